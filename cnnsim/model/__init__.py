@@ -1,0 +1,1 @@
+"""What a network is: cells, topologies, weights and inputs, as frozen data."""

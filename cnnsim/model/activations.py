@@ -1,0 +1,117 @@
+"""Activation functions, by name or as a formula that is parsed and never evaluated."""
+
+import ast
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import sympy
+from sympy.codegen.cfunctions import expm1
+
+Expr: TypeAlias = Any
+
+MAX_LENGTH = 500
+MAX_DEPTH = 24
+MAX_EXPONENT = 64
+
+X, BETA = sympy.symbols("x beta", real=True)
+
+
+def clip(x: Expr, low: Expr = -1, high: Expr = 1) -> Expr:
+    """Limit `x` to [low, high]; for use in a cell's equations."""
+    return sympy.Max(low, sympy.Min(high, x, evaluate=False), evaluate=False)
+
+
+NAMED: dict[str, Callable[[], Expr]] = {
+    "linear": lambda: X,
+    "rectified": lambda: sympy.Max(0, X, evaluate=False),
+    "saturating": lambda: X / (1 + X),
+    "tanh": lambda: sympy.tanh(X),
+    "exponential": lambda: -expm1(-X / BETA),
+    "clip": lambda: clip(X),
+    "sign": lambda: sympy.sign(X),
+}
+_FUNCTIONS: dict[str, tuple[Callable[..., Expr], tuple[int, ...]]] = {
+    "abs": (sympy.Abs, (1,)),
+    "atan": (sympy.atan, (1,)),
+    "clip": (clip, (1, 3)),
+    "cos": (sympy.cos, (1,)),
+    "exp": (sympy.exp, (1,)),
+    "log": (sympy.log, (1,)),
+    "max": (sympy.Max, (2,)),
+    "min": (sympy.Min, (2,)),
+    "sign": (sympy.sign, (1,)),
+    "sin": (sympy.sin, (1,)),
+    "sqrt": (sympy.sqrt, (1,)),
+    "tanh": (sympy.tanh, (1,)),
+}
+_OPERATORS: dict[type, Callable[..., Expr]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+_NAMES = {"x": X, "beta": BETA, "pi": sympy.pi}
+
+
+def activate(activation: str, x: Expr, beta: Expr = 1) -> Expr:
+    """Apply a named activation, or a formula in ``x`` and ``beta``, to the expression `x`."""
+    if not isinstance(activation, str):
+        raise ValueError(f"activation: expected a name or a formula such as 'x**2', got {activation!r}")
+    return _parse(activation.strip().lower()).xreplace({X: x, BETA: sympy.sympify(beta, strict=True)})
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(text: str) -> Expr:
+    if text in NAMED:
+        return NAMED[text]()
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"activation: a formula may have {MAX_LENGTH} characters, got {len(text)}")
+    try:
+        formula = _build(ast.parse(text.replace("^", "**"), mode="eval").body, MAX_DEPTH)
+        if formula.has(sympy.nan, sympy.zoo, sympy.oo, sympy.I):
+            raise ValueError("its value is not a finite real number")
+    except (SyntaxError, ValueError) as error:
+        problem = error.msg if isinstance(error, SyntaxError) else error
+        raise ValueError(
+            f"activation {text!r}: {problem}; use one of {', '.join(NAMED)}, "
+            f"or a formula in x with + - * / ** and {', '.join(_FUNCTIONS)}"
+        ) from None
+    return formula
+
+
+def _build(node: ast.expr, depth: int) -> Expr:
+    if not depth:
+        raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
+    match node:
+        case ast.Constant(value=int() | float() as value) if abs(value) < 1e300:
+            return sympy.Rational(str(float(value)))
+        case ast.Name(id=name) if name in _NAMES:
+            return _NAMES[name]
+        case ast.UnaryOp(op=op) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](_build(node.operand, depth - 1))
+        case ast.BinOp(op=op) if type(op) in _OPERATORS:
+            left, right = _build(node.left, depth - 1), _build(node.right, depth - 1)
+            if isinstance(op, ast.Pow) and right.is_real and right.is_number and abs(right) > MAX_EXPONENT:
+                raise ValueError(f"an exponent may be at most {MAX_EXPONENT}")
+            return _moderate(_OPERATORS[type(op)](left, right))
+        case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _FUNCTIONS:
+            function, counts = _FUNCTIONS[name]
+            if len(node.args) in counts:
+                return _moderate(function(*(_build(argument, depth - 1) for argument in node.args)))
+    raise ValueError(f"{ast.unparse(node)!r} is not understood")
+
+
+def _moderate(expr: Expr) -> Expr:
+    """Stop towers of powers before SymPy works them out exactly."""
+    if any(max(abs(n.p), n.q).bit_length() > 1000 for n in expr.atoms(sympy.Rational)) or (
+        expr.is_number and expr.is_real and abs(expr) > 1e300
+    ):
+        raise ValueError("a constant in it is out of range")
+    if any(p.exp.is_number and p.exp.is_real and abs(p.exp) > MAX_EXPONENT for p in expr.atoms(sympy.Pow)):
+        raise ValueError(f"an exponent may be at most {MAX_EXPONENT}")
+    return expr

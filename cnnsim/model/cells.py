@@ -1,0 +1,135 @@
+"""The built-in cells."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cnnsim.model.activations import Expr, activate, clip
+from cnnsim.model.cell import Cell
+from cnnsim.model.values import Array
+
+#: One number, or an array with one per cell.
+Parameter: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Membrane(Cell):
+    """A membrane RC circuit with a shunting conductance, in SI units (Pontecorvo 1998, eq. 3.6).
+
+    ``C dV/dt = i + g_r (V_r - V) + g_e (E_e - V) + g_s (V_s - V)``, where the shunting conductance is
+    ``g_s = Σ w f((V_j - V_r) / v_scale)`` and the ``inhibition`` weights ``w`` are in siemens.
+
+    Parameters
+    ----------
+    capacitance, leak, v_rest
+        C, g_r and V_r.
+    v_shunt
+        V_s; ``None`` ties it to `v_rest`.
+    v_excite
+        E_e. If given, the input is the conductance g_e; if ``None``, it is the current i.
+    v_scale
+        The swing that counts as 1 in the activation.
+    activation, beta
+        The function f, by name or formula, and the ``beta`` that it may use.
+    """
+
+    capacitance: Parameter = 1e-12
+    leak: Parameter = 1e-6
+    v_rest: Parameter = 0.0
+    v_shunt: Parameter | None = None
+    v_excite: Parameter | None = None
+    v_scale: Parameter = 1.0
+    activation: str = "linear"
+    beta: Parameter = 1.0
+
+    states = ("v",)
+    couplings = conductances = ("inhibition",)
+    physical = True
+
+    def rate(self, v: Expr, u: Expr, inhibition: Expr) -> Expr:
+        excitation = u if self.v_excite is None else u * (self.v_excite - v)
+        v_shunt = self.v_rest if self.v_shunt is None else self.v_shunt
+        return (excitation + self.leak * (self.v_rest - v) + inhibition * (v_shunt - v)) / self.capacitance
+
+    def output(self, v: Expr) -> Expr:
+        return activate(self.activation, (v - self.v_rest) / self.v_scale, self.beta)
+
+    def rest(self) -> Expr:
+        return self.v_rest
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check(self, positive=("capacitance", "v_scale", "beta"), non_negative=("leak",))
+
+    def check_input(self, u: Array) -> None:
+        if self.v_excite is not None and u.min() < 0:
+            raise ValueError(f"input: a conductance cannot be negative, got {u.min():g} S")
+
+
+@dataclass(frozen=True)
+class Shunting(Cell):
+    """The membrane in normalised form (Pontecorvo 1998, eqs. 3.8 and 4.4).
+
+    ``dx/dt = u - (a + Σ w f(x_j)) x``, with ``w`` the ``inhibition`` weights. The output is ``f(x)``.
+
+    Parameters
+    ----------
+    decay
+        The rate a.
+    activation, beta
+        The function f, by name or formula, and the ``beta`` that it may use.
+    feedforward
+        Inhibit by ``f(u_j)``, the neighbours' input, instead of their state.
+    """
+
+    decay: Parameter = 1.0
+    activation: str = "linear"
+    feedforward: bool = False
+    beta: Parameter = 1.0
+
+    couplings = conductances = ("inhibition",)
+
+    def rate(self, x: Expr, u: Expr, inhibition: Expr) -> Expr:
+        return u - (self.decay + inhibition) * x
+
+    def output(self, x: Expr) -> Expr:
+        return activate(self.activation, x, self.beta)
+
+    def send(self, x: Expr, u: Expr) -> Expr:
+        return self.output(u if self.feedforward else x)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check(self, positive=("beta",), non_negative=("decay",))
+
+
+@dataclass(frozen=True)
+class ChuaYang(Cell):
+    """The standard cellular neural network cell (Chua and Yang 1988).
+
+    ``dx/dt = -x + Σ A y_j + Σ B u_j + z`` and ``y = clip(x, -1, 1)``, with A the ``feedback`` weights,
+    B the ``control`` weights and z the `bias`.
+    """
+
+    bias: Parameter = 0.0
+
+    couplings = ("feedback", "control")
+
+    def rate(self, x: Expr, feedback: Expr, control: Expr) -> Expr:
+        return -x + feedback + control + self.bias
+
+    def output(self, x: Expr) -> Expr:
+        return clip(x)
+
+    def send(self, x: Expr, u: Expr) -> Expr:
+        return self.output(x), u
+
+
+def _check(cell: Membrane | Shunting, positive: tuple[str, ...], non_negative: tuple[str, ...]) -> None:
+    for name in positive + non_negative:
+        least = np.min(getattr(cell, name))
+        if least < 0 or (least == 0 and name in positive):
+            rule = "must be positive" if name in positive else "cannot be negative"
+            raise ValueError(f"{type(cell).__name__}.{name}: {rule}, got {least:g}")
+    _ = cell.equation

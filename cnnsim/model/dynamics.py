@@ -1,0 +1,66 @@
+"""The right-hand side of a whole network and its Jacobian, in NumPy, on packed states."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cnnsim.model.activations import Expr
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+def table(net: Network, exprs: tuple[Expr, ...], x: Array, u: Array, totals: Array | None = None) -> Array:
+    """`Network.evaluate`, as one row for each expression and one column for each cell."""
+    rows = np.empty((len(exprs), net.size))
+    for row, value in zip(rows, net.evaluate(exprs, x, u, totals), strict=True):
+        row[:] = value
+    return rows
+
+
+def sums(net: Network, x: Array, u: Array) -> Array:
+    """The weighted neighbour sum of each coupling."""
+    signals = table(net, net.cell.equation.sends, x, u)
+    with np.errstate(all="ignore"):
+        for signal, weights, clamped in zip(signals, net.weights.values(), net.clamped, strict=True):
+            signal[:] = weights.apply(signal, clamped)
+    return signals
+
+
+def rate(net: Network, x: Array, u: Array) -> Array:
+    """dx/dt."""
+    return table(net, net.cell.equation.rates, x, u, sums(net, x, u))
+
+
+def residual(net: Network, x: Array, u: Array) -> float:
+    """The largest rate over the largest of the terms that make it up; the worst of all states."""
+    equation, totals = net.cell.equation, sums(net, x, u)
+    worst = 0.0
+    for expr, terms in zip(equation.rates, equation.terms, strict=True):
+        speed, *sizes = (float(np.abs(v).max()) for v in net.evaluate((expr, *terms), x, u, totals))
+        worst = max(worst, speed / max(sizes) if speed else 0.0)
+    return worst
+
+
+def jacobian(net: Network, x: Array, u: Array) -> "csr_array":
+    """∂rate/∂state, with rows and columns in the order of ``x.ravel()``."""
+    from scipy import sparse
+
+    equation, totals, count = net.cell.equation, sums(net, x, u), len(x)
+
+    def blocks(exprs: tuple[Expr, ...], rows: int) -> "csr_array":
+        # An infinite slope, such as that of sqrt(x) at rest, tells an implicit solver nothing.
+        slopes = np.nan_to_num(table(net, exprs, x, u, totals), posinf=0, neginf=0).reshape(
+            rows, -1, net.size
+        )
+        return sparse.block_array([[sparse.diags_array(s) for s in row] for row in slopes], format="csr")
+
+    matrix = blocks(equation.own_slopes, count)
+    for c, name in enumerate(net.weights):
+        if equation.recurrent[c]:
+            hears = blocks(equation.sum_slopes[c :: len(totals)], count)
+            says = blocks(equation.send_slopes[c * count : (c + 1) * count], 1)
+            matrix = matrix + hears @ net.matrix(name) @ says
+    return matrix

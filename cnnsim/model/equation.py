@@ -1,0 +1,94 @@
+"""A cell's equation in symbols, and what follows from it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import sympy
+
+from cnnsim.model.activations import Expr
+from cnnsim.model.formulas import Formulas, derivative
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """The equation shared by all cells that differ in their parameters' values only.
+
+    Every state is counted from its value in `rest`, here and in all solvers.
+    """
+
+    states: tuple[Expr, ...]
+    input: Expr
+    sums: tuple[Expr, ...]
+    parameters: tuple[Expr, ...]
+    rates: tuple[Expr, ...]
+    sends: tuple[Expr, ...]
+    output: Expr
+    rest: tuple[Expr, ...]
+    #: The rates and sends as they were written, before the states were counted from rest.
+    written: tuple[tuple[Expr, ...], tuple[Expr, ...]]
+    _formulas: dict[tuple[Expr, ...], Formulas] = field(default_factory=dict, repr=False)
+
+    def formulas(self, exprs: tuple[Expr, ...]) -> Formulas:
+        """`exprs` as a function of the states, the input and the sums, in that order."""
+        if exprs not in self._formulas:
+            variables = (*self.states, self.input, *self.sums)
+            self._formulas[exprs] = Formulas(exprs, variables, self.parameters)
+        return self._formulas[exprs]
+
+    @cached_property
+    def recurrent(self) -> tuple[bool, ...]:
+        """For each coupling, whether it carries the neighbours' state rather than their input alone."""
+        return tuple(send.has(*self.states) for send in self.sends)
+
+    @cached_property
+    def terms(self) -> tuple[tuple[Expr, ...], ...]:
+        """The currents that add up to each rate."""
+        return tuple(sympy.Add.make_args(sympy.expand_mul(rate)) for rate in self.rates)
+
+    @cached_property
+    def own_slopes(self) -> tuple[Expr, ...]:
+        """∂rate/∂state with the sums held, row by row."""
+        return tuple(derivative(rate, state) for rate in self.rates for state in self.states)
+
+    @cached_property
+    def sum_slopes(self) -> tuple[Expr, ...]:
+        """∂rate/∂sum, row by row."""
+        return tuple(derivative(rate, total) for rate in self.rates for total in self.sums)
+
+    @cached_property
+    def send_slopes(self) -> tuple[Expr, ...]:
+        """∂send/∂state, row by row."""
+        return tuple(derivative(send, state) for send in self.sends for state in self.states)
+
+    @cached_property
+    def discrete_map(self) -> tuple[Expr, ...] | None:
+        """The states at which the rates vanish with the sums held; None unless they enter linearly."""
+        zero = dict.fromkeys(self.states, sympy.S.Zero)
+        slopes = sympy.Matrix(self.rates).jacobian(self.states)
+        if slopes.has(*self.states):
+            return None
+        determinant = (-slopes).det(method="berkowitz")
+        if determinant == 0:
+            return None
+        numerators = (-slopes).adjugate() * sympy.Matrix(self.rates).xreplace(zero)
+        if determinant.is_number:
+            return tuple(numerators / determinant)
+        # A black pixel with no leak and no inhibition is 0/0; its cell stays at rest.
+        return tuple(
+            sympy.Piecewise((0, sympy.Eq(top, 0, evaluate=False)), (top / determinant, True), evaluate=False)
+            for top in numerators
+        )
+
+    def latex(self) -> str:
+        """The equation as it was written, for display."""
+        words = {
+            s: rf"\mathrm{{{s}}}" for s in self.sums + self.parameters if s.name.isalpha() and s.name[1:]
+        }
+        show = partial(sympy.latex, symbol_names={s: n for s, n in words.items() if sympy.latex(s) == s.name})
+        rates, sends = self.written
+        rows = [rf"\frac{{d{show(x)}}}{{dt}} &= {show(e)}" for x, e in zip(self.states, rates, strict=True)]
+        rows += [
+            rf"{show(s)} &= \sum_j w_j \left[{show(e)}\right]_j"
+            for s, e in zip(self.sums, sends, strict=True)
+        ]
+        return r"\begin{aligned}" + r" \\ ".join(rows) + r"\end{aligned}"

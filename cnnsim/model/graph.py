@@ -1,0 +1,118 @@
+"""Cells wired in any pattern: from a networkx graph or a matrix."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cnnsim.model.lattice import Clamp
+from cnnsim.model.values import Array, Shape, finite, number
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class Wiring:
+    """Weights as a sparse matrix: row ``i`` leads into cell ``i``; virtual cells have the last columns."""
+
+    matrix: "csr_array"
+
+    @property
+    def values(self) -> Array:
+        """The weights, in the matrix's order."""
+        return np.asarray(self.matrix.data)
+
+    def with_values(self, values: Array) -> "Wiring":
+        """The same connections with other weights."""
+        matrix = self.matrix
+        return Wiring(type(matrix)((finite(values, "weights"), matrix.indices, matrix.indptr), matrix.shape))
+
+    def scaled(self, factor: Array) -> "Wiring":
+        """Multiply the weights into each cell by `factor`, one number or one for each cell."""
+        per_row = np.broadcast_to(factor, self.matrix.shape[0])
+        return self.with_values(self.values * np.repeat(per_row, np.diff(self.matrix.indptr)))
+
+    def apply(self, signal: Array, clamped: Array) -> Array:
+        """The weighted sum of the cells' `signal` and that of the virtual cells."""
+        return np.asarray(self.matrix @ np.concatenate([signal, clamped]))
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """The cells of a graph or matrix, in order, and its virtual cells."""
+
+    labels: Sequence[Hashable] = field(repr=False)
+    #: A second shape in which per-cell values may be given, for graphs that are pictures.
+    layout: Shape
+    clamps: tuple[Clamp, ...] = ()
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of a state."""
+        return (len(self.labels),)
+
+    def connect(self, weights: Any, name: str) -> Wiring:
+        """Take a dense or sparse matrix in which ``weights[i, j]`` is the effect of ``j`` on ``i``."""
+        from scipy import sparse
+
+        size = len(self.labels)
+        shape = (size, size + len(self.clamps))
+        if isinstance(weights, Wiring) and weights.matrix.shape == shape:
+            return weights
+        if weights is None:
+            return Wiring(sparse.csr_array(shape))
+        if not sparse.issparse(weights):
+            weights = finite(weights, name)
+        if weights.shape not in (shape, (size, size)):
+            raise ValueError(f"{name}: expected a {size}×{size} matrix, got shape {weights.shape}")
+        matrix = sparse.csr_array(weights, copy=True)
+        matrix.data = finite(matrix.data, name)
+        matrix.resize(shape)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return Wiring(matrix)
+
+
+def read_graph(graph: Any, couplings: dict[str, Any]) -> tuple[Nodes, dict[str, Any]]:
+    """The nodes of a networkx graph, and a matrix for each coupling.
+
+    A coupling names an edge attribute, or is one weight for all edges. A node with a `Clamp` as its
+    ``clamp`` attribute is a virtual cell.
+    """
+    from scipy import sparse
+
+    clamps = {node: clamp for node, clamp in graph.nodes(data="clamp") if isinstance(clamp, Clamp)}
+    labels = [node for node in graph if node not in clamps]
+    if not labels:
+        raise ValueError("graph: has no cells")
+    index = {node: i for i, node in enumerate([*labels, *clamps])}
+    # Adjacency lists an undirected edge from both ends, and a loop once.
+    edges = [
+        (index[target], index[source], data)
+        for source, targets in graph.adjacency()
+        for target, entry in targets.items()
+        if target not in clamps
+        for data in (entry.values() if graph.is_multigraph() else (entry,))
+    ]
+    where = ([edge[0] for edge in edges], [edge[1] for edge in edges])
+    matrices = {
+        name: sparse.coo_array((_weights(edges, source, name), where), (len(labels), len(index)))
+        for name, source in couplings.items()
+        if source is not None and edges
+    }
+    layout = graph.graph.get("shape")
+    if not isinstance(layout, tuple) or np.prod(layout) != len(labels):
+        layout = (len(labels),)
+    return Nodes(labels, layout, tuple(clamps.values())), matrices
+
+
+def _weights(edges: list[tuple[int, int, dict[str, Any]]], source: Any, name: str) -> Array:
+    if not isinstance(source, str):
+        return np.full(len(edges), number(source, f"{name} (on a graph, an edge attribute or one weight)"))
+    if source != "weight" and not any(source in data for _, _, data in edges):
+        known = sorted({str(key) for _, _, data in edges for key in data})
+        raise ValueError(f"{name}: no edge has the attribute {source!r}; the edges have {known}")
+    # networkx reads a missing "weight" as 1.
+    return finite([data.get(source, float(source == "weight")) for _, _, data in edges], name)

@@ -1,0 +1,207 @@
+"""A cell, a topology and the weights between the cells."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnnsim.model.activations import Expr
+from cnnsim.model.cell import Cell
+from cnnsim.model.graph import Nodes, Wiring, read_graph
+from cnnsim.model.lattice import Lattice, Stencil
+from cnnsim.model.values import Array, Shape, finite
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Weights: TypeAlias = Stencil | Wiring
+
+
+@dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
+class Network:
+    """An array of identical cells, whose parameters and weights may differ from cell to cell.
+
+    Parameters
+    ----------
+    cell
+        The equation and its parameters.
+    topology
+        A `Lattice`, or any networkx graph; an edge ``j → i`` means that ``j`` acts on ``i``.
+    **couplings
+        Weights for the couplings that the cell declares; one left out is zero. On a lattice each is a
+        kernel (a picture of the neighbourhood, row 0 north). On a graph each names an edge attribute or
+        is one weight for all edges.
+
+    Notes
+    -----
+    Inside cnnsim a state is *packed*: an array of shape ``(states, size)``, counted from the cell's rest.
+
+    Examples
+    --------
+    >>> from cnnsim import Shunting
+    >>> Network(Shunting(decay=0.1), Lattice(50), inhibition=[1, 0, 0]).shape
+    (50,)
+    """
+
+    cell: Cell
+    topology: Lattice | Nodes
+    weights: Mapping[str, Weights]
+    #: The cell's parameters in order, each one number or flat with one per cell.
+    parameters: tuple[Array, ...]
+
+    def __init__(self, cell: Cell, topology: Any, **couplings: Any) -> None:
+        if not isinstance(cell, Cell):
+            raise ValueError(f"Network.cell: expected a cell such as Shunting(), got {cell!r}")
+        kind = type(cell).__name__
+        _ = cell.equation
+        if unknown := [name for name in couplings if name not in cell.couplings]:
+            raise ValueError(f"{kind} has no coupling {unknown[0]!r}; it has {list(cell.couplings)}")
+        if hasattr(topology, "adjacency"):
+            topology, couplings = read_graph(topology, couplings)
+        elif not isinstance(topology, Lattice | Nodes):
+            raise ValueError(
+                f"Network.topology: expected a Lattice or a networkx graph, got {topology!r:.60}"
+            )
+        weights = {name: topology.connect(couplings.get(name), name) for name in cell.couplings}
+        for name in cell.conductances:
+            if (least := weights[name].values.min(initial=0)) < 0:
+                raise ValueError(f"{name}: weights are conductances and cannot be negative, got {least:g}")
+        for clamp in topology.clamps:
+            if np.size(clamp.state) not in (1, len(cell.states)):
+                raise ValueError(f"Clamp.state: {kind} has {len(cell.states)} state(s), got {clamp.state}")
+        vars(self).update(cell=cell, topology=topology, weights=weights)
+        vars(self)["parameters"] = tuple(self.per_cell(v, f"{kind}.{n}") for n, v in cell.parameters.items())
+
+    @classmethod
+    def from_matrices(cls, cell: Cell, **matrices: Any) -> "Network":
+        """Build from dense or sparse matrices in which ``W[i, j]`` is the effect of cell ``j`` on ``i``."""
+        first = next((w for w in matrices.values() if w is not None), None)
+        shape = getattr(first, "shape", None) or (() if first is None else finite(first, "matrix").shape)
+        if len(shape) != 2 or not shape[0]:
+            raise ValueError(f"from_matrices: expected at least one square matrix, got shape {shape}")
+        return cls(cell, Nodes(range(shape[0]), shape[:1]), **matrices)
+
+    def replace(self, **changes: Any) -> "Network":
+        """A copy with other values for some of the cell's fields, or other kernels or matrices."""
+        weights = {name: changes.pop(name, old) for name, old in self.weights.items()}
+        fields = [field.name for field in dataclasses.fields(self.cell)]
+        if unknown := [name for name in changes if name not in fields]:
+            raise ValueError(f"replace: {unknown[0]!r} is none of {', '.join([*fields, *weights])}")
+        return Network(dataclasses.replace(self.cell, **changes), self.topology, **weights)
+
+    @property
+    def shape(self) -> Shape:
+        """The lattice's shape, or the number of cells in a graph."""
+        return self.topology.shape
+
+    @property
+    def size(self) -> int:
+        """The number of cells."""
+        return math.prod(self.shape)
+
+    def matrix(self, coupling: str) -> "csr_array":
+        """The assembled weights among the cells, in row-major order; ``W[i, j]`` is ``j`` on ``i``."""
+        if coupling not in self.weights:
+            raise ValueError(f"matrix: {coupling!r} is none of {list(self.weights)}")
+        return self.weights[coupling].matrix[:, : self.size]
+
+    def graph(self) -> Any:
+        """The network as a ``networkx.DiGraph`` with one edge attribute for each coupling.
+
+        Virtual cells are nodes with a ``clamp`` attribute.
+        """
+        import networkx as nx
+
+        topology = self.topology
+        labels = topology.labels if isinstance(topology, Nodes) else np.ndindex(self.shape)
+        graph = nx.DiGraph(shape=topology.layout)
+        graph.add_nodes_from(labels)
+        graph.add_nodes_from((("clamp", k), {"clamp": clamp}) for k, clamp in enumerate(topology.clamps))
+        nodes = list(graph)
+        for name, weights in self.weights.items():
+            entries = weights.matrix.tocoo()
+            triples = zip(entries.col.tolist(), entries.row.tolist(), entries.data.tolist(), strict=True)
+            graph.add_weighted_edges_from(((nodes[j], nodes[i], w) for j, i, w in triples), weight=name)
+        for name in self.weights:
+            for _, _, data in graph.edges(data=True):
+                data.setdefault(name, 0.0)
+        return graph
+
+    def per_cell(self, value: ArrayLike, name: str) -> Array:
+        """`value` as one number, or flat with one for each cell."""
+        array = finite(value, name)
+        if array.ndim == 0:
+            return array
+        for shape in (self.shape, self.topology.layout):
+            if array.ndim == len(shape) and all(n in (1, m) for n, m in zip(array.shape, shape, strict=True)):
+                return array.ravel() if array.shape == shape else np.broadcast_to(array, shape).ravel()
+        raise ValueError(f"{name}: shape {array.shape} does not fit the network's shape {self.shape}")
+
+    def evaluate(self, exprs: tuple[Expr, ...], x: Any = None, u: Any = 0.0, sums: Any = None) -> list[Array]:
+        """Evaluate expressions of the cell's symbols at a packed state `x`, an input and neighbour sums."""
+        equation = self.cell.equation
+        x = [0.0] * len(equation.states) if x is None else x
+        sums = [0.0] * len(equation.sums) if sums is None else sums
+        return equation.formulas(exprs)(self.parameters, *x, u, *sums)
+
+    @cached_property
+    def rest(self) -> list[Array]:
+        """The value from which each state is counted."""
+        return self.evaluate(self.cell.equation.rest)
+
+    @cached_property
+    def clamped(self) -> Array:
+        """What each virtual cell sends, with shape ``(couplings, clamps)``; it has the mean parameters."""
+        equation, clamps = self.cell.equation, self.topology.clamps
+        signals = np.zeros((len(equation.sums), len(clamps)))
+        for k, clamp in enumerate(clamps):
+            x = np.asarray(clamp.state) - [rest.mean() for rest in self.rest]
+            means = [value.mean() for value in self.parameters]
+            signals[:, k] = equation.formulas(equation.sends)(means, *x, clamp.input, *signals[:, k])
+        return finite(signals, "the activation at the clamped boundary")
+
+    def pack(self, state: ArrayLike | None, name: str = "x0") -> Array:
+        """A state as users give it, packed; ``None`` is the cell at rest."""
+        count = len(self.rest)
+        packed = np.zeros((count, self.size))
+        if state is not None:
+            array = finite(state, name)
+            if count > 1 and array.ndim and array.shape[-1] != count:
+                raise ValueError(
+                    f"{name}: the last axis must hold the {count} states, got shape {array.shape}"
+                )
+            parts: Sequence[Array] = (
+                np.unstack(array, axis=-1) if count > 1 and array.ndim else [array] * count
+            )
+            for row, part, rest in zip(packed, parts, self.rest, strict=True):
+                np.subtract(self.per_cell(part, name), rest, out=row)
+        return packed
+
+    def unpack(self, packed: Array) -> Array:
+        """Packed states, after any leading axes, as users see them. Reuses the memory of `packed`."""
+        for m, rest in enumerate(self.rest):
+            if rest.any():
+                packed[..., m, :] += rest
+        shape = (*packed.shape[:-2], *self.shape)
+        return packed.reshape(shape) if len(self.rest) == 1 else packed.swapaxes(-1, -2).reshape(*shape, -1)
+
+    def output(self, state: Array) -> Array:
+        """The output of a state as users see it, after any leading axes."""
+        equation, count = self.cell.equation, len(self.rest)
+        shape = state.shape[: state.ndim - (count > 1)]
+        parts = np.unstack(state.reshape(-1, self.size, count), axis=-1)
+        x = [part - rest if rest.any() else part for part, rest in zip(parts, self.rest, strict=True)]
+        if equation.output in equation.states:
+            return x[equation.states.index(equation.output)].reshape(shape)
+        (output,) = self.evaluate((equation.output,), x)
+        return np.broadcast_to(output, parts[0].shape).reshape(shape).astype(state.dtype)
+
+    def __repr__(self) -> str:
+        fields = ((f.name, getattr(self.cell, f.name)) for f in dataclasses.fields(self.cell))
+        shown = ", ".join(f"{n}={'<per cell>' if isinstance(v, np.ndarray) else repr(v)}" for n, v in fields)
+        where = self.topology if isinstance(self.topology, Lattice) else f"{self.size} cells"
+        return f"Network({type(self.cell).__name__}({shown}), {where})"

@@ -1,0 +1,57 @@
+"""Checks that turn users' numbers into arrays."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+
+def finite(value: ArrayLike, name: str) -> Array:
+    """`value` as a float64 array, copied only if its type differs."""
+    if np.ndim(getattr(value, "mask", False)) and np.ma.is_masked(value):
+        raise ValueError(f"{name}: has masked entries; fill them first")
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind not in "biufO" or value is None:
+            raise TypeError
+        array = array.astype(float, copy=False)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name}: expected real numbers in a regular array, got {value!r:.60}") from None
+    good = np.isfinite(array)
+    if not good.all():
+        first = tuple(int(i) for i in np.argwhere(~good)[0])
+        where = f" at {first} ({good.size - good.sum()} in all)" if first else ""
+        raise ValueError(f"{name}: must be finite, got {'NaN' if np.isnan(array[first]) else 'inf'}{where}")
+    return array
+
+
+def frozen(value: ArrayLike, name: str) -> Array:
+    """A read-only copy of `value`, so that a model cannot change behind its checks."""
+    array = np.array(finite(value, name), order="C")
+    array.flags.writeable = False
+    return array
+
+
+def number(value: Any, name: str) -> float:
+    """`value` as one finite float."""
+    array = finite(value, name)
+    if array.ndim:
+        raise ValueError(f"{name}: expected one number, got shape {array.shape}")
+    return float(array)
+
+
+def positive(value: Any, name: str) -> float:
+    """`value` as one finite float above zero."""
+    if (result := number(value, name)) <= 0:
+        raise ValueError(f"{name}: must be positive, got {result:g}")
+    return result
+
+
+def count(value: Any, name: str, least: int = 0) -> int:
+    """`value` as a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name}: expected a whole number of at least {least}, got {value!r}")
+    return int(value)

@@ -1,0 +1,1 @@
+"""Transients, steady states and the discrete-time equivalent."""

@@ -1,0 +1,48 @@
+"""Follows a run: reports its progress, and ends one that cannot finish."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cnnsim.errors import BlowUp, SimulationError
+from cnnsim.model.values import Array
+
+# In compiled steps of a small network, about a microsecond each.
+_PATIENCE = 1e6
+_HOPELESS = 3e9
+
+
+def blow_up(t: float, x: Array) -> BlowUp:
+    """The error for a run whose step shrank to nothing at time `t`, with the state at `x`."""
+    peak = np.abs(x).max()
+    size = f", where it has reached {peak:.3g}" if np.isfinite(peak) else ""
+    return BlowUp(
+        f"the state blows up, or leaves the domain of its equation, at t = {t:.6g}{size}; "
+        "check the signs of the input and the weights, and the activation"
+    )
+
+
+@dataclass
+class Watch:
+    """Called by a stepper from time to time. `progress` gets the share of `t_end` that is done."""
+
+    t_end: float
+    progress: Callable[[float], None] | None = None
+    _t: float = 0.0
+    _steps: int = 0
+
+    def __call__(self, t: float, steps: int, cost: float = 1.0) -> None:
+        """Note that `steps` have led to time `t`; one step costs at least `cost` compiled ones."""
+        if self.progress:
+            self.progress(t / self.t_end)
+        if (taken := steps - self._steps) * cost < _PATIENCE:
+            return
+        step = (t - self._t) / taken
+        if (self.t_end - t) * cost > _HOPELESS * step:
+            raise SimulationError(
+                f"at t = {t:.6g} the steps have shrunk to {step:.2g}, so t_end = {self.t_end:g} is too far; "
+                "the network chatters about a jump in its activation, is too stiff for this method, "
+                "or t_end is in the wrong unit"
+            )
+        self._t, self._steps = t, steps
