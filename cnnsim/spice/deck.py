@@ -1,0 +1,93 @@
+"""A circuit with its transient analysis, and the way back from volts to the network's units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnnsim.io.atomic import PathLike, replacing
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, positive
+from cnnsim.solvers.results import Axes, Run, Stats
+from cnnsim.solvers.times import frame_times
+from cnnsim.spice import ngspice
+from cnnsim.spice.limits import check_size
+from cnnsim.spice.scaling import Scaling
+from cnnsim.spice.syntax import comments, continued, number, plain
+
+TIMEOUT = 600.0
+_PRINTED = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Deck:
+    """A netlist; ``str(deck)`` is the text that ngspice runs.
+
+    Attributes
+    ----------
+    circuit
+        The PySpice ``Circuit``. Changes to it, or to `options`, show in the text and in the run.
+    options
+        The ``.options`` of the analysis.
+    nodes
+        The node of each state, in the order of a packed state.
+    scaling
+        Its ``seconds`` and ``volts`` are the circuit's for one unit of the network's time and state.
+    """
+
+    circuit: Any
+    options: dict[str, float | str]
+    nodes: Sequence[str]
+    scaling: Scaling
+    net: Network
+    t_end: float
+    #: The packed state at time 0.
+    x0: Array
+
+    def run(self, t_eval: ArrayLike | None = None, *, timeout: float | None = TIMEOUT) -> Run:
+        """Run ngspice for at most `timeout` seconds, and return the states in the network's units."""
+        net, seconds, volts = self.net, self.scaling.seconds, self.scaling.volts
+        check_size(net)
+        times = frame_times(net, self.t_end, t_eval)
+        timeout = None if timeout is None else positive(timeout, "timeout")
+        vectors = [f"v({node.lower()})" for node in self.nodes]
+        result = ngspice.transient(str(self), vectors, self.t_end * seconds, timeout)
+        frames = result.at(times * seconds, vectors, self.x0.ravel() * volts).reshape(-1, *self.x0.shape)
+        frames /= volts
+        frames[times == 0] = self.x0
+        stats = Stats("ngspice", steps=len(result.t))
+        return Run(t=times, state=net.unpack(frames), source=net.output, stats=stats, axes=Axes.of(net))
+
+    def save(self, path: PathLike) -> None:
+        """Write the netlist to a file."""
+        with replacing(path) as temporary:
+            temporary.write_text(str(self), encoding="utf-8")
+
+    def __str__(self) -> str:
+        stop, fastest = self.t_end * self.scaling.seconds, self.scaling.fastest * self.scaling.seconds
+        # ngspice's shortest step is 1e-11 of its longest, which must therefore not dwarf the fastest event.
+        longest = f"{np.clip(1e3 * fastest, stop / 1000, stop / 100):.3g}"
+        vectors = [f"v({node})" for node in self.nodes]
+        volts = self.x0.ravel() * self.scaling.volts
+        starts = [f"{vector}={number(v)}" for vector, v in zip(vectors, volts, strict=True) if v]
+        printed = dict.fromkeys(vectors[k] for k in np.linspace(0, self.net.size - 1, _PRINTED, dtype=int))
+        options = (f"{key}={v if isinstance(v, str) else number(v)}" for key, v in self.options.items())
+        # PySpice would let a line break in the title start a new statement.
+        self.circuit.title = plain(str(self.circuit.title))
+        lines = [
+            str(self.circuit),
+            comments(["ngspice does not check the error of its first step, so this corner keeps it short."])
+            + f"Vfirststep firststep 0 PWL(0 0 {max(1e-3 * fastest, 1e-10 * stop):.1g} 0)",
+            f".options {' '.join(options)}",
+            *([continued(".ic ", starts, 4)] if starts else []),
+            continued(".save ", vectors, 8),
+            f".tran {longest} {stop:.15g} 0 {longest} uic",
+            f".print tran {' '.join(printed)}",
+            ".end",
+        ]
+        return "\n".join(lines) + "\n"
+
+    def __repr__(self) -> str:
+        return f"Deck({self.net!r}, t_end={self.t_end:g})"

@@ -1,0 +1,97 @@
+"""SymPy expressions in the language of ngspice's B sources."""
+
+import functools
+
+import sympy
+
+from cnnsim.model.activations import Expr
+from cnnsim.spice.syntax import number
+
+_SAME = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
+_FUNCTIONS = {name: name + "({0})" for name in (*_SAME, "exp", "floor")} | {
+    "Abs": "abs({0})",
+    "ceiling": "ceil({0})",
+    "log": "ln({0})",
+    "sign": "sgn({0})",
+    # exp(x) - 1 would lose the digits of a small x.
+    "expm1": "(tanh(({0})/2)*(exp({0}) + 1))",
+    "log1p": "(2*atanh(({0})/(2 + ({0}))))",
+    "Heaviside": "(({0}) > 0 ? 1 : (({0}) < 0 ? 0 : {1}))",
+    "Mod": "({0} - ({1})*floor(({0})/({1})))",
+    "Not": "(({0}) ? 0 : 1)",
+    "ITE": "(({0}) ? ({1}) : ({2}))",
+}
+_FOLDED = {"Max": "max({}, {})", "Min": "min({}, {})", "And": "({} && {})", "Or": "({} || {})"}
+_LONGEST_PRODUCT = 4
+
+
+def expression(expr: Expr) -> str:
+    """`expr` as text, with each symbol written as its name."""
+    kind = type(expr).__name__
+    if expr.is_Symbol:
+        return str(expr.name)
+    if expr in (sympy.true, sympy.false):
+        return str(int(bool(expr)))
+    if expr.is_Relational:
+        return f"({expression(expr.lhs)} {expr.rel_op} {expression(expr.rhs)})"
+    if getattr(expr, "is_number", False) and expr.is_real:
+        return number(expr)
+    if expr.is_Add:
+        return " + ".join(map(expression, expr.as_ordered_terms())).replace("+ -", "- ")
+    if expr.is_Mul or (expr.is_Pow and _divides(expr)):
+        return _product(expr)
+    if expr.is_Pow:
+        return _power(*expr.args)
+    if expr.is_Piecewise and expr.args[-1].cond == sympy.true:
+        text = _factor(expr.args[-1].expr)
+        for value, condition in reversed(expr.args[:-1]):
+            text = f"({expression(condition)} ? {_factor(value)} : {text})"
+        return text
+    if kind in _FOLDED:
+        return functools.reduce(_FOLDED[kind].format, map(expression, expr.args))
+    if kind in _FUNCTIONS:
+        return _FUNCTIONS[kind].format(*map(expression, expr.args))
+    what = "a Piecewise whose last condition is not True" if expr.is_Piecewise else kind
+    raise ValueError(
+        f"SPICE cannot express {what}, in {expr}; write the cell with arithmetic, powers, Piecewise and "
+        f"{', '.join(sorted([*_FUNCTIONS, *_FOLDED], key=str.lower))}"
+    )
+
+
+def _factor(expr: Expr) -> str:
+    text = expression(expr)
+    return f"({text})" if expr.is_Add or expr.is_Mul or _divides(expr) or text[0] == "-" else text
+
+
+def _divides(expr: Expr) -> bool:
+    return bool(expr.is_Pow and expr.exp.is_number and expr.exp.is_negative)
+
+
+def _product(expr: Expr) -> str:
+    coefficient, rest = expr.as_coeff_Mul()
+    factors = rest.as_ordered_factors()
+    above = [_factor(factor) for factor in factors if not _divides(factor)]
+    below = [_power(factor.base, -factor.exp) for factor in factors if _divides(factor)]
+    if number(abs(coefficient)) != "1" or not above:
+        above.insert(0, number(abs(coefficient)))
+    return ("-" if coefficient < 0 else "") + "/".join(["*".join(above), *below])
+
+
+def _power(base: Expr, exponent: Expr) -> str:
+    """ngspice's powers drop the sign of their base, so that (-2)^3 is +8."""
+    text = expression(base)
+    if not exponent.is_number:
+        power = _factor(exponent)
+        sign = "1" if base.is_positive else f"(({text}) < 0 ? cos({number(sympy.pi)}*{power}) : 1)"
+        return f"(pow(abs({text}), {power})*{sign})"
+    value = float(exponent)
+    if not value.is_integer():
+        # The root makes a negative base an error, as it is in NumPy.
+        return f"sqrt({text})" if value == 0.5 else f"pow(sqrt({text}), {number(2 * value)})"
+    count, factor = int(value), _factor(base)
+    if count == 1:
+        return factor
+    if 1 < count <= _LONGEST_PRODUCT:
+        return f"({'*'.join([factor] * count)})"
+    even = f"pow(abs({text}), {count - count % 2})"
+    return f"({factor}*{even})" if count % 2 else even

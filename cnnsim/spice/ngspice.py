@@ -1,0 +1,109 @@
+"""Run the ngspice program on a netlist."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cnnsim.errors import SimulationError
+from cnnsim.spice.raw import Transient, read_transient
+
+_COMPLAINT = re.compile(r"error|too small|singular|fatal|unknown|cannot|can't|undefined", re.IGNORECASE)
+_LOG_TAIL = 2**16
+
+
+class NgspiceMissing(SimulationError):
+    """The ngspice program was not found."""
+
+
+def executable() -> str:
+    """The program that ``CNNSIM_NGSPICE`` names, or else ``ngspice`` on the ``PATH``."""
+    chosen = os.environ.get("CNNSIM_NGSPICE")
+    if found := shutil.which(chosen or "ngspice"):
+        return str(Path(found).absolute())
+    problem = f"CNNSIM_NGSPICE is {chosen!r}, which is no program" if chosen else "it is not on the PATH"
+    raise NgspiceMissing(
+        f"ngspice was not found: {problem}. Install it with `apt install ngspice`, `dnf install ngspice`, "
+        "`brew install ngspice` or `conda install -c conda-forge ngspice`, or set CNNSIM_NGSPICE to its path"
+    )
+
+
+def available() -> bool:
+    """Whether ngspice is installed."""
+    try:
+        executable()
+    except NgspiceMissing:
+        return False
+    return True
+
+
+def transient(text: str, vectors: Sequence[str], stop: float, timeout: float | None) -> Transient:
+    """Run a netlist that should give `vectors` up to `stop` seconds.
+
+    ngspice can fail and exit with 0, so success is judged by the results.
+    """
+    with tempfile.TemporaryDirectory(prefix="cnnsim-") as name:
+        folder = Path(name)
+        (folder / "deck.cir").write_text(text, encoding="utf-8")
+        status = _execute(folder, timeout)
+        result = read_transient(folder / "deck.raw")
+        said = _complaints(folder / "deck.log")
+    share = 0.0 if result is None else result.t[-1] / stop
+    if status is None:
+        raise SimulationError(
+            f"ngspice did not finish in {timeout:g} s, having reached {share:.0%} of t_end; "
+            "raise timeout, or use a smaller network or a shorter t_end"
+        )
+    if result is None:
+        raise SimulationError(f"ngspice gave no transient (exit status {status}): {said}")
+    if status or share < 1 - 1e-9:
+        hint = "; the state may blow up or chatter at a jump there" if "too small" in said else ""
+        raise SimulationError(f"ngspice stopped at {share:.1%} of t_end (exit status {status}): {said}{hint}")
+    if missing := sorted(set(vectors) - set(result.names)):
+        raise SimulationError(f"ngspice gave no {missing[0]}; the circuit must keep every cell's state nodes")
+    if not np.isfinite(result.samples).all():
+        raise SimulationError("ngspice gave voltages that are not finite: the state blows up")
+    return result
+
+
+def _execute(folder: Path, timeout: float | None) -> int | None:
+    """The exit status, or None if the time ran out."""
+    # Without -n, ngspice runs the commands in the user's .spiceinit.
+    command = [executable(), "-b", "-n", "-r", "deck.raw", "deck.cir"]
+    environment = {name: value for name, value in os.environ.items() if name != "SPICE_ASCIIRAWFILE"}
+    with (folder / "deck.log").open("wb") as log:
+        try:
+            return subprocess.run(
+                command,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=log,
+                timeout=timeout,
+                check=False,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            return None
+        except OSError as error:
+            raise SimulationError(f"ngspice could not be started: {error}; install it again") from error
+
+
+def _complaints(log: Path) -> str:
+    """The lines of the log that explain a failure, on one line."""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _LOG_TAIL))
+        lines = [" ".join(line.split()) for line in file.read().decode(errors="replace").splitlines()]
+    lines = [line for line in dict.fromkeys(lines) if line and not line.startswith("Reference value")]
+    # "Error on line 7 or its substitute:" is followed by that line and by the reason.
+    chosen = [
+        " ".join(lines[k : k + 3]) if line.endswith(":") else line
+        for k, line in enumerate(lines)
+        if _COMPLAINT.search(line)
+    ]
+    return " | ".join(line[:200] for line in (chosen or lines)[-3:]) or "it printed no reason"

@@ -1,0 +1,214 @@
+"""The behavioural cell: a subcircuit derived from the cell's equation.
+
+Each state is the voltage on a capacitor, and the terms of its rate are the currents into it.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy
+from PySpice.Spice.Netlist import SubCircuit
+
+from cnnsim.model.activations import Expr
+from cnnsim.model.formulas import hoist
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.spice.expressions import expression
+from cnnsim.spice.scaling import CAPACITANCE, Scaling, decade
+from cnnsim.spice.syntax import Names, comments, number
+
+
+class Port(NamedTuple):
+    """A pin, and the volts or amperes on it for one unit of a signal: one number, or one for each cell."""
+
+    pin: str
+    gain: Array | float
+    current: bool = False
+
+
+class Link(NamedTuple):
+    """A coupling: its weights carry the voltage at `send` to a current at `receive`."""
+
+    name: str
+    send: Port
+    receive: Port
+
+
+@dataclass
+class Block:
+    """A cell's subcircuit, and all that is needed to wire an array of them."""
+
+    subcircuit: Any = None
+    #: What each pin is, in order.
+    pins: dict[str, str] = field(default_factory=dict)
+    states: list[str] = field(default_factory=list)
+    input: Port | None = None
+    links: list[Link] = field(default_factory=list)
+    #: The parameters that differ from cell to cell.
+    varying: dict[str, Array] = field(default_factory=dict)
+    #: The least capacitance on each state's node.
+    capacitances: list[float] = field(default_factory=list)
+
+
+def behavioural_cell(net: Network, scaling: Scaling) -> Block:
+    """The ideal circuit of the cell of `net`."""
+    return _Builder(net, scaling).build()
+
+
+class _Builder:
+    """Inside the subcircuit, nodes start with ``n_`` and parameters with a letter and ``_``.
+
+    No name from a user's cell can then be one of ngspice's own, such as ``gnd``, ``time`` or ``temper``.
+    """
+
+    def __init__(self, net: Network, scaling: Scaling) -> None:
+        self.net, self.scaling, self.equation = net, scaling, net.cell.equation
+        self.block, self.names = Block(), Names()
+        self.variables = (*self.equation.states, self.equation.input, *self.equation.sums)
+        self.label = {s: self.names.new(s.name) for s in (*self.variables, *self.equation.parameters)}
+        #: Where a B source reads each signal, and where each additive one is injected.
+        self.voltages: dict[Expr, Port] = {}
+        self.currents: dict[Expr, Port] = {}
+        self.constants: dict[Expr, Expr] = {}
+        self.elements: list[tuple[str, str, tuple[Any, ...], dict[str, str]]] = []
+        self.defaults: dict[str, str] = {}
+        self.notes: list[str] = []
+
+    def build(self) -> Block:
+        equation, block, scaling = self.equation, self.block, self.scaling
+        for state in equation.states:
+            block.states.append(self.pin(state, f"the state {state}", scaling.volts))
+        branches = [branch for m in range(len(equation.states)) for branch in self.state(m)]
+        if equation.input not in self.currents and self.uses(equation.input):
+            self.pin(equation.input, "the input u", scaling.input_volts)
+        block.input = self.currents.get(equation.input) or self.voltages.get(equation.input)
+        block.links = [self.link(c) for c in range(len(equation.sums))]
+        for name, node, current in branches:
+            self.add("B", name, 0, node, i=self.formula(current))
+        name = Names().new(f"cell_{type(self.net.cell).__name__.lower()}")
+        block.subcircuit = SubCircuit(name, *(f"n_{pin}" for pin in block.pins), **self.defaults)
+        block.subcircuit.raw_spice = comments(self.notes)
+        for kind, name, arguments, keywords in self.elements:
+            getattr(block.subcircuit, "VCCS" if kind == "G" else kind)(name, *arguments, **keywords)
+        return block
+
+    def state(self, m: int) -> list[tuple[str, str, Expr]]:
+        """Add a state's capacitor, leak and bias; return the name, node and current of each other branch."""
+        state, pin = self.equation.states[m], self.block.states[m]
+        node, capacitance = f"n_{pin}", self.capacitance(m)
+        self.block.capacitances.append(float(self.value(capacitance).min()))
+        self.add("C", f"_{pin}", node, 0, self.parameter(f"c_{pin}", self.value(capacitance)))
+        groups: dict[tuple[Expr, ...], Expr] = defaultdict(lambda: sympy.S.Zero)
+        leak = bias = sympy.S.Zero
+        volts = _exact(self.scaling.volts)
+        for term in self.equation.terms[m]:
+            current = term * capacitance * volts / _exact(self.scaling.seconds)
+            factor, signal = current.as_independent(*self.variables, as_Add=False)
+            if signal == state:
+                leak -= factor / volts
+            elif signal.is_number:
+                bias += current
+            else:
+                groups[tuple(s for s in (self.equation.input, *self.equation.sums) if term.has(s))] += current
+        if ((conductance := self.value(leak)) > 0).all():
+            self.add("R", f"leak_{pin}", node, 0, self.parameter(f"r_{pin}", 1 / conductance))
+        elif conductance.any():
+            self.add("G", f"leak_{pin}", node, 0, node, 0, self.parameter(f"g_{pin}", conductance))
+        if self.value(bias).any():
+            self.add("I", f"bias_{pin}", 0, node, self.parameter(f"i_{pin}", self.value(bias)))
+        branches = []
+        for drives, current in groups.items():
+            factor, signal = sympy.factor_terms(current).as_independent(*self.variables, as_Add=False)
+            if (signal,) == drives and self.uses(signal) == 1:
+                self.currents[signal] = Port(pin, self.value(factor), current=True)
+            else:
+                shunts = any(drive.name in self.net.cell.conductances for drive in drives)
+                role = "shunt" if shunts else "_".join(self.label[drive] for drive in drives) or "own"
+                branches.append((f"{role}_{pin}", node, sympy.collect(current, drives)))
+        return branches
+
+    def capacitance(self, m: int) -> Expr:
+        """In a physical cell, the positive parameter that divides the whole rate; otherwise 1 pF."""
+        if self.net.cell.physical:
+            for parameter in self.equation.parameters:
+                divides = all(1 / parameter in sympy.Mul.make_args(term) for term in self.equation.terms[m])
+                if divides and (self.value(parameter) > 0).all():
+                    return parameter
+        return _exact(CAPACITANCE)
+
+    def link(self, c: int) -> Link:
+        """Add the source of what a coupling sends and, unless it is additive, its summing node."""
+        send, total = self.equation.sends[c], self.equation.sums[c]
+        name = self.label[total]
+        if send not in self.voltages:
+            volts, label = self.scaling.send_volts[c], self.names.new(f"{name}_out")
+            self.add("B", label, f"n_{label}", 0, v=self.formula(send * _exact(volts)))
+            self.label[send] = label
+            self.pin(send, f"what the cell sends for {total}", volts)
+        if total in self.currents:
+            return Link(name, self.voltages[send], self.currents[total])
+        siemens = 1.0 if self.net.cell.physical else CAPACITANCE / self.scaling.seconds
+        strongest = np.abs(self.net.weights[total.name].values).max(initial=0) * siemens
+        ohms = 1 / decade(strongest) if strongest else 1e6
+        amperes = siemens * self.voltages[send].gain
+        pin = self.pin(total, f"the weighted sum {total}", float(amperes * ohms))
+        self.add("R", f"sum_{pin}", f"n_{pin}", 0, number(ohms))
+        return Link(name, self.voltages[send], Port(pin, amperes, current=True))
+
+    def uses(self, signal: Expr) -> int:
+        """In how many terms and sends `signal` appears; terms that differ by a constant count once."""
+        rows = (*self.equation.terms, self.equation.sends)
+        shapes = ({t.as_independent(*self.variables, as_Add=False)[1] for t in row} for row in rows)
+        return sum(shape.has(signal) for row in shapes for shape in row)
+
+    def pin(self, signal: Expr, meaning: str, volts: float) -> str:
+        name = self.label[signal]
+        self.voltages[signal] = Port(name, volts)
+        self.block.pins[name] = f"{meaning}, at {number(volts)} V per unit"
+        return name
+
+    def add(self, kind: str, name: str, *arguments: Any, **keywords: str) -> None:
+        self.elements.append((kind, self.names.new(kind + name)[1:], arguments, keywords))
+
+    def value(self, expr: Expr) -> Array:
+        (value,) = self.net.evaluate((expr,))
+        if not np.isfinite(value).all():
+            raise ValueError(f"{type(self.net.cell).__name__}: {expr} is not finite; check its parameters")
+        return value
+
+    def parameter(self, name: str, value: Array) -> str:
+        """Declare a parameter of the subcircuit, and return a reference to it."""
+        self.defaults[name] = number(value.flat[0])
+        if np.ptp(value):
+            self.block.varying[name] = value
+        return f"{{{name}}}"
+
+    def formula(self, expr: Expr) -> str:
+        """`expr` over node voltages and parameters. A sum or function of parameters is worked out here."""
+        expr = hoist(expr, frozenset(self.equation.parameters), self.constants)
+        expr = expr.xreplace({symbol: c for c, symbol in self.constants.items() if _is_monomial(c)})
+        names = {p: (f"p_{self.label[p]}", p) for p in self.equation.parameters}
+        names |= {symbol: (f"k_{k}", c) for k, (c, symbol) in enumerate(self.constants.items())}
+        written = {}
+        for symbol, (name, meaning) in names.items():
+            if expr.has(symbol):
+                if meaning != symbol and name not in self.defaults:
+                    self.notes.append(f"{name} = {meaning}")
+                self.parameter(name, self.value(meaning))
+                written[symbol] = sympy.Symbol(name, real=True)
+        for symbol in expr.free_symbols & set(self.variables):
+            pin, volts, _ = self.voltages[symbol]
+            written[symbol] = sympy.Symbol(f"v(n_{pin})", real=True) / _exact(float(volts))
+        return f"{{{expression(expr.xreplace(written))}}}"
+
+
+def _exact(unit: float) -> Expr:
+    """A power of ten as a fraction, so that scale factors cancel exactly."""
+    return sympy.Rational(number(unit))
+
+
+def _is_monomial(expr: Expr) -> bool:
+    powers = (factor.as_base_exp() for factor in sympy.Mul.make_args(expr))
+    return all(base.is_Atom and exponent.is_Integer for base, exponent in powers)
