@@ -68,7 +68,7 @@ class Deck:
     def __str__(self) -> str:
         stop, fastest = self.t_end * self.scaling.seconds, self.scaling.fastest * self.scaling.seconds
         # ngspice's shortest step is 1e-11 of its longest, which must therefore not dwarf the fastest event.
-        longest = f"{np.clip(1e3 * fastest, stop / 1000, stop / 100):.3g}"
+        longest = f"{np.clip(100 * fastest, stop / 10_000, stop / 100):.3g}"
         vectors = [f"v({node})" for node in self.nodes]
         volts = self.x0.ravel() * self.scaling.volts
         starts = [f"{vector}={number(v)}" for vector, v in zip(vectors, volts, strict=True) if v]

@@ -22,7 +22,8 @@ from cnnsim.spice.subcircuit import Block, Link, behavioural_cell
 from cnnsim.spice.syntax import comments, number, plain
 from cnnsim.spice.waveform import sample
 
-RELTOL = 1e-8
+#: Up to this many states a tenth of the tolerance is cheap, and it lets oscillators keep their phase longer.
+_SMALL = 256
 #: How long a step of the input takes, over the network's fastest time.
 _RISE = 1e-5
 
@@ -69,7 +70,7 @@ def netlist(
     for link, weights, clamped in zip(block.links, net.weights.values(), net.clamped, strict=True):
         _add_weights(circuit, cells, link, weights.matrix, clamped)
     nodes = [f"{state}_{cell}" for state in block.states for cell in cells]
-    options = _options(scaling, block, t_end)
+    options = _options(scaling, block, t_end, reltol=1e-9 if len(nodes) <= _SMALL else 1e-8)
     return Deck(
         circuit=circuit, options=options, nodes=nodes, scaling=scaling, net=net, t_end=t_end, x0=start
     )
@@ -113,17 +114,17 @@ def _add_weights(circuit: Any, cells: list[str], link: Link, matrix: Any, clampe
         circuit.VCCS(name, 0, node, nodes[j], 0, float(number(value)))
 
 
-def _options(scaling: Scaling, block: Block, t_end: float) -> dict[str, float | str]:
+def _options(scaling: Scaling, block: Block, t_end: float, reltol: float) -> dict[str, float | str]:
     """Tolerances in proportion to the signal, so that accuracy does not depend on the units."""
     volts = scaling.signal * scaling.volts
     charge = float((volts * block.capacitances).min())
     seconds = t_end * scaling.seconds
     return {
-        "reltol": RELTOL,
+        "reltol": reltol,
         "trtol": 1,
-        "vntol": decade(RELTOL * volts.min()),
+        "vntol": decade(reltol * volts.min()),
         "chgtol": decade(charge / 10),
-        "abstol": decade(RELTOL * charge / seconds),
+        "abstol": decade(reltol * charge / seconds),
         "pivtol": decade(1e-13 * min(block.capacitances) / seconds),
     }
 

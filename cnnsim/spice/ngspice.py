@@ -14,6 +14,9 @@ from cnnsim.errors import SimulationError
 from cnnsim.spice.raw import Transient, read_transient
 
 _COMPLAINT = re.compile(r"error|too small|singular|fatal|unknown|cannot|can't|undefined", re.IGNORECASE)
+_TOO_SMALL = (
+    " The state may blow up there or chatter at a jump, or t_end may be too long for so fast an event"
+)
 _LOG_TAIL = 2**16
 
 
@@ -62,7 +65,7 @@ def transient(text: str, vectors: Sequence[str], stop: float, timeout: float | N
     if result is None:
         raise SimulationError(f"ngspice gave no transient (exit status {status}): {said}")
     if status or share < 1 - 1e-9:
-        hint = "; the state may blow up or chatter at a jump there" if "too small" in said else ""
+        hint = _TOO_SMALL if "too small" in said else ""
         raise SimulationError(f"ngspice stopped at {share:.1%} of t_end (exit status {status}): {said}{hint}")
     if missing := sorted(set(vectors) - set(result.names)):
         raise SimulationError(f"ngspice gave no {missing[0]}; the circuit must keep every cell's state nodes")

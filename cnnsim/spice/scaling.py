@@ -38,15 +38,18 @@ class Scaling:
         speed = np.abs(dynamics.rate(net, x0, u)).max(axis=1)
         if not (x0.any() or u.any() or speed.any()):
             signal = np.ones_like(signal)
-        slopes = dynamics.table(net, net.cell.equation.own_slopes, x0, u, dynamics.sums(net, x0, u))
-        rate = max(_largest(speed / signal), _largest(slopes[:: len(x0) + 1]))
+        jacobian = dynamics.jacobian(net, x0, u)
+        slopes = abs(jacobian).sum(axis=1)
+        rate = max(_largest(speed / signal), _largest(slopes))
         fastest = min(1 / max(rate, 1 / t_end), *(piece.end - piece.start for piece in waveform.peaks))
         input_volts = _near_a_volt(_largest(u))
         if net.cell.physical:
             return cls(1.0, 1.0, input_volts, (1.0,) * len(net.weights), signal, fastest)
-        sends = dynamics.table(net, net.cell.equation.sends, np.broadcast_to(signal[:, None], x0.shape), u)
+        # Unless Gershgorin's discs rule out growth, a small signal may be the seed of one of unit size.
+        peak = signal if (slopes + 2 * jacobian.diagonal() <= 0).all() else np.maximum(signal, 1)
+        sends = dynamics.table(net, net.cell.equation.sends, np.broadcast_to(peak[:, None], x0.shape), u)
         send_volts = tuple(_near_a_volt(_largest(send)) for send in sends)
-        return cls(SECOND, _near_a_volt(_largest(signal)), input_volts, send_volts, signal, fastest)
+        return cls(SECOND, _near_a_volt(_largest(peak)), input_volts, send_volts, signal, fastest)
 
 
 def decade(value: float) -> float:
@@ -59,5 +62,5 @@ def _largest(values: Array) -> float:
 
 
 def _near_a_volt(size: float) -> float:
-    """Volts per unit. A small estimate keeps 1, because it is often the seed of a signal that grows to 1."""
-    return 1.0 if size == 0 or 1e-3 <= size < 10 else decade(1 / size)
+    """Volts per unit: 1 if that gives tens of millivolts to volts, otherwise the nearest power of ten."""
+    return 1.0 if size == 0 or 0.01 <= size < 10 else decade(1 / size)
