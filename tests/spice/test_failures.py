@@ -1,5 +1,6 @@
 """Every failure raises, and names its cause."""
 
+import networkx as nx
 import numpy as np
 import pytest
 
@@ -74,6 +75,12 @@ def test_network_too_large_for_ngspice_is_refused(side, width):
     net = Network(Shunting(), Lattice((side, side)), inhibition=np.ones((width, width)))
     with pytest.raises(ValueError, match=f"too large for ngspice.*{side**2:,} states"):
         spice.simulate(net, 1, 1)
+
+
+def test_random_graph_is_refused_where_a_tree_of_its_size_is_not():
+    spice.check_size(Network(Shunting(), nx.balanced_tree(2, 10), inhibition=1))
+    with pytest.raises(ValueError, match=r"too large for ngspice.*widely spread"):
+        spice.check_size(Network(Shunting(), nx.random_regular_graph(8, 2047, seed=0), inhibition=1))
 
 
 def test_netlist_that_would_not_fit_in_memory_is_refused():
