@@ -1,5 +1,11 @@
+from . import spice as spice
 from .errors import NotSettled as NotSettled
 from .errors import SimulationError as SimulationError
+from .io.arrays import read_array as read_array
+from .io.images import read_image as read_image
+from .io.images import sample_image as sample_image
+from .io.images import write_image as write_image
+from .io.study import read_study as read_study
 from .model.activations import activate as activate
 from .model.activations import clip as clip
 from .model.cell import Cell as Cell
@@ -14,7 +20,12 @@ from .model.inputs import Frames as Frames
 from .model.lattice import Clamp as Clamp
 from .model.lattice import Lattice as Lattice
 from .model.network import Network as Network
+from .solvers.compiled.crew import threads as threads
+from .solvers.iterate import iterate as iterate
+from .solvers.ode_solver import Tsit5 as Tsit5
 from .solvers.results import Run as Run
 from .solvers.results import SteadyState as SteadyState
 from .solvers.results import load as load
+from .solvers.settle import settle as settle
 from .solvers.simulate import simulate as simulate
+from .solvers.system import System as System

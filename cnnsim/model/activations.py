@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import sympy
-from sympy.codegen.cfunctions import expm1
+from sympy.codegen.cfunctions import expm1, log1p
 
 Expr: TypeAlias = Any
 
@@ -81,7 +81,19 @@ def _parse(text: str) -> Expr:
             f"activation {text!r}: {problem}; use one of {', '.join(NAMED)}, "
             f"or a formula in x with + - * / ** and {', '.join(_FUNCTIONS)}"
         ) from None
-    return formula
+    return _without_cancellation(formula)
+
+
+def _without_cancellation(formula: Expr) -> Expr:
+    """Rewrite 1 - exp(g) and log(1 + g), which lose the digits of a small g."""
+
+    def difference(e: Expr) -> Expr:
+        constant, rest = e.as_coeff_Add()
+        factor, term = rest.as_coeff_Mul()
+        return factor * expm1(term.exp) if isinstance(term, sympy.exp) and factor == -constant else e
+
+    formula = formula.replace(lambda e: e.is_Add, difference)
+    return formula.replace(sympy.log, lambda g: log1p(g - 1) if g.as_coeff_Add()[0] == 1 else sympy.log(g))
 
 
 def _build(node: ast.expr, depth: int) -> Expr:

@@ -64,3 +64,20 @@ def jacobian(net: Network, x: Array, u: Array) -> "csr_array":
             says = blocks(equation.send_slopes[c * count : (c + 1) * count], 1)
             matrix = matrix + hears @ net.matrix(name) @ says
     return matrix
+
+
+def fastest_rate(net: Network, x: Array, u: Array) -> float:
+    """An estimate of the Jacobian's spectral radius, by power iteration on differences of the rate."""
+    base = rate(net, x, u)
+    unit = np.abs(x).max(axis=1, keepdims=True)
+    unit[unit == 0] = unit.max() or 1.0
+    direction = np.random.default_rng(0).uniform(-1, 1, x.shape)
+    growths = []
+    with np.errstate(all="ignore"):
+        for _ in range(12):
+            direction = np.nan_to_num(rate(net, x + 1e-7 * unit * direction, u) - base) / (1e-7 * unit)
+            growths.append(float(np.abs(direction).max()))
+            if not 0 < growths[-1] < np.inf:
+                return max(growths)
+            direction /= growths[-1]
+    return float(np.exp(np.log(growths[-4:]).mean()))

@@ -41,6 +41,13 @@ class Equation:
         return tuple(send.has(*self.states) for send in self.sends)
 
     @cached_property
+    def smooth(self) -> bool:
+        """Whether the rates have no corner or jump as the states move."""
+        corners = (sympy.Max, sympy.Min, sympy.Abs, sympy.sign, sympy.Piecewise, sympy.Heaviside)
+        parts = (part for expr in self.rates + self.sends for part in expr.atoms(*corners))
+        return not any(part.has(*self.states, *self.sums) for part in parts)
+
+    @cached_property
     def terms(self) -> tuple[tuple[Expr, ...], ...]:
         """The currents that add up to each rate."""
         return tuple(sympy.Add.make_args(sympy.expand_mul(rate)) for rate in self.rates)

@@ -24,6 +24,16 @@ class Wiring:
         """The weights, in the matrix's order."""
         return np.asarray(self.matrix.data)
 
+    @property
+    def fan_in(self) -> int:
+        """The most weights into one cell."""
+        return int(np.diff(self.matrix.indptr).max())
+
+    @property
+    def row_sum(self) -> float:
+        """The largest total of absolute weights into one cell."""
+        return float(abs(self.matrix).sum(axis=1).max())
+
     def with_values(self, values: Array) -> "Wiring":
         """The same connections with other weights."""
         matrix = self.matrix

@@ -125,6 +125,16 @@ class Stencil:
         return bool(self.values.shape[1] == 1)
 
     @property
+    def fan_in(self) -> int:
+        """The most weights into one cell."""
+        return len(self.values)
+
+    @property
+    def row_sum(self) -> float:
+        """The largest total of absolute weights into one cell."""
+        return float(np.abs(self.values).sum(axis=0).max())
+
+    @property
     def kernel(self) -> Array:
         """The weights as `Lattice.connect` takes them."""
         cells = () if self.uniform else self.lattice.shape

@@ -50,6 +50,13 @@ def positive(value: Any, name: str) -> float:
     return result
 
 
+def tolerance(value: Any) -> float:
+    """`value` as a relative tolerance that float64 can meet."""
+    if not 1e-14 <= (result := number(value, "rtol")) < 1:
+        raise ValueError(f"rtol: must be at least 1e-14 and below 1, got {result:g}")
+    return result
+
+
 def count(value: Any, name: str, least: int = 0) -> int:
     """`value` as a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:

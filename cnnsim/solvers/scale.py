@@ -8,6 +8,7 @@ from cnnsim.model import dynamics
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
+from cnnsim.solvers.watch import NOT_FINITE
 
 _SAMPLES = 100
 
@@ -33,9 +34,7 @@ def _excursion(net: Network, x0: Array, u: Array, h: float) -> Array:
     rate = dynamics.rate(net, x0, u)
     speed = np.abs(rate).max(axis=1)
     if not np.isfinite(speed).all():
-        raise ValueError(
-            "the cell's equation is not finite at the start; check x0, the input and the activation"
-        )
+        raise ValueError(NOT_FINITE)
     while h > 0:
         with np.errstate(all="ignore"):
             change = np.abs(dynamics.rate(net, x0 + h * rate, u) - rate).max(axis=1)
@@ -44,3 +43,11 @@ def _excursion(net: Network, x0: Array, u: Array, h: float) -> Array:
             return np.asarray(h * np.maximum(speed, change / 2))
         h /= max(2, min(np.sqrt(ratio), 1e3)) if np.isfinite(ratio) else 1e3
     return np.zeros(len(x0))
+
+
+def corner_margin(net: Network) -> float:
+    """The factor by which step tolerances are tightened for `net`.
+
+    Error estimates assume a smooth equation, and read some twenty times low in a step that passes a corner.
+    """
+    return 1.0 if net.cell.equation.smooth else 50.0

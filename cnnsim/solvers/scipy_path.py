@@ -10,11 +10,12 @@ from scipy import integrate
 
 from cnnsim import memory
 from cnnsim.errors import BlowUp
-from cnnsim.model import dynamics
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.results import Stats
+from cnnsim.solvers.scale import corner_margin
+from cnnsim.solvers.system import System
 from cnnsim.solvers.watch import Watch, blow_up
 
 METHODS = {name: getattr(integrate, name) for name in ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")}
@@ -52,28 +53,16 @@ class ScipyStepper:
 
     def advance(self, piece: Piece, times: Array, frames: Array, watch: Watch) -> None:
         """Integrate over `piece`, writing the state at `times` into `frames`."""
-        net, shape = self.net, self.x.shape
-
-        # SciPy's vector holds a cell's states side by side, which keeps the Jacobian's band narrow.
-        def packed(y: Array) -> Array:
-            return y.reshape(shape[::-1]).T
-
-        def rate(t: float, y: Array) -> Array:
-            return dynamics.rate(net, packed(y), piece.u(t)).T.ravel()
-
-        def jacobian(t: float, y: Array) -> Any:
-            order = np.arange(y.size).reshape(shape).T.ravel()
-            matrix = dynamics.jacobian(net, packed(y), piece.u(t))
-            return (matrix[order][:, order] if shape[0] > 1 else matrix).tocsc()
-
+        net, system = self.net, System(self.net, piece)
         # SciPy bounds the root mean square over the cells; √N times tighter bounds the worst cell too.
         # LSODA uses the maximum norm itself.
         tighten = 10 if issubclass(self.solver, integrate.LSODA) else max(10, math.sqrt(self.x.size))
-        options = self._jacobian_options(jacobian)
+        tighten *= corner_margin(net)
+        options = self._jacobian_options(system.jacobian)
         done = 0
         with np.errstate(all="ignore"):
             solver = self.solver(
-                rate,
+                system,
                 piece.start,
                 self.x.T.flatten(),
                 piece.end,
@@ -94,10 +83,10 @@ class ScipyStepper:
                 if (reached := int(np.searchsorted(times, solver.t, side="right"))) > done:
                     dense = solver.dense_output()
                     for k in range(done, reached):
-                        frames[k] = packed(dense(times[k]))
+                        frames[k] = system.packed(dense(times[k]))
                     done = reached
                 watch(solver.t, self.steps, cost=300)
-        self.x = np.ascontiguousarray(packed(solver.y))
+        self.x = np.ascontiguousarray(system.packed(solver.y))
         self.evaluations += solver.nfev
 
     def _jacobian_options(self, jacobian: Callable[[float, Array], Any]) -> dict[str, Any]:

@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from cnnsim.model.inputs import Frames, Input, pieces
 from cnnsim.model.network import Network
-from cnnsim.model.values import positive
+from cnnsim.model.values import positive, tolerance
 from cnnsim.solvers.results import Axes, Run
 from cnnsim.solvers.scale import signal_scale
 from cnnsim.solvers.times import frame_times
 from cnnsim.solvers.watch import Watch
+
+_MOST_STEPS = 1e9
 
 
 def simulate(
@@ -31,24 +33,81 @@ def simulate(
     dtype: DTypeLike = np.float64,
     progress: Callable[[float], None] | None = None,
 ) -> Run:
-    """Integrate the circuit equations from time 0 to `t_end`."""
-    from cnnsim.solvers.scipy_path import ScipyStepper, solver_class
+    """Integrate the circuit equations from time 0 to `t_end`.
 
-    t_end = positive(t_end, "t_end")
-    times = frame_times(net, t_end, t_eval)
-    x = net.pack(x0)
+    Parameters
+    ----------
+    input
+        A number, an array with one for each cell, `Frames`, or a function of time that returns either.
+    x0
+        The start; by default the cell at rest. A cell with several states adds a last axis.
+    t_eval
+        The times to keep; by default up to 101 even ones, fewer where they would pass 256 MB.
+    method
+        ``"auto"`` is the compiled stepper, which turns implicit by itself on a stiff network. Any name or
+        class that `scipy.integrate.solve_ivp` takes runs that solver instead.
+    rtol, atol
+        Each step's error is held below ``atol + rtol * |x|`` in every cell, with x counted from rest.
+        By default `atol` follows the signal: a tenth of `rtol` times its peak.
+    max_step
+        The longest step. For a function input it is ``t_end / 100`` by default, so that a solver at rest
+        does not step over a pulse.
+    breakpoints
+        Times at which a function input steps; they are hit exactly.
+    dtype
+        ``float64``, or ``float32`` with ``method="auto"``, which cannot use an `rtol` below 1e-6.
+    progress
+        Called now and then with the share of `t_end` that is done.
+
+    Raises
+    ------
+    SimulationError
+        If the state blows up or the run cannot finish.
+
+    Examples
+    --------
+    >>> from cnnsim import Lattice, Shunting
+    >>> net = Network(Shunting(decay=1.0), Lattice(8), inhibition=[1, 0, 1])
+    >>> simulate(net, 5.0, t_end=10.0).state[-1, 0].round(2)
+    np.float64(1.35)
+    """
+    t_end, rtol, real = positive(t_end, "t_end"), tolerance(rtol), _real(dtype, method)
+    atol = atol if atol is None else positive(atol, "atol")
     if max_step is None:
         max_step = t_end / 100 if callable(input) and not isinstance(input, Frames) else math.inf
-    scale = signal_scale(net, x, pieces(net, input, t_end, breakpoints), t_end)
-    stepper = ScipyStepper(
-        net, x, solver_class("RK45" if method == "auto" else method), rtol, rtol * scale / 10, max_step
-    )
-    frames = np.empty((len(times), *x.shape))
+    elif max_step != math.inf and t_end / positive(max_step, "max_step") > _MOST_STEPS:
+        raise ValueError(f"max_step: {max_step:g} would take over {_MOST_STEPS:.0e} steps to reach t_end")
+    times, x = frame_times(net, t_end, t_eval), net.pack(x0)
+    schedule = list(pieces(net, input, t_end, breakpoints))
+
+    stepper: Any
+    if method == "auto":
+        from cnnsim.solvers.auto import AutoStepper
+
+        scale = 0.0 if all(piece.constant for piece in schedule) else signal_scale(net, x, schedule, t_end)
+        limits = {"rtol": rtol, "atol": atol, "max_step": max_step}
+        stepper = AutoStepper(net, x, scale=scale, real=real, frames=len(times), **limits)
+    else:
+        from cnnsim.solvers.scipy_path import ScipyStepper, solver_class
+
+        solver = solver_class(method)
+        floor = np.full(len(x), atol) if atol else rtol / 10 * signal_scale(net, x, schedule, t_end)
+        stepper = ScipyStepper(net, x, solver, rtol, floor, max_step)
+
+    frames = np.empty((len(times), *x.shape), real)
     done = int(times[0] == 0)
     frames[:done] = x
     watch = Watch(t_end, progress)
-    for piece in pieces(net, input, t_end, breakpoints):
-        reached = int(np.searchsorted(times, piece.end, side="right"))
+    for piece in schedule:
+        reached = int(times.searchsorted(piece.end, side="right"))
         stepper.advance(piece, times[done:reached], frames[done:reached], watch)
         done = reached
     return Run(t=times, state=net.unpack(frames), source=net.output, stats=stepper.stats, axes=Axes.of(net))
+
+
+def _real(dtype: DTypeLike, method: Any) -> str:
+    if dtype is np.float64 or np.dtype(dtype) == np.float64:
+        return "float64"
+    if np.dtype(dtype) != np.float32 or method != "auto":
+        raise ValueError(f"dtype: expected float64, or float32 with method='auto'; got {np.dtype(dtype)}")
+    return "float32"

@@ -12,6 +12,8 @@ from cnnsim.model.values import Array
 _PATIENCE = 1e6
 _HOPELESS = 3e9
 
+NOT_FINITE = "the cell's equation is not finite at the start; check x0, the input and the activation"
+
 
 def blow_up(t: float, x: Array) -> BlowUp:
     """The error for a run whose step shrank to nothing at time `t`, with the state at `x`."""

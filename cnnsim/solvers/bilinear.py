@@ -1,0 +1,122 @@
+"""Recognises the form on which all convergence theorems here rest.
+
+``dx/dt = drive - (decay + shunt * s) * x + gain * s``, with ``s = Σ w f(x_j)``.
+
+It is read off the equation, so membranes, feedforward cells and users' own cells all qualify.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import sympy
+
+from cnnsim.model.activations import Expr, clip
+from cnnsim.model.elasticity import Elasticity, elasticity
+from cnnsim.model.equation import Equation
+from cnnsim.model.network import Network, Weights
+from cnnsim.model.values import Array
+from cnnsim.solvers.compiled.binding import input_sum
+
+
+class Condition(NamedTuple):
+    """One premise of a theorem, with what was measured for it."""
+
+    claim: str
+    holds: bool
+    measured: str = ""
+
+    def __str__(self) -> str:
+        return self.claim + (f" ({self.measured})" if self.measured else "")
+
+
+def at_least_zero(name: str, values: Array, strictly: bool = False) -> Condition:
+    """The premise that all `values` are ≥ 0, or > 0."""
+    least = float(values.min()) + 0.0 if values.size else np.inf
+    claim = f"{name} {'>' if strictly else '≥'} 0"
+    return Condition(claim, least > 0 if strictly else least >= 0, f"least {least:.4g}" * bool(values.size))
+
+
+@functools.cache
+def _coefficients(equation: Equation) -> tuple[int | None, tuple[Expr, ...]] | None:
+    live = [c for c, recurrent in enumerate(equation.recurrent) if recurrent]
+    if len(equation.states) > 1 or len(live) > 1 or any(equation.sends[c].has(equation.input) for c in live):
+        return None
+    (x,), (rate,), s = equation.states, equation.rates, equation.sums[live[0]] if live else sympy.Dummy()
+    if rate.diff(x).has(x) or rate.diff(s).has(s):
+        return None
+    parts = (rate, -rate.diff(x), -rate.diff(x, s), rate.diff(s))
+    return (live[0] if live else None), tuple(
+        part.xreplace({x: sympy.S.Zero, s: sympy.S.Zero}) for part in parts
+    )
+
+
+_elasticity = functools.cache(elasticity)
+
+
+@dataclass(frozen=True, eq=False)
+class Bilinear:
+    """A network under a constant input `u`. Each coefficient is one number, or flat with one per cell."""
+
+    net: Network
+    u: Array
+    #: Which coupling carries s; None if no cell hears another's state.
+    coupling: int | None
+    drive: Array
+    decay: Array
+    shunt: Array
+    gain: Array
+
+    @classmethod
+    def of(cls, net: Network, u: Array) -> "Bilinear | None":
+        """The form of `net`, or None if its equation has another."""
+        equation = net.cell.equation
+        if not (found := _coefficients(equation)):
+            return None
+        coupling, exprs = found
+        sums = [0.0 if c == coupling else input_sum(net, c, u) for c in range(len(equation.sums))]
+        return cls(net, u, coupling, *net.evaluate(exprs, u=u, sums=sums))
+
+    @property
+    def weights(self) -> Weights | None:
+        """The weights of s; None if there are none."""
+        weights = None if self.coupling is None else list(self.net.weights.values())[self.coupling]
+        return weights if weights and weights.values.any() else None
+
+    @property
+    def clamped(self) -> Array:
+        """What the virtual cells add to s."""
+        return np.empty(0) if self.coupling is None else np.asarray(self.net.clamped[self.coupling])
+
+    @property
+    def send(self) -> Expr:
+        """f, in symbols."""
+        return sympy.S.One if self.coupling is None else self.net.cell.equation.sends[self.coupling]
+
+    def f(self, x: Array | float) -> Array:
+        """What the cells send in the flat state `x`."""
+        return self.net.evaluate((self.send,), [x])[0]
+
+    @property
+    def clips(self) -> bool:
+        """Whether f is the Chua-Yang output."""
+        return bool(self.send == clip(self.net.cell.equation.states[0]))
+
+    @property
+    def continuous(self) -> bool:
+        """Whether f is built from functions without jumps."""
+        return not self.send.has(sympy.sign, sympy.Piecewise, sympy.Heaviside, sympy.floor, sympy.ceiling)
+
+    @functools.cached_property
+    def growth(self) -> Elasticity | None:
+        """What is proven about f on x > 0."""
+        equation = self.net.cell.equation
+        pairs = zip(equation.parameters, self.net.parameters, strict=True)
+        positive = frozenset(symbol for symbol, value in pairs if self.send.has(symbol) and value.min() > 0)
+        return _elasticity(self.send, equation.states[0], positive)
+
+    @functools.cached_property
+    def row_sum(self) -> float:
+        """The largest total of absolute weights into one cell."""
+        return self.weights.row_sum if self.weights else 0.0

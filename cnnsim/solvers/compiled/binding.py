@@ -1,0 +1,86 @@
+"""Puts a network, with some function of its cells, on a sweeper."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import sympy
+
+from cnnsim.model.activations import Expr
+from cnnsim.model.equation import Equation
+from cnnsim.model.formulas import Formulas
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.compiled import plan as p
+from cnnsim.solvers.compiled.kernels import Kernel, kernel
+from cnnsim.solvers.compiled.sweeper import EVALUATE, Sweeper
+
+# Up to this many multiply-adds NumPy is quicker than setting up a sweep.
+_SMALL_SUM = 100_000
+
+
+class _Compiled(NamedTuple):
+    kernel: Kernel
+    formulas: Formulas
+    #: The fields are the constants, then these: None for the input, or a coupling that carries input only.
+    driven: list[int | None]
+
+
+@functools.cache
+def _compile(equation: Equation, results: tuple[Expr, ...], real: str) -> _Compiled:
+    live = [c for c, recurrent in enumerate(equation.recurrent) if recurrent]
+    formulas = equation.formulas((*results, *(equation.sends[c] for c in live)))
+    candidates = {None: equation.input} | {c: s for c, s in enumerate(equation.sums) if c not in live}
+    driven = [c for c, symbol in candidates.items() if any(expr.has(symbol) for expr in formulas.exprs)]
+    fields = (*formulas.constant_symbols, *(candidates[c] for c in driven))
+    sums = tuple(equation.sums[c] for c in live)
+    rates, sends = formulas.exprs[: len(results)], formulas.exprs[len(results) :]
+    return _Compiled(kernel(equation.states, fields, sums, sends, rates, real), formulas, driven)
+
+
+class NetworkSweeper(Sweeper):
+    """A sweeper whose K is `results`, one expression of the cell's symbols for each state."""
+
+    def __init__(
+        self, net: Network, results: tuple[Expr, ...], real: str = "float64", frames: int = 0
+    ) -> None:
+        compiled = _compile(net.cell.equation, results, real)
+        live = [c for c, recurrent in enumerate(net.cell.equation.recurrent) if recurrent]
+        weights = list(net.weights.values())
+        clamped = [net.clamped[c] if net.topology.clamps else np.empty(0) for c in live]
+        super().__init__(compiled.kernel, net.topology, [weights[c] for c in live], clamped, frames)
+        self.net, self._driven = net, compiled.driven
+        for index, value in enumerate(compiled.formulas.constants(net.parameters)):
+            self.set_field(index, np.asarray(value))
+
+    def set_input(self, u: Array, stage: int | None = None) -> None:
+        """Apply the input `u` in one stage or in all."""
+        for index, c in enumerate(self._driven, start=self.kernel.fields - len(self._driven)):
+            self.set_field(index, u if c is None else input_sum(self.net, c, u), stage)
+
+    def start(self, x: Array | float | None = None) -> Array:
+        """Evaluate K at the packed state `x`, by default the present one, and return the readings."""
+        if x is not None:
+            self.array(p.Y)[:] = x
+        return self.run(EVALUATE)
+
+
+def input_sum(net: Network, coupling: int, u: Array) -> Array:
+    """The neighbour sum of a coupling that carries the input alone."""
+    (signal,) = net.evaluate((net.cell.equation.sends[coupling],), u=u)
+    return weighted_sum(net, coupling, np.broadcast_to(signal, net.size), net.clamped[coupling])
+
+
+def weighted_sum(net: Network, coupling: int, signal: Array, clamped: Array) -> Array:
+    """A coupling's weights applied to `signal`, and to the `clamped` signals of the virtual cells."""
+    weights = list(net.weights.values())[coupling]
+    if weights.values.ndim == 1 or len(weights.values) * net.size < _SMALL_SUM:
+        with np.errstate(all="ignore"):
+            return weights.apply(signal, clamped)
+    x, total = sympy.symbols("x total", real=True)
+    sweeper = Sweeper(
+        kernel((x,), (), (total,), (x,), (total,), "float64"), net.topology, [weights], [clamped]
+    )
+    sweeper.array(p.Y)[:] = signal
+    sweeper.run(EVALUATE)
+    return np.asarray(sweeper.array(p.K)[0])

@@ -1,0 +1,51 @@
+"""The threads that share a sweep."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import ContextVar
+
+from cnnsim.model.values import count
+
+_LIMIT: ContextVar[int] = ContextVar("threads", default=0)
+
+
+@contextlib.contextmanager
+def threads(number: int) -> Iterator[None]:
+    """Use at most `number` threads inside the block. Results do not depend on it.
+
+    The default is the environment variable ``CNNSIM_THREADS``, or else every core the process may use.
+    """
+    token = _LIMIT.set(count(number, "threads", 1))
+    try:
+        yield
+    finally:
+        _LIMIT.reset(token)
+
+
+def available() -> int:
+    """How many threads a sweep may use now."""
+    if _LIMIT.get():
+        return _LIMIT.get()
+    if text := os.environ.get("CNNSIM_THREADS"):
+        return count(int(text) if text.isdecimal() else text, "CNNSIM_THREADS", 1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(max(os.cpu_count() or 1, 4), thread_name_prefix="cnnsim")
+
+
+def together(task: Callable[[int], None], workers: int) -> None:
+    """Run ``task(0)`` here and the others in the pool."""
+    others = [_pool(os.getpid()).submit(task, worker) for worker in range(1, workers)]
+    try:
+        task(0)
+    finally:
+        wait(others)
+    for other in others:
+        other.result()

@@ -1,0 +1,109 @@
+"""Prints a cell's expressions as two loops over a line, and compiles them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+from sympy.printing.pycode import PythonCodePrinter
+
+from cnnsim.model.activations import Expr
+from cnnsim.solvers.compiled.cache import load
+
+_HEAD = """\
+import math
+from numba import cfunc
+from numpy import int64, {real} as real
+from cnnsim.solvers.compiled import elementary, entry
+from cnnsim.solvers.compiled.memory_access import OPTIONS, pointer
+"""
+_ENGINE = """
+@cfunc("void(int64, int64, int64, int64, int64, int64)", cache=True, **OPTIONS)
+def enter(tasks, plan, clock, worker, phase, repeat):
+    entry.enter(tasks, plan, clock, worker, phase, repeat, real)
+"""
+_LOOP = """
+@cfunc("void(int64, int64)", cache=True, **OPTIONS)
+def {name}(address, n):
+    table = pointer(address, int64)
+{pointers}
+    for i in range(n):
+{body}
+"""
+
+
+class _Printer(PythonCodePrinter):  # type: ignore[misc]
+    """Casts every constant, so that float32 arithmetic stays float32."""
+
+    def _number(self, expr: Expr) -> str:
+        return f"real({float(expr)!r})"
+
+    _print_Float = _print_Integer = _print_Rational = _print_Half = _print_Zero = _print_NumberSymbol = (
+        _number
+    )
+
+    def _own(self, expr: Expr) -> str:
+        return f"real(elementary.{type(expr).__name__}({self._print(expr.args[0])}))"
+
+    _print_exp = _print_expm1 = _print_tanh = _own
+
+    def _print_sign(self, expr: Expr) -> str:
+        x = self._print(expr.args[0])
+        return f"(real({x} > 0) - real({x} < 0))"
+
+    def _print_Pow(self, expr: Expr, rational: bool = False) -> str:
+        base = self._print(expr.base)
+        if expr.exp.is_negative:
+            return f"(real(1) / {self._print_Pow(sympy.Pow(expr.base, -expr.exp, evaluate=False))})"
+        if expr.exp == sympy.S.Half:
+            return f"math.sqrt({base})"
+        return f"(({base}) ** ({expr.exp if expr.exp.is_Integer else self._print(expr.exp)}))"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The addresses of a cell's compiled loops, and how many lines of each kind they take."""
+
+    send: int
+    rate: int
+    states: int
+    fields: int
+    couplings: int
+    real: str
+
+
+@functools.cache
+def engine(real: str) -> Callable[[int, int, int, int, int, int], None]:
+    """`entry.enter` for the float type `real`. Calling it releases the GIL."""
+    function: Callable[..., None] = load(_HEAD.format(real=real) + _ENGINE).enter.ctypes
+    return function
+
+
+@functools.cache
+def kernel(
+    states: tuple[Expr, ...],
+    fields: tuple[Expr, ...],
+    sums: tuple[Expr, ...],
+    sends: tuple[Expr, ...],
+    results: tuple[Expr, ...],
+    real: str,
+) -> Kernel:
+    """Compile `sends`, of the states and fields, and `results`, of those and the sums."""
+    loops = _loop("send", states + fields, sends) + _loop("rate", states + fields + sums, results)
+    module = load(_HEAD.format(real=real) + loops)
+    return Kernel(module.send.address, module.rate.address, len(states), len(fields), len(sums), real)
+
+
+def _loop(name: str, symbols: Sequence[Expr], exprs: Sequence[Expr]) -> str:
+    # Users' names never reach the source.
+    plain = {symbol: sympy.Symbol(f"v{k}", real=True) for k, symbol in enumerate(symbols)}
+    show: Any = _Printer({"fully_qualified_modules": True, "strict": True}).doprint
+    try:
+        values = [show(expr.xreplace(plain)) for expr in exprs]
+    except NotImplementedError as error:
+        raise ValueError(f"the cell's equation cannot be compiled: {str(error).splitlines()[0]}") from None
+    pointers = [f"    line{k} = pointer(table[{k}], real)" for k in range(len(symbols) + len(exprs))]
+    body = [f"v{k} = line{k}[i]" for k in range(len(symbols))]
+    body += [f"line{k}[i] = {value}" for k, value in enumerate(values, start=len(symbols))]
+    return _LOOP.format(name=name, pointers="\n".join(pointers), body="\n".join(8 * " " + b for b in body))

@@ -1,0 +1,68 @@
+"""Raw addresses for compiled code. Unlike arrays, they cost nothing to pass or to slice."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# "contract" allows fused multiply-adds only; the other fast-math flags would hide NaN and infinity.
+OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy"}
+
+
+def jit(function: Function) -> Function:
+    """Compile `function` for use by other compiled code."""
+    return cast(Function, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS))
+
+
+def inline(function: Function) -> Function:
+    """Like `jit`, and merged into its callers."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, forceinline=True, **wrappers, **OPTIONS))
+
+
+def primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """A Numba intrinsic: `definition` takes types, and returns a signature and a code generator."""
+    return cast(Callable[..., Any], intrinsic(definition))
+
+
+@primitive
+def pointer(typing: Any, address: Any, kind: Any) -> Any:
+    """``pointer(address, np.float64)[i]`` reads or writes the number ``i`` places after `address`."""
+    result = numba.types.CPointer(kind.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(result))
+
+    return result(numba.int64, kind), generate
+
+
+@primitive
+def call(typing: Any, function: Any, table: Any, count: Any) -> Any:
+    """Call the generated kernel at the address `function`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 2)
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64, numba.int64, numba.int64), generate
+
+
+def records(dtype: np.dtype[Any]) -> Callable[[int, int], Any]:
+    """A function of an address and an index, which gives that entry of an array of `dtype`."""
+    result = numba.from_dtype(dtype)
+
+    @primitive
+    def entry(typing: Any, address: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            offset = builder.mul(args[1], args[1].type(dtype.itemsize))
+            return builder.inttoptr(builder.add(args[0], offset), context.get_value_type(result))
+
+        return result(numba.int64, numba.int64), generate
+
+    return entry

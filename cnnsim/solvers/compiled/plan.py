@@ -1,0 +1,49 @@
+"""The tables that Python fills in and compiled code follows. Fields that name a table hold its address."""
+
+from typing import Any
+
+import numpy as np
+
+from cnnsim.solvers.compiled.memory_access import records
+
+STAGES = 6
+# Slots hold one buffer for each state: Y[0..6], K[0..6], and where the last Y and K are put.
+Y, K, NEXT_Y, NEXT_K, SLOTS = 0, STAGES + 1, 2 * STAGES + 2, 2 * STAGES + 3, 2 * STAGES + 4
+REFLECT, NEAREST, WRAP, CLAMP, GRAPH = range(5)
+
+
+def _table(integers: str, floats: str = "", *others: Any) -> np.dtype[Any]:
+    fields = [(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()]
+    return np.dtype([*fields, *others], align=True)
+
+
+#: Either a ring of ``mask + 1`` rows in a worker's own memory, or `stride` bytes a cell from `base`.
+BUFFER = _table("base stride ring mask")
+#: A coupling: on a lattice `count` taps, and a line of what the virtual cells send; on a graph a CSR matrix.
+LINK = _table("taps count varying outside weights starts columns")
+TAP = _table("row line column")
+#: One line of a weighted sum.
+TERM = _table("source weights", "weight")
+#: A weighted sum of slots. Row 0 is the error estimate, row s gives Y[s], and later rows give frames.
+MIX = _table("count target", "", ("slot", "i8", STAGES + 2), ("weight", "f8", STAGES + 2))
+#: The rows and columns whose results a worker keeps.
+TILE = _table("top bottom left right")
+WORKER = _table("first_tile last_tile rings terms table gauges")
+#: A worker's largest errors and value of one state, as the bits of floats.
+GAUGE = _table("relative absolute peak")
+#: The same over all workers; errors are `relative` to ``floor + |Y|``. `highest` is the peak so far.
+STATE = _table("", "relative absolute peak floor highest")
+PLAN = _table(
+    "rows lines width size item pitch boundary row_reach column_reach "
+    "states fields couplings stages frames workers send rate "
+    "buffers links mixes tiles crew readings"
+)
+#: A transient's step control. `h` is the step to try next, and `step` the one being tried.
+CLOCK = _table(
+    "steps rejected status frame frame_count frame_room times output",
+    "t t_next end h step max_step rtol atol last_error",
+)
+
+buffer_at, link_at, tap_at, term_at, mix_at = map(records, (BUFFER, LINK, TAP, TERM, MIX))
+tile_at, worker_at, gauge_at, state_at = map(records, (TILE, WORKER, GAUGE, STATE))
+plan_at, clock_at = map(records, (PLAN, CLOCK))

@@ -1,0 +1,98 @@
+"""Explicit Runge-Kutta integration on the compiled path."""
+
+import numpy as np
+
+from cnnsim.model.inputs import Piece
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.compiled import control, entry
+from cnnsim.solvers.compiled import plan as p
+from cnnsim.solvers.compiled.binding import NetworkSweeper
+from cnnsim.solvers.compiled.sweeper import address
+from cnnsim.solvers.compiled.tableau import NODES
+from cnnsim.solvers.results import Stats
+from cnnsim.solvers.scale import corner_margin
+from cnnsim.solvers.watch import NOT_FINITE, blow_up
+
+_STEP = entry.PROPOSE | entry.SWEEP | entry.COLLECT | entry.JUDGE
+# A step that would pass more frames than this is cut short.
+_MOST_FRAMES = 4096
+_LEAST_RTOL = {"float32": 1e-6, "float64": 1e-14}
+
+
+class CompiledStepper:
+    """Carries a packed state through pieces of input.
+
+    `scale` is a first estimate of each state's peak; it may be zero where the input is constant.
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        x: Array,
+        *,
+        rtol: float,
+        atol: float | None = None,
+        scale: Array | float = 0.0,
+        max_step: float = np.inf,
+        real: str = "float64",
+        frames: int = 1,
+    ) -> None:
+        frames = min(frames, _MOST_FRAMES)
+        self.sweeper = NetworkSweeper(net, net.cell.equation.rates, real, frames)
+        self.sweeper.array(p.Y)[:] = x
+        self.sweeper.readings["highest"] = scale
+        self.clock = clock = self.sweeper.clock[0]
+        margin = min(corner_margin(net), rtol / _LEAST_RTOL[real])
+        clock["rtol"], clock["atol"], clock["max_step"] = rtol / margin, (atol or 0) / margin, max_step
+        clock["last_error"], clock["frame_room"] = 1, frames
+        self._starts = 0
+
+    @property
+    def x(self) -> Array:
+        """The present state, until the next step."""
+        return self.sweeper.array(p.Y)
+
+    @property
+    def peak(self) -> Array:
+        """The highest value of each state so far."""
+        return self.sweeper.readings["highest"]
+
+    @property
+    def stats(self) -> Stats:
+        """The work so far."""
+        steps, rejected = int(self.clock["steps"]), int(self.clock["rejected"])
+        return Stats("Tsit5", steps, rejected, p.STAGES * (steps + rejected) + self._starts)
+
+    def begin(self, piece: Piece) -> None:
+        """Take up the input of `piece`, at its start."""
+        self._piece, clock = piece, self.clock
+        self.sweeper.set_input(piece.u(piece.start))
+        readings = self.sweeper.start()
+        if not np.isfinite(readings["absolute"]).all():
+            raise ValueError(NOT_FINITE)
+        np.maximum(self.peak, readings["peak"], out=self.peak)
+        clock["t"], clock["h"] = piece.start, clock["h"] or (piece.end - piece.start) / 100
+        self._starts += 1
+
+    def aim(self, end: float, times: Array, frames: Array) -> None:
+        """Head for the time `end`, writing the state at `times` into `frames` on the way."""
+        clock, self._aimed = self.clock, (times, frames)
+        clock["end"], clock["status"], clock["frame"], clock["frame_count"] = end, 0, 0, len(times)
+        clock["times"], clock["output"] = address(times), address(frames)
+
+    def step(self, attempts: int) -> bool:
+        """Try up to `attempts` steps, and say whether the end is reached."""
+        clock, piece = self.clock, self._piece
+        if piece.constant:
+            self.sweeper.do(_STEP, attempts)
+        else:
+            while attempts and clock["status"] == control.RUNNING:
+                self.sweeper.do(entry.PROPOSE)
+                for stage in range(1, p.STAGES + 1):
+                    self.sweeper.set_input(piece.u(float(clock["t"] + NODES[stage] * clock["step"])), stage)
+                self.sweeper.do(_STEP & ~entry.PROPOSE)
+                attempts -= 1
+        if clock["status"] == control.STUCK:
+            raise blow_up(clock["t"], self.x)
+        return bool(clock["status"] == control.DONE)

@@ -1,0 +1,155 @@
+"""The steady state of a shunting network with one equilibrium, and the proof of its accuracy.
+
+T(x) = drive / (decay + shunt * s) contracts d(x, y) = max |ln(x_i / y_i)|; see docs/stability.md.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import sympy
+
+from cnnsim.model.values import Array
+from cnnsim.solvers.bilinear import Bilinear, Condition, at_least_zero
+from cnnsim.solvers.compiled import plan as p
+from cnnsim.solvers.compiled.binding import NetworkSweeper
+from cnnsim.solvers.compiled.sweeper import recipe
+from cnnsim.solvers.results import Stats
+
+_MOST_SWEEPS = 2000
+# Chebyshev nodes on (0, 1), short steps first, so that no stage strays far.
+_NODES = (1 + np.cos(np.pi * (np.arange(p.STAGES) + 0.5) / p.STAGES)) / 2
+
+
+def positivity(form: Bilinear, x0: Array) -> list[Condition]:
+    """The premises under which inhibition only divides, and no state turns negative."""
+    weights = form.weights.values if form.weights else np.empty(0)
+    found = [
+        Condition(
+            "inhibition only shunts", not form.weights or (not form.gain.any() and form.shunt.min() >= 0)
+        ),
+        at_least_zero("weights", weights),
+        at_least_zero("input", form.drive),
+        at_least_zero("start", x0),
+    ]
+    return [*found, at_least_zero("boundary", form.clamped)] if form.clamped.size else found
+
+
+def conditions(form: Bilinear, x0: Array) -> list[Condition]:
+    """The premises of the contraction theorem."""
+    growth = form.growth
+    proven = (
+        f"x f'/f lies in [{growth.low:g}, {growth.high:g}]" if growth else "not established for this formula"
+    )
+    gentle = growth is not None and growth.low >= 0 and growth.high <= 1 and form.continuous
+    return [
+        at_least_zero("decay", form.decay, strictly=True),
+        *positivity(form, x0),
+        Condition("f ≥ 0 is continuous and never falls, and f(x)/x never rises", gentle, proven),
+    ]
+
+
+def inhibition_ratio(form: Bilinear, peak: float) -> float:
+    """An upper bound on shunt * s / decay, where no state passes `peak`; q is this over itself plus one."""
+    strongest = max(form.f(peak).max(), form.clamped.max(initial=0))
+    return float((form.shunt / form.decay).max() * form.row_sum * strongest)
+
+
+class Solution(NamedTuple):
+    """A packed state; `bound` is its proven relative error, or infinity."""
+
+    x: Array
+    bound: float
+    residual: float
+    stats: Stats
+
+
+class Contraction:
+    """Iterates T, with extrapolation for as long as that helps."""
+
+    def __init__(self, form: Bilinear) -> None:
+        assert form.net.cell.equation.discrete_map
+        self.form, self.sweeper = form, NetworkSweeper(form.net, form.net.cell.equation.discrete_map)
+        self.sweeper.set_input(form.u)
+        self.sweeper.readings["floor"] = np.finfo(float).tiny
+        # Every sum in T has terms of one sign, so roundings add up and are never magnified.
+        operations = 16 + 8 * sum(1 for _ in sympy.preorder_traversal(form.send))
+        self._rounding = 2.0**-53 * (operations + sum(w.fan_in for w in form.net.weights.values()))
+        self._sweeps = 0
+
+    def _sweep(self, steps: Array, accept: bool = True) -> float:
+        """Move by each of `steps` times T(x) - x in turn, and return max |T(x) - x| / x."""
+        stages = [{p.Y + s: 1 - step, p.K + s: step} for s, step in enumerate(steps.tolist())]
+        error = {p.K + len(steps): 1.0, p.Y + len(steps): -1.0}
+        self._sweeps += len(steps)
+        return float(self.sweeper.run(recipe(stages, error), accept)["relative"][0])
+
+    def _bound(self, change: float) -> float:
+        """The ball of radius r about x maps into itself if d(x, Tx) ≤ (1 - q) r, so it holds x*."""
+        if not change < 0.01:
+            return math.inf
+        # Within r ≤ ln 1.01 of x, s grows by 1% at most; the second 1% covers the rounding of this line.
+        ratio = 1.01 * inhibition_ratio(self.form, float(self.sweeper.readings["peak"][0]))
+        radius = 1.01 * (self._rounding - math.log1p(-change)) * (1 + ratio)
+        return math.expm1(radius) if radius <= math.log(1.01) else math.inf
+
+    def _solution(self, change: float) -> Solution:
+        x, image, drive = self.sweeper.array(p.Y), self.sweeper.array(p.K), self.form.drive
+        bound = self._bound(change) if x.min() >= 0 else math.inf
+        # dx/dt is drive * (1 - x / T(x)), and the drive is the largest term.
+        with np.errstate(all="ignore"):
+            speed = np.subtract(1, np.divide(x, image, out=image), out=image)
+            speed = np.fmax.reduce(
+                np.abs(np.multiply(speed, drive, out=speed), out=speed), axis=None, initial=0
+            )
+        residual = float(speed / drive.max()) if speed else 0.0
+        return Solution(x, bound, residual, Stats("contraction", self._sweeps, 0, self._sweeps + 1))
+
+    def certify(self, x: Array) -> Solution:
+        """Prove what can be proven of the packed state `x`, after one step of T."""
+        self.sweeper.start(np.where(self.form.drive > 0, np.abs(x), 0))
+        return self._solution(self._sweep(np.ones(1)))
+
+    def solve(self, rtol: float) -> Solution:
+        """Iterate until the bound meets `rtol`, or progress is too slow to get there."""
+        level = self._uniform_level()
+        ratio = inhibition_ratio(self.form, level)
+        q = ratio / (1 + ratio)
+        # The eigenvalues of 1 - T' lie within q of 1. Only a chequerboard reaches the lower end.
+        low, high, damping = 1 - 0.7 * q, 1 + q, 1 / (1 + q / 4)
+        self.sweeper.start(level)
+        change = self._sweep(np.array([1.0, *[damping] * (p.STAGES - 1 if q else 0)]))
+        pause, paused = 1, 0
+        while self._bound(change) > rtol and change > self._rounding / 4 and self._sweeps < _MOST_SWEEPS:
+            if paused:
+                change, paused = self._sweep(np.full(p.STAGES, damping)), paused - 1
+                continue
+            trial = self._sweep(1 / (low + (high - low) * _NODES), accept=False)
+            if trial < change:
+                self.sweeper.accept()
+                low, change = max(_slowest(low, high, trial / change), low / 3, (1 - q) / 2), trial
+            else:
+                # Damped steps always contract; take ever more of them between tries.
+                low, pause, paused = math.sqrt(low), 2 * pause, pause
+                change, paused = self._sweep(np.full(p.STAGES, damping)), paused - 1
+        return self._solution(change)
+
+    def _uniform_level(self) -> float:
+        """Roughly where an array of average cells would rest."""
+        form = self.form
+        drive, decay, shunt = (float(value.mean()) for value in (form.drive, form.decay, form.shunt))
+        level = drive / decay
+        for _ in range(8):
+            level = math.sqrt(level) * math.sqrt(
+                drive / (decay + shunt * form.row_sum * form.f(level).mean())
+            )
+        return level
+
+
+def _slowest(low: float, high: float, shrink: float) -> float:
+    """The eigenvalue below `low` that a Chebyshev sweep over [low, high] shrinks by just `shrink`."""
+    if high - low < 1e-9:
+        return low
+    middle, half = (high + low) / 2, (high - low) / 2
+    excess = shrink * math.cosh(p.STAGES * math.acosh(middle / half))
+    return middle - half * math.cosh(math.acosh(excess) / p.STAGES) if excess > 2 else low

@@ -1,0 +1,150 @@
+"""Follows a trajectory to its end, or says why it has none."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cnnsim.errors import BlowUp, NotSettled, SimulationError
+from cnnsim.model import dynamics
+from cnnsim.model.inputs import Piece
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.auto import AutoStepper
+from cnnsim.solvers.newton import growth_rate, polish
+from cnnsim.solvers.results import Stats
+from cnnsim.solvers.watch import Watch
+
+_PATH_RTOL = 1e-6
+# Without t_max a run gives up after about a minute's work on a large array, or this many steps.
+_MOST_WORK, _MOST_STEPS = 4e11, 3e6
+# Growth counts as unbounded when it has gone on for this many times the time at which it began.
+_ENDLESS = 1e10
+# Looks at the state within one window, spaced so that no period can hide between them.
+_LOOKS = np.sort(np.r_[np.arange(1, 32) * (np.sqrt(5) - 1) / 2 % 1, 1])
+
+
+class End(NamedTuple):
+    """Where a trajectory ends, how long it was followed, and how fast disturbances grow there."""
+
+    x: Array
+    time: float
+    growth: float
+    stats: Stats
+
+
+class _Trajectory:
+    def __init__(self, net: Network, x: Array, u: Array, t_max: float) -> None:
+        self.net, self.u, self.t_max = net, u, t_max
+        self.stepper = AutoStepper(net, x, rtol=_PATH_RTOL)
+        self.t = self.stepper.find_pace(Piece(0.0, t_max, self._input, True))
+        self.most_steps = min(_MOST_STEPS, _MOST_WORK / self.stepper.work) if t_max == np.inf else np.inf
+        #: For each window, how far the cells that went to and fro have swung in total.
+        self.swings: list[float] = []
+
+    def _input(self, t: float) -> Array:
+        return self.u
+
+    @property
+    def scale(self) -> Array:
+        return np.maximum(self.stepper.peak, 1e-290)[:, None]
+
+    def advance(self, end: float) -> None:
+        end = min(end, self.t_max)
+        if self.t >= end:
+            self._give_up()
+        piece, nothing = Piece(self.t, end, self._input, True), np.empty(0)
+        self.stepper.advance(piece, nothing, nothing, Watch(end, self._check_budget))
+        self.t = end
+
+    def _check_budget(self, share: float) -> None:
+        if self.stepper.stats.steps > self.most_steps:
+            self._give_up()
+
+    def _give_up(self) -> None:
+        motion = "swinging" if self.swings and self.swings[-1] else "moving"
+        raise NotSettled(
+            f"the network is slow to settle: it is still {motion} at t = {self.t:.4g}, after "
+            f"{self.stepper.stats.steps:,} steps; pass a later t_max, or look at it with simulate",
+            "slow",
+        )
+
+    def survey(self, end: float) -> None:
+        """Advance to `end`, and add this window to `swings`."""
+        last = self.stepper.x.copy()
+        low, high, path = last.copy(), last.copy(), np.zeros_like(last)
+        for t in self.t + (min(end, self.t_max) - self.t) * _LOOKS:
+            self.advance(t)
+            x = self.stepper.x
+            path += np.abs(x - last)
+            last[:], low, high = x, np.minimum(low, x), np.maximum(high, x)
+        swing = (high - low) / self.scale
+        self.swings.append(float(swing[(path > 4 * (high - low)) & (swing > 1e-4)].sum()))
+
+    def oscillates(self) -> bool:
+        """Whether the swings have kept their size, for longer than a wave needs to cross the array."""
+        recent = self.swings[-4:]
+        if len(recent) < 4 or not all(recent) or not 0.97 < recent[-1] / recent[0] < 1.5:
+            return False
+        if self.stepper.stats.steps < min(50_000, _MOST_WORK / 50 / self.stepper.work):
+            return False
+        across = sum(self.net.shape) if len(self.net.topology.layout) > 1 else min(self.net.size, 2000)
+        return self.t * dynamics.fastest_rate(self.net, self.stepper.x, self.u) > 10 * across
+
+
+def relax(
+    net: Network,
+    x0: Array,
+    u: Array,
+    rtol: float,
+    t_max: float = np.inf,
+    growth: Callable[[Network, Array, Array, Array], float] = growth_rate,
+) -> End:
+    """Integrate from the packed state `x0` until Newton's method can finish. Raises `NotSettled`."""
+    try:
+        return _follow(_Trajectory(net, x0, u, t_max), rtol, growth)
+    except BlowUp as error:
+        raise NotSettled(f"the network diverges: {error}", "diverges") from error
+    except NotSettled:
+        raise
+    except SimulationError as error:
+        raise NotSettled(f"the network does not settle: {error}", "slow") from error
+
+
+def _follow(path: _Trajectory, rtol: float, growth: Callable[[Network, Array, Array, Array], float]) -> End:
+    net, u, stepper = path.net, path.u, path.stepper
+    growing_since, taken = path.t, 0
+    while True:
+        before, peak, steps = stepper.x.copy(), stepper.peak, stepper.stats.steps
+        # Short windows waste little past the end; long ones are for steps that are lengthening.
+        end = path.t * (1.4 if taken > 10 and not stepper.implicit else 3)
+        (path.survey if taken > 300 else path.advance)(end)
+        x, scale, taken = stepper.x, path.scale, stepper.stats.steps - steps
+
+        near = 1e-4 * np.abs(x) + 10 * _PATH_RTOL * scale
+        if (np.abs(x - before) <= 30 * near).all():
+            size = np.maximum(np.abs(x).max(axis=1, keepdims=True), 1e-3 * scale)
+            rest = polish(
+                net, x.copy(), u, shift=1e-4 / path.t, reach=near, tolerance=max(rtol / 4, 2e-14) * size
+            )
+            if rest is not None:
+                if rate := growth(net, rest, u, scale):
+                    # It may only be passing by. Wait until an offset of 1e-12 would have shown.
+                    path.advance(path.t + 16 / rate)
+                if not rate or (np.abs(stepper.x - rest) <= near).all():
+                    return End(rest, path.t, rate, stepper.stats)
+
+        if not (stepper.peak > 1.02 * peak).any():
+            growing_since = path.t
+        elif path.t > _ENDLESS * growing_since:
+            raise NotSettled(
+                f"the network diverges: it has grown steadily to {scale.max():.3g} by t = {path.t:.3g}; "
+                "give the cells a leak, or check the signs of the input and the weights",
+                "diverges",
+            )
+        if path.oscillates():
+            raise NotSettled(
+                f"the network oscillates: its swing has not shrunk between t = {path.t / 1.4**4:.4g} and "
+                f"{path.t:.4g}; look at it with simulate",
+                "oscillates",
+            )

@@ -1,0 +1,97 @@
+"""The steady state of a network."""
+
+import dataclasses
+import math
+
+from numpy.typing import ArrayLike
+
+from cnnsim.errors import NotSettled
+from cnnsim.model import dynamics
+from cnnsim.model.inputs import constant_input
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, positive, tolerance
+from cnnsim.solvers import contraction
+from cnnsim.solvers.bilinear import Bilinear
+from cnnsim.solvers.contraction import Solution
+from cnnsim.solvers.results import Axes, SteadyState
+
+
+def settle(
+    net: Network,
+    input: ArrayLike,
+    *,
+    x0: ArrayLike | None = None,
+    rtol: float = 1e-8,
+    allow_unstable: bool = False,
+    t_max: float | None = None,
+) -> SteadyState:
+    """Find where the trajectory from `x0` ends under a constant input.
+
+    Parameters
+    ----------
+    rtol
+        The distance allowed from that equilibrium. Where the result has an ``error_bound`` it is proven,
+        cell by cell; otherwise it is estimated, relative to the peak.
+    allow_unstable
+        Return an unstable equilibrium on which a symmetric start has stopped, instead of raising.
+    t_max
+        How long to follow the trajectory. By default, until it is clear that it oscillates or diverges,
+        or for about a minute of work.
+
+    Raises
+    ------
+    NotSettled
+        If the network oscillates, diverges, is too slow, or stops on an unstable equilibrium.
+
+    Examples
+    --------
+    >>> from cnnsim import Lattice, Shunting
+    >>> net = Network(Shunting(decay=1.0), Lattice(3), inhibition=[1, 0, 1])
+    >>> settle(net, 5.0).state.round(4)
+    array([1.3508, 1.3508, 1.3508])
+    """
+    u, x, rtol = constant_input(net, input), net.pack(x0), tolerance(rtol)
+    t_max = math.inf if t_max in (None, math.inf) else positive(t_max, "t_max")
+    form = Bilinear.of(net, u)
+    if form and all(
+        premise.holds for premise in contraction.conditions(form, x if x0 is not None else x[:, :1])
+    ):
+        found = _unique(form, x, rtol, t_max)
+    else:
+        found = _followed(net, x, u, rtol, t_max, allow_unstable)
+    return SteadyState(
+        state=net.unpack(found.x),
+        source=net.output,
+        residual=found.residual,
+        error_bound=found.bound if found.bound <= rtol else None,
+        stats=found.stats,
+        axes=Axes.of(net),
+    )
+
+
+def _unique(form: Bilinear, x0: Array, rtol: float, t_max: float) -> Solution:
+    """There is one equilibrium, so any route to it will do."""
+    found = contraction.Contraction(form).solve(rtol)
+    if found.bound <= rtol:
+        return found
+    from cnnsim.solvers.relaxation import relax
+
+    end = relax(form.net, found.x if found.x.min() >= 0 else x0, form.u, rtol / 1e4, t_max, lambda *_: 0.0)
+    proven = contraction.Contraction(form).certify(end.x)
+    if proven.bound <= rtol:
+        return proven._replace(stats=end.stats)
+    return Solution(end.x, math.inf, dynamics.residual(form.net, end.x, form.u), end.stats)
+
+
+def _followed(net: Network, x0: Array, u: Array, rtol: float, t_max: float, allow_unstable: bool) -> Solution:
+    from cnnsim.solvers.relaxation import relax
+
+    end = relax(net, x0, u, rtol, t_max)
+    if end.growth and not allow_unstable:
+        raise NotSettled(
+            f"the run stops on an unstable equilibrium, where disturbances grow at the rate {end.growth:.3g} "
+            "and no real circuit stays; pass an x0 that breaks the symmetry, or allow_unstable=True",
+            "unstable",
+        )
+    stats = dataclasses.replace(end.stats, method=f"{end.stats.method}, then Newton")
+    return Solution(end.x, math.inf, dynamics.residual(net, end.x, u), stats)
