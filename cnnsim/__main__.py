@@ -1,0 +1,5 @@
+"""``python -m cnnsim``."""
+
+from cnnsim.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,68 @@
+"""The ``cnnsim`` command.
+
+Each command is one function in a module of its name, listed in `COMMANDS`. The modules import the library
+inside their functions, so that ``--help`` is instant. A command raises ``ValueError`` for bad input (exit
+status 2) and ``typer.Exit(1)`` for a check that failed.
+"""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from cnnsim.errors import SimulationError
+
+COMMANDS = ("verify", "simulate", "netlist")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"cnnsim {version('cnnsim')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Simulate analogue cellular neural network circuits."""
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in COMMANDS:
+        app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    return app
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status: 0, 1 (a check or run failed) or 2 (bad input)."""
+    args = sys.argv[1:] if args is None else args
+    try:
+        return _app()(args or ["--help"], prog_name="cnnsim", standalone_mode=False) or 0
+    except SimulationError as error:
+        return _fail(str(error), 1)
+    except MemoryError:
+        return _fail("out of memory; use a smaller array or keep fewer frames", 1)
+    except (ValueError, OSError) as error:
+        return _fail(str(error), 2)
+    except Exception as error:
+        # Typer's usage errors come from Click or from its own copy of it, depending on its release.
+        if not hasattr(error, "format_message"):
+            raise
+        return _fail(f"{error.format_message()} (see --help)", 2)
+
+
+def _fail(message: str, status: int) -> int:
+    print("cnnsim: error:", *message.split(), file=sys.stderr)
+    return status

@@ -1,0 +1,32 @@
+"""``cnnsim netlist``."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cnnsim.cli.options import takes_study
+from cnnsim.cli.output import check_output, progress
+
+if TYPE_CHECKING:
+    from cnnsim.io.study import Study
+
+
+@takes_study("t_end")
+def netlist(
+    study: "Study",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The file to write (default: standard output).")
+    ] = None,
+) -> None:
+    """Write a network as a SPICE netlist that runs with ngspice -b."""
+    from cnnsim import spice
+
+    if output:
+        check_output(output, study.files)
+    with progress("Writing the netlist"):
+        deck = spice.netlist(study.network, study.input, study.duration, x0=study.x0, title=study.title)
+    if output:
+        deck.save(output)
+    else:
+        print(str(deck).rstrip("\n"))

@@ -1,0 +1,58 @@
+"""What commands write: checked paths, progress, and figures for people or programs."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+
+
+def check_output(path: Path, inputs: Iterable[Path], suffixes: Sequence[str] = ()) -> None:
+    """Refuse, before any work is done, a file that cannot be written or that is one of `inputs`."""
+    if path.is_dir():
+        raise ValueError(f"{path}: is a folder; name a file to write")
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise ValueError(f"{path}: the output's name must end in one of {', '.join(suffixes)}")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path}: is not an ordinary file; name a file to write")
+    if path.exists() and any(path.samefile(source) for source in inputs):
+        raise ValueError(f"{path}: is an input of this run and would be overwritten; choose another output")
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not folder.is_dir():
+        raise ValueError(f"{path}: cannot be written, because {folder} is a file")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise ValueError(f"{path}: cannot be written, because {folder} is read-only")
+
+
+@contextlib.contextmanager
+def progress(label: str) -> Iterator[Callable[[float], None] | None]:
+    """Yield a callback that shows the share done as a bar, or ``None`` away from a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        # With no total the bar pulses, which suits work that never reports.
+        task = bar.add_task(escape(label), total=None)
+        yield lambda share: bar.update(task, completed=share, total=1)
+
+
+def report(figures: Mapping[str, Any], as_json: bool) -> None:
+    """Print `figures` as JSON, or one to a line; those that are ``None`` appear in JSON only."""
+    if as_json:
+        print(json.dumps(figures, indent=2))
+        return
+    width = max(map(len, figures))
+    for name, value in figures.items():
+        if value is not None:
+            text = " x ".join(map(str, value)) if isinstance(value, tuple) else value
+            print(f"{name:{width}}  {text:{'.6g' if isinstance(value, float) else ''}}")

@@ -1,0 +1,118 @@
+"""One reader for every array: images, NumPy and MATLAB files, and text."""
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cnnsim.io import images
+from cnnsim.io.atomic import PathLike
+from cnnsim.io.reading import check_size, decoding, reading
+from cnnsim.io.tables import parse_table
+from cnnsim.model.values import Array, finite
+
+MAX_TEXT_BYTES = 250_000_000
+_SPREADSHEETS = (".xls", ".xlsx", ".ods", ".numbers")
+
+
+def read_array(path: PathLike, *, signed: bool = False, variable: str | None = None) -> Array:
+    """Read an array of finite float64 from an image, a ``.npy``, ``.npz`` or ``.mat`` file, or text.
+
+    Text and MATLAB files have no 1-D arrays, so their single row or column is read as one.
+
+    Parameters
+    ----------
+    path
+        The suffix tells the kind; an unknown one means text.
+    signed
+        Read an image as -1..1 with black = +1. Other files hold the values themselves.
+    variable
+        The array to take from a ``.mat`` or ``.npz`` file that holds several.
+    """
+    array = dense(read_stored(path, signed=signed, variable=variable))
+    always_2d = not is_image(path) and Path(path).suffix.lower() not in (".npy", ".npz")
+    return array.ravel() if always_2d and array.ndim == 2 and 1 in array.shape else array
+
+
+def read_stored(path: PathLike, *, signed: bool = False, variable: str | None = None) -> Any:
+    """As `read_array`, but rows and columns stay 2-D and a sparse matrix stays sparse."""
+    suffix = Path(path).suffix.lower()
+    if variable is not None and suffix not in (".mat", ".npz"):
+        raise ValueError(f"{path}: only .mat and .npz files have variables, got variable = {variable!r}")
+    if is_image(path):
+        return images.read_image(path, signed=signed)
+    with reading(path) as file:
+        if suffix == ".mat":
+            array = _matlab(file, variable)
+        elif suffix in (".npy", ".npz"):
+            array = _numpy(file, variable)
+        else:
+            array = _text(file)
+        if hasattr(array, "toarray"):
+            finite(array.data, "values")
+            return array
+        if array.dtype.kind not in "biuf" or not array.size:
+            raise ValueError(f"expected real numbers, got {array.size} values of type {array.dtype}")
+        check_size(array.shape)
+        # A copy, so that no map of the file outlives the call.
+        return finite(np.array(array, float, order="C"), "values")
+
+
+def is_image(path: PathLike) -> bool:
+    """Whether `path` is read as an image."""
+    return Path(path).suffix.lower() in images.SUFFIXES
+
+
+def dense(array: Any) -> Array:
+    """`array`, filled in if it is sparse."""
+    if hasattr(array, "toarray"):
+        check_size(array.shape)
+        array = array.toarray()
+    return np.asarray(array, float)
+
+
+def _text(file: Path) -> Array:
+    if file.suffix.lower() in _SPREADSHEETS:
+        raise ValueError("is a spreadsheet; save the sheet as CSV")
+    if (size := file.stat().st_size) > MAX_TEXT_BYTES:
+        raise ValueError(f"has {size:,} bytes and a text table may have {MAX_TEXT_BYTES:,}; save it as .npy")
+    # Only titles can hold letters, and they are dropped, so their encoding does not matter.
+    return parse_table(file.read_text(encoding="utf-8-sig", errors="replace"))
+
+
+def _numpy(file: Path, variable: str | None) -> Any:
+    kind = "a NumPy file of numbers"
+    if file.suffix.lower() == ".npy":
+        with decoding(kind):
+            # Mapped, so that the size is known before anything is read.
+            return np.lib.format.open_memmap(file, mode="r")
+    with contextlib.ExitStack() as stack:
+        with decoding(kind):
+            archive = stack.enter_context(np.lib.npyio.NpzFile(stack.enter_context(file.open("rb"))))
+        name = _choose(archive, variable)
+        with decoding(kind):
+            return np.asarray(archive[name])
+
+
+def _matlab(file: Path, variable: str | None) -> Any:
+    from scipy.io import loadmat
+
+    with file.open("rb") as stream:
+        if stream.read(10) == b"MATLAB 7.3":
+            raise ValueError("is in MATLAB's format 7.3; save it with save(..., '-v7')")
+        stream.seek(0)
+        with decoding("a binary MATLAB file"):
+            stored = loadmat(stream, spmatrix=False)
+    arrays = {name: value for name, value in stored.items() if not name.startswith("__")}
+    return arrays[_choose(arrays, variable)]
+
+
+def _choose(arrays: Mapping[str, Any], variable: str | None) -> str:
+    if variable is None and len(arrays) == 1:
+        return next(iter(arrays))
+    if variable is None or variable not in arrays:
+        problem = "save one alone, or choose one as `variable`" if variable is None else f"not {variable!r}"
+        raise ValueError(f"holds the arrays {list(arrays)}; {problem}")
+    return variable

@@ -1,0 +1,100 @@
+"""A study: a network with its input, its start and how to run it."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cnnsim.io.atomic import PathLike
+from cnnsim.model.cells import Membrane
+from cnnsim.model.inputs import Frames
+from cnnsim.model.lattice import Lattice, Stencil
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+
+_TIME_CONSTANTS = 10
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Study:
+    """All that a run needs.
+
+    Attributes
+    ----------
+    network, input, x0, t_end
+        The arguments of `cnnsim.simulate`; the last two may be ``None``.
+    method, rtol, frames
+        The solver, its tolerance and the number of frames to keep, or ``None`` for the defaults.
+    title
+        A line for people.
+    files
+        Every file that was read for it.
+    """
+
+    network: Network
+    input: Array | Frames
+    x0: Array | None = None
+    t_end: float | None = None
+    method: str | None = None
+    rtol: float | None = None
+    frames: int | None = None
+    title: str | None = None
+    files: tuple[Path, ...] = ()
+
+    @property
+    def duration(self) -> float:
+        """`t_end`; without one, ten units of time (of C/g_r for a membrane) after the input's last frame."""
+        if self.t_end is not None:
+            return self.t_end
+        cell, unit = self.network.cell, 1.0
+        if isinstance(cell, Membrane):
+            if not np.all(cell.leak):
+                raise ValueError("t_end: must be given, since a membrane with no leak has no time constant")
+            unit = float(np.max(cell.capacitance / cell.leak))
+        last = max(float(self.input.t[-1]), 0) if isinstance(self.input, Frames) else 0
+        return last + _TIME_CONSTANTS * unit
+
+    @property
+    def t_eval(self) -> Array | None:
+        """The evenly spaced times of `frames`; a single frame is the last."""
+        if self.frames is None:
+            return None
+        return np.linspace(0 if self.frames > 1 else self.duration, self.duration, self.frames)
+
+    def crop(self, window: tuple[slice, ...]) -> "Study":
+        """The study of a `window` of the lattice, with the same kind of boundary around it."""
+        net = self.network
+        if not isinstance(net.topology, Lattice):
+            raise ValueError("crop: only a lattice can be cropped; give the grid a smaller input instead")
+
+        def cut(values: Array) -> Array:
+            flat = net.per_cell(values, "crop")
+            return flat.reshape(net.shape)[window] if flat.ndim else flat
+
+        cell = dataclasses.replace(net.cell, **{name: cut(v) for name, v in net.cell.parameters.items()})
+        kernels = {
+            name: weights.kernel[() if weights.uniform else window]
+            for name, weights in net.weights.items()
+            if isinstance(weights, Stencil)
+        }
+        lattice = Lattice(np.broadcast_to(0, net.shape)[window].shape, net.topology.boundary)
+        u = self.input
+        return dataclasses.replace(
+            self,
+            network=Network(cell, lattice, **kernels),
+            input=Frames(u.t, [cut(v) for v in u.values], u.interpolation)
+            if isinstance(u, Frames)
+            else cut(u),
+            x0=None if self.x0 is None else cut(self.x0),
+        )
+
+
+def read_study(path: PathLike) -> Study:
+    """Read a TOML study file. Relative paths in it start from its folder."""
+    from cnnsim.io.assembly import assemble
+    from cnnsim.io.reading import reading
+    from cnnsim.io.schema import read_tables
+
+    with reading(path) as file:
+        return assemble(read_tables(file), file)

@@ -1,0 +1,103 @@
+"""Tables of numbers in text, as programs and spreadsheets save them."""
+
+import csv
+import re
+
+import numpy as np
+
+from cnnsim.model.values import Array
+
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_EMPTY_OR_COMMENT = re.compile(r"""[\s,;"]*(?:$|[#%] |[#%]$|//)|\s*[#%](?![A-Z/0]{3,}[!?,;\t])""")
+
+Row = tuple[int, list[str]]
+
+
+def parse_table(text: str) -> Array:
+    """The 2-D table in `text`, less its titles, header, comments, and empty rows and margins."""
+    if "\0" in text:
+        raise ValueError("is not UTF-8 text; save it as CSV (UTF-8), .npy, .mat or an image")
+    numbered = enumerate(text.replace("\N{MINUS SIGN}", "-").splitlines(), 1)
+    lines = [(n, line) for n, line in numbered if not _EMPTY_OR_COMMENT.match(line)]
+    delimiter = _delimiter([line for _, line in lines if re.match(r"""[\s,;"]*[-+.]?\d""", line)][-50:])
+    rows = [(n, _fields(line, delimiter)) for n, line in lines]
+    width = len(rows[-1][1]) if rows else 0
+    start = next((k for k, (_, fields) in enumerate(rows) if not _is_heading(fields, width)), None)
+    if start is None:
+        raise ValueError("holds no row of numbers; remove any column of labels")
+    if delimiter == "," and not (start and len(rows[start - 1][1]) == 2):
+        _refuse_lone_commas(lines[start:])
+    rows = rows[start:]
+    margin = min(next((k for k, field in enumerate(fields) if field), 0) for _, fields in rows)
+    return _numbers([(n, fields[margin:]) for n, fields in rows], delimiter)
+
+
+def _delimiter(lines: list[str]) -> str:
+    # A title that begins with a number may hold any punctuation, so the rows below it decide.
+    sample = "\n".join(line.strip(" ") for line in lines[len(lines) > 1 :])
+    for delimiter in ";\t":
+        if delimiter in sample:
+            return delimiter
+    bare = re.sub(r'"[^"\n]*"', "0", sample)
+    return "," if "," in bare and not re.search(r"\d +[-+]?\d", bare) else " "
+
+
+def _fields(line: str, delimiter: str) -> list[str]:
+    if '"' in line:
+        try:
+            fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error:
+            fields = [line]
+    else:
+        fields = line.split(None if delimiter == " " else delimiter)
+    fields = [field.strip() for field in fields]
+    while fields and not fields[-1]:
+        fields.pop()
+    return fields
+
+
+def _is_heading(fields: list[str], width: int) -> bool:
+    """Whether a line above the numbers is a title or header, and not a first row with a slip in it."""
+    filled = [field for field in fields if field]
+    numbers = sum(bool(_NUMBER.fullmatch(field)) for field in filled)
+    if numbers:
+        return len(fields) != width and 2 * numbers <= len(filled)
+    return not all(re.fullmatch(r"[-+.]?\d\S*|#\S+|n/?a", field, re.IGNORECASE) for field in filled)
+
+
+def _refuse_lone_commas(lines: list[tuple[int, str]]) -> None:
+    """``0,5`` on every line is two columns of integers, or one of decimals; two lines are a 2×2 matrix."""
+    if len(lines) != 2 and all(re.fullmatch(r"\s*-?\d+(,\d+([eE][-+]?\d+)?)?\s*", line) for _, line in lines):
+        n, line = next(((n, line) for n, line in lines if "," in line), lines[0])
+        raise ValueError(
+            f"line {n}: {line.strip()!r:.40} is either two columns or a decimal comma; "
+            "write decimals with a point, or put a space after each comma between columns"
+        )
+
+
+def _numbers(rows: list[Row], delimiter: str) -> Array:
+    commas = [(n, field) for n, fields in rows for field in fields if "," in field]
+    if commas and (
+        any("." in field for _, fields in rows for field in fields)
+        or (delimiter != ";" and all(_THOUSANDS.fullmatch(field) for _, field in commas))
+    ):
+        raise ValueError(
+            f"line {commas[0][0]}: the comma in {commas[0][1]!r:.40} may be a decimal comma or a separator; "
+            "write decimals with a point, and no thousands separators"
+        )
+    first, width = rows[0][0], len(rows[0][1])
+    table = []
+    for n, fields in rows:
+        try:
+            table.append(np.array([f.replace(",", ".") for f in fields] if commas else fields, float))
+            good = np.isfinite(table[-1])
+        except ValueError:
+            good = np.array([bool(_NUMBER.fullmatch(field)) for field in fields])
+        if not good.all():
+            column = int(good.argmin())
+            problem = f"{fields[column]!r:.40} is not a finite number" if fields[column] else "is empty"
+            raise ValueError(f"line {n}, column {column + 1}: {problem}; a table holds numbers only")
+        if len(fields) != width:
+            raise ValueError(f"line {n} has {len(fields)} value(s) where line {first} has {width}")
+    return np.array(table)
