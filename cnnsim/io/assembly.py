@@ -90,7 +90,7 @@ def _input(table: Table, sources: Sources, units: dict[str, str], signed: bool) 
     unit = units.get("input", "")
     if one_of(table, ("value", "file", "frames"), "input") == "frames":
         # The keys that say how to read a file, and the need for a gain, pass down to the frames.
-        shared = {key: table[key] for key in ("signed", "variable") if key in table}
+        shared: Table = {key: table[key] for key in ("signed", "variable") if key in table}
         shared |= {"gain": 1} if "gain" in table else {}
         tables = [shared | as_table(f) if "file" in as_table(f) else f for f in table["frames"]]
         frames = [sources(f, inner_unit(table, unit), "input.frames", signed=signed) for f in tables]

@@ -99,8 +99,8 @@ def _pillow(file: Path) -> Array:
             elif image.mode[0] in "IF":
                 samples = np.asarray(ImageOps.exif_transpose(image))[..., None]
             else:
-                mode = "RGBA" if image.has_transparency_data else "L" if image.mode in "1L" else "RGB"
-                return _grey(np.atleast_3d(ImageOps.exif_transpose(image).convert(mode)), 255)
+                mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+                return _grey(np.atleast_3d(np.asarray(ImageOps.exif_transpose(image).convert(mode))), 255)
     grey = _grey(samples, 1 if image.mode == "F" else 2 ** tags.get(_TAG.BitsPerSample, (16,))[0] - 1)
     if (key := image.info.get("transparency")) is not None:
         grey[(samples == key).all(axis=-1)] = 1
@@ -127,9 +127,9 @@ def _deep_colour(file: Path, layout: str) -> Array:
 
     if layout == "LA;16B":
         both = decode("RGBA")
-        return both[..., ::2] << 8 | both[..., 1::2]
+        return np.asarray(both[..., ::2] << 8 | both[..., 1::2])
     little = layout[-1] == "L" or (layout[-1] == "N" and np.little_endian)
-    return decode(layout) << 8 | decode(layout[:-1] + ("B" if little else "L"))
+    return np.asarray(decode(layout) << 8 | decode(layout[:-1] + ("B" if little else "L")))
 
 
 def _deep_tiff(file: Path) -> Array | None:

@@ -1,0 +1,36 @@
+# Each target sets up what it needs. To choose an interpreter: make demo PYTHON=python3.12
+VENV := .venv
+BIN := $(VENV)/bin
+RECENT := import sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for p in python3 python python3.14 python3.13 python3.12 python3.11; do \
+	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && exit; done; echo python3)
+
+.PHONY: demo test bench ngspice
+
+demo: $(VENV)/.test ngspice
+	$(BIN)/cnnsim verify -o out/demo
+
+test: $(VENV)/.test ngspice
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 2
+
+bench: $(VENV)/.bench ngspice
+	$(BIN)/python -m benchmarks
+
+ngspice:
+	@sh .ci/install-ngspice || echo "Going on without ngspice; the steps that need it will say so."
+
+# pip is the target, since a failed attempt can leave an environment with a Python and no pip.
+$(BIN)/pip:
+	@$(PYTHON) -c '$(RECENT)' 2>/dev/null || { \
+		echo "cnnsim needs Python 3.11 or later, and $(PYTHON) is: $$($(PYTHON) --version 2>&1)."; \
+		echo "Install a newer one, or name it: make PYTHON=/path/to/python3.11"; exit 1; } >&2
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+	@echo "Installing cnnsim and its '$*' extra into $(VENV); this takes a minute or two."
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,59 @@
+"""What all figures share."""
+
+import math
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from cnnsim.model.values import Array
+
+_PREFIXES = dict(zip(range(-5, 4), ["f", "p", "n", "µ", "m", "", "k", "M", "G"], strict=True))
+_MAX_PIXELS = 1024
+
+
+class _ShownOnce(Figure):
+    """A notebook shows both a cell's value and every open figure, so one shown as a value closes."""
+
+    def _repr_html_(self) -> Any:
+        if "inline" in plt.get_backend():
+            plt.close(self)
+        return super()._repr_html_()  # type: ignore[misc]
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """A figure, in inches, that ``plt.show()`` shows and that appears once in a notebook."""
+    return plt.figure(figsize=(width, height), layout="constrained", FigureClass=_ShownOnce)
+
+
+def engineering(values: Array, name: str, unit: str | None) -> tuple[float, str]:
+    """The factor to divide `values` by, and a label such as ``"v (mV)"``; no `unit` means normalised."""
+    if unit is None:
+        return 1.0, f"{name} (normalised)"
+    peak = max(abs(values.min()), abs(values.max()))
+    power = min(max(math.floor(math.log10(peak) / 3), min(_PREFIXES)), max(_PREFIXES)) if peak else 0
+    return 1000.0**power, f"{name} ({_PREFIXES[power]}{unit})"
+
+
+def draw_map(axes: Axes, values: Array, label: str, **options: Any) -> None:
+    """Draw a 2-D array with a colour bar: diverging if it has both signs, and in blocks if it is huge."""
+    rows, columns = values.shape
+    low, high = float(values.min()), float(values.max())
+    reach = max(-low, high)
+    settings: dict[str, Any] = {"cmap": "viridis", "vmin": low, "vmax": high}
+    if min(-low, high) > reach / 20:
+        settings = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
+    settings["extent"] = (-0.5, columns - 0.5, rows - 0.5, -0.5)
+    settings["aspect"] = "equal" if 1 / 4 <= rows / columns <= 4 else "auto"
+    for axis, length in enumerate(values.shape):
+        if length > _MAX_PIXELS:
+            edges = np.linspace(0, length, _MAX_PIXELS + 1).astype(int)
+            values = np.add.reduceat(values, edges[:-1], axis) / np.expand_dims(np.diff(edges), 1 - axis)
+    image = axes.imshow(values, **settings | options)
+    axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=label)
+    axes.set(xlabel="column", ylabel="row")
+    for side in (axes.xaxis, axes.yaxis):
+        side.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
