@@ -62,7 +62,8 @@ def _override(tables: Table, options: Options) -> Table:
 
 def _fields(kind: str, options: Options) -> Table:
     defaults = {field.name: field.default for field in dataclasses.fields(CELLS[kind])}
-    texts = {name: text for name in ("decay", "activation", "bias") if (text := getattr(options, name))}
+    given = {"decay": options.decay, "activation": options.activation, "bias": options.bias}
+    texts = {name: text for name, text in given.items() if text is not None}
     for name in texts.keys() - defaults:
         raise ValueError(f"--{name} does not apply to a {kind} cell, which has {', '.join(defaults)}")
     for assignment in options.fields or ():

@@ -11,6 +11,8 @@ from cnnsim.io.quantities import UNITS, has_unit, quantity
 from cnnsim.model.values import Array
 
 Table = dict[str, Any]
+# A 3-D kernel for each cell of a box.
+_MAX_AXES = 6
 
 
 def as_table(value: Any) -> Table:
@@ -74,10 +76,12 @@ def scaled(array: Any, table: Table, unit: str, name: str) -> Any:
     return array
 
 
-def _inline(value: Any, unit: str, name: str) -> Array:
+def _inline(value: Any, unit: str, name: str, depth: int = 0) -> Array:
     if not isinstance(value, list):
         return np.asarray(quantity(value, unit, name))
-    rows = [_inline(item, unit, name) for item in value]
+    if depth == _MAX_AXES:
+        raise ValueError(f"{name}: an array may nest at most {_MAX_AXES} deep")
+    rows = [_inline(item, unit, name, depth + 1) for item in value]
     if len(shapes := {row.shape for row in rows}) != 1:
         lengths = sorted(int(np.prod(shape)) for shape in shapes)
         raise ValueError(

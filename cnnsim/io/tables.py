@@ -9,7 +9,8 @@ from cnnsim.model.values import Array
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_EMPTY_OR_COMMENT = re.compile(r"""[\s,;"]*(?:$|[#%] |[#%]$|//)|\s*[#%](?![A-Z/0]{3,}[!?,;\t])""")
+# A spreadsheet's "#N/A" or "#DIV/0!" is no comment.
+_EMPTY_OR_COMMENT = re.compile(r"""[\s,;"]*(?:$|[#%](?!N/A|[A-Z/0]{3,}[!?]))""")
 
 Row = tuple[int, list[str]]
 
@@ -26,7 +27,8 @@ def parse_table(text: str) -> Array:
     start = next((k for k, (_, fields) in enumerate(rows) if not _is_heading(fields, width)), None)
     if start is None:
         raise ValueError("holds no row of numbers; remove any column of labels")
-    if delimiter == "," and not (start and len(rows[start - 1][1]) == 2):
+    # "t,u" heads two columns, but "current, nA" may head one.
+    if delimiter == "," and not (start and re.fullmatch(r"[^,]*,[^, ][^,]*", lines[start - 1][1])):
         _refuse_lone_commas(lines[start:])
     rows = rows[start:]
     margin = min(next((k for k, field in enumerate(fields) if field), 0) for _, fields in rows)

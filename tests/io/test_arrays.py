@@ -1,0 +1,96 @@
+import contextlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.io import savemat
+
+from cnnsim.io.arrays import read_array
+from cnnsim.io.tables import parse_table
+
+TABLE = np.array([[0.5, -1, 2], [3, 4.25, 1e-3]])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.5,-1,2\n3,4.25,1e-3",
+        "\ufeff0.5, −1, 2\r\n\r\n3, 4.25, 1E-3\r\n",
+        "  0.5  -1 2\n# gain 2\n  3 4.25 .001\n",
+        "Weights, run 2; final\n\na\tb\tc\n0.5\t-1\t2\n3\t4.25\t0.001\n\t\t\n",
+        "3x2 weights\nwest;mid;east\n0,5;-1;2;\n;;;\n3;4,25;0,001;\n",
+        '"a","b","c"\n"0,5","-1","2"\n"3","4,25","0,001"\n',
+        "0,5 -1 2\n3 4,25 0,001\n",
+        ",,,\n,0.5,-1,2\n,3,4.25,0.001\n",
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    (tmp_path / "w.CSV").write_bytes(text.encode())
+    assert np.array_equal(read_array(tmp_path / "w.CSV"), TABLE)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("0,5\n1,25\n2,5\n", "line 1: '0,5' is either two columns or a decimal comma"),
+        ("1,250\t2\n3\t4\n", "may be a decimal comma"),
+        ("1.000,5;2\n3;4\n", "thousands"),
+        ("1,2,3\n4,5\n", "line 2 has 2 value"),
+        ("1,o,3\n4,5,6\n", "line 1, column 2: 'o'"),
+        ("1,2,3\n4,,6\n", "line 2, column 2: is empty"),
+        ("nan\n1\n", "line 1, column 1: 'nan'"),
+        ("1\n#DIV/0!\n2\n", "line 2"),
+        ("1\n#N/A\n2\n", "line 2"),
+        ("a,b\n", "no row of numbers"),
+        ("1\0,\x002", "not UTF-8"),
+        ("", "empty"),
+    ],
+)
+def test_doubtful_tables_are_refused_by_cause(tmp_path, text, cause):
+    (tmp_path / "w.txt").write_text(text)
+    with pytest.raises(ValueError, match=f"w.txt.*{cause}"):
+        read_array(tmp_path / "w.txt")
+
+
+@given(st.text('01.,;\t \n"-e#a', max_size=30))
+def test_any_text_gives_a_finite_table_or_an_error(text):
+    with contextlib.suppress(ValueError):
+        table = parse_table(text)
+        assert table.ndim == 2
+        assert table.size
+        assert np.isfinite(table).all()
+
+
+def test_a_single_column_is_a_signal(tmp_path):
+    (tmp_path / "u.txt").write_text("current (µA)\n1.5\n2\n", encoding="cp1252")
+    savemat(tmp_path / "u.mat", {"u": [1.5, 2]})
+    assert read_array(tmp_path / "u.txt").tolist() == read_array(tmp_path / "u.mat").tolist() == [1.5, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [("w.npy", np.save), ("w.npz", np.savez), ("w.mat", lambda p, w: savemat(p, {"w": sparse.csc_array(w)}))],
+)
+def test_binary_files_are_read_whole_or_refused(tmp_path, name, write):
+    path = tmp_path / name
+    write(path, TABLE)
+    assert np.array_equal(read_array(path), TABLE)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(ValueError, match="truncated"):
+        read_array(path)
+
+
+def test_one_of_several_variables_must_be_chosen(tmp_path):
+    savemat(tmp_path / "w.mat", {"a": TABLE, "b": 2 * TABLE})
+    assert np.array_equal(read_array(tmp_path / "w.mat", variable="b"), 2 * TABLE)
+    with pytest.raises(ValueError, match=r"\['a', 'b'\]"):
+        read_array(tmp_path / "w.mat")
+
+
+@pytest.mark.parametrize(("array", "cause"), [([1j], "real"), ([np.nan], "NaN"), ([{}], "of numbers")])
+def test_only_finite_real_numbers_are_read(tmp_path, array, cause):
+    np.save(tmp_path / "w.npy", array)
+    with pytest.raises(ValueError, match=cause):
+        read_array(tmp_path / "w.npy")
