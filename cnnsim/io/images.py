@@ -1,6 +1,7 @@
 """Grey-level images in and out."""
 
 import importlib.util
+import logging
 import warnings
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,9 @@ _WHITE_IS_ZERO, _CMYK = 0, 5
 # For each EXIF orientation, whether to transpose, and then the steps along rows and columns.
 _UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1)}
 _UPRIGHT |= {6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+
+# Otherwise tifffile prints its own line about a damaged file, beside our error.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def read_image(path: PathLike, *, signed: bool = False) -> Array:
@@ -140,6 +144,8 @@ def _deep_tiff(file: Path) -> Array | None:
         with decoding("a TIFF image"):
             tiff = tifffile.TiffFile(stream)
             pages: list[Any] = [page for page in tiff.pages if not getattr(page, "is_reduced", False)]
+            if not pages:
+                raise EOFError("it holds no page")
             page = pages[0]
         _check(max(len(pages), page.imagedepth), (page.imagelength, page.imagewidth))
         codecs = tifffile.TIFF
