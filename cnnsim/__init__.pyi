@@ -1,4 +1,6 @@
+from . import analysis as analysis
 from . import spice as spice
+from .analysis.verification import verify as verify
 from .errors import NotSettled as NotSettled
 from .errors import SimulationError as SimulationError
 from .io.arrays import read_array as read_array

@@ -89,8 +89,11 @@ def _without_cancellation(formula: Expr) -> Expr:
 
     def difference(e: Expr) -> Expr:
         constant, rest = e.as_coeff_Add()
-        factor, term = rest.as_coeff_Mul()
-        return factor * expm1(term.exp) if isinstance(term, sympy.exp) and factor == -constant else e
+        for term in sympy.Add.make_args(rest):
+            factor, power = term.as_coeff_Mul()
+            if isinstance(power, sympy.exp) and factor == -constant:
+                return rest - term + factor * expm1(power.exp)
+        return e
 
     formula = formula.replace(lambda e: e.is_Add, difference)
     return formula.replace(sympy.log, lambda g: log1p(g - 1) if g.as_coeff_Add()[0] == 1 else sympy.log(g))

@@ -34,6 +34,11 @@ class Wiring:
         """The largest total of absolute weights into one cell."""
         return float(abs(self.matrix).sum(axis=1).max())
 
+    @property
+    def diagonal(self) -> Array:
+        """Each cell's weight on itself."""
+        return np.asarray(self.matrix.diagonal())
+
     def with_values(self, values: Array) -> "Wiring":
         """The same connections with other weights."""
         matrix = self.matrix

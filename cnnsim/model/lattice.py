@@ -135,6 +135,15 @@ class Stencil:
         return float(np.abs(self.values).sum(axis=0).max())
 
     @property
+    def diagonal(self) -> Array:
+        """Each cell's weight on itself, which a boundary may add to."""
+        index = np.arange(math.prod(self.lattice.shape), dtype=np.int64)
+        total = np.zeros(len(index))
+        for weight, view in zip(self.values, self.neighbours(index, -1), strict=True):
+            total += weight * (view.ravel() == index)
+        return total
+
+    @property
     def kernel(self) -> Array:
         """The weights as `Lattice.connect` takes them."""
         cells = () if self.uniform else self.lattice.shape

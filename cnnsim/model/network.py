@@ -141,6 +141,10 @@ class Network:
                 return array.ravel() if array.shape == shape else np.broadcast_to(array, shape).ravel()
         raise ValueError(f"{name}: shape {array.shape} does not fit the network's shape {self.shape}")
 
+    def shaped(self, values: Array) -> Array:
+        """The reverse of `per_cell`."""
+        return values.reshape(self.shape) if values.ndim else values
+
     def evaluate(self, exprs: tuple[Expr, ...], x: Any = None, u: Any = 0.0, sums: Any = None) -> list[Array]:
         """Evaluate expressions of the cell's symbols at a packed state `x`, an input and neighbour sums."""
         equation = self.cell.equation

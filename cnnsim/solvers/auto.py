@@ -53,12 +53,12 @@ class AutoStepper:
         )
         return Stats(f"{first.method}, then BDF", steps, first.rejected, evaluations)
 
-    def find_pace(self, piece: Piece) -> float:
+    def find_pace(self, piece: Piece, attempts: int = 30) -> float:
         """Take the first steps of a run of unknown length and units, and return the time reached."""
         explicit, nothing = self._explicit, np.empty(0)
         explicit.begin(piece._replace(end=min(piece.end, 1e-12)))
         explicit.aim(min(piece.end, 1e15), nothing, nothing)
-        explicit.step(30)
+        explicit.step(attempts)
         return float(explicit.clock["t"])
 
     def advance(self, piece: Piece, times: Array, frames: Array, watch: Watch) -> None:

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy
+from sympy.codegen.cfunctions import expm1
 
 from cnnsim.model.activations import Expr, clip
 from cnnsim.model.elasticity import Elasticity, elasticity
 from cnnsim.model.equation import Equation
 from cnnsim.model.network import Network, Weights
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled.binding import input_sum
+from cnnsim.solvers.compiled.binding import input_sum, weighted_sum
 
 
 class Condition(NamedTuple):
@@ -98,6 +99,12 @@ class Bilinear:
         """What the cells send in the flat state `x`."""
         return self.net.evaluate((self.send,), [x])[0]
 
+    def sum(self, x: Array) -> Array:
+        """s in the flat state `x`."""
+        if self.coupling is None:
+            return np.zeros(self.net.size)
+        return weighted_sum(self.net, self.coupling, np.broadcast_to(self.f(x), self.net.size), self.clamped)
+
     @property
     def clips(self) -> bool:
         """Whether f is the Chua-Yang output."""
@@ -107,6 +114,25 @@ class Bilinear:
     def continuous(self) -> bool:
         """Whether f is built from functions without jumps."""
         return not self.send.has(sympy.sign, sympy.Piecewise, sympy.Heaviside, sympy.floor, sympy.ceiling)
+
+    @property
+    def regular(self) -> bool:
+        """Whether f is proven continuous on the whole axis, so with no pole, root or logarithm."""
+        x = self.net.cell.equation.states[0]
+        whole: tuple[type, ...] = (sympy.Max, sympy.Min, sympy.Abs, sympy.tanh, sympy.atan)
+        whole += (sympy.exp, expm1, sympy.sin, sympy.cos, sympy.Add, sympy.Mul, sympy.Symbol)
+        return all(
+            isinstance(e, whole)
+            or (e.is_Pow and (e.base.is_positive or (e.exp.is_integer and e.exp.is_positive)))
+            for e in sympy.preorder_traversal(self.send)
+            if e.has(x)
+        )
+
+    @property
+    def even(self) -> bool:
+        """Whether f(-x) = f(x), and f rises from zero faster than x, as x² does."""
+        x = self.net.cell.equation.states[0]
+        return bool(self.growth and self.growth.low > 1 and self.send.xreplace({x: -x}) == self.send)
 
     @functools.cached_property
     def growth(self) -> Elasticity | None:

@@ -55,9 +55,7 @@ def growth_rate(net: Network, x: Array, u: Array, scale: Array) -> float:
     kick, duration = 1e-8, 200 / value
     start = net.unpack(x + kick * scale * np.random.default_rng(0).uniform(-1, 1, x.shape))
     try:
-        run = simulate(
-            net, u.reshape(net.shape) if u.ndim else u, duration, x0=start, t_eval=[duration], rtol=1e-10
-        )
+        run = simulate(net, net.shaped(u), duration, x0=start, t_eval=[duration], rtol=1e-10)
     except BlowUp:
         return value
     grown = float((np.abs(net.pack(run.state[-1]) - x) / scale).max()) / kick

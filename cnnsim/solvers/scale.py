@@ -11,6 +11,8 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.watch import NOT_FINITE
 
 _SAMPLES = 100
+#: Error estimates assume a smooth equation, and read some tens of times low in a step that passes a corner.
+CORNER_MARGIN = 50.0
 
 
 def signal_scale(net: Network, x0: Array, pieces: Iterable[Piece], t_end: float) -> Array:
@@ -46,8 +48,5 @@ def _excursion(net: Network, x0: Array, u: Array, h: float) -> Array:
 
 
 def corner_margin(net: Network) -> float:
-    """The factor by which step tolerances are tightened for `net`.
-
-    Error estimates assume a smooth equation, and read some twenty times low in a step that passes a corner.
-    """
-    return 1.0 if net.cell.equation.smooth else 50.0
+    """The factor by which step tolerances are tightened for `net`."""
+    return 1.0 if net.cell.equation.smooth else CORNER_MARGIN

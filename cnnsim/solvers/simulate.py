@@ -11,7 +11,7 @@ from cnnsim.model.inputs import Frames, Input, pieces
 from cnnsim.model.network import Network
 from cnnsim.model.values import positive, tolerance
 from cnnsim.solvers.results import Axes, Run
-from cnnsim.solvers.scale import signal_scale
+from cnnsim.solvers.scale import CORNER_MARGIN, signal_scale
 from cnnsim.solvers.times import frame_times
 from cnnsim.solvers.watch import Watch
 
@@ -73,8 +73,12 @@ def simulate(
     """
     t_end, rtol, real = positive(t_end, "t_end"), tolerance(rtol), _real(dtype, method)
     atol = atol if atol is None else positive(atol, "atol")
+    function = callable(input) and not isinstance(input, Frames)
+    if function and net.cell.equation.smooth:
+        # A function may hide a jump, across which the error estimates read low.
+        rtol, atol = max(rtol / CORNER_MARGIN, 1e-14), atol and atol / CORNER_MARGIN
     if max_step is None:
-        max_step = t_end / 100 if callable(input) and not isinstance(input, Frames) else math.inf
+        max_step = t_end / 100 if function else math.inf
     elif max_step != math.inf and t_end / positive(max_step, "max_step") > _MOST_STEPS:
         raise ValueError(f"max_step: {max_step:g} would take over {_MOST_STEPS:.0e} steps to reach t_end")
     times, x = frame_times(net, t_end, t_eval), net.pack(x0)

@@ -1,17 +1,8 @@
-import os
-
 import numpy as np
 import pytest
 
 import cnnsim
 from cnnsim import spice
-
-
-@pytest.fixture
-def ngspice():
-    """Skip without ngspice, except in CI, where its absence must fail."""
-    if not spice.available() and not os.environ.get("CI"):
-        pytest.skip("ngspice is not installed")
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""cnnsim beside its peers. Run ``python -m benchmarks [NAME ...]`` on an idle machine."""

@@ -1,0 +1,170 @@
+"""The comparisons that make up a verification."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from cnnsim import spice
+from cnnsim.analysis.edges import strength
+from cnnsim.analysis.settling import Settling, approach
+from cnnsim.analysis.verdicts import Stability
+from cnnsim.analysis.window import Window, busiest
+from cnnsim.errors import NotSettled, SimulationError
+from cnnsim.model import dynamics
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.iterate import converge
+from cnnsim.solvers.results import Run
+from cnnsim.solvers.settle import settle
+from cnnsim.solvers.simulate import simulate
+
+#: Allowed deviations, as shares of the peak.
+AT_REST, ON_THE_WAY = 1e-6, 1e-4
+SIDE = 24
+# A default window is shrunk to this many weights, which ngspice finishes in a few seconds.
+_QUICK_WEIGHTS = 12_000
+
+
+class Check(NamedTuple):
+    """One comparison. `deviation` and `tolerance` are shares of the peak, or counts of cells."""
+
+    name: str
+    status: Literal["passed", "failed", "not run"]
+    detail: str
+    deviation: float | None = None
+    tolerance: float | None = None
+
+
+def compare(name: str, ours: Array, theirs: Array, tolerance: float, scale: Array, detail: str) -> Check:
+    """Compare packed states, after any leading axes, relative to each state's `scale`."""
+    deviation = float((np.abs(ours - theirs) / scale).max())
+    return Check(name, "passed" if deviation <= tolerance else "failed", detail, deviation, tolerance)
+
+
+def peaks(*states: Array) -> Array:
+    """The peak of each packed state over all `states`, as a column; 1 where it is zero."""
+    peak = np.max([np.abs(x).max(axis=-1).reshape(-1, x.shape[-2]).max(axis=0) for x in states], axis=0)
+    return np.where(peak > 0, peak, 1.0)[:, None]
+
+
+def compare_edges(name: str, net: Network, ours: Array, theirs: Array) -> Check:
+    """Compare edge maps at one threshold, except where the allowed deviation could tip a cell."""
+    first, second = strength(net, ours), strength(net, theirs)
+    decided = np.abs(first.values - first.threshold) >= 2 * AT_REST * first.peak
+    edges = first.values > first.threshold
+    wrong = int((decided & (edges != (second.values > first.threshold))).sum())
+    detail = f"{wrong:,} of {edges.sum():,} edge cells differ; {(~decided).sum():,} ties left out"
+    return Check(name, "failed" if wrong else "passed", detail, wrong, 0)
+
+
+def integration(report: Stability, x0: Array) -> tuple[list[Check], Settling | None]:
+    """Whether the circuit comes to a stable rest, and whether integrating it gets where `settle` says."""
+    net, names = report.net, ("stability", "ODE vs equilibrium")
+    if report.equilibrium is None:
+        detail = f"{report.verdict}: {str(report.end).split(';')[0]}"
+        return [
+            Check(names[0], "failed", detail),
+            Check(names[1], "not run", "there is no steady state"),
+        ], None
+    stable, detail = True, str(report.verdict)
+    if report.verdict == "globally stable":
+        detail += f" ({report.theorems[-1].name})"
+    else:
+        stable = report.local[0] == "locally stable"
+        detail += f": {report.local[1]}"
+    rest = net.pack(report.equilibrium)
+    settling = approach(net, report.u, x0, rest, tolerance=0.01, depth=AT_REST / 100)
+    route = f"integrated to t = {settling.t[-1]:.4g}{' s' * net.cell.physical}, against a direct solve"
+    agreement = compare(names[1], net.pack(settling.state), rest, AT_REST, peaks(rest, x0), route)
+    return [Check(names[0], "passed" if stable else "failed", detail), agreement], settling
+
+
+def iteration(net: Network, u: Array, x0: Array, settling: Settling | None) -> list[Check]:
+    """Whether the discrete-time equivalent, from the same start, ends where the circuit does."""
+    name, edges = "ODE vs iteration", "edges, ODE vs iteration"
+    if settling is None:
+        return [Check(leg, "not run", "the circuit has no steady state") for leg in (name, edges)]
+    try:
+        limit = converge(net, x0, u, AT_REST / 1000)
+    except SimulationError as error:
+        detail = str(error).split(";")[0]
+        if isinstance(error, NotSettled) and error.period:
+            detail = f"the iteration cycles with period {error.period}"
+        failed = Check(name, "failed", f"{detail}, while the circuit settles")
+        return [failed, Check(edges, "not run", "the iteration has no limit")]
+    ours = net.pack(settling.state)
+    agreement = compare(name, ours, limit.x, AT_REST, peaks(ours, x0), f"{limit.steps:,} iterations")
+    return [agreement, compare_edges(edges, net, ours, limit.x)]
+
+
+def choose_window(net: Network, interest: Array, side: int | None) -> Window:
+    """The window of that `side`; by default the largest up to 24 that ngspice finishes quickly."""
+    for length in [side] if side else range(SIDE, 0, -2):
+        window = busiest(net, interest, length)
+        try:
+            spice.check_size(window.net)
+        except ValueError as error:
+            if side:
+                raise ValueError(f"window {side}: {error}") from None
+            continue
+        if side or sum(weights.matrix.nnz for weights in window.net.weights.values()) <= _QUICK_WEIGHTS:
+            break
+    return window
+
+
+class Circuit(NamedTuple):
+    """A window's netlist, and its transient by cnnsim and, if that ran, by ngspice."""
+
+    window: Window
+    deck: spice.Deck
+    ours: Run
+    theirs: Run | None
+
+
+def circuit(
+    window: Window, u: Array, x0: Array, edit: Callable[[spice.Deck], object] | None
+) -> tuple[list[Check], Circuit | None]:
+    """Whether ngspice follows the same trajectory on the window, and rests in the same place."""
+    names = ("ODE vs ngspice, transient", "ODE vs ngspice, at rest", "edges, ODE vs ngspice")
+    net, input, x0 = window.net, window.take(u), x0[:, window.cells]
+    u, start = net.per_cell(input, "input"), net.unpack(x0.copy())
+    try:
+        rest = net.pack(settle(net, input, x0=start).state)
+        t_end, rests = float(approach(net, u, x0, rest, tolerance=0.01, depth=1e-8).t[-1]), True
+    except NotSettled:
+        t_end, rests = 0.0, False
+    # An oscillation drifts in phase, so it is compared over a few time constants only.
+    t_end = t_end or 10 / (dynamics.fastest_rate(net, x0, u) or 1)
+    times = np.unique(np.r_[np.linspace(0, t_end, 101), t_end * np.geomspace(1e-4, 0.99, 200)])
+    try:
+        ours = simulate(net, input, t_end, x0=start, t_eval=times, rtol=1e-9)
+    except SimulationError as error:
+        return [Check(name, "not run", str(error).split(";")[0]) for name in names], None
+    deck = spice.netlist(net, input, t_end, x0=start)
+    if edit:
+        edit(deck)
+    try:
+        theirs = deck.run(times)
+    except spice.NgspiceMissing as error:
+        details = (str(error), *["ngspice is not installed"] * 2)
+        return [Check(n, "not run", d) for n, d in zip(names, details, strict=True)], Circuit(
+            window, deck, ours, None
+        )
+    except SimulationError as error:
+        checks = [Check(name, "not run", "ngspice failed") for name in names[1:]]
+        return [Check(names[0], "failed", str(error)), *checks], Circuit(window, deck, ours, None)
+
+    a, b = (np.array([net.pack(frame) for frame in run.state]) for run in (ours, theirs))
+    cells = "×".join(map(str, net.shape))
+    checks = [compare(names[0], a, b, ON_THE_WAY, peaks(a), f"{cells} cells at {len(times)} times")]
+    if rests:
+        checks.append(
+            compare(
+                names[1], a[-1], b[-1], AT_REST, peaks(a), f"at t = {t_end:.4g}{' s' * net.cell.physical}"
+            )
+        )
+        checks.append(compare_edges(names[2], net, a[-1], b[-1]))
+    else:
+        checks += [Check(name, "not run", "the window has no stable steady state") for name in names[1:]]
+    return checks, Circuit(window, deck, ours, theirs)

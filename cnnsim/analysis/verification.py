@@ -1,0 +1,164 @@
+"""Checks a network's circuit equations against its discrete-time equivalent and against ngspice."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnnsim import spice
+from cnnsim.analysis import legs
+from cnnsim.analysis.edges import edge_map
+from cnnsim.analysis.legs import Check
+from cnnsim.analysis.settling import Settling
+from cnnsim.analysis.verdicts import Stability, stability
+from cnnsim.io.atomic import PathLike, replacing
+from cnnsim.io.images import write_image
+from cnnsim.model.inputs import Input
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, count
+from cnnsim.solvers.results import SteadyState
+
+SUMMARY_VERSION = 1
+#: What `Verification.save` may write.
+FILES = ("summary.json", "figure.png", "netlist.cir", "steady-state.npz", "edges.png")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Verification:
+    """The `checks` of `verify`, and what they were made on. A part that does not exist is ``None``."""
+
+    checks: tuple[Check, ...]
+    stability: Stability
+    settling: Settling | None
+    edges: Array | None
+    circuit: legs.Circuit | None
+
+    @property
+    def passed(self) -> bool:
+        """Whether no check failed. One that was not run does not count."""
+        return all(check.status != "failed" for check in self.checks)
+
+    def summary(self) -> dict[str, Any]:
+        """The figures, ready for JSON."""
+        net, end, settling, circuit = self.stability.net, self.stability.end, self.settling, self.circuit
+        seconds = 1.0 if net.cell.physical else circuit and circuit.deck.scaling.seconds
+        box = circuit and circuit.window.box
+        return {
+            "format": "cnnsim verification",
+            "version": SUMMARY_VERSION,
+            "passed": self.passed,
+            "network": repr(net),
+            "checks": [check._asdict() for check in self.checks],
+            "verdict": self.stability.verdict,
+            "reason": self.stability.reason,
+            "error_bound": end.error_bound if isinstance(end, SteadyState) else None,
+            "settling_time": settling and settling.time,
+            "settling_seconds": settling.time * seconds if settling and seconds else None,
+            "edge_cells": None if self.edges is None else int(self.edges.sum()),
+            "window": box and [[part.start, part.stop] for part in box],
+        }
+
+    def plot(self) -> Any:
+        """A Matplotlib figure: input, steady state, edges, both simulators' waveforms, and convergence."""
+        from cnnsim.plot.verification import verification_figure
+
+        report, circuit = self.stability, self.circuit
+        net, layout = report.net, report.net.topology.layout
+        parts: dict[str, Any] = {"input": np.broadcast_to(report.u, net.size).reshape(layout)}
+        if self.settling and self.edges is not None:
+            parts["state"] = self.settling.state.reshape(*layout, -1)[..., 0]
+            parts["edges"] = self.edges.reshape(layout)
+            parts["approach"] = (self.settling.t, self.settling.distance, self.settling.time)
+        if circuit:
+            runs = (run for run in (circuit.ours, circuit.theirs) if run)
+            parts["waves"] = [
+                run.state.reshape(len(run.t), circuit.window.net.size, -1)[..., 0] for run in runs
+            ]
+            parts |= {"t": circuit.ours.t, "box": circuit.window.box}
+        title = f"{type(net.cell).__name__} array: {report.verdict}; {self._outcome()}"
+        return verification_figure(title, net.cell.physical, legs.ON_THE_WAY, **parts)
+
+    def save(self, folder: PathLike) -> list[Path]:
+        """Write the `FILES` that exist for this run into `folder`, and return their paths."""
+        summary, figure, netlist, state, edges = paths = [Path(folder) / name for name in FILES]
+        end, layout = self.stability.end, self.stability.net.topology.layout
+        written = [summary, figure]
+        with replacing(figure) as temporary:
+            self.plot().savefig(temporary, dpi=120)
+        if self.circuit:
+            self.circuit.deck.save(netlist)
+            written.append(netlist)
+        if isinstance(end, SteadyState) and self.edges is not None:
+            end.save(state)
+            # The planes of a box lie one below the other.
+            write_image(edges, self.edges.reshape(-1, layout[-1]))
+            written += [state, edges]
+        with replacing(summary) as temporary:
+            record = self.summary() | {"files": [path.name for path in paths if path in written]}
+            temporary.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+        return written
+
+    def _outcome(self) -> str:
+        counts = {
+            status: sum(c.status == status for c in self.checks) for status in ("failed", "passed", "not run")
+        }
+        return ", ".join(f"{n} {status}" for status, n in counts.items() if n)
+
+    def __repr__(self) -> str:
+        lines = [repr(self.stability.net)]
+        for check in self.checks:
+            figure = f"{check.deviation:.1e} of peak (limit {check.tolerance:g}); " if check.tolerance else ""
+            status = check.status.upper() if check.status == "failed" else check.status
+            lines.append(f"{status:8} {check.name:26} {figure}{check.detail}")
+        summary = self.summary()
+        if self.settling:
+            seconds, physical = summary["settling_seconds"], self.stability.net.cell.physical
+            unit = " s" if physical else "" if seconds is None else f" ({seconds:.3g} s in the netlist)"
+            lines.append(f"Settles to 1% at t = {self.settling.time:.4g}{unit}.")
+        return "\n".join([*lines, f"{'PASSED' if self.passed else 'FAILED'}: {self._outcome()}."])
+
+
+def verify(
+    net: Network,
+    input: Input,
+    *,
+    x0: ArrayLike | None = None,
+    window: int | None = None,
+    edit: Callable[[spice.Deck], object] | None = None,
+    progress: Callable[[float], None] | None = None,
+) -> Verification:
+    """Find the steady state by three routes that all start from `x0`, and compare them.
+
+    The whole array is integrated, and iterated in discrete time. Its busiest window is also run in ngspice.
+
+    Parameters
+    ----------
+    window
+        The window's side; 0 leaves ngspice out. By default 24, or less for a wide kernel.
+    edit
+        Called with the window's `Deck` before it runs, to try a change to the circuit.
+    progress
+        Called now and then with the share that is done.
+    """
+    side = None if window is None else count(window, "window")
+    report, tell = stability(net, input, x0=x0), progress or (lambda _: None)
+    u, start = report.u, net.pack(x0)
+    if side:
+        # A window that is too large is refused before any long work.
+        legs.choose_window(net, np.zeros(net.size, np.float32), side)
+    checks, settling = legs.integration(report, start)
+    tell(0.4)
+    checks += legs.iteration(net, u, start, settling)
+    tell(0.6)
+    edges = edge_map(net, settling.state) if settling else None
+    if side == 0:
+        more, circuit = [Check("ODE vs ngspice", "not run", "the window is 0")], None
+    else:
+        interest = np.broadcast_to(np.abs(u), net.size) if edges is None else edges.ravel()
+        more, circuit = legs.circuit(legs.choose_window(net, interest, side), u, start, edit)
+    tell(1.0)
+    return Verification((*checks, *more), report, settling, edges, circuit)

@@ -1,0 +1,41 @@
+"""Figures of a network's approach to rest."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cnnsim.model.values import Array
+from cnnsim.plot.style import draw_map, engineering, new_figure
+
+
+def draw_cells(axes: Axes, values: Array, label: str, **options: object) -> None:
+    """Draw a line of cells as a curve, and others as a map; a box shows its middle layer."""
+    if values.ndim > 1:
+        draw_map(axes, values[len(values) // 2] if values.ndim == 3 else values, label, **options)
+    else:
+        axes.plot(values, color="0.25", linewidth=1, marker="." * (values.size < 64))
+        axes.set(xlabel="cell", ylabel=label)
+
+
+def draw_approach(
+    axes: Axes, t: Array, distance: Array, time: float, tolerance: float, physical: bool
+) -> None:
+    """The distance from the equilibrium over time, with the settling `time` marked."""
+    tick, label = engineering(t, "time", "s" if physical else None)
+    axes.semilogy(t / tick, np.maximum(distance, 1e-16), color="0.15")
+    axes.plot(
+        time / tick, tolerance, "o", color="C3", label=f"within {100 * tolerance:g}% at t = {time / tick:.3g}"
+    )
+    axes.set(xlabel=label, ylabel="worst cell's distance from rest (of peak)")
+    axes.legend(frameon=False)
+    axes.grid(alpha=0.3)
+
+
+def settling_figure(t: Array, distance: Array, arrival: Array, tolerance: float, physical: bool) -> Figure:
+    """The approach to rest, beside each cell's time of `arrival`."""
+    figure = new_figure(11, 4)
+    left, right = figure.subplots(1, 2)
+    draw_approach(left, t, distance, float(arrival.max()), tolerance, physical)
+    tick, label = engineering(arrival, "settling time", "s" if physical else None)
+    draw_cells(right, arrival / tick, label, cmap="magma")
+    return figure

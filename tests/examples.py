@@ -1,0 +1,46 @@
+"""Cells and networks that several test files use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import cnnsim
+
+RING8 = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]]) / 8
+RING4 = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]]) / 4
+PAIR = np.array([[0, 1], [1, 0]])
+ONE_WAY_RING = np.roll(np.eye(3), 1, axis=0)
+CYCLE = [[2, -2], [2, 2]]
+CHAOS = [[1.25, -3.2, -3.2], [-3.2, 1.1, -4.4], [-3.2, 4.4, 1]]
+
+
+@dataclass(frozen=True)
+class Adapting(cnnsim.Cell):
+    """A shunting cell with a slow second state and a cubic leak."""
+
+    slowness: float = 0.5
+
+    states = ("v", "w")
+    couplings = ("inhibition",)
+
+    def rate(self, v, w, u, inhibition):
+        return u - v - v**3 / 3 - w - inhibition * v, self.slowness * (v - w)
+
+
+def shunting(weights, decay=1.0, activation="linear"):
+    return cnnsim.Network.from_matrices(cnnsim.Shunting(decay, activation), inhibition=weights)
+
+
+def chua_yang(weights, bias=0.0):
+    return cnnsim.Network.from_matrices(cnnsim.ChuaYang(bias), feedback=weights)
+
+
+def array(shape, kernel=RING8, decay=0.1, activation="linear", boundary="reflect"):
+    cell = cnnsim.Shunting(decay, activation)
+    return cnnsim.Network(cell, cnnsim.Lattice(shape, boundary), inhibition=kernel)
+
+
+def gap(found, expected):
+    """The largest difference, as a share of the expected peak."""
+    assert np.shape(found) == np.shape(expected)
+    return np.abs(found - expected).max() / np.abs(expected).max()

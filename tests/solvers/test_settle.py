@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from examples import CHAOS, CYCLE, ONE_WAY_RING, PAIR, RING4, RING8, array, chua_yang, gap, shunting
+from scipy import ndimage
+
+from cnnsim import ChuaYang, Frames, Lattice, Membrane, Network, NotSettled, Shunting, settle, simulate
+
+
+@pytest.mark.parametrize("decay", [1, 0.1, 1e-9, 0])
+def test_a_uniform_field_rests_at_the_root_of_its_quadratic(decay):
+    rest = settle(array((6, 7), decay=decay), 5.0)
+    assert rest.state == pytest.approx((np.sqrt(decay**2 + 20) - decay) / 2, rel=1e-8)
+    assert rest.residual < 1e-7
+
+
+@pytest.mark.parametrize("kernel", [RING8, RING4, [[0, 0, 0], [1, 0, 0], [0, 0, 0]]])
+def test_every_cell_is_within_the_error_bound_and_black_ones_are_zero(kernel, rng):
+    u = rng.uniform(0, 256, (40, 50)) * (rng.random((40, 50)) < 0.9) * 10 ** rng.uniform(-6, 0, (40, 50))
+    exact = u.copy()
+    for _ in range(4000):
+        exact = 0.3 * exact + 0.7 * u / (0.1 + ndimage.correlate(exact, kernel))
+    rest = settle(array(u.shape, kernel), u)
+    assert rest.error_bound <= 1e-8
+    assert rest.state[u > 0] == pytest.approx(exact[u > 0], rel=rest.error_bound, abs=0)
+    assert not rest.state[u == 0].any()
+
+
+def test_an_all_black_image_rests_at_zero():
+    rest = settle(array((3, 3)), 0)
+    assert not rest.state.any()
+    assert rest.residual == 0
+
+
+def test_a_feedforward_array_rests_at_equation_4_5(rng):
+    u = rng.random((120, 130))
+    net = Network(Shunting(0.2, feedforward=True), Lattice(u.shape), inhibition=RING8)
+    assert gap(settle(net, u).state, u / (0.2 + ndimage.correlate(u, RING8))) < 1e-14
+
+
+def test_a_conductance_driven_membrane_has_a_proven_bound():
+    cell = Membrane(leak=1e-8, v_rest=-0.07, v_excite=0.0, v_scale=0.035)
+    rest = settle(Network(cell, Lattice(3), inhibition=[1e-8, 0, 1e-8]), 3e-8)
+    # With x = (V + 0.07) / 0.035: 3 (2 - x) = x + 2 x², so x = 1.
+    assert rest.state == pytest.approx(-0.035, rel=1e-8)
+    assert rest.error_bound <= 1e-8
+
+
+@pytest.mark.parametrize(("x0", "winner"), [([3, 0.1], 0), ([0.1, 3], 1), ([1e-7, 0], 0), ([2, 2 + 1e-9], 1)])
+def test_a_bistable_pair_ends_where_its_start_leads(x0, winner):
+    rest = settle(shunting(PAIR, activation="x**2"), 10, x0=x0)
+    assert rest.state[[winner, 1 - winner]] == pytest.approx([5 + np.sqrt(24), 5 - np.sqrt(24)], rel=1e-8)
+    assert rest.error_bound is None
+
+
+def test_a_symmetric_start_on_a_saddle_is_refused_unless_allowed():
+    net = shunting(PAIR, activation="x**2")
+    with pytest.raises(NotSettled, match="unstable") as caught:
+        settle(net, 10)
+    assert caught.value.reason == "unstable"
+    assert settle(net, 10, allow_unstable=True).state == pytest.approx([2, 2], rel=1e-8)
+
+
+def test_a_large_asymmetric_array_is_not_left_on_its_saddle():
+    kernel = [[0.1, 0.3, 0], [-0.2, 2, 0.1], [0.1, 0, 0.2]]
+    with pytest.raises(NotSettled, match="unstable"):
+        settle(Network(ChuaYang(), Lattice((45, 45)), feedback=kernel), 0)
+
+
+def test_on_a_curve_of_equilibria_the_conserved_quantity_picks_the_point():
+    # x1 - x2 is conserved, and x1 x2 = 5 at rest.
+    assert settle(shunting(PAIR, decay=0), 5, x0=[4.5, 0.5]).state == pytest.approx([5, 1], rel=1e-6)
+
+
+def test_a_slow_cell_beside_a_fast_one_is_waited_for():
+    net = Network(Shunting([1, 1e-8], "x**2"), Lattice(2))
+    assert settle(net, [1, 1e-8]).state == pytest.approx([1, 1], rel=1e-8)
+
+
+def test_a_multistable_array_ends_where_its_trajectory_does(rng):
+    net = Network(ChuaYang(0.1), Lattice((20, 23)), feedback=[[0, -0.4, 0], [0.5, 2, 0.5], [0, -0.4, 0]])
+    x0 = rng.uniform(-0.5, 0.5, net.shape)
+    assert gap(settle(net, 0, x0=x0).state, simulate(net, 0, 300, x0=x0, rtol=1e-9).state[-1]) < 1e-7
+
+
+@pytest.mark.parametrize(
+    ("net", "u", "x0", "reason"),
+    [
+        (shunting(ONE_WAY_RING, activation="x**4"), 10, [1, 2, 3], "oscillates"),
+        (chua_yang(CYCLE), 0, 0.1, "oscillates"),
+        (chua_yang(CHAOS), 0, 0.1, "oscillates"),
+        (shunting(PAIR), -5, None, "diverges"),
+        (shunting(PAIR, decay=0), [5, 6], None, "diverges"),
+        (shunting([[0]], decay=0), 1, None, "diverges"),
+    ],
+)
+def test_a_network_that_never_settles_says_why(net, u, x0, reason):
+    with pytest.raises(NotSettled, match=reason) as caught:
+        settle(net, u, x0=x0)
+    assert caught.value.reason == reason
+
+
+def test_a_weakly_damped_oscillation_is_not_called_oscillating():
+    assert np.abs(settle(chua_yang([[0.998, -1], [1, 0.998]]), 0, x0=0.1).state).max() < 1e-9
+
+
+def test_a_time_limit_reports_slow():
+    with pytest.raises(NotSettled, match="slow") as caught:
+        settle(shunting(PAIR, activation="x**2"), 10, x0=[3, 0.1], t_max=1)
+    assert caught.value.reason == "slow"
+
+
+def test_a_varying_input_has_no_steady_state():
+    with pytest.raises(ValueError, match="constant input"):
+        settle(array((2, 2)), Frames([0, 1], [0, 1]))
