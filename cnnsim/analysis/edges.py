@@ -39,7 +39,7 @@ def strength(net: Network, x: Array) -> Strength:
             entries = net.matrix(name).tocoo()
             np.minimum.at(lowest, entries.row, first[entries.col])
     steps = first - lowest
-    threshold = float(threshold_otsu(steps**1.5)) ** (1 / 1.5) if np.ptp(steps) > _FLAT * peak else 0.0
+    threshold = float(threshold_otsu(steps)) if np.ptp(steps) > _FLAT * peak else 0.0
     return Strength(steps, max(threshold, _FLAT * peak), peak)
 
 
