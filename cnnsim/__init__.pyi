@@ -3,6 +3,7 @@ from . import spice as spice
 from .analysis.verification import verify as verify
 from .errors import NotSettled as NotSettled
 from .errors import SimulationError as SimulationError
+from .interactive.explore import explore as explore
 from .io.arrays import read_array as read_array
 from .io.images import read_image as read_image
 from .io.images import sample_image as sample_image

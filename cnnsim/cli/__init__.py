@@ -14,7 +14,7 @@ import typer
 
 from cnnsim.errors import SimulationError
 
-COMMANDS = ("verify", "simulate", "netlist")
+COMMANDS = ("verify", "simulate", "netlist", "stability", "explore")
 
 
 def _show_version(wanted: bool) -> None:

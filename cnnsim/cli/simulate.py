@@ -22,7 +22,9 @@ def simulate(
     study: "Study",
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="A .npz of the run, or a .npy, .png or .tif of its last frame."),
+        typer.Option(
+            "--output", "-o", help="A .npz or .gif of the run, or a .npy, .png or .tif of its last frame."
+        ),
     ] = None,
     plot: Annotated[Path | None, typer.Option(help="A .png, .pdf or .svg figure of the run.")] = None,
     as_json: Json = False,
@@ -30,7 +32,7 @@ def simulate(
     """Integrate a network's circuit equations."""
     net, suffix = study.network, output.suffix.lower() if output else ""
     if output:
-        check_output(output, study.files, (".npz", ".npy", *_PICTURES))
+        check_output(output, study.files, (".npz", ".gif", ".npy", *_PICTURES))
     if plot:
         check_output(plot, study.files, (".png", ".pdf", ".svg"))
     if output and plot and output.resolve() == plot.resolve():
@@ -39,7 +41,9 @@ def simulate(
         raise ValueError(
             f"{output}: an image needs a 2-D array, not {net.shape}; write a .npy, or use --plot"
         )
-    if suffix != ".npz" and not plot and study.frames is None:
+    if suffix == ".gif" and study.frames == 1:
+        raise ValueError(f"{output}: an animation needs at least two frames; raise --frames")
+    if suffix not in (".npz", ".gif") and not plot and study.frames is None:
         study = dataclasses.replace(study, frames=1)
 
     run = _run(study)
@@ -86,6 +90,8 @@ def _save(run: "Run", study: "Study", path: Path) -> None:
     suffix, last = path.suffix.lower(), run.state[-1]
     if suffix == ".npz":
         run.save(path)
+    elif suffix == ".gif":
+        run.animate(path)
     elif suffix == ".npy":
         with replacing(path) as temporary, temporary.open("wb") as file:
             np.save(file, last)

@@ -81,6 +81,13 @@ class Run(_Result):
 
         return run_figure(self.t, self.state, **dataclasses.asdict(self.axes))
 
+    def animate(self, path: PathLike, *, fps: float = 20) -> None:
+        """Write a GIF of the cells' first state on a fixed scale, with up to 101 of the frames."""
+        from cnnsim.plot.animation import write_gif
+
+        layout, name, physical = self.axes.layout, self.axes.states[0], self.axes.physical
+        write_gif(path, self.t, self.state, layout=layout, name=name, physical=physical, fps=fps)
+
     def __repr__(self) -> str:
         span = f"{len(self.t)} frames, t = {self.t[0]:g} to {self.t[-1]:g}"
         return f"Run(shape={self.axes.shape}, {span}, {self.stats.steps} steps of {self.stats.method})"

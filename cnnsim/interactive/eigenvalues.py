@@ -1,0 +1,37 @@
+"""A picture of a Jacobian's spectrum that is quick at any size."""
+
+from typing import Any
+
+import numpy as np
+
+from cnnsim.model.values import Array
+from cnnsim.solvers import spectrum
+
+_DENSE = 200
+_STEPS = 40
+
+
+def eigenvalues(jacobian: Any) -> tuple[Array, bool]:
+    """All eigenvalues of a small matrix and True, or some Ritz values of a large one and False."""
+    # The similar matrix is close to normal, where rounding and projection disturb eigenvalues least.
+    matrix = spectrum.split(jacobian).scaled
+    exact = bool(matrix.shape[0] <= _DENSE)
+    return np.linalg.eigvals(matrix.toarray() if exact else _projected(matrix)), exact
+
+
+def _projected(matrix: Any) -> Array:
+    """Arnoldi's projection on a Krylov space. Its eigenvalues outline the spectrum but need not lie in it."""
+    basis, projection = np.empty((_STEPS, matrix.shape[0])), np.zeros((_STEPS + 1, _STEPS))
+    vector, norm = np.random.default_rng(0).standard_normal(matrix.shape[0]), abs(matrix).max()
+    for k in range(_STEPS):
+        basis[k] = vector / np.linalg.norm(vector)
+        vector = matrix @ basis[k]
+        for _ in range(2):
+            # einsum, because waking the threads of BLAS costs more than these small products.
+            overlap = np.einsum("ij,j", basis[: k + 1], vector)
+            vector -= np.einsum("ij,i", basis[: k + 1], overlap)
+            projection[: k + 1, k] += overlap
+        projection[k + 1, k] = np.linalg.norm(vector)
+        if projection[k + 1, k] <= 1e-9 * norm:
+            break
+    return projection[: k + 1, : k + 1]

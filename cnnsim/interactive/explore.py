@@ -1,0 +1,55 @@
+"""The entry to the explorer, which can be imported without Jupyter."""
+
+import importlib.util
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from numpy.typing import ArrayLike
+
+from cnnsim.interactive.controls import ACTIVATIONS
+from cnnsim.model.network import Network
+
+if TYPE_CHECKING:
+    from cnnsim.interactive.widget import Explorer
+
+
+def require(*packages: str) -> None:
+    """Raise ``ImportError``, with the remedy, unless these `packages` are installed."""
+    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
+        raise ImportError(
+            f"the explorer needs {' and '.join(missing)}; install cnnsim's 'notebooks' extra, "
+            "with pip install '.[notebooks]' in its folder"
+        )
+
+
+def explore(
+    net: Network,
+    input: ArrayLike,
+    x0: ArrayLike | None = None,
+    *,
+    t_end: float | None = None,
+    activations: Sequence[str] = ACTIVATIONS,
+) -> "Explorer":
+    """A Jupyter widget that redraws the state, energy, spectrum and verdict of `net` as sliders move.
+
+    Parameters
+    ----------
+    input, x0
+        A constant input, and the start; by default the cell at rest.
+    t_end
+        The end of the time slider; by default about when `net` comes to rest.
+    activations
+        The names or formulas to offer beside the cell's own. All are compiled before the widget shows.
+
+    Examples
+    --------
+    >>> from cnnsim import Lattice, Shunting
+    >>> explorer = explore(Network(Shunting(), Lattice(8), inhibition=[1, 0, 1]), 5.0, activations=())
+    >>> explorer.controls["decay"].value = 0.5
+    >>> explorer.network.cell.decay, explorer.verdict
+    (0.5, 'globally stable')
+    """
+    require("ipywidgets")
+    from cnnsim.interactive.widget import Explorer
+
+    return Explorer(net, input, x0, t_end, activations)

@@ -1,0 +1,164 @@
+"""The explorer's widgets, and what a move of each does."""
+
+import contextlib
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnnsim.analysis.window import busiest
+from cnnsim.errors import SimulationError
+from cnnsim.interactive.controls import Controls, Slider
+from cnnsim.interactive.scene import Scene, work_out
+from cnnsim.interactive.trial import duration
+from cnnsim.model.inputs import constant_input
+from cnnsim.model.network import Network
+from cnnsim.model.values import positive
+from cnnsim.plot.dashboard import Dashboard
+from cnnsim.plot.style import engineering
+from cnnsim.solvers.results import Axes, Run
+from cnnsim.solvers.times import frame_times
+
+_FRAMES = 51
+_NOTCHES = 200
+_PATIENCE = 60
+_GOOD, _BAD, _OPEN = "#1b7837", "#b2182b", "#616161"
+_COLOURS = {"globally stable": _GOOD, "convergent": _GOOD, "locally stable": "#2166ac", "undecided": _OPEN}
+
+
+class Explorer(ipywidgets.VBox):  # type: ignore[misc]
+    """What `cnnsim.explore` returns.
+
+    Attributes
+    ----------
+    controls
+        The sliders and the choice of activation, by name. Setting a ``value`` moves one.
+    network
+        The network on show.
+    picture, text
+        The widgets that hold the figure, and the verdict with its reason or an error.
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        input: ArrayLike,
+        x0: ArrayLike | None,
+        t_end: float | None,
+        activations: Sequence[str],
+        model_id: str | None = None,
+    ) -> None:
+        self.network, self._u = net, constant_input(net, input).copy()
+        self._x0 = None if x0 is None else net.unpack(net.pack(x0))
+        t_end = duration(net, self._u, net.pack(x0)) if t_end is None else positive(t_end, "t_end")
+        self._times = np.linspace(0, t_end, min(_FRAMES, len(frame_times(net, t_end, None))))
+        self._model = Controls(net, activations)
+        self._warm()
+        self._dashboard, self._resetting = Dashboard(Axes.of(net).layout, net.cell, t_end), False
+
+        self.controls = {name: _slider(slider) for name, slider in self._model.sliders.items()}
+        if len(choices := self._model.activations) > 1:
+            self.controls["activation"] = ipywidgets.Dropdown(options=choices, **_look("activation"))
+        self._start = {name: control.value for name, control in self.controls.items()}
+        for control in self.controls.values():
+            control.observe(lambda _: self._resetting or self._update(), "value")
+        tick, label = engineering(self._times, "time", "s") if net.cell.physical else (1.0, "time")
+        self._time = _slider(Slider(label, t_end / tick, 0, t_end / tick), len(self._times) - 1)
+        self._time.observe(lambda _: self._draw(), "value")
+
+        self.reset = ipywidgets.Button(description="Reset", tooltip="Go back to the first network")
+        self.reset.on_click(lambda _: self._reset())
+        self.further = ipywidgets.Button(description="Follow further", tooltip="Spend seconds on the verdict")
+        self.further.on_click(lambda _: self._update(_PATIENCE))
+        self.picture = ipywidgets.Image(format="png", layout={"width": "100%", "margin": "6px 0"})
+        self.text = ipywidgets.HTML(layout={"min_height": "13em"})
+        buttons = ipywidgets.HBox([self.reset, self.further], layout={"width": "340px", "padding": "0 20px"})
+        self.controls.setdefault("time", self._time)
+        row = dict.fromkeys([*self.controls.values(), self._time, buttons])
+        self._show(work_out(net, self._u, self._x0, self._times, patience=10))
+        super().__init__(
+            [ipywidgets.HBox(list(row), layout={"flex_flow": "row wrap"}), self.picture, self.text],
+            layout={"max_width": "1100px"},
+            model_id=model_id,
+        )
+
+    @property
+    def run(self) -> Run:
+        """The transient on show."""
+        return self._scene.run
+
+    @property
+    def verdict(self) -> str:
+        """The verdict on show."""
+        return self._scene.verdict
+
+    def __repr__(self) -> str:
+        return f"Explorer({self.network!r}, {self.verdict})"
+
+    def _warm(self) -> None:
+        """Compile all that a move can need, on a few of the cells."""
+        window = busiest(self.network, np.zeros(self.network.size), side=4)
+        small, u = Controls(window.net, self._model.activations), window.take(self._u)
+        middle = {name: (s.low + s.high) / 2 for name, s in small.sliders.items()}
+        # Symmetric weights have an energy and leaning ones a distance; with no decay no theorem applies.
+        settings = [
+            middle,
+            middle | {"asymmetry": 0.5},
+            {name: s.low for name, s in small.parameters.items()},
+        ]
+        for activation in small.activations or [None]:
+            small.network({"activation": activation})
+            for setting in settings:
+                # Such a failure is shown if the user moves there.
+                with contextlib.suppress(ValueError, SimulationError), np.errstate(all="ignore"):
+                    net = small.network(setting | {"activation": activation})
+                    work_out(net, u.ravel() if u.ndim else u, None, self._times[:2], patience=0.2)
+
+    def _reset(self) -> None:
+        self._resetting = True
+        for name, value in self._start.items():
+            self.controls[name].value = value
+        self._resetting = False
+        self._update()
+
+    def _update(self, patience: float = 1.0) -> None:
+        self.further.disabled |= patience > 1
+        try:
+            net = self._model.network({name: control.value for name, control in self.controls.items()})
+            self._show(work_out(net, self._u, self._x0, self._times, patience))
+            self.network = net
+        except Exception as error:
+            # Jupyter would put it in a log that nobody sees, and leave a picture that looks current.
+            self.picture.layout.visibility = "hidden"
+            self.text.value = _paragraph("error", _BAD, str(error) or type(error).__name__)
+
+    def _show(self, scene: Scene) -> None:
+        self._dashboard.set(scene.run.t, scene.run.state, scene.curve, scene.spectrum)
+        self._scene = scene
+        self.text.value = _paragraph(scene.verdict, _COLOURS.get(scene.verdict, _BAD), scene.reason)
+        self.further.disabled, self.picture.layout.visibility = not scene.unfinished, "visible"
+        self._draw()
+
+    def _draw(self) -> None:
+        frame = round(self._time.value / self._time.step)
+        self.picture.value = self._dashboard.png(min(frame, len(self.run.t) - 1))
+
+
+def _look(label: str) -> dict[str, Any]:
+    return {"description": label, "style": {"description_width": "90px"}, "layout": {"width": "340px"}}
+
+
+def _slider(slider: Slider, notches: int = _NOTCHES) -> Any:
+    label, start, low, high, _ = slider
+    step = (high - low) / notches
+    return ipywidgets.FloatSlider(start, min=low, max=high, step=step, readout_format=".3~g", **_look(label))
+
+
+def _paragraph(heading: str, colour: str, body: str) -> str:
+    return (
+        f'<b style="background:{colour};color:white;padding:4px 10px;border-radius:4px">{heading}</b>'
+        f'<div style="white-space:pre-wrap;line-height:1.4;margin-top:6px">{html.escape(body)}</div>'
+    )

@@ -1,0 +1,118 @@
+"""The parts of a figure that is redrawn many times: a view of the cells, and a canvas that blits."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
+
+from cnnsim.model.values import Array, Shape
+from cnnsim.plot.convergence import draw_cells
+from cnnsim.plot.style import engineering
+
+_MAX_SIDE = 512
+
+
+class Canvas:
+    """A figure that pyplot does not know of. All but its moving artists are drawn only when they change."""
+
+    def __init__(self, width: float, height: float, dpi: int) -> None:
+        self.figure = Figure((width, height), dpi, facecolor="white")
+        self._agg: Any = FigureCanvasAgg(self.figure)
+        self._key: Hashable = object()
+
+    def render(self, moving: Sequence[Artist], key: Hashable = None) -> Image.Image:
+        """Draw `moving` over the rest, which is taken to be the same while `key` is."""
+        if key != self._key:
+            shown = [artist for artist in moving if artist.get_visible()]
+            # An animated image would still be drawn.
+            for artist in shown:
+                artist.set_visible(False)
+            self._agg.draw()
+            for artist in shown:
+                artist.set_visible(True)
+            self._key, self._background = key, self._agg.copy_from_bbox(self.figure.bbox)
+        self._agg.restore_region(self._background)
+        for artist in moving:
+            self.figure.draw_artist(artist)
+        return Image.fromarray(np.asarray(self._agg.buffer_rgba())).convert("RGB")
+
+
+def round_limits(low: float, high: float) -> tuple[float, float]:
+    """Round numbers that enclose a range, and that stay put while it changes a little."""
+    if high - low <= 1e-9 * abs(high) + 1e-200:
+        low, high = low - (abs(low) / 10 or 1), high + (abs(high) / 10 or 1)
+    ticks = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high)
+    return float(ticks[0]), float(ticks[-1])
+
+
+def padded(limits: tuple[float, float]) -> tuple[float, float]:
+    """`limits` with room for a line or marker at either end."""
+    margin = (limits[1] - limits[0]) / 25
+    return limits[0] - margin, limits[1] + margin
+
+
+class CellView:
+    """One frame of a run at a time, on one scale: a curve, or a map. It shows the first state of the cells."""
+
+    def __init__(self, axes: Axes, layout: Shape, name: str, physical: bool) -> None:
+        self._axes, self._layout, self._name, self._physical = axes, layout, name, physical
+        draw_cells(axes, np.zeros(layout), "")
+        self._artist: Any = (axes.images or axes.lines)[0]
+        self._stamp = axes.text(
+            0.5, 1.03, "", transform=axes.transAxes, ha="center", va="bottom", size="large"
+        )
+        if len(layout) == 1:
+            axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+            axes.grid(alpha=0.3)
+        self.moving: list[Artist] = [self._artist, self._stamp]
+
+    def set(self, t: Array, state: Array) -> Hashable:
+        """Take a run, and return a key that changes with the scale."""
+        frames = state.reshape(len(t), *self._layout, -1)[..., 0]
+        self._t, self._frames = t, frames[:, frames.shape[1] // 2] if len(self._layout) == 3 else frames
+        span = np.array([self._frames.min(), self._frames.max()], float)
+        self._unit, label = engineering(span, self._name, "V" if self._physical else None)
+        low, high = (span / self._unit).tolist()
+        signed = min(-low, high) > max(-low, high) / 20
+        limits = round_limits(min(low, -high), max(-low, high)) if signed else round_limits(low, high)
+        if len(self._layout) == 1:
+            self._axes.set(ylim=padded(limits), ylabel=label)
+        elif (limits, label) != getattr(self, "_scale", None):
+            self._artist.set(cmap="RdBu_r" if signed else "viridis", clim=limits)
+            self._artist.colorbar.set_label(label)
+        self._scale = limits, label
+        return self._scale
+
+    def show(self, k: int) -> None:
+        """Move to frame `k`."""
+        values = self._frames[k] / self._unit
+        if values.ndim == 2:
+            self._artist.set_data(_block_means(values))
+        else:
+            self._artist.set_data(*_envelope(values))
+        tick, label = engineering(self._t, "t", "s") if self._physical else (1.0, "")
+        layer = f", layer {self._layout[0] // 2}" * (len(self._layout) == 3)
+        self._stamp.set_text(f"t = {self._t[k] / tick:.4g} {label[3:-1]}".strip() + layer)
+
+
+def _block_means(values: Array) -> Array:
+    if max(values.shape) <= _MAX_SIDE:
+        return values
+    blocks = [math.ceil(length / _MAX_SIDE) for length in values.shape]
+    return np.asarray(Image.fromarray(values.astype(np.float32)).reduce((blocks[1], blocks[0])))
+
+
+def _envelope(values: Array) -> tuple[Array, Array]:
+    """A curve through the least and greatest of each stretch of cells, which keeps a spike in sight."""
+    if values.size <= 2 * _MAX_SIDE:
+        return np.arange(values.size), values
+    starts = np.linspace(0, values.size, _MAX_SIDE, endpoint=False).astype(int)
+    bounds = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+    return starts.repeat(2), np.column_stack(bounds).ravel()
