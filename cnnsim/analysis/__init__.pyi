@@ -1,7 +1,14 @@
 from .edges import edge_map as edge_map
+from .enclosure import brackets as brackets
+from .exponent import lyapunov_exponent as lyapunov_exponent
+from .lyapunov import LyapunovFunction as LyapunovFunction
+from .lyapunov import energy as energy
+from .lyapunov import lyapunov_function as lyapunov_function
+from .modes import Modes as Modes
+from .modes import slowest_modes as slowest_modes
+from .response import SmallSignal as SmallSignal
+from .response import small_signal as small_signal
 from .settling import Settling as Settling
 from .settling import settling_time as settling_time
 from .verdicts import Stability as Stability
 from .verdicts import stability as stability
-from .response import SmallSignal as SmallSignal
-from .response import small_signal as small_signal

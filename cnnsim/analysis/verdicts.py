@@ -174,7 +174,7 @@ class Stability:
         if self.proven and self.theorems[-1].name == "Contraction theorem" and self.jacobian is not None:
             assert self._form
             x = self.net.pack(self.equilibrium)
-            leak = self._form.decay + self._form.shunt * self._form.sum(x[0])
+            leak = self._form.decay + self._form.shunt * self._form.weigh(self._form.f(x[0]))
             # -T' has no negative entry, so its rightmost eigenvalue is its spectral radius.
             slope = -sparse.diags_array(1 / leak) @ (self.jacobian + sparse.diags_array(leak))
             rate, exact = spectrum.abscissa(slope)

@@ -39,3 +39,14 @@ def settling_figure(t: Array, distance: Array, arrival: Array, tolerance: float,
     tick, label = engineering(arrival, "settling time", "s" if physical else None)
     draw_cells(right, arrival / tick, label, cmap="magma")
     return figure
+
+
+def modes_figure(eigenvalues: Array, shapes: Array, physical: bool) -> Figure:
+    """One panel for each mode's shape, four to a row."""
+    rows, columns = -(-len(shapes) // 4), min(len(shapes), 4)
+    figure = new_figure(4.2 * columns, 3.3 * rows)
+    for k, (value, shape) in enumerate(zip(eigenvalues, shapes, strict=True)):
+        axes = figure.add_subplot(rows, columns, k + 1)
+        draw_cells(axes, shape, "amplitude", cmap="RdBu_r", vmin=-1, vmax=1)
+        axes.set_title(f"λ = {value:.5g}{' /s' * physical}")
+    return figure

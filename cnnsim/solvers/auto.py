@@ -78,14 +78,14 @@ class AutoStepper:
                 self._next_look = 2 * steps
                 # A run of unknown length is taken to go on for as long again.
                 ahead = max((watch.t_end - t) / h, steps)
-                if ahead * cost > _IMPLICIT + _IMPLICIT_PER_WORK * work and self._stiff(piece):
+                if ahead * cost > _IMPLICIT + _IMPLICIT_PER_WORK * work and self.stiff(piece):
                     done = int(clock["frame"])
                     self._hand_over().advance(piece._replace(start=t), times[done:], frames[done:], watch)
                     return
             watch(t, steps, overhead)
         watch(piece.end, int(clock["steps"]), overhead)
 
-    def _stiff(self, piece: Piece) -> bool:
+    def stiff(self, piece: Piece) -> bool:
         """Whether stability limits the step, which for this pair it does near h ρ = 3.5."""
         clock = self._explicit.clock
         radius = dynamics.fastest_rate(self.net, self.x.astype(float), piece.u(float(clock["t"])))

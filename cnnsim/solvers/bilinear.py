@@ -99,11 +99,11 @@ class Bilinear:
         """What the cells send in the flat state `x`."""
         return self.net.evaluate((self.send,), [x])[0]
 
-    def sum(self, x: Array) -> Array:
-        """s in the flat state `x`."""
+    def weigh(self, signal: Array) -> Array:
+        """s where the cells send the flat `signal`."""
         if self.coupling is None:
             return np.zeros(self.net.size)
-        return weighted_sum(self.net, self.coupling, np.broadcast_to(self.f(x), self.net.size), self.clamped)
+        return weighted_sum(self.net, self.coupling, np.broadcast_to(signal, self.net.size), self.clamped)
 
     @property
     def clips(self) -> bool:

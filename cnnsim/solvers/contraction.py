@@ -55,6 +55,12 @@ def inhibition_ratio(form: Bilinear, peak: float) -> float:
     return float((form.shunt / form.decay).max() * form.row_sum * strongest)
 
 
+def rounding(form: Bilinear) -> float:
+    """A bound on the relative rounding error of T. Its sums have terms of one sign, so none is magnified."""
+    operations = 16 + 8 * sum(1 for _ in sympy.preorder_traversal(form.send))
+    return 2.0**-53 * (operations + sum(weights.fan_in for weights in form.net.weights.values()))
+
+
 class Solution(NamedTuple):
     """A packed state; `bound` is its proven relative error, or infinity."""
 
@@ -72,9 +78,7 @@ class Contraction:
         self.form, self.sweeper = form, NetworkSweeper(form.net, form.net.cell.equation.discrete_map)
         self.sweeper.set_input(form.u)
         self.sweeper.readings["floor"] = np.finfo(float).tiny
-        # Every sum in T has terms of one sign, so roundings add up and are never magnified.
-        operations = 16 + 8 * sum(1 for _ in sympy.preorder_traversal(form.send))
-        self._rounding = 2.0**-53 * (operations + sum(w.fan_in for w in form.net.weights.values()))
+        self._rounding = rounding(form)
         self._sweeps = 0
 
     def _sweep(self, steps: Array, accept: bool = True) -> float:

@@ -3,11 +3,12 @@
 import dataclasses
 import math
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
-from cnnsim.model.inputs import constant_input
+from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive, tolerance
 from cnnsim.solvers import contraction
@@ -18,7 +19,7 @@ from cnnsim.solvers.results import Axes, SteadyState
 
 def settle(
     net: Network,
-    input: ArrayLike,
+    input: Input,
     *,
     x0: ArrayLike | None = None,
     rtol: float = 1e-8,
@@ -80,6 +81,7 @@ def _unique(form: Bilinear, x0: Array, rtol: float, t_max: float) -> Solution:
     proven = contraction.Contraction(form).certify(end.x)
     if proven.bound <= rtol:
         return proven._replace(stats=end.stats)
+    end.x[:, np.broadcast_to(form.drive == 0, form.net.size)] = 0
     return Solution(end.x, math.inf, dynamics.residual(form.net, end.x, form.u), end.stats)
 
 

@@ -30,7 +30,8 @@ class Blocks(NamedTuple):
 
     matrix: Any
     labels: Array
-    #: A similar matrix, and for each row whether its block of it is symmetric.
+    #: D M D⁻¹ for D = exp(potential), and for each row whether its block of that is symmetric.
+    potential: Array
     scaled: Any
     symmetric: Array
 
@@ -48,12 +49,12 @@ def split(matrix: Any) -> Blocks:
     count, labels = csgraph.connected_components(matrix, connection="strong")
     matrix.data[labels[_rows(matrix)] != labels[matrix.indices]] = 0
     matrix.eliminate_zeros()
-    scaled = _similar(matrix, _potential(matrix, labels))
+    scaled = _similar(matrix, potential := _potential(matrix, labels))
     mirror = scaled.T.tocsr()
     uneven = abs(scaled - mirror) - 1e-9 * abs(scaled)
     symmetric = np.ones(count, bool)
     symmetric[labels[_rows(uneven)[~(uneven.data <= 0)]]] = False
-    return Blocks(matrix, labels, scaled, symmetric[labels])
+    return Blocks(matrix, labels, potential, scaled, symmetric[labels])
 
 
 def abscissa(matrix: Any) -> Abscissa:

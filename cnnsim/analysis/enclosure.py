@@ -1,0 +1,30 @@
+"""Two-sided bounds on an equilibrium."""
+
+import numpy as np
+
+from cnnsim.model.inputs import Input, constant_input
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, count
+from cnnsim.solvers import contraction
+from cnnsim.solvers.bilinear import Bilinear, Condition
+from cnnsim.solvers.discrete import discrete_map
+
+
+def brackets(net: Network, input: Input, steps: int = 100) -> tuple[Array, Array]:
+    """Proven lower and upper bounds on every cell's equilibrium, from `steps` iterations.
+
+    They need the contraction theorem. Its map reverses order, so iterates from rest close in from both sides.
+    """
+    form = Bilinear.of(net, u := constant_input(net, input))
+    conditions = contraction.conditions(form, np.zeros(1)) if form else [Condition("a shunting cell", False)]
+    if not form or not all(condition.holds for condition in conditions):
+        failed = ", ".join(str(condition) for condition in conditions if not condition.holds)
+        raise ValueError(f"brackets need the contraction theorem, and so: {failed}")
+    iteration = discrete_map(net, net.pack(None), u)
+    if count(steps, "steps", 2) > 2:
+        iteration.advance(steps - 2)
+    before = iteration.x.copy()
+    iteration.advance(1)
+    slack = 2 * steps * contraction.rounding(form)
+    low, high = np.minimum(before, iteration.x) * (1 - slack), np.maximum(before, iteration.x) * (1 + slack)
+    return net.unpack(low), net.unpack(high)

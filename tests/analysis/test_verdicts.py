@@ -1,0 +1,198 @@
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+import pytest
+from examples import CHAOS, CYCLE, ONE_WAY_RING, PAIR, RING4, RING8, Adapting, array, chua_yang, shunting
+
+import cnnsim
+from cnnsim import ChuaYang, Lattice, Membrane, Network
+from cnnsim.analysis import stability
+
+WEST = [[0, 0, 0], [1, 0, 0], [0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("net", "u", "x0", "verdict", "equilibrium"),
+    [
+        (shunting(PAIR, decay=0), 5, [5, 5], "undecided", [5**0.5] * 2),
+        (shunting(PAIR, decay=0), [5, 6], None, "diverging", None),
+        (shunting(PAIR, activation="x**2"), 10, [3, 0.1], "convergent", [9.899, 0.101]),
+        (shunting(PAIR, activation="x**2"), 10, None, "convergent", [2, 2]),
+        (shunting(1 - np.eye(3), activation="x**2"), 10, [1, 1.1, 1.2], "convergent", [1.613] * 3),
+        (shunting(ONE_WAY_RING, activation="x**4"), 10, [1, 2, 3], "oscillating", None),
+        (shunting(ONE_WAY_RING, activation="x**4"), 10, None, "unstable", [1.533] * 3),
+        (shunting(PAIR), -5, None, "diverging", None),
+        (chua_yang(CYCLE), 0, 0.1, "oscillating", None),
+        (chua_yang(CHAOS), 0, 0.1, "oscillating", None),
+        (shunting(ONE_WAY_RING), 6, None, "globally stable", [2] * 3),
+        (shunting(ONE_WAY_RING, activation="x**2"), 2, None, "locally stable", [1] * 3),
+        (shunting(PAIR), 6, [-0.5, 1], "locally stable", [2, 2]),
+        (shunting(PAIR, activation="x**2"), -10, [-3, 0.1], "convergent", [-9.899, -0.101]),
+        (shunting([[0, 0], [1, 0]], activation="x**4"), 2, None, "globally stable", [2, 2 / 17]),
+        (chua_yang([[-3, 0.9], [-0.5, 0.4]], 0.31), 0, None, "globally stable", [0.1632, 0.3807]),
+        (chua_yang([[0.5, 0], [9, 0.5]], 1), 0, None, "globally stable", [1.5, 10.5]),
+        (chua_yang([[2, -1], [-1, 2]]), 0, [0.1, 0], "convergent", [3, -3]),
+        (Network(Adapting(), Lattice(1)), 7 / 3, None, "locally stable", [[1, 1]]),
+    ],
+)
+def test_verdicts(net, u, x0, verdict, equilibrium):
+    report = stability(net, u, x0=x0)
+    assert report.verdict == verdict
+    assert report.proven == (verdict in ("globally stable", "convergent"))
+    assert report.proven or "by simulation" in report.reason
+    if equilibrium is None:
+        assert report.equilibrium is report.abscissa is None
+    else:
+        assert report.equilibrium == pytest.approx(np.array(equilibrium), abs=1e-3)
+
+
+def test_an_unstable_ring_has_the_abscissa_of_its_circulant():
+    report = stability(shunting(ONE_WAY_RING, activation="x**4"), 10)
+    assert report.abscissa == pytest.approx(report.equilibrium[0] ** 4 - 1)
+    assert report.abscissa == pytest.approx(4.5, abs=0.05)
+
+
+def test_the_reason_names_the_theorem_its_margins_and_what_a_stronger_one_lacks():
+    reason = stability(shunting(PAIR, decay=0.25, activation="x**2"), 10).reason
+    for words in (
+        "Energy theorem",
+        "decay > 0 (least 0.25)",
+        "no real circuit stays",
+        "x f'/f lies in [2, 2]",
+    ):
+        assert words in reason
+
+
+@pytest.mark.parametrize(
+    ("activation", "verdict"),
+    [
+        *((f, "globally stable") for f in ("rectified", "saturating", "tanh", "exponential", "clip")),
+        *(
+            (f, "globally stable")
+            for f in ("sqrt(x)", "log(1 + x)", "2*x/(3 + x) + atan(x/2)", "1 - exp(-3*x)")
+        ),
+        *((f, "convergent") for f in ("x**2/(1 + x**2)", "x + 1e-30*x**9", "exp(x) - 1")),
+        # Each looks harmless at any state that this run visits.
+        *((f, "locally stable") for f in ("x - 1e-30*x**9", "min(x, 1000 - x)", "sign")),
+    ],
+)
+def test_conditions_on_a_formula_are_established_not_sampled(activation, verdict):
+    assert stability(shunting(PAIR / 10, activation=activation), 1, x0=0.5).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("boundary", "proven"), [("reflect", True), ("wrap", True), (1, True), ("nearest", False)]
+)
+def test_symmetry_is_that_of_the_matrix_not_the_kernel(boundary, proven):
+    assert stability(array(30, [1, 2, 0, 2, 1], activation="x**2", boundary=boundary), 0.01).proven == proven
+
+
+@pytest.mark.parametrize(("boundary", "proven"), [(0, True), ("reflect", False), ("wrap", False)])
+def test_a_one_sided_kernel_is_acyclic_only_with_a_clamped_boundary(boundary, proven):
+    assert stability(array(8, [1, 0, 0], activation="x**2", boundary=boundary), 0.01).proven == proven
+
+
+def test_feedback_that_sums_to_exactly_one_is_no_contraction():
+    assert stability(chua_yang(np.full((10, 10), 0.1)), 0).verdict == "convergent"
+
+
+def test_binary_outputs_need_self_feedback_above_one():
+    assert stability(chua_yang([[1.1, 0.5], [0.5, 2]]), 0, x0=0.1).binary
+    assert not stability(chua_yang([[1, 0.5], [0.5, 2]]), 0, x0=0.1).binary
+
+
+def test_an_equilibrium_on_a_corner_that_gives_way_is_not_called_stable():
+    # x = 1 is at rest, and saturated from above; from just below, the cell runs to -3.
+    assert stability(chua_yang([[2]], bias=-1), 0, x0=1).local[0] == "undecided"
+
+
+def test_black_cells_on_the_corner_of_a_rectifier_are_still_stable():
+    assert stability(shunting(PAIR, activation="rectified"), [0, 1]).local[0] == "locally stable"
+
+
+def test_boundedness_holds_for_any_input_if_f_is_never_negative():
+    assert stability(shunting(ONE_WAY_RING, 2, "x**4"), [-10, 3, 4]).state_bound == 5
+    assert stability(chua_yang(CYCLE, bias=1), 0).state_bound == 5
+    assert stability(shunting(PAIR), -5).state_bound is None
+
+
+def test_membranes_and_users_cells_get_the_theorems_from_their_equation():
+    @dataclass(frozen=True)
+    class Own(cnnsim.Cell):
+        couplings = ("c",)
+
+        def rate(self, x, u, c):
+            return (u**2 - x * (2 + 3 * c)) / 5
+
+    grid = Lattice(4)
+    assert stability(Network(Own(), grid, c=[1, 0, 2]), -1).verdict == "globally stable"
+    assert not stability(Network(Own(), grid, c=[1, 0, -0.1]), -1).proven
+    assert stability(Network(Membrane(v_rest=0.9), grid, inhibition=[1e-6, 0, 0]), 1e-6).proven
+    assert not stability(Network(Membrane(v_shunt=-0.1), grid, inhibition=[1e-6, 0, 0]), 1e-6).proven
+
+
+@pytest.mark.parametrize(
+    ("net", "u", "verdict", "rate", "period"),
+    [
+        (shunting(PAIR), 6, "converges", 2 / 3, None),
+        (shunting(PAIR, decay=0), 5, "cycles", None, 2),
+        (shunting(1 - np.eye(3), activation="x**2"), 10, "cycles", None, 2),
+        (chua_yang([[0.5]], 0.1), 0, "converges", 0.5, None),
+        (chua_yang([[-3]], 0.1), 0, "cycles", None, 2),
+    ],
+)
+def test_the_iteration_has_its_own_verdict(net, u, verdict, rate, period):
+    found = stability(net, u).discrete
+    assert (found.verdict, found.rate, found.period) == (
+        verdict,
+        rate and pytest.approx(rate, rel=1e-3),
+        period,
+    )
+
+
+@pytest.mark.parametrize(
+    ("kernel", "lowest"), [(RING4, lambda c: c), (RING8, lambda c: (4 * c + 4 * c * c) / 8)]
+)
+def test_a_flat_array_has_the_abscissa_of_its_cosine_modes(kernel, lowest):
+    net, x = array((96, 96), kernel, decay=1), 2.0
+    c = np.cos(np.pi * 95 / 96)
+    symbol = lowest(c) if kernel is RING4 else (2 * c + 2 + 4 * c) / 8
+    assert stability(net, 6).abscissa == pytest.approx(-(1 + x) - x * symbol, rel=2e-4)
+
+
+def test_a_one_sided_kernel_has_its_diagonal_for_a_spectrum():
+    report = stability(array((128, 128), WEST), 0.5)
+    assert report.abscissa == pytest.approx(-(0.1 + np.sqrt(2.01)) / 2, rel=1e-7)
+    assert not report.abscissa_is_bound
+
+
+def test_a_lopsided_line_has_the_abscissa_of_a_toeplitz_matrix():
+    # With the boundary at the uniform solution x = 2, J is tridiagonal: -3, and -1.8 and -0.2 beside it.
+    report = stability(array(2000, [0.9, 0, 0.1], decay=1, boundary=2), 6)
+    assert report.abscissa == pytest.approx(-3 + 2 * np.sqrt(0.36) * np.cos(np.pi / 2001), rel=2e-4)
+
+
+@pytest.mark.parametrize("side", [12, 42])
+def test_a_kernel_that_cannot_be_symmetrised_gets_eigenvalues_or_a_labelled_bound(side, rng):
+    kernel = rng.random((3, 3)) / 4
+    report = stability(array((side, side), kernel, boundary="wrap"), 1)
+    x, padded = report.equilibrium[0, 0], np.roll(np.pad(kernel, (0, side - 3)), (-1, -1), (0, 1))
+    exact = (-1 / x - x * np.fft.fft2(padded)).real.max()
+    assert report.abscissa_is_bound == (side > 40)
+    assert exact - 1e-7 <= report.abscissa <= exact + 1e-3
+
+
+def test_the_abscissa_matches_dense_eigenvalues_on_images_and_graphs(rng):
+    u = rng.random((22, 25)) * (rng.random((22, 25)) < 0.8)
+    graph = nx.gnp_random_graph(u.size, 0.004, seed=0, directed=True)
+    for net in (
+        array(u.shape, activation="tanh"),
+        Network(cnnsim.Shunting(0.2), graph, inhibition=1),
+        Network(Adapting(), Lattice(u.shape), inhibition=RING4),
+        Network(ChuaYang(), Lattice(u.shape), feedback=0.9 * RING8, control=0.3),
+    ):
+        report = stability(net, u.reshape(net.shape))
+        assert report.abscissa == pytest.approx(
+            np.linalg.eigvals(report.jacobian.toarray()).real.max(), rel=2e-4
+        )
