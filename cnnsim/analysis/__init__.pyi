@@ -12,3 +12,11 @@ from .settling import Settling as Settling
 from .settling import settling_time as settling_time
 from .verdicts import Stability as Stability
 from .verdicts import stability as stability
+from .attraction import Basins as Basins
+from .attraction import basins as basins
+from .attraction import phase_portrait as phase_portrait
+from .branches import Bifurcation as Bifurcation
+from .branches import bifurcation as bifurcation
+from .fixed_points import Equilibria as Equilibria
+from .fixed_points import Equilibrium as Equilibrium
+from .fixed_points import equilibria as equilibria

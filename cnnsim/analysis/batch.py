@@ -1,0 +1,161 @@
+"""Thousands of starts of small networks, moved at once. Each start is a row, counted from rest."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.integrate import RK45
+
+from cnnsim.analysis.theorems import state_bound
+from cnnsim.model.copies import join, join_values
+from cnnsim.model.inputs import constant_input, held
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.bilinear import Bilinear
+from cnnsim.solvers.scale import signal_scale
+from cnnsim.solvers.system import System
+
+MAX_STATES = 32
+_TIME_STEPS, _PATH_RTOL = 2000, 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A small network under a constant input. Arrays follow the order of ``state.ravel()``."""
+
+    net: Network
+    u: Array
+    #: Each state's rest, its typical distance from there, and a distance that it is unlikely to pass.
+    origin: Array
+    unit: Array
+    reach: Array
+    #: Whether the cells shunt and no state can fall below rest.
+    one_signed: bool
+
+    @classmethod
+    def of(cls, net: Network, input: ArrayLike) -> "Problem":
+        """Refuses a large network."""
+        if (size := net.size * len(net.cell.states)) > MAX_STATES:
+            raise ValueError(
+                f"the network has {size:,} states, and this analysis takes at most {MAX_STATES}; "
+                "use a smaller one, or stability and settle"
+            )
+        u, rest = constant_input(net, input), net.pack(None)
+        form = Bilinear.of(net, u)
+        bound = form and state_bound(form, rest)
+        unit = np.full(len(rest), min(bound or 1, 1.0))
+        if System(net, input)(0, rest.ravel()).any():
+            unit = signal_scale(net, rest, [held(net, input, 0, 1e9)], 1e9)
+        reach = np.full(len(rest), bound) if bound else 10 * np.maximum(unit, 1)
+        one_signed = bool(form and form.shunt.any() and not form.gain.any() and form.drive.min() >= 0)
+        return cls(net, u, net.unpack(rest).ravel(), *np.tile([unit, reach], net.size), one_signed)
+
+    def state(self, rows: Array) -> Array:
+        """Rows as users see states."""
+        return (rows + self.origin).reshape(*rows.shape[:-1], *self.net.unpack(self.net.pack(None)).shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Row ``k`` of every array here belongs to ``problems[which[k]]``."""
+
+    problems: Sequence[Problem]
+    which: Array
+
+    def __getitem__(self, rows: Array) -> "Batch":
+        return Batch(self.problems, self.which[rows])
+
+    @cached_property
+    def _system(self) -> System:
+        nets = [problem.net for problem in self.problems]
+        inputs = join_values(nets, [problem.u for problem in self.problems]).reshape(len(nets), -1)
+        return System(join([nets[k] for k in self.which.tolist()]), inputs[self.which].ravel())
+
+    @cached_property
+    def _unit(self) -> Array:
+        return np.asarray(np.array([problem.unit for problem in self.problems])[self.which])
+
+    def size(self, y: Array) -> Array:
+        """What a distance from `y` is compared with, so that the units do not matter."""
+        return np.asarray(np.abs(y) + self._unit)
+
+    def fence(self, y: Array) -> Array:
+        """The distance from rest at which a row that starts at `y` has run away."""
+        reach = np.array([problem.reach for problem in self.problems])[self.which]
+        return np.asarray(1e3 * np.maximum(reach, np.abs(y)))
+
+    def rate(self, y: Array) -> Array:
+        """dy/dt."""
+        return self._system(0, y.ravel()).reshape(y.shape)
+
+    def slopes(self, y: Array) -> tuple[Array, Array]:
+        """Each row's Jacobian, and what its rates are compared with: their change over `size`."""
+        entries, count = self._system.jacobian(0, y.ravel()).tocoo(), y.shape[1]
+        jacobian, size = np.zeros((*y.shape, count)), self.size(y)
+        jacobian.reshape(-1, count)[entries.row, entries.col % count] = entries.data
+        # The rate a little way off stands in where the slope vanishes.
+        nearby = np.nan_to_num(np.abs(self.rate(y + size / np.e**2)), posinf=0)
+        return jacobian, np.maximum(np.einsum("kij,kj->ki", np.abs(jacobian), size) + nearby, 1e-290)
+
+
+@np.errstate(all="ignore")
+def newton(batch: Batch, starts: Array, steps: int = 80) -> tuple[Array, Array]:
+    """Where damped Newton steps lead from each start, and the relative rate that is left there."""
+    ends, left = starts.copy(), np.full(len(starts), np.inf)
+    rows, y, fence = np.arange(len(starts)), starts, batch.fence(starts)
+    for _ in range(steps):
+        rate, (jacobian, force), size = batch.rate(y), batch.slopes(y), batch.size(y)
+        error = np.linalg.norm(rate / force, axis=1)
+        ends[rows], left[rows] = y, error
+        # The shift keeps the step finite on a curve of equilibria.
+        matrix = 1e-12 * np.eye(y.shape[1]) - np.nan_to_num(jacobian * size[:, None] / force[..., None])
+        step = np.linalg.solve(matrix, (rate / force)[..., None])[..., 0]
+        step *= size / np.maximum(np.abs(step).max(axis=1, keepdims=True) / 30, 1)
+        waiting, moved, y = error > 1e-15, np.zeros(len(y), bool), y.copy()
+        for share in 4.0 ** -np.arange(6):
+            trial = y + share * step
+            better = waiting & (np.linalg.norm(batch.rate(trial) / force, axis=1) < error * (1 - share / 10))
+            y[better], moved, waiting = trial[better], moved | better, waiting & ~better
+            if not waiting.any():
+                break
+        moved &= (np.abs(y) < fence[rows]).all(axis=1)
+        if not moved.any():
+            break
+        rows, y, batch = rows[moved], y[moved], batch if moved.all() else batch[moved]
+    return ends, left
+
+
+@np.errstate(all="ignore")
+def follow(batch: Batch, starts: Array, t_max: float, arrived: Callable[[Array], Array]) -> Array:
+    """Integrate each row until it has `arrived`, or to `t_max`; a row that runs away ends as NaN.
+
+    Each row has its own step. With a shared one, a row that blows up would stop all the others.
+    """
+    ends, rows, fence = starts.copy(), np.arange(len(starts)), batch.fence(starts)
+    y, t, rate, live = starts, np.zeros((len(starts), 1)), batch.rate(starts), np.ones(len(starts), bool)
+    h = np.fmin(1e-2 * np.min(batch.size(y) / np.abs(rate), axis=1, keepdims=True), 1e-4 * t_max)
+    for step in range(1, _TIME_STEPS + 1):
+        stages = np.empty((RK45.n_stages + 1, *y.shape))
+        stages[0] = rate
+        for s, weights in enumerate([*RK45.A[1:], RK45.B], 1):
+            trial = y + h * np.einsum("s,sij->ij", weights[:s], stages[:s])
+            stages[s] = batch.rate(trial)
+        error = h * np.einsum("s,sij->ij", RK45.E, stages) / (_PATH_RTOL * batch.size(y))
+        error = np.sqrt(np.einsum("ij,ij->i", error, error))[:, None]
+        good = (error <= 1) & live[:, None]
+        y, rate, t = np.where(good, trial, y), np.where(good, stages[-1], rate), t + good * h
+        h = h * np.fmin(np.fmax(0.9 * error**-0.2, 0.2), 5)
+        if step % 8 == 0:
+            lost = live & ((np.abs(y) > fence[rows]) | ~np.isfinite(rate) | (h < 1e-14 * t)).any(axis=1)
+            ends[rows[live]], ends[rows[lost]] = y[live], np.nan
+            live &= ~lost & (t[:, 0] < t_max) & ~arrived(y)
+            if not live.any():
+                break
+            if live.mean() < 0.7:
+                batch, (rows, y, t, h, rate, live) = (
+                    batch[live],
+                    (a[live] for a in (rows, y, t, h, rate, live)),
+                )
+    return ends

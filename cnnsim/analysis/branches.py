@@ -1,0 +1,189 @@
+"""How a small network's equilibria move, appear and lose stability as one parameter changes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from cnnsim.analysis.attraction import state_name
+from cnnsim.analysis.batch import Problem
+from cnnsim.analysis.fixed_points import Equilibria, Equilibrium, search
+from cnnsim.analysis.orbits import orbit
+from cnnsim.model.inputs import constant_input
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, frozen
+
+# A step across which something changes is cut into _PARTS, _ROUNDS times over.
+_PARTS, _ROUNDS = 6, 3
+
+
+class Branch(NamedTuple):
+    """One equilibrium followed along the parameter; `states` has one ``state.ravel()`` for each value."""
+
+    values: Array
+    states: Array
+    stable: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bifurcation:
+    """A one-parameter bifurcation diagram.
+
+    Attributes
+    ----------
+    equilibria
+        Those at each of `values`.
+    swing
+        For each value, the lowest and the highest of each entry of ``state.ravel()`` on an oscillation, with
+        shape ``(values, 2, states)``. It is NaN where something is stable, or no oscillation was found.
+    changes
+        Where the number of stable or of unstable equilibria changes, to a hundredth of a step of `values`.
+    branches
+        The equilibria joined into curves, with more points near `changes`.
+    """
+
+    parameter: str
+    values: Array
+    equilibria: tuple[Equilibria, ...]
+    swing: Array
+    changes: Array
+    branches: tuple[Branch, ...]
+
+    def plot(self, state: int = 0) -> Any:
+        """A Matplotlib figure of one entry of ``state.ravel()`` against the parameter."""
+        from cnnsim.plot.branches import bifurcation_figure
+
+        net = self.equilibria[0].problem.net
+        name, size = state_name(net, state), self.swing.shape[-1]
+        return bifurcation_figure(
+            self.values,
+            [(branch.values, branch.states[:, state], branch.stable) for branch in self.branches],
+            self.swing[..., state],
+            [found.continuum.reshape(-1, size)[:, state] for found in self.equilibria],
+            self.changes,
+            parameter=_quantity(net, self.parameter),
+            state=(name, "V" if net.cell.physical else None),
+        )
+
+    def __repr__(self) -> str:
+        changes = ", ".join(f"{value:.4g}" for value in self.changes)
+        doubt = "; more starts may find more" * (not all(found.well_sampled for found in self.equilibria))
+        return (
+            f"Bifurcation({self.parameter} from {self.values[0]:g} to {self.values[-1]:g}, "
+            f"branches={len(self.branches)}, changes=[{changes}]{doubt})"
+        )
+
+
+def bifurcation(
+    net: Network,
+    input: ArrayLike,
+    parameter: str,
+    values: ArrayLike,
+    *,
+    starts: int = 200,
+    span: ArrayLike | None = None,
+    seed: int = 0,
+) -> Bifurcation:
+    """Find the equilibria of a network of at most 32 states at each of the increasing `values`.
+
+    Parameters
+    ----------
+    parameter
+        A numeric field of the cell, which takes the values; a coupling, whose weights they multiply; or
+        ``"input"``, which keeps its pattern while its entry of largest size takes them.
+    starts, span, seed
+        As in `equilibria`, for each value.
+
+    Examples
+    --------
+    >>> from cnnsim import Shunting
+    >>> pair = Network.from_matrices(Shunting(1.0, "x**2"), inhibition=[[0, 1], [1, 0]])
+    >>> bifurcation(pair, 1, "input", [1.0, 1.7, 2.4]).changes.round(2)
+    array([2.])
+    """
+    values = frozen(values, "values")
+    if values.ndim != 1 or values.size < 2 or (np.diff(values) <= 0).any():
+        raise ValueError(f"values: expected at least two that increase, got {values}")
+    vary = _variation(net, input, parameter)
+
+    def solve(values: list[float]) -> dict[float, Equilibria]:
+        found = search([vary(value) for value in values], starts, span, seed) if values else []
+        return dict(zip(values, found, strict=True))
+
+    found = solve(values.tolist())
+    given = tuple(found.values())
+    for _ in range(_ROUNDS):
+        found |= solve([v for step in _steps(found) for v in np.linspace(*step, _PARTS + 1)[1:-1].tolist()])
+    changes: list[list[float]] = []
+    for low, high in _steps(found):
+        # A value right on a bifurcation differs from both of its neighbours.
+        if changes and low - changes[-1][1] <= high - low:
+            changes[-1][1] = high
+        else:
+            changes.append([low, high])
+    swing = np.full((len(values), 2, len(given[0].problem.origin)), np.nan)
+    for row, path in zip(swing, map(orbit, given), strict=True):
+        if path is not None:
+            row[:] = path.min(axis=0), path.max(axis=0)
+    return Bifurcation(
+        parameter, values, given, swing, np.reshape(changes, (-1, 2)).mean(axis=1), _link(found)
+    )
+
+
+def _variation(net: Network, input: ArrayLike, parameter: str) -> Callable[[float], Problem]:
+    if parameter == "input":
+        u = net.shaped(constant_input(net, input))
+        pattern = u / u.flat[np.abs(u).argmax()] if u.any() else np.ones(())
+        return lambda value: Problem.of(net, value * pattern)
+    if parameter in net.weights:
+        weights = net.weights[parameter]
+        return lambda value: Problem.of(net.replace(**{parameter: weights.scaled(np.array(value))}), input)
+    if parameter in net.cell.parameters:
+        return lambda value: Problem.of(net.replace(**{parameter: value}), input)
+    known = ", ".join(["input", *net.weights, *net.cell.parameters])
+    raise ValueError(f"parameter: {parameter!r} is none of {known}")
+
+
+def _steps(found: dict[float, Equilibria]) -> list[tuple[float, float]]:
+    """Neighbouring values between which the count changes, unless a thin search may be to blame."""
+    counts = {value: (len(e), len(e.stable), not len(e.continuum)) for value, e in found.items()}
+    trusted = sorted(value for value in found if found[value].well_sampled)
+    return [(low, high) for low, high in pairwise(trusted) if counts[low] != counts[high]]
+
+
+def _link(found: dict[float, Equilibria]) -> tuple[Branch, ...]:
+    """Join each equilibrium to one at the next value, so that the total movement is least."""
+    everything = np.vstack([e.states for e in found.values()])
+    extent = np.ptp(everything, axis=0) if len(everything) else 0
+    extent = np.maximum(extent, np.max([e.problem.unit for e in found.values()], axis=0))
+    curves: list[list[tuple[float, Equilibrium]]] = []
+    ends, before = dict[int, int](), everything[:0]
+    for value in sorted(found):
+        now = found[value].states
+        cost = cdist(before / extent, now / extent, "sqeuclidean")
+        pairs = zip(*linear_sum_assignment(cost), strict=True)
+        # Where the count is the same, a long way is a coarse step; elsewhere it is another branch.
+        ends = {j: ends[i] for i, j in pairs if cost[i, j] < 0.01 or (len(now) == len(before) < 10)}
+        for j, point in enumerate(found[value]):
+            if ends.setdefault(j, len(curves)) == len(curves):
+                curves.append([])
+            curves[ends[j]].append((value, point))
+        before = now
+    rows = ([(value, p.state.ravel(), p.stability == "stable") for value, p in curve] for curve in curves)
+    return tuple(Branch(*map(np.array, zip(*curve, strict=True))) for curve in rows)
+
+
+def _quantity(net: Network, parameter: str) -> tuple[str, str | None]:
+    """The parameter's name on an axis, and its unit if that is known."""
+    if parameter in net.weights:
+        return f"factor on {parameter}", ""
+    if not net.cell.physical:
+        return parameter, None
+    input = "A" if getattr(net.cell, "v_excite", None) is None else "S"
+    units = {"input": input, "capacitance": "F", "leak": "S"}
+    return parameter, "V" if parameter.startswith("v_") else units.get(parameter, "")

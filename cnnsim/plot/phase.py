@@ -1,0 +1,103 @@
+"""The phase portrait."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm, to_rgb
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from cnnsim.model.values import Array
+from cnnsim.plot.style import engineering, new_figure
+
+_FACES = {"stable": "black", "unstable": "white", "undecided": "0.6"}
+_GREYS = {-1: "0.96", -2: "0.8", -3: "0.88"}
+_MOST_NAMED = 8
+
+
+def portrait_figure(
+    grid: tuple[Array, Array],
+    flow: Array,
+    energy: Array | None,
+    labels: Array,
+    legend: Mapping[int, str],
+    *,
+    points: Array,
+    kinds: Sequence[str],
+    continuum: Array,
+    orbit: Array | None,
+    names: Sequence[str],
+    physical: bool,
+    sliced: bool,
+) -> Figure:
+    """Streamlines over shaded basins and the contours of the `energy`.
+
+    Parameters
+    ----------
+    grid, flow
+        The even values along x and y, and both rates with shape ``(2, len(y), len(x))``.
+    labels, legend
+        For each start, the index of the point that it reaches or a negative number; and what each means.
+    points, kinds, continuum, orbit
+        Rows of (x, y): equilibria with their stability, those that are not isolated, and an oscillation.
+    sliced
+        Whether the network has more states than these two.
+    """
+    figure = new_figure(8.6 if energy is not None else 7.6, 5.4)
+    axes = figure.subplots()
+    units, titles = zip(
+        *(engineering(v, name, "V" if physical else None) for v, name in zip(grid, names, strict=True)),
+        strict=True,
+    )
+    x, y = (np.linspace(v[0], v[-1], len(v)) / unit for v, unit in zip(grid, units, strict=True))
+    patches = _shade(axes, x, y, labels, legend)
+    if energy is not None:
+        _contour(axes, x, y, energy)
+    across, up = (np.ma.masked_invalid(rate / unit) for rate, unit in zip(flow, units, strict=True))
+    axes.streamplot(x, y, across, up, color="0.35", linewidth=0.6, density=0.9, arrowsize=0.8)
+    if orbit is not None:
+        axes.plot(*(orbit / units).T, color="C3", linewidth=1.2, label="oscillation", zorder=3)
+    if len(continuum):
+        axes.plot(*(continuum / units).T, ".", color="C4", markersize=4, label="continuum", zorder=3)
+    for kind, face in _FACES.items():
+        if chosen := [k for k, other in enumerate(kinds) if other == kind]:
+            spots, order = (points[chosen] / units).T, 4 + (kind == "stable")
+            axes.plot(*spots, "o", mfc=face, mec="black", ms=8, label=kind, zorder=order, clip_on=False)
+            inside = (spots[0] >= x[0]) & (spots[0] <= x[-1]) & (spots[1] >= y[0]) & (spots[1] <= y[-1])
+            axes.lines[-1].set_data(spots[:, inside])
+    for label in legend if len(legend) <= _MOST_NAMED else ():
+        if label >= 0:
+            place = tuple(points[label] / units)
+            axes.annotate(str(label), place, (7, 6), textcoords="offset points", weight="bold", zorder=6)
+    axes.set(xlabel=titles[0], ylabel=titles[1], xlim=x[[0, -1]], ylim=y[[0, -1]])
+    axes.set_title("a slice through the starts; equilibria are projected" * sliced, fontsize="medium")
+    handles = [*axes.get_legend_handles_labels()[0], Line2D([], [], color="0.35", lw=0.6, label="flow")]
+    figure.legend(handles=handles + patches, loc="outside right upper", frameon=False, fontsize="small")
+    return figure
+
+
+def _shade(axes: Axes, x: Array, y: Array, labels: Array, legend: Mapping[int, str]) -> list[Any]:
+    """Tint each basin, and return its entry in the legend."""
+    present = np.array(sorted(legend))
+    tints = (0.6 + 0.4 * np.array(colormaps["tab10"](k % 10)[:3]) for k in range(len(present)))
+    colours = np.array([to_rgb(_GREYS[label]) if label < 0 else next(tints) for label in present])
+    axes.pcolormesh(x, y, colours[present.searchsorted(labels)], shading="nearest", rasterized=True)
+    return [
+        Patch(facecolor=colour, edgecolor="0.6", label=legend[label])
+        for label, colour in zip(present, colours, strict=True)
+        if label < 0 or len(present) <= _MOST_NAMED
+    ]
+
+
+def _contour(axes: Axes, x: Array, y: Array, energy: Array) -> None:
+    """Contours at quantiles, which show the wells however steep the walls are."""
+    known = energy[np.isfinite(energy)]
+    levels = np.unique(np.quantile(known, np.linspace(0.1, 0.97, 10) ** 2)) if known.size else known
+    if len(levels) > 1:
+        norm, values = BoundaryNorm(levels, 230), np.ma.masked_invalid(energy)
+        lines = axes.contour(x, y, values, levels, cmap="viridis", norm=norm, linewidths=1.3)
+        axes.figure.colorbar(lines, ax=axes, label="Lyapunov function", format="%.3g")
