@@ -24,10 +24,10 @@ class Strength(NamedTuple):
     peak: float
 
 
-def strength(net: Network, x: Array) -> Strength:
-    """The edge strength of a packed state."""
+def strength(net: Network, x: Array, peak: float = 0.0) -> Strength:
+    """The edge strength of a packed state, whose run may have reached a higher `peak`."""
     equation, first = net.cell.equation, x[0]
-    peak = float(np.abs(first).max())
+    peak = max(peak, float(np.abs(first).max()))
     if equation.output == clip(equation.states[0]) and not net.cell.conductances:
         return Strength(first, 0.0, peak)
     if isinstance(net.topology, Lattice):

@@ -48,9 +48,9 @@ def peaks(*states: Array) -> Array:
     return np.where(peak > 0, peak, 1.0)[:, None]
 
 
-def compare_edges(name: str, net: Network, ours: Array, theirs: Array) -> Check:
+def compare_edges(name: str, net: Network, ours: Array, theirs: Array, scale: Array) -> Check:
     """Compare edge maps at one threshold, except where the allowed deviation could tip a cell."""
-    first, second = strength(net, ours), strength(net, theirs)
+    first, second = strength(net, ours, scale[0, 0]), strength(net, theirs)
     decided = np.abs(first.values - first.threshold) >= 2 * AT_REST * first.peak
     edges = first.values > first.threshold
     wrong = int((decided & (edges != (second.values > first.threshold))).sum())
@@ -88,14 +88,15 @@ def iteration(net: Network, u: Array, x0: Array, settling: Settling | None) -> l
     try:
         limit = converge(net, x0, u, AT_REST / 1000)
     except SimulationError as error:
-        detail = str(error).split(";")[0]
-        if isinstance(error, NotSettled) and error.period:
-            detail = f"the iteration cycles with period {error.period}"
-        failed = Check(name, "failed", f"{detail}, while the circuit settles")
-        return [failed, Check(edges, "not run", "the iteration has no limit")]
-    ours = net.pack(settling.state)
-    agreement = compare(name, ours, limit.x, AT_REST, peaks(ours, x0), f"{limit.steps:,} iterations")
-    return [agreement, compare_edges(edges, net, ours, limit.x)]
+        period, slow = getattr(error, "period", None), getattr(error, "reason", None) == "slow"
+        detail = f"the iteration cycles with period {period}" if period else str(error).split("; use")[0]
+        outcome = Check(name, "not run" if slow else "failed", f"{detail}, while the circuit settles")
+        return [outcome, Check(edges, "not run", "the iteration has no limit")]
+    scale = peaks(ours := net.pack(settling.state), x0)
+    agreement = compare(name, ours, limit.x, AT_REST, scale, f"{limit.steps:,} iterations")
+    if agreement.status == "failed" and dynamics.residual(net, limit.x, u) < AT_REST:
+        agreement = agreement._replace(detail="the iteration reaches another equilibrium than the circuit")
+    return [agreement, compare_edges(edges, net, ours, limit.x, scale)]
 
 
 def choose_window(net: Network, interest: Array, side: int | None) -> Window:
@@ -138,14 +139,14 @@ def circuit(
     t_end = t_end or 10 / (dynamics.fastest_rate(net, x0, u) or 1)
     times = np.unique(np.r_[np.linspace(0, t_end, 101), t_end * np.geomspace(1e-4, 0.99, 200)])
     try:
-        ours = simulate(net, input, t_end, x0=start, t_eval=times, rtol=1e-9)
+        ours = simulate(net, input, t_end, x0=start, t_eval=times, rtol=1e-10)
     except SimulationError as error:
         return [Check(name, "not run", str(error).split(";")[0]) for name in names], None
     deck = spice.netlist(net, input, t_end, x0=start)
     if edit:
         edit(deck)
     try:
-        theirs = deck.run(times)
+        theirs = _converged(deck, ours)
     except spice.NgspiceMissing as error:
         details = (str(error), *["ngspice is not installed"] * 2)
         return [Check(n, "not run", d) for n, d in zip(names, details, strict=True)], Circuit(
@@ -158,13 +159,27 @@ def circuit(
     a, b = (np.array([net.pack(frame) for frame in run.state]) for run in (ours, theirs))
     cells = "×".join(map(str, net.shape))
     checks = [compare(names[0], a, b, ON_THE_WAY, peaks(a), f"{cells} cells at {len(times)} times")]
+    if checks[0].status == "failed":
+        checks[0] = checks[0]._replace(detail=f"ngspice ran at reltol {deck.options['reltol']:.0e}")
     if rests:
         checks.append(
             compare(
                 names[1], a[-1], b[-1], AT_REST, peaks(a), f"at t = {t_end:.4g}{' s' * net.cell.physical}"
             )
         )
-        checks.append(compare_edges(names[2], net, a[-1], b[-1]))
+        checks.append(compare_edges(names[2], net, a[-1], b[-1], peaks(a)))
     else:
         checks += [Check(name, "not run", "the window has no stable steady state") for name in names[1:]]
     return checks, Circuit(window, deck, ours, theirs)
+
+
+def _converged(deck: spice.Deck, ours: Run) -> Run:
+    """Run `deck`. Near a tipping point its error is magnified, so tighten it for as long as that helps."""
+    swing, before = np.abs(ours.state - ours.state[0]).max(), np.inf
+    for remaining in (2, 1, 0):
+        theirs = deck.run(ours.t)
+        gap = np.abs(theirs.state - ours.state).max()
+        if gap <= ON_THE_WAY / 2 * swing or gap > before / 2 or not remaining:
+            break
+        before, deck.options["reltol"] = gap, float(deck.options["reltol"]) / 100
+    return theirs

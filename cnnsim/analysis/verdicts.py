@@ -135,11 +135,10 @@ class Stability:
         found = (
             f"it stops on an equilibrium whose spectral abscissa is {'' if exact else 'at most '}{value:+.4g}"
         )
-        # The equilibrium is known to 1e-8, and its slowest cell sets the scale of what counts as zero.
-        negligible = 1e-7 * np.abs(self.jacobian.diagonal()).min() + 1e-14 * abs(self.jacobian).max()
-        if value > negligible and exact:
+        side = spectrum.side(self.jacobian, self._abscissa)
+        if side > 0:
             return "unstable", f"{found}; no real circuit stays there"
-        if value >= -negligible or self.end.residual > 1e-4:
+        if not side or self.end.residual > 1e-4:
             return "undecided", f"{found}, which decides nothing"
         if self._on_corner() and not self._stable_beyond_corner():
             return "undecided", f"{found} on one side of a corner of the activation, which decides nothing"

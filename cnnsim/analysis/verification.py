@@ -154,7 +154,7 @@ def verify(
     tell(0.4)
     checks += legs.iteration(net, u, start, settling)
     tell(0.6)
-    edges = edge_map(net, settling.state) if settling else None
+    edges = None if report.equilibrium is None else edge_map(net, report.equilibrium)
     if side == 0:
         more, circuit = [Check("ODE vs ngspice", "not run", "the window is 0")], None
     else:

@@ -28,7 +28,11 @@ class Window(NamedTuple):
 def busiest(net: Network, interest: Array, side: int) -> Window:
     """About ``side * side`` connected cells, where the flat `interest` is greatest."""
     if isinstance(net.topology, Lattice):
-        lengths = [min(n, round(side ** (2 / len(net.shape)))) for n in net.shape]
+        lengths, room = list(net.shape), side * side
+        # Short axes first, so that what they cannot take goes to the long ones.
+        for done, axis in enumerate(np.argsort(net.shape)):
+            lengths[axis] = min(net.shape[axis], max(1, int(room ** (1 / (len(lengths) - done)) + 1e-9)))
+            room //= lengths[axis]
         score = ndimage.uniform_filter(interest.reshape(net.shape), lengths, np.float32, mode="constant")
         centre = np.unravel_index(np.argmax(score), net.shape)
         corner = np.clip(

@@ -10,6 +10,7 @@ from cnnsim.io.arrays import is_image
 from cnnsim.io.assembly import CELLS, assemble
 from cnnsim.io.images import sample_path
 from cnnsim.io.names import known
+from cnnsim.io.quantities import has_unit
 from cnnsim.io.reading import reading
 from cnnsim.io.sources import Table, as_table
 from cnnsim.io.study import Study
@@ -47,6 +48,10 @@ def _override(tables: Table, options: Options) -> Table:
     kind = known(tables["cell"]["type"], CELLS, "cell.type")
     if options.cell is not None and known(options.cell, CELLS, "--cell") != kind:
         raise ValueError(f"--cell {options.cell} contradicts the study's {kind} cell; change it in the file")
+    for option, example in (("gain", "10nA"), ("strength", "2uS")):
+        # A plain 2 could mean twice the default microampere, or two amperes.
+        if kind == "membrane" and (text := getattr(options, option)) is not None and not has_unit(text):
+            raise ValueError(f"--{option} {text}: for a membrane it needs a unit, as in --{option} {example}")
     tables["cell"] |= _fields(kind, options)
     tables["weights"] |= _weights(kind, tables["weights"], options)
     if options.boundary is not None:

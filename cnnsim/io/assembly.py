@@ -125,6 +125,8 @@ def _network(cell: Cell, tables: Table, shape: Shape, sources: Sources, units: d
             return sources(table, units.get(name, ""), place, stored=True)
         if kind != "lattice":
             raise ValueError(f"{place}: only a lattice takes a radius, and this topology is {kind}")
+        if name in units and "gain" not in table:
+            raise ValueError(f"{place}: a radius needs its total conductance, such as gain = '1 uS'")
         return scaled(_surround(table["radius"], len(shape), place), table, units.get(name, ""), place)
 
     arrays = {name: read(name) for name in weights}

@@ -13,7 +13,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, finite, number, positive
 
 
-def to_shunting(net: Network, current: Input, *, time_unit: float = 1.0) -> tuple[Network, Input]:
+def to_shunting(net: Network, current: Input, *, time_unit: float = 1e-6) -> tuple[Network, Input]:
     """The `Shunting` network and input that equal a `Membrane` network driven by `current`.
 
     The new state is ``(V - v_rest) / v_scale``, and the new time is counted in `time_unit` seconds.

@@ -43,9 +43,18 @@ class Equation:
     @cached_property
     def smooth(self) -> bool:
         """Whether the rates have no corner or jump as the states move."""
-        corners = (sympy.Max, sympy.Min, sympy.Abs, sympy.sign, sympy.Piecewise, sympy.Heaviside)
-        parts = (part for expr in self.rates + self.sends for part in expr.atoms(*corners))
-        return not any(part.has(*self.states, *self.sums) for part in parts)
+        return not self.jumps and not self._moves_through(sympy.Max, sympy.Min, sympy.Abs)
+
+    @cached_property
+    def jumps(self) -> bool:
+        """Whether the rates may jump as the states move."""
+        return self._moves_through(
+            sympy.sign, sympy.Piecewise, sympy.Heaviside, sympy.floor, sympy.ceiling, sympy.Mod
+        )
+
+    def _moves_through(self, *functions: type) -> bool:
+        parts = (part for expr in self.rates + self.sends for part in expr.atoms(*functions))
+        return any(part.has(*self.states, *self.sums) for part in parts)
 
     @cached_property
     def terms(self) -> tuple[tuple[Expr, ...], ...]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 import sympy
 from sympy.printing.numpy import NumPyPrinter
 
@@ -40,17 +41,30 @@ class _Printer(NumPyPrinter):  # type: ignore[misc]
     def _print_Float(self, expr: Expr) -> str:
         return repr(float(expr))
 
+    def _special(self, expr: Expr) -> str:
+        return f"scipy.special.{type(expr).__name__}({self._print(expr.args[0])})"
+
+    # NumPy has none of these, and the inherited versions take single numbers only.
+    _print_erf = _print_erfc = _print_gamma = _print_loggamma = _print_factorial = _special
+
 
 def _numpy_function(arguments: Sequence[Expr], exprs: Sequence[Expr]) -> Callable[..., list[Any]]:
-    function: Callable[..., list[Any]] = sympy.lambdify(
-        arguments,
-        list(exprs),
-        modules=[{"numpy": np, "functools": functools}],
-        printer=_Printer(),
-        use_imps=False,
-        docstring_limit=0,
-    )
+    modules = [{"numpy": np, "scipy": scipy, "functools": functools}]
+    try:
+        function: Callable[..., list[Any]] = sympy.lambdify(
+            arguments, list(exprs), modules, _Printer({"strict": True}), use_imps=False, docstring_limit=0
+        )
+    except NotImplementedError as error:
+        raise unsupported(error) from None
     return function
+
+
+def unsupported(error: NotImplementedError) -> ValueError:
+    """The error for an equation with a function that a SymPy printer does not know."""
+    name = str(error).splitlines()[0].rpartition(": ")[2]
+    return ValueError(
+        f"the cell's equation uses {name}, which cannot be computed; write it with simpler functions"
+    )
 
 
 class Formulas:

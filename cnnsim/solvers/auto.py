@@ -8,7 +8,6 @@ from cnnsim.model import dynamics
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled.control import FLOOR
 from cnnsim.solvers.compiled.stepper import CompiledStepper
 from cnnsim.solvers.results import Stats
 from cnnsim.solvers.watch import Watch
@@ -82,8 +81,8 @@ class AutoStepper:
                     done = int(clock["frame"])
                     self._hand_over().advance(piece._replace(start=t), times[done:], frames[done:], watch)
                     return
-            watch(t, steps, overhead)
-        watch(piece.end, int(clock["steps"]), overhead)
+            watch(t, steps, overhead, self.net.cell.equation.jumps)
+        watch(piece.end, int(clock["steps"]), overhead, self.net.cell.equation.jumps)
 
     def stiff(self, piece: Piece) -> bool:
         """Whether stability limits the step, which for this pair it does near h ρ = 3.5."""
@@ -96,7 +95,11 @@ class AutoStepper:
         from cnnsim.solvers.scipy_path import ScipyStepper
 
         clock, peak = self._explicit.clock, self.peak
-        atol = np.full(len(peak), clock["atol"]) if clock["atol"] else FLOOR * clock["rtol"] * peak + 1e-300
+        atol = (
+            np.full(len(peak), clock["atol"])
+            if clock["atol"]
+            else clock["floor"] * clock["rtol"] * peak + 1e-300
+        )
         rtol, max_step = float(clock["rtol"]), float(clock["max_step"])
         self.implicit = ScipyStepper(self.net, self.x.astype(float), BDF, rtol, atol, max_step)
         return self.implicit

@@ -113,7 +113,7 @@ class Bilinear:
     @property
     def continuous(self) -> bool:
         """Whether f is built from functions without jumps."""
-        return not self.send.has(sympy.sign, sympy.Piecewise, sympy.Heaviside, sympy.floor, sympy.ceiling)
+        return not self.net.cell.equation.jumps
 
     @property
     def regular(self) -> bool:

@@ -12,7 +12,7 @@ from cnnsim.solvers.compiled import plan as p
 from cnnsim.solvers.compiled.binding import NetworkSweeper
 from cnnsim.solvers.compiled.sweeper import recipe
 
-_NEWTON_STEPS = 100
+_NEWTON_STEPS = 300
 
 
 @functools.cache
@@ -43,7 +43,7 @@ class ExplicitMap:
 
 
 class ImplicitMap:
-    """The map of any other cell, which takes the root that Newton's method reaches from its state."""
+    """The map of any other cell, which takes the root that damped Newton steps reach from its state."""
 
     def __init__(self, net: Network, x0: Array, u: Array) -> None:
         self._net, self._u, self.x = net, u, x0
@@ -57,21 +57,28 @@ class ImplicitMap:
         return np.abs(self.x - before).max(axis=1), np.abs(before).max(axis=1)
 
     def _root(self) -> Array:
+        """Newton steps, shortened into implicit Euler steps of 1/shift wherever a cell strays from them."""
         net, u, x, equation = self._net, self._u, self.x, self._net.cell.equation
-        sums = dynamics.sums(net, x, u)
+        sums, shift, identity = dynamics.sums(net, x, u), np.zeros(net.size), np.eye(len(x))
+        rates = dynamics.table(net, equation.rates, x, u, sums)
         for _ in range(_NEWTON_STEPS):
-            rates = dynamics.table(net, equation.rates, x, u, sums).T
             slopes = dynamics.table(net, equation.own_slopes, x, u, sums).T.reshape(-1, len(x), len(x))
-            slopes[~rates.any(axis=1)] = np.eye(len(x))
-            try:
-                step = np.linalg.solve(slopes, rates[..., None])[..., 0].T
-            except np.linalg.LinAlgError:
-                break
-            if not np.isfinite(step).all():
-                break
-            x = x - step
-            if np.abs(step).max() <= 1e-12 * max(np.abs(x).max(), np.abs(self.x).max()):
-                return np.asarray(x)
+            size = np.abs(slopes).max(axis=(1, 2))
+            with np.errstate(all="ignore"):
+                matrix = shift[:, None, None] * identity - slopes
+                singular = ~(np.abs(np.linalg.slogdet(matrix)[1]) < np.inf)
+                matrix[singular] = identity
+                step = np.linalg.solve(matrix, rates.T[..., None])[..., 0].T
+                small = np.abs(step).max(axis=0) <= 1e-12 * max(np.abs(x).max(), np.abs(self.x).max())
+                found = ~rates.any(axis=0) | (small & ~singular & (shift == 0))
+                if found.all():
+                    return np.asarray(x + step)
+                new = dynamics.table(net, equation.rates, x + step, u, sums)
+                foreseen = np.abs(new - shift * step).max(axis=0) <= np.abs(rates).max(axis=0) / 2
+                good = found | (foreseen & ~singular)
+                x, rates = np.where(good, x + step, x), np.where(good, new, rates)
+                eased = np.where(shift > 1e-2 * size, shift / 4, 0)
+                shift = np.where(good, eased, np.where(shift > 0, 10 * shift, np.where(size > 0, size, 1)))
         raise SimulationError(
             f"{type(net.cell).__name__}: with its neighbours held, no state nearby has a zero rate, "
             "so the discrete-time map is not defined there; try another x0, or use settle"

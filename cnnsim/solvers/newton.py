@@ -43,14 +43,11 @@ def polish(
 def growth_rate(net: Network, x: Array, u: Array, scale: Array) -> float:
     """How fast the worst small disturbance of the equilibrium `x` grows; zero if none does."""
     jacobian = dynamics.jacobian(net, x, u)
-    negligible = 1e-7 * abs(jacobian).max()
-    if spectrum.gershgorin(jacobian) <= negligible:
+    if spectrum.gershgorin(jacobian - sparse.diags_array(1e-7 * np.abs(jacobian.diagonal()))) <= 0:
         return 0.0
-    value, exact = spectrum.abscissa(jacobian)
-    if value <= negligible:
-        return 0.0
-    if exact:
-        return value
+    value, exact = found = spectrum.abscissa(jacobian)
+    if exact or value <= 0:
+        return value if spectrum.side(jacobian, found) > 0 else 0.0
     # The bound settles nothing, so disturb the circuit and watch.
     kick, duration = 1e-8, 200 / value
     start = net.unpack(x + kick * scale * np.random.default_rng(0).uniform(-1, 1, x.shape))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import integrate
 
-from cnnsim.errors import BlowUp
+from cnnsim.errors import SimulationError
 from cnnsim.model.values import Array, positive, tolerance
 from cnnsim.solvers.compiled.stepper import CompiledStepper
 from cnnsim.solvers.scale import signal_scale
@@ -58,7 +58,7 @@ class Tsit5(integrate.OdeSolver):  # type: ignore[misc]
             stepper.aim(end, self._times, frames)
             try:
                 stepper.step(1)
-            except BlowUp as error:
+            except SimulationError as error:
                 return False, str(error)
         self._frames = frames.swapaxes(1, 2).reshape(len(frames), -1)
         self.t, self.y, self.nfev = float(clock["t"]), stepper.x.T.flatten(), stepper.stats.evaluations

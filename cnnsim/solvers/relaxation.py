@@ -15,7 +15,8 @@ from cnnsim.solvers.newton import growth_rate, polish
 from cnnsim.solvers.results import Stats
 from cnnsim.solvers.watch import Watch
 
-_PATH_RTOL = 1e-6
+# Dim cells can tip as well as bright ones, so errors stay relative down to a small share of the peak.
+_PATH_RTOL, _FLOOR = 1e-6, 1e-4
 # Without t_max a run gives up after about a minute's work on a large array, or this many steps.
 _MOST_WORK, _MOST_STEPS = 4e11, 3e6
 # Growth counts as unbounded when it has gone on for this many times the time at which it began.
@@ -36,7 +37,7 @@ class End(NamedTuple):
 class _Trajectory:
     def __init__(self, net: Network, x: Array, u: Array, t_max: float) -> None:
         self.net, self.u, self.t_max = net, u, t_max
-        self.stepper = AutoStepper(net, x, rtol=_PATH_RTOL)
+        self.stepper = AutoStepper(net, x, rtol=_PATH_RTOL, floor=_FLOOR)
         self.t = self.stepper.find_pace(Piece(0.0, t_max, self._input, True))
         self.most_steps = min(_MOST_STEPS, _MOST_WORK / self.stepper.work) if t_max == np.inf else np.inf
         #: For each window, how far the cells that went to and fro have swung in total.
@@ -58,10 +59,13 @@ class _Trajectory:
         self.t = end
 
     def _check_budget(self, share: float) -> None:
-        if self.stepper.stats.steps > self.most_steps:
+        implicit = self.stepper.implicit
+        if self.stepper.stats.steps + (100 * implicit.steps if implicit else 0) > self.most_steps:
             self._give_up()
 
     def _give_up(self) -> None:
+        if self.oscillates(at_last=True):
+            raise self.oscillation()
         motion = "swinging" if self.swings and self.swings[-1] else "moving"
         raise NotSettled(
             f"the network is slow to settle: it is still {motion} at t = {self.t:.4g}, after "
@@ -78,15 +82,23 @@ class _Trajectory:
             x = self.stepper.x
             path += np.abs(x - last)
             last[:], low, high = x, np.minimum(low, x), np.maximum(high, x)
-        swing = (high - low) / self.scale
-        self.swings.append(float(swing[(path > 4 * (high - low)) & (swing > 1e-4)].sum()))
+        swing = high - low
+        real = swing > 1e-4 * (np.abs(last) + _FLOOR * self.scale)
+        self.swings.append(float((swing / self.scale)[real & (path > 4 * swing)].sum()))
 
-    def oscillates(self) -> bool:
+    def oscillation(self) -> NotSettled:
+        span = f"between t = {self.t / 1.4**4:.4g} and {self.t:.4g}"
+        return NotSettled(
+            f"the network oscillates: its swing has not shrunk {span}; look at it with simulate", "oscillates"
+        )
+
+    def oscillates(self, at_last: bool = False) -> bool:
         """Whether the swings have kept their size, for longer than a wave needs to cross the array."""
         recent = self.swings[-4:]
         if len(recent) < 4 or not all(recent) or not 0.97 < recent[-1] / recent[0] < 1.5:
             return False
-        if self.stepper.stats.steps < min(50_000, _MOST_WORK / 50 / self.stepper.work):
+        patience = min(200_000, _MOST_WORK / 50 / self.stepper.work) if self.t_max == np.inf else np.inf
+        if self.stepper.stats.steps < patience and not at_last:
             return False
         across = sum(self.net.shape) if len(self.net.topology.layout) > 1 else min(self.net.size, 2000)
         return self.t * dynamics.fastest_rate(self.net, self.stepper.x, self.u) > 10 * across
@@ -121,7 +133,7 @@ def _follow(path: _Trajectory, rtol: float, growth: Callable[[Network, Array, Ar
         (path.survey if taken > 300 else path.advance)(end)
         x, scale, taken = stepper.x, path.scale, stepper.stats.steps - steps
 
-        near = 1e-4 * np.abs(x) + 10 * _PATH_RTOL * scale
+        near = 1e-4 * (np.abs(x) + _FLOOR * scale)
         if (np.abs(x - before) <= 30 * near).all():
             size = np.maximum(np.abs(x).max(axis=1, keepdims=True), 1e-3 * scale)
             rest = polish(
@@ -143,8 +155,4 @@ def _follow(path: _Trajectory, rtol: float, growth: Callable[[Network, Array, Ar
                 "diverges",
             )
         if path.oscillates():
-            raise NotSettled(
-                f"the network oscillates: its swing has not shrunk between t = {path.t / 1.4**4:.4g} and "
-                f"{path.t:.4g}; look at it with simulate",
-                "oscillates",
-            )
+            raise path.oscillation()

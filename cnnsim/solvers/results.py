@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from cnnsim.errors import SimulationError
 from cnnsim.io.atomic import PathLike, replacing
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, Shape
@@ -55,6 +56,14 @@ class _Result:
     @cached_property
     def output(self) -> Array:
         """The cells' output, without a last axis for several states."""
+        output = self._unchecked_output()
+        if np.isnan(output).any():
+            raise SimulationError(
+                "the output is not a number where the state is outside the activation's domain"
+            )
+        return output
+
+    def _unchecked_output(self) -> Array:
         return self.source(self.state) if callable(self.source) else self.source
 
     def save(self, path: PathLike) -> None:
@@ -65,7 +74,10 @@ class _Result:
         header |= {"format": "cnnsim result", "version": FORMAT_VERSION, "kind": type(self).__name__}
         with replacing(path) as temporary, temporary.open("wb") as file:
             np.savez(
-                file, header=json.dumps(header, default=dataclasses.asdict), output=self.output, **arrays
+                file,
+                header=json.dumps(header, default=dataclasses.asdict),
+                output=self._unchecked_output(),
+                **arrays,
             )
 
 

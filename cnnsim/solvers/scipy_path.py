@@ -78,14 +78,14 @@ class ScipyStepper:
                 except (RuntimeError, np.linalg.LinAlgError) as error:
                     raise BlowUp(f"{self.solver.__name__} failed at t = {before:.6g}: {error}") from error
                 if solver.status == "failed" or solver.t == before or not np.isfinite(solver.y).all():
-                    raise blow_up(before, solver.y)
+                    raise blow_up(before, solver.y, net.cell.equation.jumps)
                 self.steps += 1
                 if (reached := int(np.searchsorted(times, solver.t, side="right"))) > done:
                     dense = solver.dense_output()
                     for k in range(done, reached):
                         frames[k] = system.packed(dense(times[k]))
                     done = reached
-                watch(solver.t, self.steps, cost=300)
+                watch(solver.t, self.steps, 300, net.cell.equation.jumps)
         self.x = np.ascontiguousarray(system.packed(solver.y))
         self.evaluations += solver.nfev
 

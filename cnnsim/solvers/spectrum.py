@@ -79,6 +79,21 @@ def abscissa(matrix: Any) -> Abscissa:
     return Abscissa(float(max(found, bound)), bool(found >= bound))
 
 
+def side(matrix: Any, found: Abscissa) -> int:
+    """+1 or -1 if the abscissa `found` is certainly right or left of zero; otherwise 0.
+
+    The matrix comes from an equilibrium that is known to about 1e-8, so each row is given that much slack
+    of its own size; a fast cell then cannot hide a slow one.
+    """
+    direction = int(np.sign(found.value))
+    if direction > 0 and not found.exact:
+        return 0
+    slack = 1e-7 * abs(matrix).sum(axis=1)
+    if abs(found.value) > 10 * slack.max():
+        return direction
+    return direction if abscissa(matrix - sparse.diags_array(direction * slack)).value * direction > 0 else 0
+
+
 def part(matrix: Any, members: Array) -> Any:
     """The rows and columns `members`."""
     return matrix if members.dtype == bool and members.all() else matrix[members][:, members]

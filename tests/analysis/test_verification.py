@@ -125,3 +125,20 @@ def test_other_networks_verify_and_save(kind, picture, ngspice, tmp_path, rng):
     assert set(statuses(result).values()) == {"passed"}
     result.save(tmp_path)
     assert json.loads((tmp_path / "summary.json").read_text())["settling_seconds"] > 0
+
+
+def test_a_picture_that_fades_to_black_has_no_edges(picture, ngspice):
+    result = verify(array(picture.shape), 0, x0=picture, window=4)
+    assert set(statuses(result).values()) == {"passed"}
+    assert not result.edges.any()
+
+
+def test_ngspice_is_tightened_near_a_tipping_point(ngspice):
+    u = 10 * cnnsim.sample_image()[100:108, 200:208]
+    assert statuses(verify(array(u.shape, activation="x**2"), u))["ODE vs ngspice, transient"] == "passed"
+
+
+def test_an_iteration_that_ends_elsewhere_is_reported_as_that():
+    # The first cell stays saturated in the circuit for long enough to pull the second up.
+    result = verify(chua_yang([[0, 0], [1.2, 2]], [-0.1, 0]), 0, x0=[1000, -1], window=0)
+    assert "another equilibrium" in repr(result)

@@ -29,3 +29,9 @@ def test_bad_requests_exit_with_2_and_write_nothing(name, options, tmp_path, cap
     assert main(["verify", str(tmp_path / name), "-o", str(tmp_path), *options]) == 2
     assert capsys.readouterr().err.count("\n") == 1
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+@pytest.mark.parametrize("option", ["--gain", "--strength"])
+def test_a_membranes_gain_needs_its_unit(option, capsys):
+    assert main(["verify", "--cell", "membrane", option, "1"]) == 2
+    assert "needs a unit" in capsys.readouterr().err

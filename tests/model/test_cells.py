@@ -98,3 +98,48 @@ def test_a_users_cell_gets_its_discrete_map_and_formula():
 def test_mistakes_in_a_users_equation_are_explained(rate, message):
     with pytest.raises(ValueError, match=message):
         Network(type("Faulty", (Cell,), {"rate": rate})(), Lattice(1))
+
+
+def own(rate):
+    return type("Own", (Cell,), {"rate": rate})()
+
+
+@pytest.mark.parametrize("method", ["auto", "BDF"])
+def test_special_functions_work_on_every_path(method):
+    net = Network(own(lambda self, x, u: u - sympy.erf(x)), Lattice(2))
+    assert cnnsim.simulate(net, 0.5, 40, method=method).state[-1] == pytest.approx(0.4769362762, rel=1e-5)
+
+
+@pytest.mark.parametrize("method", ["auto", "BDF"])
+def test_an_unknown_function_is_refused_by_name(method):
+    with pytest.raises(ValueError, match="zeta"):
+        cnnsim.simulate(Network(own(lambda self, x: sympy.zeta(x)), Lattice(2)), 0, 1, method=method)
+
+
+@pytest.mark.parametrize(
+    ("rate", "u", "root"),
+    [
+        (lambda self, x, u: u - x**3, [0, 1, -8], [0, 1, -2]),
+        (
+            lambda self, x, u: (u - 1e-14 * (sympy.exp(x / 0.026) - 1)) / 1e-12,
+            [1e-9] * 3,
+            0.026 * np.log1p(1e5),
+        ),
+    ],
+)
+def test_the_discrete_map_finds_roots_that_plain_newton_misses(rate, u, root):
+    assert cnnsim.iterate(Network(own(rate), Lattice(3)), u, steps=1) == pytest.approx(root, rel=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(2,), (64, 64)])
+def test_chatter_is_named(shape, rng):
+    net = Network(own(lambda self, x, u: u - sympy.sign(x)), Lattice(shape))
+    with pytest.raises(cnnsim.SimulationError, match="chatters"):
+        cnnsim.simulate(net, 0.5, 10, x0=rng.uniform(0.1, 1, shape))
+
+
+def test_an_output_outside_its_domain_is_an_error_and_the_state_is_kept(tmp_path):
+    run = cnnsim.simulate(Network(Shunting(activation="sqrt(x)"), Lattice(2)), -1, 1)
+    run.save(tmp_path / "run.npz")
+    with pytest.raises(cnnsim.SimulationError, match="domain"):
+        _ = cnnsim.load(tmp_path / "run.npz").output

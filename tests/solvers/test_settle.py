@@ -112,3 +112,21 @@ def test_a_time_limit_reports_slow():
 def test_a_varying_input_has_no_steady_state():
     with pytest.raises(ValueError, match="constant input"):
         settle(array((2, 2)), Frames([0, 1], [0, 1]))
+
+
+def test_a_fast_cell_does_not_hide_a_saddle():
+    net = shunting(np.pad(PAIR, (0, 1)), [1, 1, 1e8], "x**2")
+    assert settle(net, [10, 10, 1], x0=[1e-4, 0, 0]).state[0] == pytest.approx(5 + np.sqrt(24))
+    with pytest.raises(NotSettled, match="unstable"):
+        settle(net, [10, 10, 1])
+
+
+def test_a_bright_cell_does_not_hide_an_oscillation():
+    with pytest.raises(NotSettled, match="oscillates"):
+        settle(shunting(np.pad(ONE_WAY_RING, (0, 1)), activation="x**4"), [10, 10, 10, 1e5], x0=[1, 2, 3, 0])
+
+
+def test_a_time_limit_is_waited_out_before_a_verdict():
+    assert np.abs(settle(chua_yang([[1 - 2e-5, -1], [1, 1 - 2e-5]]), 0, x0=0.5, t_max=1e8).state).max() < 1e-9
+    with pytest.raises(NotSettled, match="oscillates"):
+        settle(chua_yang(CYCLE), 0, x0=0.1, t_max=3000)

@@ -10,8 +10,6 @@ from cnnsim.solvers.compiled.pipeline import accept
 from cnnsim.solvers.compiled.tableau import DENSE, ERROR, A
 
 RUNNING, DONE, STUCK = range(3)
-#: A cell's error is relative to its own value plus this share of the array's highest.
-FLOOR = 0.1
 
 
 @inline
@@ -52,7 +50,7 @@ def propose(plan: Any, clock: Any) -> None:
             mix.weight[j] = h * x * (DENSE[j, 0] + x * (DENSE[j, 1] + x * (DENSE[j, 2] + x * DENSE[j, 3])))
     for m in range(plan.states):
         reading = p.state_at(plan.readings, m)
-        reading.floor = clock.atol / clock.rtol if clock.atol else FLOOR * reading.highest
+        reading.floor = clock.atol / clock.rtol if clock.atol else clock.floor * reading.highest
 
 
 @inline

@@ -9,6 +9,7 @@ import sympy
 from sympy.printing.pycode import PythonCodePrinter
 
 from cnnsim.model.activations import Expr
+from cnnsim.model.formulas import unsupported
 from cnnsim.solvers.compiled.cache import load
 
 _HEAD = """\
@@ -102,7 +103,7 @@ def _loop(name: str, symbols: Sequence[Expr], exprs: Sequence[Expr]) -> str:
     try:
         values = [show(expr.xreplace(plain)) for expr in exprs]
     except NotImplementedError as error:
-        raise ValueError(f"the cell's equation cannot be compiled: {str(error).splitlines()[0]}") from None
+        raise unsupported(error) from None
     pointers = [f"    line{k} = pointer(table[{k}], real)" for k in range(len(symbols) + len(exprs))]
     body = [f"v{k} = line{k}[i]" for k in range(len(symbols))]
     body += [f"line{k}[i] = {value}" for k, value in enumerate(values, start=len(symbols))]

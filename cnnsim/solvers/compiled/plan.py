@@ -41,7 +41,7 @@ PLAN = _table(
 #: A transient's step control. `h` is the step to try next, and `step` the one being tried.
 CLOCK = _table(
     "steps rejected status frame frame_count frame_room times output",
-    "t t_next end h step max_step rtol atol last_error",
+    "t t_next end h step max_step rtol atol floor last_error",
 )
 
 buffer_at, link_at, tap_at, term_at, mix_at = map(records, (BUFFER, LINK, TAP, TERM, MIX))

@@ -23,7 +23,8 @@ _LEAST_RTOL = {"float32": 1e-6, "float64": 1e-14}
 class CompiledStepper:
     """Carries a packed state through pieces of input.
 
-    `scale` is a first estimate of each state's peak; it may be zero where the input is constant.
+    `scale` is a first estimate of each state's peak; it may be zero where the input is constant. Without
+    `atol`, a cell's error is relative to its own value plus `floor` times the peak.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class CompiledStepper:
         rtol: float,
         atol: float | None = None,
         scale: Array | float = 0.0,
+        floor: float = 0.1,
         max_step: float = np.inf,
         real: str = "float64",
         frames: int = 1,
@@ -45,7 +47,7 @@ class CompiledStepper:
         self.clock = clock = self.sweeper.clock[0]
         margin = min(corner_margin(net), rtol / _LEAST_RTOL[real])
         clock["rtol"], clock["atol"], clock["max_step"] = rtol / margin, (atol or 0) / margin, max_step
-        clock["last_error"], clock["frame_room"] = 1, frames
+        clock["floor"], clock["last_error"], clock["frame_room"] = floor, 1, frames
         self._starts = 0
 
     @property
@@ -94,5 +96,5 @@ class CompiledStepper:
                 self.sweeper.do(_STEP & ~entry.PROPOSE)
                 attempts -= 1
         if clock["status"] == control.STUCK:
-            raise blow_up(clock["t"], self.x)
+            raise blow_up(clock["t"], self.x, self.sweeper.net.cell.equation.jumps)
         return bool(clock["status"] == control.DONE)
