@@ -50,7 +50,11 @@ def _override(tables: Table, options: Options) -> Table:
         raise ValueError(f"--cell {options.cell} contradicts the study's {kind} cell; change it in the file")
     for option, example in (("gain", "10nA"), ("strength", "2uS")):
         # A plain 2 could mean twice the default microampere, or two amperes.
-        if kind == "membrane" and (text := getattr(options, option)) is not None and not has_unit(text):
+        if (
+            kind == "membrane"
+            and (text := getattr(options, option)) not in (None, "0")
+            and not has_unit(text)
+        ):
             raise ValueError(f"--{option} {text}: for a membrane it needs a unit, as in --{option} {example}")
     tables["cell"] |= _fields(kind, options)
     tables["weights"] |= _weights(kind, tables["weights"], options)

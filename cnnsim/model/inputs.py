@@ -25,8 +25,11 @@ class Frames:
     interpolation: str
 
     def __init__(self, t: ArrayLike, values: ArrayLike, interpolation: str = "hold") -> None:
-        if isinstance(values, list | tuple) and len(shapes := {np.shape(v) for v in values} - {()}) == 1:
-            values = [np.broadcast_to(value, *shapes) for value in values]
+        if (
+            isinstance(values, list | tuple)
+            and len(shapes := list({np.shape(v) for v in values} - {()})) == 1
+        ):
+            values = [np.broadcast_to(value, shapes[0]) for value in values]
         times, frames = frozen(t, "Frames.t"), frozen(values, "Frames.values")
         if times.ndim != 1 or not times.size or (np.diff(times) <= 0).any():
             raise ValueError(f"Frames.t: expected times that increase, got {times}")
