@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from cnnsim.analysis.batch import Batch, follow, newton
 from cnnsim.analysis.fixed_points import Equilibria, equilibria, interval
-from cnnsim.analysis.lyapunov import energy
+from cnnsim.analysis.lyapunov import lyapunov_function
 from cnnsim.analysis.orbits import orbit
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, positive
@@ -64,13 +64,14 @@ class Basins:
         net, rows = problem.net, self.starts.reshape(self.labels.size, -1) - problem.origin
         flow = Batch([problem], np.zeros(len(rows), int)).rate(rows)[:, pair]
         try:
-            height = energy(net, net.shaped(problem.u), problem.state(rows)).reshape(self.labels.shape)
+            function = lyapunov_function(net, net.shaped(problem.u))
+            energy = function.name, function(self.starts)
         except ValueError:
-            height = None
+            energy = None
         return portrait_figure(
             (self.x, self.y),
             flow.T.reshape(2, *self.labels.shape),
-            height,
+            energy,
             self.labels,
             {label: self._name(label) for label in self.shares},
             points=found.states[:, pair],
@@ -117,8 +118,8 @@ def basins(
     resolution
         The number of starts along each side.
     t_max
-        How long to follow a start; by default 100 of the slowest time constants at the equilibria.
-        No start gets more than 2,000 explicit steps.
+        How long to follow a start; by default 100 of the slowest time constants at the equilibria, or
+        30 if none is stable. No start gets more than 2,000 explicit steps.
 
     Examples
     --------
@@ -132,13 +133,11 @@ def basins(
     resolution, found, pair = count(resolution, "resolution", 2), equilibria(net, input), list(states)
     problem, path = found.problem, orbit(found)
     box = _view(found, path)[pair] if limits is None else interval(limits, "limits", (2, 2))
-    x, y = np.linspace(*box.T, resolution).T
+    x, y = np.linspace(box[:, 0], box[:, 1], resolution).T
     starts = np.tile(net.pack(x0).T.ravel(), (resolution**2, 1))
     starts[:, pair] = np.reshape(np.meshgrid(x, y), (2, -1)).T - problem.origin[pair]
-    if t_max is None:
-        rates = [abs(p.eigenvalues.real).min() for p in found if p.stability != "undecided"]
-        t_max = 100 / max(min(rates, default=0), 1e-30)
-    labels = _fates(found, starts, positive(t_max, "t_max")).reshape(resolution, resolution)
+    t_max = _patience(found) if t_max is None else positive(t_max, "t_max")
+    labels = _fates(found, starts, t_max).reshape(resolution, resolution)
     grid = problem.state(starts.reshape(resolution, resolution, -1))
     return Basins(x, y, labels, grid, (states[0], states[1]), found, path)
 
@@ -161,17 +160,27 @@ def _view(found: Equilibria, path: Array | None) -> Array:
     return np.transpose(problem.origin + np.array([(low - margin) * (not problem.one_signed), high + margin]))
 
 
+def _patience(found: Equilibria) -> float:
+    problem = found.problem
+    rates = [abs(point.eigenvalues.real).min() for point in found if point.stability != "undecided"]
+    if len(rows := found.continuum.reshape(-1, len(problem.origin)) - problem.origin):
+        speeds = abs(np.linalg.eigvals(Batch([problem], np.zeros(len(rows), int)).slopes(rows)[0]).real)
+        rates += speeds[speeds > 1e-6 * speeds.max(axis=1, keepdims=True)].tolist()
+    return (100 if found.stable else 30) / max(float(min(rates, default=0)), 1e-30)
+
+
 def _fates(found: Equilibria, starts: Array, t_max: float) -> Array:
     problem = found.problem
     points, batch = found.states - problem.origin, Batch([problem], np.zeros(len(starts), int))
-    tree = KDTree(points / problem.unit)
+    scale = problem.unit + np.abs(points).max(axis=0, initial=0)
+    tree = KDTree(points / scale)
     # Near a bifurcation a stable point has a saddle close by, which bounds its basin.
     apart = tree.query(tree.data, k=2, p=np.inf)[0][:, 1]
-    radius = np.r_[np.minimum(_NEAR * (1 + np.abs(tree.data).min(axis=1)), apart / 10), 0]
+    radius = np.r_[np.minimum(_NEAR, apart / 10), 0]
     stable = np.array([*(point.stability == "stable" for point in found), False])
 
     def reached(rows: Array) -> Array:
-        distance, index = tree.query(rows / problem.unit, p=np.inf, distance_upper_bound=radius.max())
+        distance, index = tree.query(rows / scale, p=np.inf, distance_upper_bound=radius.max())
         return np.where(distance < radius[index], index, Basins.UNSETTLED)
 
     ends = follow(batch, starts, t_max, lambda rows: stable[reached(rows)])
@@ -181,5 +190,6 @@ def _fates(found: Equilibria, starts: Array, t_max: float) -> Array:
         batch, ends = batch[moving], ends[moving]
         rows, left = newton(batch, ends, steps=4)
         still = (left < 1e-10) & (np.abs(rows - ends) < _NEAR * batch.size(ends)).all(axis=1)
-        labels[moving[still]] = Basins.ELSEWHERE
+        listed = reached(rows[still])
+        labels[moving[still]] = np.where(listed < 0, Basins.ELSEWHERE, listed)
     return labels

@@ -18,7 +18,7 @@ from cnnsim.solvers.scale import signal_scale
 from cnnsim.solvers.system import System
 
 MAX_STATES = 32
-_TIME_STEPS, _PATH_RTOL = 2000, 1e-5
+_PATH_RTOL = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,8 @@ class Problem:
             unit = signal_scale(net, rest, [held(net, input, 0, 1e9)], 1e9)
         reach = np.full(len(rest), bound) if bound else 10 * np.maximum(unit, 1)
         one_signed = bool(form and form.shunt.any() and not form.gain.any() and form.drive.min() >= 0)
-        return cls(net, u, net.unpack(rest).ravel(), *np.tile([unit, reach], net.size), one_signed)
+        origin = net.unpack(rest).ravel()
+        return cls(net, u, origin, np.tile(unit, net.size), np.tile(reach, net.size), one_signed)
 
     def state(self, rows: Array) -> Array:
         """Rows as users see states."""
@@ -128,15 +129,18 @@ def newton(batch: Batch, starts: Array, steps: int = 80) -> tuple[Array, Array]:
 
 
 @np.errstate(all="ignore")
-def follow(batch: Batch, starts: Array, t_max: float, arrived: Callable[[Array], Array]) -> Array:
+def follow(
+    batch: Batch, starts: Array, t_max: float, arrived: Callable[[Array], Array], steps: int = 2000
+) -> Array:
     """Integrate each row until it has `arrived`, or to `t_max`; a row that runs away ends as NaN.
 
     Each row has its own step. With a shared one, a row that blows up would stop all the others.
     """
     ends, rows, fence = starts.copy(), np.arange(len(starts)), batch.fence(starts)
-    y, t, rate, live = starts, np.zeros((len(starts), 1)), batch.rate(starts), np.ones(len(starts), bool)
+    t: Array = np.zeros((len(starts), 1))
+    y, rate, live = starts, batch.rate(starts), np.ones(len(starts), bool)
     h = np.fmin(1e-2 * np.min(batch.size(y) / np.abs(rate), axis=1, keepdims=True), 1e-4 * t_max)
-    for step in range(1, _TIME_STEPS + 1):
+    for step in range(1, steps + 1):
         stages = np.empty((RK45.n_stages + 1, *y.shape))
         stages[0] = rate
         for s, weights in enumerate([*RK45.A[1:], RK45.B], 1):

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.analysis.batch import Batch, Problem, newton
+from cnnsim.analysis.batch import Batch, Problem, follow, newton
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, finite
 
@@ -22,7 +22,7 @@ _MOST_ENTRIES = 4e6
 class Equilibrium:
     """An isolated equilibrium, with the Jacobian's eigenvalues there, rightmost first.
 
-    `stability` is ``"undecided"`` if the rightmost has no real part, or if it depends on the side of a corner.
+    `stability` is ``"undecided"`` if the rightmost has no real part, or if the sides of a corner disagree.
     """
 
     state: Array
@@ -113,10 +113,16 @@ def search(problems: Sequence[Problem], starts: int, span: ArrayLike | None, see
     limits = None if span is None else interval(span, "span")
     boxes, guesses = zip(*(_guesses(problem, starts, limits, seed) for problem in problems), strict=True)
     batch, y = Batch(problems, np.repeat(np.arange(len(problems)), starts)), np.concatenate(guesses)
+    if size > 4 and starts > 1:
+        # Saddles far outnumber the stable points now, so some starts first run some way towards those.
+        ends = follow(
+            batch[np.arange(1, len(y), 3)], y[1::3], 1e30, lambda rows: np.zeros(len(rows), bool), 48
+        )
+        y[1::3] = np.where(np.isnan(ends), y[1::3], ends)
     left = np.empty(len(y))
     for rows in np.array_split(np.arange(len(y)), 1 + int(y.size * size / _MOST_ENTRIES)):
         y[rows], left[rows] = newton(batch[rows], y[rows])
-    low, high, slack = *np.array(boxes)[batch.which].swapaxes(0, 1), _SAME * batch.size(y)
+    (low, high), slack = np.array(boxes)[batch.which].swapaxes(0, 1), _SAME * batch.size(y)
     rows = np.flatnonzero((left <= _SOLVED) & ((low - slack <= y) & (y <= high + slack)).all(axis=1))
     rows = rows[np.argsort(left[rows], kind="stable")]
     kept, hits = _distinct(batch[rows], y[rows], np.full(len(rows), _SAME), np.ones(len(rows)))
@@ -143,13 +149,14 @@ def _guesses(problem: Problem, starts: int, limits: Array | None, seed: int) -> 
     rng, shape = np.random.default_rng(seed), (starts, len(problem.origin))
     if limits is None:
         sides = np.outer([-1.0 + problem.one_signed, 1], problem.reach)
-        low, high, box = *(1.2 * sides), 1e3 * sides
+        (low, high), box = 1.2 * sides, 1e3 * sides
     else:
         low, high = box = limits[:, None] - problem.origin
     reach = np.maximum(-low, high)
     even, least = rng.uniform(low, high, shape), np.minimum(problem.unit, reach) / 30
     graded = np.sign(even) * least * (reach / least) ** rng.random(shape)
-    guesses = np.where((rng.random(shape) < 0.5) & (low < graded) & (graded < high), graded, even)
+    chosen = rng.random(shape) < 1.3 * rng.random((starts, 1))
+    guesses = np.where(chosen & (low < graded) & (graded < high), graded, even)
     guesses[0] = 0
     return box, guesses
 

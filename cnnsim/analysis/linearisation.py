@@ -64,7 +64,7 @@ class Linearisation:
         for (far, peak), reach in zip(profiles, self.reach, strict=True):
             if (tail := peak[far > far[0] - reach].max(initial=0)) > _LONG_TAIL:
                 raise ValueError(
-                    f"small_signal: {far[0]} cells away the impulse response is still {tail:.2g} of its peak; "
+                    f"small_signal: {far[0]} cells away the response is still {tail:.2g} of its peak; "
                     "the uniform state is all but unstable, so raise the decay or weaken the coupling"
                 )
         radii = np.minimum(radii, (shape - 1) // 2)

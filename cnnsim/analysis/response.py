@@ -111,7 +111,7 @@ class SmallSignal:
 
     @property
     def noise_figure(self) -> float:
-        """The input's signal-to-noise ratio over that of the state, counted from rest (eq. 4.20); not in dB."""
+        """The signal-to-noise ratio of the input over that of the state, counted from rest (eq. 4.20)."""
         if not (signal := float(self._linear.x[self._state])) or not self.level:
             raise ValueError(
                 f"noise_figure: it needs a signal, but the level {self.level:g} holds the state {signal:g} "

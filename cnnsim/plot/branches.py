@@ -38,14 +38,13 @@ def bifurcation_figure(
         marker = "." * (len(along) == 1)
         # The dashed part reaches to the first stable point, so that the curve has no gap.
         loose = np.convolve(~stable, [1, 1, 1])[1:-1] > 0
-        for shown, style, label in (
-            (loose, {"color": "C3", "linestyle": "--", "linewidth": 1.3}, "not stable"),
-            (stable, {"color": "0.1", "linewidth": 2, "zorder": 3}, "stable"),
+        for shown, style, colour, width, label in (
+            (loose, "--", "C3", 1.3, "not stable"),
+            (stable, "-", "0.1", 2, "stable"),
         ):
             if shown.any():
-                axes.plot(
-                    along / tick, np.where(shown, states / unit, np.nan), marker=marker, label=label, **style
-                )
+                curve = np.where(shown, states / unit, np.nan)
+                axes.plot(along / tick, curve, marker + style, color=colour, lw=width, label=label)
     if np.isfinite(swing).any():
         axes.fill_between(values / tick, *swing.T / unit, color="C0", alpha=0.2, linewidth=0)
         axes.plot(values / tick, swing / unit, ".", color="C0", markersize=4, label="oscillation")

@@ -15,14 +15,15 @@ from cnnsim.model.values import Array
 from cnnsim.plot.style import engineering, new_figure
 
 _FACES = {"stable": "black", "unstable": "white", "undecided": "0.6"}
-_GREYS = {-1: "0.96", -2: "0.8", -3: "0.88"}
+_BORDER = -4
+_GREYS = {-1: "0.97", -2: "0.8", -3: "0.9", _BORDER: "0.65"}
 _MOST_NAMED = 8
 
 
 def portrait_figure(
     grid: tuple[Array, Array],
     flow: Array,
-    energy: Array | None,
+    energy: tuple[str, Array] | None,
     labels: Array,
     legend: Mapping[int, str],
     *,
@@ -34,7 +35,7 @@ def portrait_figure(
     physical: bool,
     sliced: bool,
 ) -> Figure:
-    """Streamlines over shaded basins and the contours of the `energy`.
+    """Streamlines over shaded basins and the contours of the `energy`, given with its name.
 
     Parameters
     ----------
@@ -54,9 +55,13 @@ def portrait_figure(
         strict=True,
     )
     x, y = (np.linspace(v[0], v[-1], len(v)) / unit for v, unit in zip(grid, units, strict=True))
+    # Only the starts on a basin's border lead to an unstable point; they need no colour of their own.
+    borders = [label for label in legend if label >= 0 and kinds[label] == "unstable"]
+    labels = np.where(np.isin(labels, borders), _BORDER, labels)
+    legend = {label: legend.get(label, "to an unstable point") for label in np.unique(labels).tolist()}
     patches = _shade(axes, x, y, labels, legend)
     if energy is not None:
-        _contour(axes, x, y, energy)
+        _contour(axes, x, y, *energy)
     across, up = (np.ma.masked_invalid(rate / unit) for rate, unit in zip(flow, units, strict=True))
     axes.streamplot(x, y, across, up, color="0.35", linewidth=0.6, density=0.9, arrowsize=0.8)
     if orbit is not None:
@@ -66,15 +71,17 @@ def portrait_figure(
     for kind, face in _FACES.items():
         if chosen := [k for k, other in enumerate(kinds) if other == kind]:
             spots, order = (points[chosen] / units).T, 4 + (kind == "stable")
+            # Unclipped, so that one on the edge shows whole; those beyond it are left out.
+            spots = spots[
+                :, (spots[0] >= x[0]) & (spots[0] <= x[-1]) & (spots[1] >= y[0]) & (spots[1] <= y[-1])
+            ]
             axes.plot(*spots, "o", mfc=face, mec="black", ms=8, label=kind, zorder=order, clip_on=False)
-            inside = (spots[0] >= x[0]) & (spots[0] <= x[-1]) & (spots[1] >= y[0]) & (spots[1] <= y[-1])
-            axes.lines[-1].set_data(spots[:, inside])
     for label in legend if len(legend) <= _MOST_NAMED else ():
         if label >= 0:
             place = tuple(points[label] / units)
             axes.annotate(str(label), place, (7, 6), textcoords="offset points", weight="bold", zorder=6)
     axes.set(xlabel=titles[0], ylabel=titles[1], xlim=x[[0, -1]], ylim=y[[0, -1]])
-    axes.set_title("a slice through the starts; equilibria are projected" * sliced, fontsize="medium")
+    axes.set_title("a slice through the starts; all else is projected" * sliced, fontsize="medium")
     handles = [*axes.get_legend_handles_labels()[0], Line2D([], [], color="0.35", lw=0.6, label="flow")]
     figure.legend(handles=handles + patches, loc="outside right upper", frameon=False, fontsize="small")
     return figure
@@ -83,7 +90,7 @@ def portrait_figure(
 def _shade(axes: Axes, x: Array, y: Array, labels: Array, legend: Mapping[int, str]) -> list[Any]:
     """Tint each basin, and return its entry in the legend."""
     present = np.array(sorted(legend))
-    tints = (0.6 + 0.4 * np.array(colormaps["tab10"](k % 10)[:3]) for k in range(len(present)))
+    tints = (0.75 + 0.25 * np.array(colormaps["tab10"](k % 10)[:3]) for k in range(len(present)))
     colours = np.array([to_rgb(_GREYS[label]) if label < 0 else next(tints) for label in present])
     axes.pcolormesh(x, y, colours[present.searchsorted(labels)], shading="nearest", rasterized=True)
     return [
@@ -93,11 +100,14 @@ def _shade(axes: Axes, x: Array, y: Array, labels: Array, legend: Mapping[int, s
     ]
 
 
-def _contour(axes: Axes, x: Array, y: Array, energy: Array) -> None:
-    """Contours at quantiles, which show the wells however steep the walls are."""
-    known = energy[np.isfinite(energy)]
-    levels = np.unique(np.quantile(known, np.linspace(0.1, 0.97, 10) ** 2)) if known.size else known
-    if len(levels) > 1:
-        norm, values = BoundaryNorm(levels, 230), np.ma.masked_invalid(energy)
-        lines = axes.contour(x, y, values, levels, cmap="viridis", norm=norm, linewidths=1.3)
-        axes.figure.colorbar(lines, ax=axes, label="Lyapunov function", format="%.3g")
+def _contour(axes: Axes, x: Array, y: Array, name: str, energy: Array) -> None:
+    """Contours at quantiles of the distinct values, which show the wells however steep the walls are."""
+    known = np.unique(energy[np.isfinite(energy)])
+    if len(known) < 10:
+        return
+    # An energy's zero is arbitrary, and may be far larger than its relief.
+    floor, label = (known[0], "energy above its lowest") if name == "energy" else (0, "contraction distance")
+    levels = np.unique(np.quantile(known - floor, np.linspace(0.1, 0.97, 9) ** 2))
+    norm, values = BoundaryNorm(levels, 200), np.ma.masked_invalid(energy - floor)
+    lines = axes.contour(x, y, values, levels, cmap="viridis", norm=norm, linewidths=1.3)
+    axes.figure.colorbar(lines, ax=axes, label=label, format="%.3g")

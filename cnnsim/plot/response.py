@@ -21,7 +21,14 @@ def response_figure(
     _draw_impulse(left, impulse, f"response ({unit})")
     for index, (gain, (name, style)) in enumerate(zip(gains, _DIRECTIONS[-len(gains) :], strict=True)):
         main = index == axis % len(gains)
-        right.plot(k, gain, style, color="0.15" if main else "C1", label=name if len(gains) > 1 else "gain")
+        right.plot(
+            k,
+            gain,
+            style,
+            color="0.15" if main else "C1",
+            lw=1.3 if main else 2.5,
+            label=name if len(gains) > 1 else "gain",
+        )
     if ripple:
         peak = gains[axis].max()
         right.axhspan(peak - ripple, peak, color="C0", alpha=0.15, linewidth=0, label=f"ripple {ripple:.3g}")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from examples import CYCLE, ONE_WAY_RING, PAIR, array, chua_yang, shunting
+from examples import CYCLE, ONE_WAY_RING, PAIR, Adapting, array, chua_yang, shunting
 
 import cnnsim
 from cnnsim import analysis
@@ -73,8 +73,10 @@ def test_every_linear_region_of_a_chua_yang_network_is_found(size, rng):
     assert kinds(found) == list(stabilities)
 
 
-def test_a_thin_search_says_so():
-    assert "may find more" in repr(analysis.equilibria(chua_yang(2 * np.eye(6)), 0, starts=100))
+def test_a_thin_search_says_so_and_still_finds_stable_points():
+    found = analysis.equilibria(chua_yang(2 * np.eye(20)), 0, starts=60)
+    assert "may find more" in repr(found)
+    assert len(found.stable) >= 15
 
 
 @pytest.mark.parametrize(
@@ -120,12 +122,16 @@ def test_span_reaches_the_root_with_negative_conductance():
 
 
 def test_basins_agree_with_settle_on_a_slice():
-    net, x0 = chua_yang([[2, -0.6, 0.5], [0.3, 1.5, 0], [0.4, 0, 2]], bias=0.1), [0, -0.4, 0]
+    net, x0 = chua_yang([[2, -0.6, 0.5], [0.3, 1.5, 0], [0.4, 0, 2]], bias=0.13), [0, -0.4, 0]
     found = analysis.basins(net, 0, states=(2, 0), limits=[(-2, 2), (-1, 1.5)], x0=x0, resolution=5)
     assert len(found.shares) >= 4
     for (i, j), label in np.ndenumerate(found.labels):
         end = cnnsim.settle(net, 0, x0=[found.y[i], -0.4, found.x[j]]).state
         assert found.equilibria[label].state == approx(end)
+
+
+def test_a_slow_second_state_still_arrives():
+    assert analysis.basins(single(Adapting(1e-3)), 1, resolution=3).shares == {0: 1}
 
 
 def test_starts_outside_an_unstable_cycle_diverge():

@@ -2,12 +2,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from examples import PAIR, RING4, Adapting, array, gap, shunting
-from pytest import approx  # noqa: PT013
 from scipy import optimize
 
 import cnnsim
 from cnnsim import analysis
 
+approx = pytest.approx
 RECTANGLE = np.r_[np.ones(5), 0, np.ones(5)] / 10
 
 
