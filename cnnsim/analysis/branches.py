@@ -1,7 +1,7 @@
 """How a small network's equilibria move, appear and lose stability as one parameter changes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -110,9 +110,12 @@ def bifurcation(
     if values.ndim != 1 or values.size < 2 or (np.diff(values) <= 0).any():
         raise ValueError(f"values: expected at least two that increase, got {values}")
     vary = _variation(net, input, parameter)
+    # A search that widened partway would show as a bifurcation.
+    one_signed = vary(values[0]).one_signed and vary(values[-1]).one_signed
 
     def solve(values: list[float]) -> dict[float, Equilibria]:
-        found = search([vary(value) for value in values], starts, span, seed) if values else []
+        problems = [replace(vary(value), one_signed=one_signed) for value in values]
+        found = search(problems, starts, span, seed) if values else []
         return dict(zip(values, found, strict=True))
 
     found = solve(values.tolist())

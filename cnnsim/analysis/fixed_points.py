@@ -155,8 +155,7 @@ def _guesses(problem: Problem, starts: int, limits: Array | None, seed: int) -> 
     reach = np.maximum(-low, high)
     even, least = rng.uniform(low, high, shape), np.minimum(problem.unit, reach) / 30
     graded = np.sign(even) * least * (reach / least) ** rng.random(shape)
-    chosen = rng.random(shape) < 1.3 * rng.random((starts, 1))
-    guesses = np.where(chosen & (low < graded) & (graded < high), graded, even)
+    guesses = np.where((rng.random(shape) < 0.5) & (low < graded) & (graded < high), graded, even)
     guesses[0] = 0
     return box, guesses
 

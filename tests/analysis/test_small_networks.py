@@ -157,6 +157,12 @@ def test_the_pitchfork_of_two_square_law_cells(input, parameter, values, change)
     assert np.isnan(found.swing).all()
 
 
+def test_an_input_that_changes_sign_shows_only_the_fold():
+    # x (1 + x) = u has roots from u = -1/4 on.
+    found = analysis.bifurcation(shunting(PAIR), 1, "input", np.linspace(-1, 1, 4))
+    assert found.changes == approx([-0.25], abs=0.007)
+
+
 def test_the_hopf_point_of_the_ring():
     # The complex pair has the real part x⁴ - 1, which vanishes at u = x + x⁵ = 2.
     found = analysis.bifurcation(RING, 1, "input", [1, 1.8, 2.5, 10])
