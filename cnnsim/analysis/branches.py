@@ -111,10 +111,11 @@ def bifurcation(
         raise ValueError(f"values: expected at least two that increase, got {values}")
     vary = _variation(net, input, parameter)
     # A search that widened partway would show as a bifurcation.
-    one_signed = vary(values[0]).one_signed and vary(values[-1]).one_signed
+    first, last = vary(values[0]), vary(values[-1])
+    reach, one_signed = np.maximum(first.reach, last.reach), first.one_signed and last.one_signed
 
     def solve(values: list[float]) -> dict[float, Equilibria]:
-        problems = [replace(vary(value), one_signed=one_signed) for value in values]
+        problems = [replace(vary(value), reach=reach, one_signed=one_signed) for value in values]
         found = search(problems, starts, span, seed) if values else []
         return dict(zip(values, found, strict=True))
 
