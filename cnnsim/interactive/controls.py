@@ -29,6 +29,8 @@ class Controls:
     """The ways in which the explorer varies `net`."""
 
     def __init__(self, net: Network, activations: Sequence[str]) -> None:
+        if isinstance(activations, str):
+            raise ValueError(f"activations: expected a list, such as [{activations!r}]")
         self.net, cell = net, net.cell
         own = getattr(cell, "activation", None)
         #: The choice of activations, the cell's own first; empty if it has none.

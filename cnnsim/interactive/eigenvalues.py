@@ -19,6 +19,16 @@ def eigenvalues(jacobian: Any) -> tuple[Array, bool]:
     return np.linalg.eigvals(matrix.toarray() if exact else _projected(matrix)), exact
 
 
+def abscissa_is_slow(jacobian: Any) -> bool:
+    """Whether `spectrum.abscissa` would spend up to seconds on the dense eigenvalues of this matrix."""
+    blocks = spectrum.split(jacobian)
+    sizes, counts = np.unique(
+        np.bincount(blocks.labels)[blocks.labels][~blocks.symmetric], return_counts=True
+    )
+    costs = counts * sizes.astype(float) ** 2
+    return bool(costs[costs <= spectrum._DENSE_BUDGET].sum() > 4 * _DENSE**3)
+
+
 def _projected(matrix: Any) -> Array:
     """Arnoldi's projection on a Krylov space. Its eigenvalues outline the spectrum but need not lie in it."""
     basis, projection = np.empty((_STEPS, matrix.shape[0])), np.zeros((_STEPS + 1, _STEPS))

@@ -1,5 +1,6 @@
 """All that the explorer shows for one network, worked out in a bounded time."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -7,18 +8,18 @@ import numpy as np
 from cnnsim import analysis
 from cnnsim.analysis.verdicts import Stability, Verdict
 from cnnsim.errors import SimulationError
-from cnnsim.interactive.eigenvalues import eigenvalues
-from cnnsim.interactive.trial import Trial
+from cnnsim.interactive.eigenvalues import abscissa_is_slow, eigenvalues
+from cnnsim.interactive.trial import FEW, Trial
 from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.plot.dashboard import Curve, Spectrum
 from cnnsim.solvers.results import Run
 
-# Seconds of processor time, for up to _CELLS cells, to reach the last frame and then to look for the end.
-_SHOWING, _LOOKING, _CELLS = 0.12, 0.04, 64 * 64
-# `stability` calls a run oscillating only after 50,000 steps, which is quick for this many cells.
-_FEW, _EVIDENCE = 64, 80_000
+# Seconds of processor time, for up to _CELLS cells, by which to reach the last frame, and the end.
+_SHOWING, _LOOKING, _CELLS = 0.1, 0.05, 64 * 64
+# `stability` calls a run oscillating only after 50,000 steps.
+_EVIDENCE = 70_000
 
 
 class Scene(NamedTuple):
@@ -37,37 +38,39 @@ def work_out(net: Network, u: Array, x0: Array | None, times: Array, patience: f
     """Follow `net` over `times` and judge it; `patience` multiplies the limits on the work."""
     allowance = patience * max(net.size / _CELLS, 1)
     trial = Trial(net, u, net.pack(x0), _SHOWING * allowance)
-    run, notes = trial.run(times), []
-    if cut := len(run.t) < len(times):
-        notes.append(f"The run is shown up to t = {trial.t:.4g}: {str(trial.failure).split(';')[0]}.")
-
+    run = trial.run(times)
+    cut = len(run.t) < len(times)
+    notes = [f"The run is shown up to t = {trial.t:.4g}: {str(trial.failure).split(';')[0]}."] * cut
+    jacobian = dynamics.jacobian(net, net.pack(run.state[-1]), u)
     report = analysis.stability(net, net.shaped(u), x0=x0)
-    followed = report.proven and report.theorems[-1].name == "Contraction theorem"
-    if not followed:
-        # The trial shows how far `stability`, which has no limit on its work, can follow in time.
-        few = net.size <= _FEW
-        trial.allow((_SHOWING if few else _LOOKING) * allowance)
-        rests = trial.rests(2e-5, int(_EVIDENCE * patience))
-        t_max = max(trial.t, times[1]) * (4 if rests or trial.blew_up else 1)
-        report = analysis.stability(net, net.shaped(u), x0=x0, t_max=t_max)
-        followed = rests or trial.blew_up or (trial.t > 0 and (few or patience > 1))
 
-    verdict: Verdict
-    if followed:
-        verdict, reason = report.verdict, report.reason
+    trial.seconds = (2 * _SHOWING if net.size <= FEW else _LOOKING) * allowance
+    if patience <= 1 and abscissa_is_slow(jacobian):
+        notes.append("The abscissa of this network takes too long to find live.")
+    elif ended := _followed(report, trial, patience):
+        if ended.jacobian is None:
+            spectrum = Spectrum(*eigenvalues(jacobian))
+        else:
+            spectrum = Spectrum(*eigenvalues(ended.jacobian), ended.abscissa, ended.abscissa_is_bound)
+        unfinished = (cut and not trial.blew_up) or ended.local[0] == "undecided"
+        reason = "\n".join([*notes, ended.reason])
+        return Scene(run, _curve(net, u, run), spectrum, ended.verdict, reason, unfinished)
     else:
-        verdict = report.verdict if report.proven else "undecided"
-        tried = [str(theorem) if theorem.holds else f"Not met. {theorem}." for theorem in report.theorems]
-        notes.append(f"From this start it is still moving at t = {trial.t:.4g}.")
-        reason = "\n".join(tried)
-    return Scene(
-        run,
-        _curve(net, u, run),
-        _spectrum(report, followed, run),
-        verdict,
-        "\n".join([*notes, reason]),
-        (cut and not trial.blew_up) or not followed or verdict == "undecided",
-    )
+        notes.append(f"The run was followed to t = {trial.t:.4g}, too short to tell where it ends.")
+    notes += [str(t) if t.holds else f"Not met. {t}." for t in report.theorems]
+    verdict = report.verdict if report.proven else "undecided"
+    return Scene(run, _curve(net, u, run), Spectrum(*eigenvalues(jacobian)), verdict, "\n".join(notes), True)
+
+
+def _followed(report: Stability, trial: Trial, patience: float) -> Stability | None:
+    """`report` with a `t_max` that it can reach in time, since it has no limit on its work; or None."""
+    if report.proven and report.theorems[-1].name == "Contraction theorem":
+        return report
+    if trial.rests(2e-5, int(_EVIDENCE * patience)) or trial.blew_up:
+        return dataclasses.replace(report, t_max=4 * trial.aim)
+    if trial.t and (report.net.size <= FEW or patience > 1):
+        return dataclasses.replace(report, t_max=trial.t)
+    return None
 
 
 def _curve(net: Network, u: Array, run: Run) -> Curve | None:
@@ -76,10 +79,3 @@ def _curve(net: Network, u: Array, run: Run) -> Curve | None:
         return Curve(function.name, np.asarray(function(run.state)))
     except (ValueError, SimulationError):
         return None
-
-
-def _spectrum(report: Stability, followed: bool, run: Run) -> Spectrum:
-    if followed and report.jacobian is not None:
-        return Spectrum(*eigenvalues(report.jacobian), report.abscissa, report.abscissa_is_bound)
-    jacobian = dynamics.jacobian(report.net, report.net.pack(run.state[-1]), report.u)
-    return Spectrum(*eigenvalues(jacobian), None, False)

@@ -1,7 +1,7 @@
 """Serves an explorer in a JupyterLab of its own, with no cell for the user to run.
 
 The notebook is saved with a view of a widget as its output, and the kernel makes that widget as it starts.
-Both are the same for every study, which reaches the kernel as a file in a folder that only its owner can read.
+Both are the same for every study, which reaches the kernel as a file in a private folder.
 """
 
 import json
@@ -21,6 +21,8 @@ from cnnsim.io.study import Study
 
 _WIDGET = "cnnsim-explorer"
 _NOTEBOOK = "explore.ipynb"
+# The path of a socket may have about 100 bytes.
+_LONGEST_FOLDER = 90
 _HANDOVER = "CNNSIM_EXPLORED"
 _STARTUP = f"import cnnsim, {__name__}; explorer = {__name__}.resume()"
 _ADVICE = (
@@ -42,25 +44,30 @@ def resume() -> Explorer:
 
 
 def serve(study: Study, port: int | None, browser: bool, announce: Callable[[str], None]) -> None:
-    """Run the server until Ctrl-C, and tell `announce` its address. It takes over the process's environment."""
+    """Run the server until Ctrl-C, and tell `announce` its address. The process should end with it."""
     with tempfile.TemporaryDirectory(prefix="cnnsim-explore-") as name:
         folder = Path(name)
         _prepare(folder, study)
         # Jupyter reads no configuration but this folder's, so none can widen the address or drop the token.
         os.environ.update(JUPYTER_NO_CONFIG="1", JUPYTER_PATH=name, JUPYTER_TOKEN=secrets.token_hex(24))
         os.environ.update({_HANDOVER: str(folder / "study"), "JUPYTERLAB_WORKSPACES_DIR": name})
+        # Jupyter leaves its own temporary folders behind.
+        tempfile.tempdir = os.environ["TMPDIR"] = name
+        import nbformat
         from jupyterlab.labapp import LabApp
 
-        server: Any = LabApp.initialize_server(_arguments(folder, port, browser))
-        if not server.http_server:
-            raise OSError("JupyterLab did not start")
-        server.contents_manager.notary.sign(
-            server.contents_manager._read_notebook(folder / "lab" / _NOTEBOOK)
-        )
+        server = LabApp.initialize_server(_arguments(folder, port, browser))  # type: ignore[no-untyped-call]
+        # JupyterLab shows a stored widget only in a notebook that it trusts.
+        notebook = nbformat.read(folder / "lab" / _NOTEBOOK, 4)  # type: ignore[no-untyped-call]
+        server.contents_manager.notary.sign(notebook)
         for ending in ("SIGINT", "SIGHUP"):
             if hasattr(signal, ending):
                 signal.signal(getattr(signal, ending), signal.getsignal(signal.SIGTERM))
-        announce(f"http://127.0.0.1:{server.port}/doc/tree/{_NOTEBOOK}?token={os.environ['JUPYTER_TOKEN']}")
+        # The port opens when the loop starts.
+        address = (
+            f"http://127.0.0.1:{server.port}/doc/tree/{_NOTEBOOK}?token={server.identity_provider.token}"
+        )
+        server.io_loop.add_callback(announce, address)
         server.start()
 
 
@@ -77,11 +84,14 @@ def _arguments(folder: Path, port: int | None, browser: bool) -> list[str]:
         "LabApp.open_browser": browser,
         "LabApp.default_url": f"/doc/tree/{_NOTEBOOK}",
         "MappingKernelManager.kernel_info_timeout": 600,
-        # These three would reach out to the internet.
-        "LabApp.news_url": None,
-        "LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
+        "LabApp.log_level": "ERROR",
+        # The default one would look up extensions on the internet.
         "LabApp.extension_manager": "readonly",
+        "LabApp.app_settings_dir": folder,
     }
+    if os.name == "posix" and len(bytes(folder)) <= _LONGEST_FOLDER:
+        # Other users of the computer can listen to a kernel's TCP ports, but not to sockets in this folder.
+        settings |= {"KernelManager.transport": "ipc", "KernelManager.ip": folder / "kernel"}
     return [f"--{name}={value}" for name, value in settings.items()]
 
 
@@ -90,16 +100,17 @@ def _prepare(folder: Path, study: Study) -> None:
     launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "-c", _STARTUP]
     view = {"application/vnd.jupyter.widget-view+json": {"model_id": _WIDGET, "version_major": 2}}
     output = {"output_type": "display_data", "metadata": {}, "data": view}
-    cells = [
+    cells: list[dict[str, Any]] = [
         {"cell_type": "code", "source": "explorer", "execution_count": None, "outputs": [output]},
         {"cell_type": "markdown", "source": _ADVICE},
     ]
     notebook = {"nbformat": 4, "nbformat_minor": 4, "metadata": {"kernelspec": kernel | {"name": "cnnsim"}}}
     files = {
+        "page_config.json": {"disabledExtensions": {"@jupyterlab/apputils-extension:announcements": True}},
         "kernels/cnnsim/kernel.json": kernel | {"argv": launch},
         f"lab/{_NOTEBOOK}": notebook | {"cells": [cell | {"metadata": {}} for cell in cells]},
     }
     for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(json.dumps(content), encoding="utf-8")
     (folder / "study").write_bytes(pickle.dumps((study, Path.cwd())))

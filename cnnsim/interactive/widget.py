@@ -13,7 +13,7 @@ from cnnsim.analysis.window import busiest
 from cnnsim.errors import SimulationError
 from cnnsim.interactive.controls import Controls, Slider
 from cnnsim.interactive.scene import Scene, work_out
-from cnnsim.interactive.trial import duration
+from cnnsim.interactive.trial import FEW, duration
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import positive
@@ -22,7 +22,7 @@ from cnnsim.plot.style import engineering
 from cnnsim.solvers.results import Axes, Run
 from cnnsim.solvers.times import frame_times
 
-_FRAMES = 51
+_FRAMES, _SMOOTH_FRAMES = 51, 201
 _NOTCHES = 200
 _PATIENCE = 60
 _GOOD, _BAD, _OPEN = "#1b7837", "#b2182b", "#616161"
@@ -54,7 +54,8 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self.network, self._u = net, constant_input(net, input).copy()
         self._x0 = None if x0 is None else net.unpack(net.pack(x0))
         t_end = duration(net, self._u, net.pack(x0)) if t_end is None else positive(t_end, "t_end")
-        self._times = np.linspace(0, t_end, min(_FRAMES, len(frame_times(net, t_end, None))))
+        frames = _SMOOTH_FRAMES if net.size <= FEW else min(_FRAMES, len(frame_times(net, t_end, None)))
+        self._times = np.linspace(0, t_end, frames)
         self._model = Controls(net, activations)
         self._warm()
         self._dashboard, self._resetting = Dashboard(Axes.of(net).layout, net.cell, t_end), False
@@ -64,7 +65,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             self.controls["activation"] = ipywidgets.Dropdown(options=choices, **_look("activation"))
         self._start = {name: control.value for name, control in self.controls.items()}
         for control in self.controls.values():
-            control.observe(lambda _: self._resetting or self._update(), "value")
+            control.observe(lambda _: None if self._resetting else self._update(), "value")
         tick, label = engineering(self._times, "time", "s") if net.cell.physical else (1.0, "time")
         self._time = _slider(Slider(label, t_end / tick, 0, t_end / tick), len(self._times) - 1)
         self._time.observe(lambda _: self._draw(), "value")
@@ -78,7 +79,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         buttons = ipywidgets.HBox([self.reset, self.further], layout={"width": "340px", "padding": "0 20px"})
         self.controls.setdefault("time", self._time)
         row = dict.fromkeys([*self.controls.values(), self._time, buttons])
-        self._show(work_out(net, self._u, self._x0, self._times, patience=10))
+        self._show(work_out(net, self._u, self._x0, self._times))
         super().__init__(
             [ipywidgets.HBox(list(row), layout={"flex_flow": "row wrap"}), self.picture, self.text],
             layout={"max_width": "1100px"},
@@ -109,7 +110,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             middle | {"asymmetry": 0.5},
             {name: s.low for name, s in small.parameters.items()},
         ]
-        for activation in small.activations or [None]:
+        for activation in small.activations or [""]:
             small.network({"activation": activation})
             for setting in settings:
                 # Such a failure is shown if the user moves there.
@@ -154,7 +155,7 @@ def _look(label: str) -> dict[str, Any]:
 def _slider(slider: Slider, notches: int = _NOTCHES) -> Any:
     label, start, low, high, _ = slider
     step = (high - low) / notches
-    return ipywidgets.FloatSlider(start, min=low, max=high, step=step, readout_format=".3~g", **_look(label))
+    return ipywidgets.FloatSlider(start, min=low, max=high, step=step, readout_format=".3g", **_look(label))
 
 
 def _paragraph(heading: str, colour: str, body: str) -> str:

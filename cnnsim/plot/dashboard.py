@@ -1,11 +1,13 @@
 """The explorer's figure: the state, a Lyapunov function and the spectrum."""
 
 import io
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
 from cnnsim.model.cell import Cell
 from cnnsim.model.values import Array, Shape
@@ -28,35 +30,29 @@ class Spectrum(NamedTuple):
 
     values: Array
     exact: bool
-    abscissa: float | None
-    is_bound: bool
+    abscissa: float | None = None
+    is_bound: bool = False
 
 
 class Dashboard:
     """Three panels for runs of one kind of `cell`, in one `layout`, up to `t_end`."""
 
     def __init__(self, layout: Shape, cell: Cell, t_end: float) -> None:
-        self._canvas = Canvas(11.5, 3.6, dpi=120)
-        add = self._canvas.figure.add_axes
-        left = add((0.06, 0.15, 0.235 if len(layout) > 1 else 0.28, 0.75))
+        # A canvas each, so that a new scale in one panel does not redraw the others' ticks.
+        self._canvases = [Canvas(width, 3.6, dpi=120) for width in (4.4, 3.6, 3.6)]
+        boxes = [
+            (0.14, 0.15, 0.62, 0.75) if len(layout) > 1 else (0.19, 0.15, 0.77, 0.75),
+            *[(0.22, 0.15, 0.74, 0.75)] * 2,
+        ]
+        left, middle, right = (c.figure.add_axes(box) for c, box in zip(self._canvases, boxes, strict=True))
         self._view = CellView(left, layout, cell.states[0], cell.physical)
-        self._middle, self._right = middle, right = (
-            add((0.435, 0.15, 0.24, 0.75)),
-            add((0.75, 0.15, 0.24, 0.75)),
-        )
+        self._middle, self._right = middle, right
         self._tick, label = engineering(np.array(t_end), "time", "s" if cell.physical else None)
         self._per = f" (1/{label[6:-1]})" if cell.physical else ""
 
         middle.set(xlim=padded((0, t_end / self._tick)), xlabel=label)
         (self._line,) = middle.plot([], [], color="0.15")
         (self._now,) = middle.plot([], [], "o", color="C1")
-        self._none = middle.text(
-            0.5,
-            0.5,
-            "none of those known here\napplies to this network",
-            transform=middle.transAxes,
-            ha="center",
-        )
 
         right.set(xlabel=f"real part{self._per}", ylabel=f"imaginary part{self._per}")
         right.axvline(0, color="0.15", linewidth=0.8)
@@ -73,35 +69,38 @@ class Dashboard:
 
     def set(self, t: Array, state: Array, curve: Curve | None, spectrum: Spectrum) -> None:
         """Take a run with its Lyapunov function, if it has one, and its spectrum."""
-        self._key = self._view.set(t, state), self._set_curve(t, curve), self._set_spectrum(spectrum)
+        self._keys = self._view.set(t, state), self._set_curve(t, curve), self._set_spectrum(spectrum)
 
     def png(self, frame: int) -> bytes:
         """The figure at one frame of the run."""
         self._view.show(frame)
         self._now.set_data(*(np.asarray(values)[frame : frame + 1] for values in self._line.get_data()))
-        moving = [*self._view.moving, self._line, self._now, self._dots, self._edge, self._note]
+        moving: tuple[Sequence[Artist], ...] = (
+            self._view.moving,
+            [self._line, self._now],
+            [self._dots, self._edge, self._note],
+        )
+        panels = [
+            np.asarray(c.render(parts, key))
+            for c, parts, key in zip(self._canvases, moving, self._keys, strict=True)
+        ]
         file = io.BytesIO()
-        self._canvas.render(moving, self._key).save(file, "png", compress_level=1)
+        Image.fromarray(np.hstack(panels)).save(file, "png", compress_level=1)
         return file.getvalue()
 
     def _set_curve(self, t: Array, curve: Curve | None) -> Hashable:
-        name, values = curve or ("", np.full(len(t), np.nan))
-        title, label = {
-            "energy": ("Lyapunov function: energy", "energy"),
-            "distance": ("Lyapunov function: distance", "log₁₀ distance from equilibrium"),
-            "": ("Lyapunov function", ""),
-        }[name]
-        if name == "distance":
-            values = np.log10(np.maximum(values, _LEAST_DISTANCE))
+        if curve is None:
+            title, (label, values) = "no Lyapunov function applies", self._view.liveliest()
+        else:
+            title, (label, values) = "Lyapunov function", curve
+        if label == "distance":
+            label, values = "log₁₀ distance from equilibrium", np.log10(np.maximum(values, _LEAST_DISTANCE))
         known = values[np.isfinite(values)]
         limits = round_limits(known.min(), known.max()) if known.size else (0, 1)
-        self._line.set_data(t / self._tick, values)
-        self._none.set_visible(curve is None)
+        self._line.set(data=(t / self._tick, values), color="0.15" if curve else "C0")
         self._middle.set(ylim=padded(limits), ylabel=label)
         self._middle.set_title(title, y=1)
-        self._middle.yaxis.set_visible(curve is not None)
-        self._middle.xaxis.set_visible(curve is not None)
-        return name, limits
+        return label, limits
 
     def _set_spectrum(self, spectrum: Spectrum) -> Hashable:
         values, edge = spectrum.values * self._tick, (spectrum.abscissa or 0) * self._tick

@@ -59,7 +59,7 @@ def padded(limits: tuple[float, float]) -> tuple[float, float]:
 
 
 class CellView:
-    """One frame of a run at a time, on one scale: a curve, or a map. It shows the first state of the cells."""
+    """The first state of the cells, as a curve or a map, one frame at a time and on one scale."""
 
     def __init__(self, axes: Axes, layout: Shape, name: str, physical: bool) -> None:
         self._axes, self._layout, self._name, self._physical = axes, layout, name, physical
@@ -71,6 +71,7 @@ class CellView:
         if len(layout) == 1:
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
             axes.grid(alpha=0.3)
+        self._scale: Hashable = None
         self.moving: list[Artist] = [self._artist, self._stamp]
 
     def set(self, t: Array, state: Array) -> Hashable:
@@ -84,11 +85,17 @@ class CellView:
         limits = round_limits(min(low, -high), max(-low, high)) if signed else round_limits(low, high)
         if len(self._layout) == 1:
             self._axes.set(ylim=padded(limits), ylabel=label)
-        elif (limits, label) != getattr(self, "_scale", None):
+        elif (limits, label) != self._scale:
             self._artist.set(cmap="RdBu_r" if signed else "viridis", clim=limits)
             self._artist.colorbar.set_label(label)
-        self._scale = limits, label
+        self._scale, self._label = (limits, label), label if self._physical else self._name
         return self._scale
+
+    def liveliest(self) -> tuple[str, Array]:
+        """The label and waveform of the cell that travels furthest."""
+        frames = self._frames.reshape(len(self._t), -1)
+        cell = np.abs(np.diff(frames, axis=0)).sum(axis=0).argmax()
+        return f"{self._label} of the liveliest cell", frames[:, cell] / self._unit
 
     def show(self, k: int) -> None:
         """Move to frame `k`."""
