@@ -48,7 +48,7 @@ def race(work, target, ours, peers, reference):
     name = next(iter(peers))
     if len(peers) > 1:
         name = min(zip(seconds(*peers.values()), peers, strict=True))[1]
-    ladder = [factor * 10.0**-power for power in range(3, 13) for factor in (1, 0.5, 0.2)]
+    ladder = [factor * 10.0**-power for power in range(2, 13) for factor in (1, 0.7, 0.5, 0.35, 0.25, 0.15)]
     rtol = next(rtol for rtol in ladder if error(ours(rtol), reference) <= errors[name])
     theirs, mine = seconds(peers[name], lambda: ours(rtol))
     ratio, accuracy = (

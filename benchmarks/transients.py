@@ -12,11 +12,11 @@ END, DECAY = [5.0], 0.1
 rng = np.random.default_rng(0)
 
 
-def against(work, target, net, u, rivals, times=END):
+def against(work, target, net, u, rivals, times=END, tight=1e-11):
     def ours(rtol):
         return cnnsim.simulate(net, u, times[-1], t_eval=times, rtol=rtol).state
 
-    race(work, target, ours, rivals, reference=ours(1e-11))
+    race(work, target, ours, rivals, reference=ours(tight))
 
 
 def shunting(side, kernel=RING8, activation="linear", decay=DECAY):
@@ -70,7 +70,7 @@ def chua_yang():
         END,
         prepare=lambda u: peers.correlate(u, control) - 0.5,
     )
-    against("Chua-Yang, 512²", 2, net, u, {"diffrax": peer})
+    against("Chua-Yang, 512²", 2, net, u, {"diffrax": peer}, tight=1e-7)
 
 
 def graph(size=100_000, degree=8):

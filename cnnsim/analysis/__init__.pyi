@@ -1,6 +1,14 @@
+from .attraction import Basins as Basins
+from .attraction import basins as basins
+from .attraction import phase_portrait as phase_portrait
+from .branches import Bifurcation as Bifurcation
+from .branches import bifurcation as bifurcation
 from .edges import edge_map as edge_map
 from .enclosure import brackets as brackets
 from .exponent import lyapunov_exponent as lyapunov_exponent
+from .fixed_points import Equilibria as Equilibria
+from .fixed_points import Equilibrium as Equilibrium
+from .fixed_points import equilibria as equilibria
 from .lyapunov import LyapunovFunction as LyapunovFunction
 from .lyapunov import energy as energy
 from .lyapunov import lyapunov_function as lyapunov_function
@@ -12,11 +20,3 @@ from .settling import Settling as Settling
 from .settling import settling_time as settling_time
 from .verdicts import Stability as Stability
 from .verdicts import stability as stability
-from .attraction import Basins as Basins
-from .attraction import basins as basins
-from .attraction import phase_portrait as phase_portrait
-from .branches import Bifurcation as Bifurcation
-from .branches import bifurcation as bifurcation
-from .fixed_points import Equilibria as Equilibria
-from .fixed_points import Equilibrium as Equilibrium
-from .fixed_points import equilibria as equilibria

@@ -81,3 +81,17 @@ def fastest_rate(net: Network, x: Array, u: Array) -> float:
                 return max(growths)
             direction /= growths[-1]
     return float(np.exp(np.log(growths[-4:]).mean()))
+
+
+def coupling_rate(net: Network, x: Array, u: Array) -> float:
+    """A bound on the Jacobian's absolute row sums without their diagonal: how fast states act on others."""
+    equation, totals, count = net.cell.equation, sums(net, x, u), len(x)
+
+    def largest(exprs: tuple[Expr, ...]) -> float:
+        return sum(float(np.nan_to_num(np.abs(v).max(), posinf=0)) for v in net.evaluate(exprs, x, u, totals))
+
+    total = largest(tuple(slope for k, slope in enumerate(equation.own_slopes) if k % (count + 1)))
+    for c, weights in enumerate(net.weights.values()):
+        hears, says = equation.sum_slopes[c :: len(totals)], equation.send_slopes[c * count : (c + 1) * count]
+        total += largest(hears) * weights.row_sum * largest(says)
+    return total

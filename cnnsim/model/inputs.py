@@ -71,7 +71,7 @@ def constant_input(net: Network, input: Any) -> Array:
 
 def pieces(net: Network, input: Input, t_end: float, breakpoints: ArrayLike = ()) -> Iterator[Piece]:
     """Cut the time from 0 to `t_end` at the frames and `breakpoints`."""
-    cuts = finite(breakpoints, "breakpoints").ravel().tolist()
+    cuts = finite(breakpoints, "breakpoints").ravel().tolist() if np.size(breakpoints) else []
     if isinstance(input, Frames):
         cuts += input.t.tolist()
     for start, end in itertools.pairwise([0.0, *sorted({t for t in cuts if 0 < t < t_end}), t_end]):

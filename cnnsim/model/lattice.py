@@ -176,8 +176,8 @@ class Stencil:
         return total.ravel()
 
     @cached_property
-    def matrix(self) -> "csr_array":
-        """Row ``i`` holds the weights into cell ``i``; the virtual cells have the last columns."""
+    def entries(self) -> "csr_array":
+        """`matrix`, perhaps with unsorted and repeated entries, which is quicker to make."""
         from scipy import sparse
 
         size, taps = math.prod(self.lattice.shape), len(self.offsets)
@@ -186,9 +186,17 @@ class Stencil:
         columns = np.empty((*self.lattice.shape, taps), index)
         for k, view in enumerate(self.neighbours(np.arange(size, dtype=index), size)):
             columns[..., k] = view
-        weights = np.broadcast_to(self.values.T, (size, taps)).flatten()
+        weights = np.repeat(self.values.T, size, axis=0) if self.uniform else self.values.T
         starts = np.arange(size + 1, dtype=index) * taps
-        matrix = sparse.csr_array((weights, columns.ravel(), starts), (size, size + len(self.lattice.clamps)))
+        shape = (size, size + len(self.lattice.clamps))
+        return sparse.csr_array(
+            (np.require(weights, requirements=("C", "W")).ravel(), columns.ravel(), starts), shape
+        )
+
+    @cached_property
+    def matrix(self) -> "csr_array":
+        """Row ``i`` holds the weights into cell ``i``; the virtual cells have the last columns."""
+        matrix = self.entries
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         return matrix

@@ -185,6 +185,14 @@ class Network:
                 np.subtract(self.per_cell(part, name), rest, out=row)
         return packed
 
+    def start(self, x0: ArrayLike | None) -> Array:
+        """`pack` for a start that is only read; the cell at rest then takes no memory."""
+        return self._at_rest if x0 is None else self.pack(x0)
+
+    @cached_property
+    def _at_rest(self) -> Array:
+        return np.broadcast_to(0.0, (len(self.rest), self.size))
+
     def unpack(self, packed: Array) -> Array:
         """Packed states, after any leading axes, as users see them. Reuses the memory of `packed`."""
         for m, rest in enumerate(self.rest):

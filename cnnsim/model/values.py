@@ -1,5 +1,6 @@
 """Checks that turn users' numbers into arrays."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 def finite(value: ArrayLike, name: str) -> Array:
     """`value` as a float64 array, copied only if its type differs."""
-    if np.ndim(getattr(value, "mask", False)) and np.ma.is_masked(value):
+    if hasattr(value, "mask") and np.ma.is_masked(value):
         raise ValueError(f"{name}: has masked entries; fill them first")
     try:
         array = np.asarray(value)
@@ -37,6 +38,8 @@ def frozen(value: ArrayLike, name: str) -> Array:
 
 def number(value: Any, name: str) -> float:
     """`value` as one finite float."""
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
     array = finite(value, name)
     if array.ndim:
         raise ValueError(f"{name}: expected one number, got shape {array.shape}")

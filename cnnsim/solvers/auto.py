@@ -1,6 +1,6 @@
 """The default method: the compiled explicit stepper, which hands over to an implicit one if it must."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,17 +9,15 @@ from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.compiled.stepper import CompiledStepper
+from cnnsim.solvers.implicit import ImplicitStepper
 from cnnsim.solvers.results import Stats
 from cnnsim.solvers.watch import Watch
 
-if TYPE_CHECKING:
-    from cnnsim.solvers.scipy_path import ScipyStepper
-
-# Costs in microseconds, roughly. They are fixed rather than timed, so that a run is repeatable.
-_STEP, _STEP_PER_WORK, _PYTHON_INPUT = 1.0, 2e-4, 200.0
-_IMPLICIT, _IMPLICIT_PER_WORK = 1e5, 3.0
-_BATCH = 5e4
-_FIRST_LOOK = 200
+# Costs in microseconds, roughly: fixed, and for each unit of work. They are not timed, so that a run is
+# repeatable. An explicit step comes first, then a whole implicit run by Jacobi sweeps and by Newton steps.
+_STEP, _JACOBI, _NEWTON = (1.0, 2e-4), (3e4, 0.1), (1e5, 3.0)
+_PYTHON_INPUT, _BATCH = 200.0, 5e4
+_FIRST_LOOK = 32
 
 
 class AutoStepper:
@@ -27,7 +25,7 @@ class AutoStepper:
 
     def __init__(self, net: Network, x: Array, **options: Any) -> None:
         self.net, self._explicit = net, CompiledStepper(net, x, **options)
-        self.implicit: ScipyStepper | None = None
+        self.implicit: ImplicitStepper | None = None
         self.work, self._next_look = self._explicit.sweeper.work, _FIRST_LOOK
 
     @property
@@ -38,19 +36,16 @@ class AutoStepper:
     @property
     def peak(self) -> Array:
         """The highest value of each state so far."""
-        return np.maximum(self._explicit.peak, np.abs(self.x).max(axis=1) if self.implicit else 0)
+        return (self.implicit or self._explicit).peak.copy()
 
     @property
     def stats(self) -> Stats:
         """The work so far."""
-        first = self._explicit.stats
-        if not self.implicit:
+        first, then = self._explicit.stats, self.implicit
+        if not then:
             return first
-        steps, evaluations = (
-            first.steps + self.implicit.steps,
-            first.evaluations + self.implicit.evaluations,
-        )
-        return Stats(f"{first.method}, then BDF", steps, first.rejected, evaluations)
+        counts = (getattr(first, name) + getattr(then, name) for name in ("steps", "rejected", "evaluations"))
+        return Stats(f"{first.method}, then ESDIRK4", *counts)
 
     def find_pace(self, piece: Piece, attempts: int = 30) -> float:
         """Take the first steps of a run of unknown length and units, and return the time reached."""
@@ -65,41 +60,36 @@ class AutoStepper:
         if self.implicit:
             self.implicit.advance(piece, times, frames, watch)
             return
-        explicit, clock = self._explicit, self._explicit.clock
-        work = self.work
-        overhead = _STEP if piece.constant else _PYTHON_INPUT
-        cost = overhead + _STEP_PER_WORK * work * (1 if piece.constant else 3)
+        explicit, clock, jumps = self._explicit, self._explicit.clock, self.net.cell.equation.jumps
+        overhead = _STEP[0] if piece.constant else _PYTHON_INPUT
+        cost = overhead + _STEP[1] * self.work * (1 if piece.constant else 3)
         explicit.begin(piece)
         explicit.aim(piece.end, times, frames)
         while not explicit.step(max(1, min(int(_BATCH / cost), self._next_look - int(clock["steps"])))):
-            t, steps, h = float(clock["t"]), int(clock["steps"]), float(clock["h"])
+            t, steps = float(clock["t"]), int(clock["steps"])
             if steps >= self._next_look:
-                self._next_look = 2 * steps
+                self._next_look = steps * 3 // 2
                 # A run of unknown length is taken to go on for as long again.
-                ahead = max((watch.t_end - t) / h, steps)
-                if ahead * cost > _IMPLICIT + _IMPLICIT_PER_WORK * work and self.stiff(piece):
-                    done = int(clock["frame"])
-                    self._hand_over().advance(piece._replace(start=t), times[done:], frames[done:], watch)
+                if self._implicit_pays(piece, cost * max((watch.t_end - t) / clock["h"], steps)):
+                    limits = {name: float(clock[name]) for name in ("h", "rtol", "atol", "floor", "max_step")}
+                    self.implicit, done = (
+                        ImplicitStepper(self.net, self.x, self.peak, **limits),
+                        clock["frame"],
+                    )
+                    self.implicit.advance(piece._replace(start=t), times[done:], frames[done:], watch)
                     return
-            watch(t, steps, overhead, self.net.cell.equation.jumps)
-        watch(piece.end, int(clock["steps"]), overhead, self.net.cell.equation.jumps)
+            watch(t, steps, overhead, jumps)
+        watch(piece.end, int(clock["steps"]), overhead, jumps)
+
+    def _implicit_pays(self, piece: Piece, ahead: float) -> bool:
+        if ahead < _JACOBI[0] + _JACOBI[1] * self.work or not self.stiff(piece):
+            return False
+        clock = self._explicit.clock
+        in_the_leak = clock["h"] * dynamics.coupling_rate(self.net, self.x, piece.u(clock["t"])) < 0.2
+        return bool(in_the_leak or ahead > _NEWTON[0] + _NEWTON[1] * self.work)
 
     def stiff(self, piece: Piece) -> bool:
-        """Whether stability limits the step, which for this pair it does near h ρ = 3.5."""
+        """Whether stability limits the explicit step, as it does near h ρ = 3."""
         clock = self._explicit.clock
         radius = dynamics.fastest_rate(self.net, self.x.astype(float), piece.u(float(clock["t"])))
-        return bool(min(clock["h"], clock["max_step"]) * radius > 2)
-
-    def _hand_over(self) -> "ScipyStepper":
-        from cnnsim.solvers.implicit import BDF
-        from cnnsim.solvers.scipy_path import ScipyStepper
-
-        clock, peak = self._explicit.clock, self.peak
-        atol = (
-            np.full(len(peak), clock["atol"])
-            if clock["atol"]
-            else clock["floor"] * clock["rtol"] * peak + 1e-300
-        )
-        rtol, max_step = float(clock["rtol"]), float(clock["max_step"])
-        self.implicit = ScipyStepper(self.net, self.x.astype(float), BDF, rtol, atol, max_step)
-        return self.implicit
+        return bool(min(clock["h"], clock["max_step"]) * radius > 1.5)

@@ -13,6 +13,7 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.bilinear import Bilinear, Condition, at_least_zero
 from cnnsim.solvers.compiled import plan as p
 from cnnsim.solvers.compiled.binding import NetworkSweeper
+from cnnsim.solvers.compiled.cache import compiled
 from cnnsim.solvers.compiled.sweeper import recipe
 from cnnsim.solvers.results import Stats
 
@@ -99,14 +100,12 @@ class Contraction:
 
     def _solution(self, change: float) -> Solution:
         x, image, drive = self.sweeper.array(p.Y), self.sweeper.array(p.K), self.form.drive
-        bound = self._bound(change) if x.min() >= 0 else math.inf
-        # dx/dt is drive * (1 - x / T(x)), and the drive is the largest term.
-        with np.errstate(all="ignore"):
-            speed = np.subtract(1, np.divide(x, image, out=image), out=image)
-            speed = np.fmax.reduce(
-                np.abs(np.multiply(speed, drive, out=speed), out=speed), axis=None, initial=0
-            )
-        residual = float(speed / drive.max()) if speed else 0.0
+        drive = drive if drive.ndim else np.full(x.size, drive)
+        speed, largest, negative = compiled("balance", "imbalance")(
+            x[0], image[0], np.require(drive, float, ("C", "W"))
+        )
+        # At rest the drive is the largest term.
+        bound, residual = math.inf if negative else self._bound(change), speed / largest if speed else 0.0
         return Solution(x, bound, residual, Stats("contraction", self._sweeps, 0, self._sweeps + 1))
 
     def certify(self, x: Array) -> Solution:
@@ -141,8 +140,11 @@ class Contraction:
     def _uniform_level(self) -> float:
         """Roughly where an array of average cells would rest."""
         form = self.form
-        drive, decay, shunt = (float(value.mean()) for value in (form.drive, form.decay, form.shunt))
-        level = drive / decay
+        drive, decay, shunt = (
+            float(value.flat[:: 1 + value.size // 4999].mean())
+            for value in (form.drive, form.decay, form.shunt)
+        )
+        level = (drive := drive or float(form.drive.mean())) / decay
         for _ in range(8):
             level = math.sqrt(level) * math.sqrt(
                 drive / (decay + shunt * form.row_sum * form.f(level).mean())

@@ -11,6 +11,7 @@ from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, tolerance
 from cnnsim.solvers.discrete import ExplicitMap, ImplicitMap, discrete_map
+from cnnsim.solvers.orientation import lying_down
 
 _BATCH = 6
 _ROUNDING = 16 * float(np.finfo(float).eps)
@@ -24,6 +25,7 @@ class Limit(NamedTuple):
     rate: float
 
 
+@lying_down
 def iterate(
     net: Network,
     input: ArrayLike,

@@ -8,7 +8,7 @@ from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers import spectrum
-from cnnsim.solvers.implicit import linear_solver
+from cnnsim.solvers.linear import linear_solver
 from cnnsim.solvers.simulate import simulate
 
 _ITERATIONS = 60

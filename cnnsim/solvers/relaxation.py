@@ -110,11 +110,16 @@ def relax(
     u: Array,
     rtol: float,
     t_max: float = np.inf,
-    growth: Callable[[Network, Array, Array, Array], float] = growth_rate,
+    *,
+    stable: bool = False,
+    foresee: Callable[[Array], Array | None] | None = None,
 ) -> End:
-    """Integrate from the packed state `x0` until Newton's method can finish. Raises `NotSettled`."""
+    """Integrate from the packed state `x0` until Newton's method can finish. Raises `NotSettled`.
+
+    `stable` says that the end is known to be so. `foresee` may tell a stable end from a state on the way.
+    """
     try:
-        return _follow(_Trajectory(net, x0, u, t_max), rtol, growth)
+        return _follow(_Trajectory(net, x0, u, t_max), rtol, stable, foresee)
     except BlowUp as error:
         raise NotSettled(f"the network diverges: {error}", "diverges") from error
     except NotSettled:
@@ -123,7 +128,9 @@ def relax(
         raise NotSettled(f"the network does not settle: {error}", "slow") from error
 
 
-def _follow(path: _Trajectory, rtol: float, growth: Callable[[Network, Array, Array, Array], float]) -> End:
+def _follow(
+    path: _Trajectory, rtol: float, stable: bool, foresee: Callable[[Array], Array | None] | None
+) -> End:
     net, u, stepper = path.net, path.u, path.stepper
     growing_since, taken = path.t, 0
     while True:
@@ -132,6 +139,8 @@ def _follow(path: _Trajectory, rtol: float, growth: Callable[[Network, Array, Ar
         end = path.t * (1.4 if taken > 10 and not stepper.implicit else 3)
         (path.survey if taken > 300 else path.advance)(end)
         x, scale, taken = stepper.x, path.scale, stepper.stats.steps - steps
+        if foresee and taken > 30 and (rest := foresee(x)) is not None:
+            return End(rest, path.t, 0.0, stepper.stats)
 
         near = 1e-4 * (np.abs(x) + _FLOOR * scale)
         if (np.abs(x - before) <= 30 * near).all():
@@ -140,7 +149,7 @@ def _follow(path: _Trajectory, rtol: float, growth: Callable[[Network, Array, Ar
                 net, x.copy(), u, shift=1e-4 / path.t, reach=near, tolerance=max(rtol / 4, 2e-14) * size
             )
             if rest is not None:
-                if rate := growth(net, rest, u, scale):
+                if rate := 0.0 if stable else growth_rate(net, rest, u, scale):
                     # It may only be passing by. Wait until an offset of 1e-12 would have shown.
                     path.advance(path.t + 16 / rate)
                 if not rate or (np.abs(stepper.x - rest) <= near).all():

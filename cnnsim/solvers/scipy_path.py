@@ -94,7 +94,7 @@ class ScipyStepper:
         what, remedy = f"{name} on {self.net.size:,} cells", "use method='auto'"
         memory.require(8 * 40 * size, what, remedy)
         if issubclass(self.solver, integrate.BDF | integrate.Radau):
-            memory.require(self.solver.__dict__.get("bytes_per_state", self._fill()) * size, what, remedy)
+            memory.require(self._fill() * size, what, remedy)
             return {"jac": jacobian}
         if not issubclass(self.solver, integrate.LSODA):
             return {}

@@ -1,6 +1,6 @@
 """The steady state of a network."""
 
-import dataclasses
+import functools
 import math
 
 import numpy as np
@@ -11,12 +11,14 @@ from cnnsim.model import dynamics
 from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive, tolerance
-from cnnsim.solvers import contraction
+from cnnsim.solvers import contraction, saturation
 from cnnsim.solvers.bilinear import Bilinear
 from cnnsim.solvers.contraction import Solution
-from cnnsim.solvers.results import Axes, SteadyState
+from cnnsim.solvers.orientation import lying_down
+from cnnsim.solvers.results import Axes, Stats, SteadyState
 
 
+@lying_down
 def settle(
     net: Network,
     input: Input,
@@ -51,7 +53,7 @@ def settle(
     >>> settle(net, 5.0).state.round(4)
     array([1.3508, 1.3508, 1.3508])
     """
-    u, x, rtol = constant_input(net, input), net.pack(x0), tolerance(rtol)
+    u, x, rtol = constant_input(net, input), net.start(x0), tolerance(rtol)
     t_max = math.inf if t_max in (None, math.inf) else positive(t_max, "t_max")
     form = Bilinear.of(net, u)
     if form and all(
@@ -59,7 +61,7 @@ def settle(
     ):
         found = _unique(form, x, rtol, t_max)
     else:
-        found = _followed(net, x, u, rtol, t_max, allow_unstable)
+        found = _followed(net, form, x, u, rtol, t_max, allow_unstable)
     return SteadyState(
         state=net.unpack(found.x),
         source=net.output,
@@ -77,7 +79,7 @@ def _unique(form: Bilinear, x0: Array, rtol: float, t_max: float) -> Solution:
         return found
     from cnnsim.solvers.relaxation import relax
 
-    end = relax(form.net, found.x if found.x.min() >= 0 else x0, form.u, rtol / 1e4, t_max, lambda *_: 0.0)
+    end = relax(form.net, found.x if found.x.min() >= 0 else x0, form.u, rtol / 1e4, t_max, stable=True)
     proven = contraction.Contraction(form).certify(end.x)
     if proven.bound <= rtol:
         return proven._replace(stats=end.stats)
@@ -85,15 +87,19 @@ def _unique(form: Bilinear, x0: Array, rtol: float, t_max: float) -> Solution:
     return Solution(end.x, math.inf, dynamics.residual(form.net, end.x, form.u), end.stats)
 
 
-def _followed(net: Network, x0: Array, u: Array, rtol: float, t_max: float, allow_unstable: bool) -> Solution:
+def _followed(
+    net: Network, form: Bilinear | None, x0: Array, u: Array, rtol: float, t_max: float, allow_unstable: bool
+) -> Solution:
+    foresee = functools.partial(saturation.saturated_end, form) if form and saturation.applies(form) else None
+    if foresee and (x := foresee(x0)) is not None:
+        return Solution(x, math.inf, dynamics.residual(net, x, u), Stats("saturation"))
     from cnnsim.solvers.relaxation import relax
 
-    end = relax(net, x0, u, rtol, t_max)
+    end = relax(net, x0, u, rtol, t_max, foresee=foresee)
     if end.growth and not allow_unstable:
         raise NotSettled(
             f"the run stops on an unstable equilibrium, where disturbances grow at the rate {end.growth:.3g} "
             "and no real circuit stays; pass an x0 that breaks the symmetry, or allow_unstable=True",
             "unstable",
         )
-    stats = dataclasses.replace(end.stats, method=f"{end.stats.method}, then Newton")
-    return Solution(end.x, math.inf, dynamics.residual(net, end.x, u), stats)
+    return Solution(end.x, math.inf, dynamics.residual(net, end.x, u), end.stats)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from cnnsim.model.inputs import Frames, Input, pieces
 from cnnsim.model.network import Network
 from cnnsim.model.values import positive, tolerance
+from cnnsim.solvers.orientation import lying_down
 from cnnsim.solvers.results import Axes, Run
 from cnnsim.solvers.scale import CORNER_MARGIN, signal_scale
 from cnnsim.solvers.times import frame_times
@@ -18,6 +19,7 @@ from cnnsim.solvers.watch import Watch
 _MOST_STEPS = 1e9
 
 
+@lying_down
 def simulate(
     net: Network,
     input: Input,
@@ -81,7 +83,7 @@ def simulate(
         max_step = t_end / 100 if function else math.inf
     elif max_step != math.inf and t_end / positive(max_step, "max_step") > _MOST_STEPS:
         raise ValueError(f"max_step: {max_step:g} would take over {_MOST_STEPS:.0e} steps to reach t_end")
-    times, x = frame_times(net, t_end, t_eval), net.pack(x0)
+    times, x = frame_times(net, t_end, t_eval), net.start(x0)
     schedule = list(pieces(net, input, t_end, breakpoints))
 
     stepper: Any

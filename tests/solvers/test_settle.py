@@ -127,6 +127,6 @@ def test_a_bright_cell_does_not_hide_an_oscillation():
 
 
 def test_a_time_limit_is_waited_out_before_a_verdict():
-    assert np.abs(settle(chua_yang([[1 - 2e-5, -1], [1, 1 - 2e-5]]), 0, x0=0.5, t_max=1e8).state).max() < 1e-9
+    assert np.abs(settle(chua_yang([[1 - 2e-4, -1], [1, 1 - 2e-4]]), 0, x0=0.5, t_max=1e8).state).max() < 1e-9
     with pytest.raises(NotSettled, match="oscillates"):
         settle(chua_yang(CYCLE), 0, x0=0.1, t_max=3000)

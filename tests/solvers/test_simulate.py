@@ -77,7 +77,7 @@ def test_a_stiff_array_turns_implicit_and_stays_accurate(rng):
     decay, u = 10 ** rng.uniform(0, 8, (24, 25)), rng.random((24, 25))
     net, times = array(u.shape, decay=decay), [1e-8, 1e-3, 1, 5]
     run = simulate(net, u * decay, 5, t_eval=times)
-    assert run.stats.method.endswith("BDF")
+    assert run.stats.method.endswith("ESDIRK4")
     assert run.stats.steps < 5000
     assert gap(run.state, simulate(net, u * decay, 5, t_eval=times, method="LSODA", rtol=1e-9).state) < 1e-5
 

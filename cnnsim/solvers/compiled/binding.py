@@ -22,35 +22,43 @@ _SMALL_SUM = 100_000
 class _Compiled(NamedTuple):
     kernel: Kernel
     formulas: Formulas
-    #: The fields are the constants, then these: None for the input, or a coupling that carries input only.
+    #: The last fields: None for the input, or a coupling that carries input only.
     driven: list[int | None]
 
 
 @functools.cache
-def _compile(equation: Equation, results: tuple[Expr, ...], real: str) -> _Compiled:
+def _compile(equation: Equation, results: tuple[Expr, ...], extra: tuple[Expr, ...], real: str) -> _Compiled:
     live = [c for c, recurrent in enumerate(equation.recurrent) if recurrent]
     formulas = equation.formulas((*results, *(equation.sends[c] for c in live)))
     candidates = {None: equation.input} | {c: s for c, s in enumerate(equation.sums) if c not in live}
     driven = [c for c, symbol in candidates.items() if any(expr.has(symbol) for expr in formulas.exprs)]
-    fields = (*formulas.constant_symbols, *(candidates[c] for c in driven))
+    fields = (*extra, *formulas.constant_symbols, *(candidates[c] for c in driven))
     sums = tuple(equation.sums[c] for c in live)
     rates, sends = formulas.exprs[: len(results)], formulas.exprs[len(results) :]
     return _Compiled(kernel(equation.states, fields, sums, sends, rates, real), formulas, driven)
 
 
 class NetworkSweeper(Sweeper):
-    """A sweeper whose K is `results`, one expression of the cell's symbols for each state."""
+    """A sweeper whose K is `results`, one expression of the cell's symbols for each state.
+
+    They may use `extra` symbols, which are the first fields.
+    """
 
     def __init__(
-        self, net: Network, results: tuple[Expr, ...], real: str = "float64", frames: int = 0
+        self,
+        net: Network,
+        results: tuple[Expr, ...],
+        real: str = "float64",
+        frames: int = 0,
+        extra: tuple[Expr, ...] = (),
     ) -> None:
-        compiled = _compile(net.cell.equation, results, real)
+        compiled = _compile(net.cell.equation, results, extra, real)
         live = [c for c, recurrent in enumerate(net.cell.equation.recurrent) if recurrent]
         weights = list(net.weights.values())
         clamped = [net.clamped[c] if net.topology.clamps else np.empty(0) for c in live]
         super().__init__(compiled.kernel, net.topology, [weights[c] for c in live], clamped, frames)
         self.net, self._driven = net, compiled.driven
-        for index, value in enumerate(compiled.formulas.constants(net.parameters)):
+        for index, value in enumerate(compiled.formulas.constants(net.parameters), start=len(extra)):
             self.set_field(index, np.asarray(value))
 
     def set_input(self, u: Array, stage: int | None = None) -> None:

@@ -9,14 +9,25 @@ import shutil
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import platformdirs
 
 from cnnsim.io.atomic import replacing
 
 _LOCK = threading.RLock()
+_STUB = """\
+from numba import njit
+from cnnsim.solvers.compiled import memory_access, {module}
+inner = memory_access.jit({module}.{name})
+
+@njit(cache=True, nogil=True)
+def run(*args):
+    return inner(*args)
+"""
 
 
 @functools.cache
@@ -63,3 +74,10 @@ def load(source: str) -> ModuleType:
                 del sys.modules[name]
                 raise
         return sys.modules[name]
+
+
+@functools.cache
+def compiled(module: str, name: str) -> Callable[..., Any]:
+    """The function `name` of a module in this package, compiled for calls from Python."""
+    function: Callable[..., Any] = load(_STUB.format(module=module, name=name)).run
+    return function

@@ -7,7 +7,6 @@ import numpy as np
 from cnnsim.solvers.compiled import plan as p
 from cnnsim.solvers.compiled.memory_access import inline, jit, pointer
 from cnnsim.solvers.compiled.pipeline import accept
-from cnnsim.solvers.compiled.tableau import DENSE, ERROR, A
 
 RUNNING, DONE, STUCK = range(3)
 
@@ -24,7 +23,7 @@ def _begin(mix: Any, count: int) -> None:
 @jit
 def propose(plan: Any, clock: Any) -> None:
     """Set the plan up for the next step, with the frames that fall in it."""
-    times = pointer(clock.times, np.float64)
+    times, method = pointer(clock.times, np.float64), p.tableau_at(clock.tableau, 0)
     h, left = min(clock.h, clock.max_step), clock.end - clock.t
     clock.t_next = clock.end if left <= h * (1 + 1e-9) else clock.t + min(h, left / 2)
     frames = 0
@@ -33,21 +32,23 @@ def propose(plan: Any, clock: Any) -> None:
         if frames == clock.frame_room and clock.frame + frames < clock.frame_count:
             clock.t_next = times[clock.frame + frames - 1]
     h = clock.step = clock.t_next - clock.t
-    plan.stages, plan.frames = p.STAGES, frames
-    for s in range(p.STAGES + 1):
+    plan.stages, plan.frames = method.stages, frames
+    for s in range(method.stages + 1):
         mix = p.mix_at(plan.mixes, s)
-        count = s if s else p.STAGES + 1
+        count = s if s else method.stages + 1
         _begin(mix, count)
         for j in range(count):
-            mix.weight[j] = h * (A[s, j] if s else ERROR[j])
-    p.mix_at(plan.mixes, 0).count = p.STAGES + 1
+            mix.weight[j] = h * (method.a[s, j] if s else method.error[j])
+    p.mix_at(plan.mixes, 0).count = method.stages + 1
     for k in range(frames):
         mix = p.mix_at(plan.mixes, p.STAGES + 1 + k)
         mix.target = clock.output + (clock.frame + k) * plan.states * plan.size * plan.item
-        _begin(mix, p.STAGES + 1)
+        _begin(mix, method.stages + 1)
         x = (times[clock.frame + k] - clock.t) / h
-        for j in range(p.STAGES + 1):
-            mix.weight[j] = h * x * (DENSE[j, 0] + x * (DENSE[j, 1] + x * (DENSE[j, 2] + x * DENSE[j, 3])))
+        for j in range(method.stages + 1):
+            mix.weight[j] = 0.0
+            for power in range(3, -1, -1):
+                mix.weight[j] = x * (mix.weight[j] + h * method.dense[j, power])
     for m in range(plan.states):
         reading = p.state_at(plan.readings, m)
         reading.floor = clock.atol / clock.rtol if clock.atol else clock.floor * reading.highest
@@ -70,20 +71,20 @@ def _error(plan: Any, clock: Any) -> float:
 @jit
 def judge(plan: Any, clock: Any) -> None:
     """Accept or reject the step, and size the next by PI control."""
-    error = _error(plan, clock)
+    error, power = _error(plan, clock), p.tableau_at(clock.tableau, 0).power
     if error <= 1:
         accept(plan)
         for m in range(plan.states):
             reading = p.state_at(plan.readings, m)
             reading.highest = max(reading.highest, reading.peak)
-        growth = 0.9 * max(error, 1e-10) ** -0.17 * clock.last_error**0.04
+        growth = 0.9 * max(error, 1e-10) ** (-0.85 * power) * clock.last_error ** (0.2 * power)
         # A step that was cut short to meet a time says little about the next.
         clock.h = max(clock.step * min(growth, 10.0), min(clock.h, clock.step * growth))
-        clock.t, clock.last_error = clock.t_next, max(error, 1e-4)
+        clock.t, clock.last_error = clock.t_next, max(error, 0.1)
         clock.frame += plan.frames
         clock.steps += 1
     else:
-        clock.h = clock.step * max(0.9 * error**-0.2, 0.1 if error < 1e10 else 0.01)
+        clock.h = clock.step * max(0.9 * error**-power, 0.1 if error < 1e10 else 0.01)
         clock.rejected += 1
     if clock.t == clock.end:
         clock.status = DONE

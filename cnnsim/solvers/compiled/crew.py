@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 
 from cnnsim.model.values import count
@@ -40,12 +40,9 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(os.cpu_count() or 1, 4), thread_name_prefix="cnnsim")
 
 
-def together(task: Callable[[int], None], workers: int) -> None:
-    """Run ``task(0)`` here and the others in the pool."""
-    others = [_pool(os.getpid()).submit(task, worker) for worker in range(1, workers)]
-    try:
-        task(0)
-    finally:
-        wait(others)
-    for other in others:
-        other.result()
+def invite(task: Callable[[int], None], helpers: int) -> None:
+    """Start ``task(1)`` to ``task(helpers)`` in the pool. Nothing may depend on their running."""
+    # The pool refuses work once the interpreter is shutting down.
+    with contextlib.suppress(RuntimeError):
+        for helper in range(1, helpers + 1):
+            _pool(os.getpid()).submit(task, helper)

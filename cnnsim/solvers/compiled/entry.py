@@ -4,29 +4,28 @@ from typing import Any
 
 from cnnsim.solvers.compiled import plan as p
 from cnnsim.solvers.compiled.control import RUNNING, judge, propose
-from cnnsim.solvers.compiled.memory_access import inline
-from cnnsim.solvers.compiled.pipeline import accept, collect, sweep
+from cnnsim.solvers.compiled.memory_access import splice
+from cnnsim.solvers.compiled.pipeline import accept, collect
+from cnnsim.solvers.compiled.sharing import assist, dismiss, lead
 
 # What to do, as flags that may be combined; they are done in this order.
-PROPOSE, SWEEP, COLLECT, JUDGE, ACCEPT = 1, 2, 4, 8, 16
-ALL_PHASES = -1
+PROPOSE, SWEEP, JUDGE, ACCEPT = 1, 2, 4, 8
 
 
-@inline
+@splice
 def enter(
-    tasks: int, plan_address: int, clock_address: int, worker: int, phase: int, repeat: int, real: Any
+    tasks: int, plan_address: int, clock_address: int, thread: int, shift: int, repeat: int, real: Any
 ) -> None:
-    """Do `tasks` as one of the workers, `repeat` times or until the clock stops."""
+    """Thread 0 does `tasks`, `repeat` times or until the clock stops. The others help, with that patience."""
     plan, clock = p.plan_at(plan_address, 0), p.clock_at(clock_address, 0)
+    if thread:
+        assist(plan, thread, shift, repeat, real)
+        return
     for _ in range(repeat):
         if tasks & PROPOSE:
             propose(plan, clock)
         if tasks & SWEEP:
-            first, last = (0, plan.stages) if phase == ALL_PHASES else (phase, phase)
-            together = 1 if plan.boundary == p.GRAPH else p.STAGES + 1
-            for start in range(first, last + 1, together):
-                sweep(plan, p.worker_at(plan.crew, worker), start, min(start + together - 1, last), real)
-        if tasks & COLLECT:
+            lead(plan, real)
             collect(plan)
         if tasks & JUDGE:
             judge(plan, clock)
@@ -34,3 +33,4 @@ def enter(
                 break
         if tasks & ACCEPT:
             accept(plan)
+    dismiss(plan, shift)

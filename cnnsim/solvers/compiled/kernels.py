@@ -21,8 +21,8 @@ from cnnsim.solvers.compiled.memory_access import OPTIONS, pointer
 """
 _ENGINE = """
 @cfunc("void(int64, int64, int64, int64, int64, int64)", cache=True, **OPTIONS)
-def enter(tasks, plan, clock, worker, phase, repeat):
-    entry.enter(tasks, plan, clock, worker, phase, repeat, real)
+def enter(tasks, plan, clock, thread, shift, repeat):
+    entry.enter(tasks, plan, clock, thread, shift, repeat, real)
 """
 _LOOP = """
 @cfunc("void(int64, int64)", cache=True, **OPTIONS)
@@ -62,7 +62,7 @@ class _Printer(PythonCodePrinter):  # type: ignore[misc]
         return f"(({base}) ** ({expr.exp if expr.exp.is_Integer else self._print(expr.exp)}))"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """The addresses of a cell's compiled loops, and how many lines of each kind they take."""
 
@@ -71,6 +71,8 @@ class Kernel:
     states: int
     fields: int
     couplings: int
+    #: For each coupling, the state that it sends unchanged, which `send` leaves out; or None.
+    direct: tuple[int | None, ...]
     real: str
 
 
@@ -91,9 +93,11 @@ def kernel(
     real: str,
 ) -> Kernel:
     """Compile `sends`, of the states and fields, and `results`, of those and the sums."""
-    loops = _loop("send", states + fields, sends) + _loop("rate", states + fields + sums, results)
+    direct = tuple(states.index(send) if send in states else None for send in sends)
+    computed = [send if state is None else None for send, state in zip(sends, direct, strict=True)]
+    loops = _loop("send", states + fields, computed) + _loop("rate", states + fields + sums, results)
     module = load(_HEAD.format(real=real) + loops)
-    return Kernel(module.send.address, module.rate.address, len(states), len(fields), len(sums), real)
+    return Kernel(module.send.address, module.rate.address, len(states), len(fields), len(sums), direct, real)
 
 
 def _loop(name: str, symbols: Sequence[Expr], exprs: Sequence[Expr]) -> str:
@@ -101,10 +105,10 @@ def _loop(name: str, symbols: Sequence[Expr], exprs: Sequence[Expr]) -> str:
     plain = {symbol: sympy.Symbol(f"v{k}", real=True) for k, symbol in enumerate(symbols)}
     show: Any = _Printer({"fully_qualified_modules": True, "strict": True}).doprint
     try:
-        values = [show(expr.xreplace(plain)) for expr in exprs]
+        values = [expr is not None and show(expr.xreplace(plain)) for expr in exprs]
     except NotImplementedError as error:
         raise unsupported(error) from None
     pointers = [f"    line{k} = pointer(table[{k}], real)" for k in range(len(symbols) + len(exprs))]
     body = [f"v{k} = line{k}[i]" for k in range(len(symbols))]
-    body += [f"line{k}[i] = {value}" for k, value in enumerate(values, start=len(symbols))]
+    body += [f"line{k}[i] = {value}" for k, value in enumerate(values, start=len(symbols)) if value]
     return _LOOP.format(name=name, pointers="\n".join(pointers), body="\n".join(8 * " " + b for b in body))

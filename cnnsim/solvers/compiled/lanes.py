@@ -92,3 +92,17 @@ def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
         return _llvm(builder, "fmuladd.{}", args[0].type, args[0].type, list(args))
 
     return a(a, b, c), generate
+
+
+@primitive
+def add_neighbours(typing: Any, centre: Any, before: Any, west: Any, east: Any, after: Any) -> Any:
+    """``centre[i] + west[i - 1] + east[i + 1]``; `before` and `after` are the numbers past the ends."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def shifted(low: Any, high: Any, by: int) -> Any:
+            return builder.shuffle_vector(low, high, ir.VectorType(_INT, LANES)(list(range(by, by + LANES))))
+
+        total = builder.fadd(args[0], shifted(_repeat(builder, args[1]), args[2], LANES - 1))
+        return builder.fadd(total, shifted(args[3], _repeat(builder, args[4]), 1))
+
+    return centre(centre, before, west, east, after), generate

@@ -1,46 +1,84 @@
-"""Arithmetic on one line of cells. `real` is ``np.float32`` or ``np.float64``, of `item` bytes."""
+"""Arithmetic on `n` cells in a line. `real` is ``np.float32`` or ``np.float64``, of `item` bytes.
 
+`sources` is the address of a table that holds the addresses of the lines to read.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from cnnsim.solvers.compiled.lanes import LANES, load, multiply_add, splat, store
+from cnnsim.solvers.compiled.lanes import LANES, add_neighbours, load, multiply_add, splat, store
 from cnnsim.solvers.compiled.memory_access import inline, jit, pointer
-from cnnsim.solvers.compiled.plan import term_at
+from cnnsim.solvers.compiled.plan import tap_at
 
 
-@inline
-def _block(out: int, terms: int, count: int, varying: bool, offset: int, n: int, real: Any) -> None:
+def _blockwise(block: Callable[..., Any]) -> Callable[..., None]:
+    """Extend `block`, which gives the lanes that lie `offset` bytes into the sources, to a whole line."""
+    block = inline(block)
+
+    def line(out: int, sources: int, offset: int, weights: Any, n: int, item: int, real: Any) -> None:
+        table, whole = pointer(sources, np.int64), n - n % LANES
+        for i in range(0, whole * item, LANES * item):
+            store(out + i, LANES, block(table, offset + i, weights, i, LANES, real))
+        if whole < n:
+            i = whole * item
+            store(out + i, n - whole, block(table, offset + i, weights, i, n - whole, real))
+
+    line.__qualname__ = block.__qualname__
+    return inline(line)
+
+
+@_blockwise
+def combine(sources: Any, offset: int, mix: Any, done: int, n: int, real: Any) -> Any:
+    """The sum of lines with the weights of `mix`."""
     total = splat(real(0))
+    for k in range(mix.count):
+        total = multiply_add(splat(real(mix.weight[k])), load(sources[k] + offset, n, real), total)
+    return total
+
+
+@_blockwise
+def correlate(sources: Any, offset: int, link: Any, done: int, n: int, real: Any) -> Any:
+    """A shared kernel's sum. Each load serves three adjacent weights, as unaligned loads are slow."""
+    west = centre = east = splat(real(0))
+    before = after = real(0)
+    for k in range(link.count):
+        tap, cells = tap_at(link.taps, k), pointer(sources[k] + offset, real)
+        values = load(sources[k] + offset, n + 1, real)
+        west = multiply_add(splat(real(tap.west)), values, west)
+        centre = multiply_add(splat(real(tap.centre)), values, centre)
+        east = multiply_add(splat(real(tap.east)), values, east)
+        before += real(tap.west) * cells[-1]
+        after += real(tap.east) * cells[LANES]
+    return add_neighbours(centre, before, west, east, after)
+
+
+@_blockwise
+def correlate_varying(sources: Any, offset: int, weights: Any, done: int, n: int, real: Any) -> Any:
+    """The sum with a line of weights for each source: their number, the first, and the bytes between them."""
+    (count, first, stride), total = weights, splat(real(0))
     for k in range(count):
-        term = term_at(terms, k)
-        weight = load(term.weights + offset, n, real) if varying else splat(real(term.weight))
-        total = multiply_add(weight, load(term.source + offset, n, real), total)
-    store(out + offset, n, total)
-
-
-@jit
-def combine(out: int, terms: int, count: int, varying: bool, n: int, item: int, real: Any) -> None:
-    """Write the weighted sum of `count` lines. Each has one weight or, if `varying`, a line of them."""
-    whole = n - n % LANES
-    for i in range(0, whole, LANES):
-        _block(out, terms, count, varying, i * item, LANES, real)
-    if whole < n:
-        _block(out, terms, count, varying, whole * item, n - whole, real)
+        total = multiply_add(
+            load(first + k * stride + done, n, real), load(sources[k] + offset, n, real), total
+        )
+    return total
 
 
 @inline
-def copy(out: int, source: int, n: int, real: Any) -> None:
+def copy(out: int, source: int, n: int, item: int, real: Any) -> None:
     """Copy a line."""
-    target, values = pointer(out, real), pointer(source, real)
-    for i in range(n):
-        target[i] = values[i]
+    whole = n - n % LANES
+    for i in range(0, whole * item, LANES * item):
+        store(out + i, LANES, load(source + i, LANES, real))
+    if whole < n:
+        store(out + whole * item, n - whole, load(source + whole * item, n - whole, real))
 
 
 @jit
 def gather(out: int, link: Any, signal: int, first: int, n: int, real: Any) -> None:
     """Multiply `n` rows of a sparse matrix, from row `first`, by `signal`."""
-    starts, columns = pointer(link.starts, np.int64), pointer(link.columns, np.uint32)
+    starts, columns = pointer(link.starts, np.uint32), pointer(link.columns, np.uint32)
     target, weights, values = pointer(out, real), pointer(link.weights, real), pointer(signal, real)
     for i in range(n):
         total = real(0)
@@ -50,7 +88,7 @@ def gather(out: int, link: Any, signal: int, first: int, n: int, real: Any) -> N
 
 
 @inline
-def _size(value: float) -> Any:
+def magnitude(value: float) -> Any:
     """The bits of ``abs(value)``. As integers they keep their order, vectorise, and put NaN on top."""
     return np.float64(value).view(np.int64) & 0x7FFF_FFFF_FFFF_FFFF
 
@@ -61,7 +99,7 @@ def measure(gauge: Any, error: int, state: int, floor: float, n: int, real: Any)
     errors, states = pointer(error, real), pointer(state, real)
     relative, absolute, peak = gauge.relative, gauge.absolute, gauge.peak
     for i in range(n):
-        relative = max(relative, _size(errors[i] / (floor + abs(states[i]))))
-        absolute = max(absolute, _size(errors[i]))
-        peak = max(peak, _size(states[i]))
+        relative = max(relative, magnitude(errors[i] / (floor + abs(states[i]))))
+        absolute = max(absolute, magnitude(errors[i]))
+        peak = max(peak, magnitude(states[i]))
     gauge.relative, gauge.absolute, gauge.peak = relative, absolute, peak

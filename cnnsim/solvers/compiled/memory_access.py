@@ -25,6 +25,11 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(function, forceinline=True, **wrappers, **OPTIONS))
 
 
+def splice(function: Function) -> Function:
+    """Like `inline`, but never compiled alone. Each level of calls would optimise all below it once more."""
+    return cast(Function, numba.njit(function, inline="always", **OPTIONS))
+
+
 def primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
     """A Numba intrinsic: `definition` takes types, and returns a signature and a code generator."""
     return cast(Callable[..., Any], intrinsic(definition))

@@ -17,33 +17,42 @@ def _table(integers: str, floats: str = "", *others: Any) -> np.dtype[Any]:
     return np.dtype([*fields, *others], align=True)
 
 
-#: Either a ring of ``mask + 1`` rows in a worker's own memory, or `stride` bytes a cell from `base`.
-BUFFER = _table("base stride ring mask")
-#: A coupling: on a lattice `count` taps, and a line of what the virtual cells send; on a graph a CSR matrix.
-LINK = _table("taps count varying outside weights starts columns")
-TAP = _table("row line column")
-#: One line of a weighted sum.
-TERM = _table("source weights", "weight")
+#: With `row` bytes, a ring of ``mask + 1`` rows in a worker's own memory, and `stride` bytes to a line.
+#: Otherwise an array at `base`, with `stride` bytes to a cell.
+BUFFER = _table("base stride row mask")
+#: A coupling. On a lattice: `count` taps, a row of what virtual cells send, and any per-cell `weights`.
+#: On a graph: a CSR matrix.
+LINK = _table("taps count outside weights starts columns")
+#: Three adjacent weights about the cell `row` rows and `offset` bytes away.
+TAP = _table("row offset", "west centre east")
 #: A weighted sum of slots. Row 0 is the error estimate, row s gives Y[s], and later rows give frames.
 MIX = _table("count target", "", ("slot", "i8", STAGES + 2), ("weight", "f8", STAGES + 2))
 #: The rows and columns whose results a worker keeps.
 TILE = _table("top bottom left right")
-WORKER = _table("first_tile last_tile rings terms table gauges")
+WORKER = _table("first_tile last_tile rings sources table gauges counters")
 #: A worker's largest errors and value of one state, as the bits of floats.
 GAUGE = _table("relative absolute peak")
 #: The same over all workers; errors are `relative` to ``floor + |Y|``. `highest` is the peak so far.
 STATE = _table("", "relative absolute peak floor highest")
 PLAN = _table(
-    "rows lines width size item pitch boundary row_reach column_reach "
-    "states fields couplings stages frames workers send rate "
-    "buffers links mixes tiles crew readings"
+    "buffers links mixes tiles crew readings counters first_phase last_phase "
+    "workers stages frames states fields couplings send rate "
+    "rows lines width size item chunk pitch boundary row_reach line_reach column_reach halo"
+)
+#: A Runge-Kutta pair whose last stage is the next step's first; see `tableau`.
+TABLEAU = _table(
+    "stages",
+    "power",
+    ("a", "f8", (STAGES + 1,) * 2),
+    ("error", "f8", STAGES + 1),
+    ("dense", "f8", (STAGES + 1, 4)),
 )
 #: A transient's step control. `h` is the step to try next, and `step` the one being tried.
 CLOCK = _table(
-    "steps rejected status frame frame_count frame_room times output",
+    "tableau steps rejected status frame frame_count frame_room times output",
     "t t_next end h step max_step rtol atol floor last_error",
 )
 
-buffer_at, link_at, tap_at, term_at, mix_at = map(records, (BUFFER, LINK, TAP, TERM, MIX))
-tile_at, worker_at, gauge_at, state_at = map(records, (TILE, WORKER, GAUGE, STATE))
-plan_at, clock_at = map(records, (PLAN, CLOCK))
+buffer_at, link_at, tap_at, mix_at, tile_at = map(records, (BUFFER, LINK, TAP, MIX, TILE))
+worker_at, gauge_at, state_at = map(records, (WORKER, GAUGE, STATE))
+plan_at, tableau_at, clock_at = map(records, (PLAN, TABLEAU, CLOCK))

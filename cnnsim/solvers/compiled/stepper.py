@@ -9,12 +9,12 @@ from cnnsim.solvers.compiled import control, entry
 from cnnsim.solvers.compiled import plan as p
 from cnnsim.solvers.compiled.binding import NetworkSweeper
 from cnnsim.solvers.compiled.sweeper import address
-from cnnsim.solvers.compiled.tableau import NODES
+from cnnsim.solvers.compiled.tableau import BS3, TSIT5
 from cnnsim.solvers.results import Stats
 from cnnsim.solvers.scale import corner_margin
 from cnnsim.solvers.watch import NOT_FINITE, blow_up
 
-_STEP = entry.PROPOSE | entry.SWEEP | entry.COLLECT | entry.JUDGE
+_STEP = entry.PROPOSE | entry.SWEEP | entry.JUDGE
 # A step that would pass more frames than this is cut short.
 _MOST_FRAMES = 4096
 _LEAST_RTOL = {"float32": 1e-6, "float64": 1e-14}
@@ -45,10 +45,14 @@ class CompiledStepper:
         self.sweeper.array(p.Y)[:] = x
         self.sweeper.readings["highest"] = scale
         self.clock = clock = self.sweeper.clock[0]
-        margin = min(corner_margin(net), rtol / _LEAST_RTOL[real])
+        # At a corner every method is of second order. The cheaper pair then wins unless the tolerance is
+        # tight, and its error estimate reads nearly true there.
+        cheap = not net.cell.equation.smooth and rtol > 3e-8
+        self._method = BS3 if cheap else TSIT5
+        margin = min(3.0 if cheap else corner_margin(net), rtol / _LEAST_RTOL[real])
         clock["rtol"], clock["atol"], clock["max_step"] = rtol / margin, (atol or 0) / margin, max_step
         clock["floor"], clock["last_error"], clock["frame_room"] = floor, 1, frames
-        self._starts = 0
+        clock["tableau"], self._starts = address(self._method.table), 0
 
     @property
     def x(self) -> Array:
@@ -64,7 +68,12 @@ class CompiledStepper:
     def stats(self) -> Stats:
         """The work so far."""
         steps, rejected = int(self.clock["steps"]), int(self.clock["rejected"])
-        return Stats("Tsit5", steps, rejected, p.STAGES * (steps + rejected) + self._starts)
+        return Stats(
+            self._method.name,
+            steps,
+            rejected,
+            (len(self._method.nodes) - 1) * (steps + rejected) + self._starts,
+        )
 
     def begin(self, piece: Piece) -> None:
         """Take up the input of `piece`, at its start."""
@@ -91,8 +100,8 @@ class CompiledStepper:
         else:
             while attempts and clock["status"] == control.RUNNING:
                 self.sweeper.do(entry.PROPOSE)
-                for stage in range(1, p.STAGES + 1):
-                    self.sweeper.set_input(piece.u(float(clock["t"] + NODES[stage] * clock["step"])), stage)
+                for stage, node in enumerate(self._method.nodes[1:], start=1):
+                    self.sweeper.set_input(piece.u(float(clock["t"] + node * clock["step"])), stage)
                 self.sweeper.do(_STEP & ~entry.PROPOSE)
                 attempts -= 1
         if clock["status"] == control.STUCK:

@@ -15,16 +15,21 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.compiled import crew, entry
 from cnnsim.solvers.compiled import plan as p
 from cnnsim.solvers.compiled.kernels import Kernel, engine
-from cnnsim.solvers.compiled.layout import lay_out, round_up, spread
+from cnnsim.solvers.compiled.layout import Pattern, lay_out, round_up
+from cnnsim.solvers.compiled.sharing import COUNTER_BYTES
 
 _BOUNDARIES: dict[Any, int] = {"reflect": p.REFLECT, "nearest": p.NEAREST, "wrap": p.WRAP}
+# Tables are held as plain integers, which NumPy copies many times faster than records.
+_STAGES = (p.PLAN.names or ()).index("stages")
+# Looks, of about a nanosecond each, that a helper spends on waiting beyond the length of its own share.
+_PATIENCE = 500_000
 #: Slots with their weights.
 Mix = Mapping[int, float]
 
 
 def address(array: Array) -> int:
     """Where the data of `array` begins."""
-    return int(array.__array_interface__["data"][0])
+    return array.ctypes.data
 
 
 def recipe(stages: Sequence[Mix], error: Mix) -> Array:
@@ -36,7 +41,7 @@ def recipe(stages: Sequence[Mix], error: Mix) -> Array:
             list(mix),
             list(mix.values()),
         )
-    return mixes
+    return mixes.view(np.int64)
 
 
 #: Evaluates K at the state as it is, and measures K.
@@ -64,108 +69,132 @@ class Sweeper:
         self._kept: list[Array] = []
         self._fields: dict[tuple[int, int | None], Array] = {}
         self._graph = isinstance(topology, Nodes)
-        stencils = [w for w in weights if isinstance(w, Stencil)]
-        reach = tuple(max((w.reach[k] for w in stencils), default=0) for k in range(len(topology.shape)))
+        patterns = tuple(Pattern(w.offsets.tobytes(), w.uniform) for w in weights if isinstance(w, Stencil))
         boundary = _BOUNDARIES.get(topology.boundary, p.CLAMP) if isinstance(topology, Lattice) else p.GRAPH
-        taps = sum(len(w.values) * 4 // self.size if self._graph else len(w.values) for w in weights)
-        self._layout = layout = lay_out(kernel, topology.shape, reach, boundary, taps, crew.available())
         #: About how many multiply-adds one stage takes.
-        self.work = self.size * (taps + 12 * kernel.states)
-        self.workers = layout.workers
-        needed = (12 if self._graph else 4) * kernel.states * self.size * self.real.itemsize
-        memory.require(
-            needed + layout.workers * layout.ring_bytes, f"{self.size:,} cells", "use a smaller array"
+        self.work = 12 * kernel.states * self.size
+        self.work += sum(len(w.values) * (10 if self._graph else self.size) for w in weights)
+        self._layout = layout = lay_out(
+            kernel, topology.shape, patterns, boundary, self.work, crew.available()
         )
+        self.workers = layout.workers
+        needed = (13 if self._graph else 4) * kernel.states * self.size * self.real.itemsize
+        memory.require(needed + self.workers * layout.ring_bytes, "an array of this size", "use fewer cells")
 
         self._plan, self._buffers = layout.plan.copy(), layout.buffers.copy()
-        self._table = self._buffers.view(np.int64).reshape(len(self._buffers), -1)
-        self._mixes = np.zeros(p.STAGES + 1 + frames, p.MIX)
+        self._mixes = np.empty(p.STAGES + 1 + frames, p.MIX)
         self.readings = np.zeros(kernel.states, p.STATE)
         self.clock = np.zeros(1, p.CLOCK)
-        self._arrays = {slot: self._share(slot) for slot in (p.Y, p.K, p.NEXT_Y, p.NEXT_K)}
-        links = [self._link(c, w, signal) for c, (w, signal) in enumerate(zip(weights, clamped, strict=True))]
+        self._arrays = dict(self._share(slot) for slot in (p.Y, p.K, p.NEXT_Y, p.NEXT_K))
         if self._graph:
             self._share(*range(p.Y + 1, p.Y + p.STAGES + 1))
             for slot in range(p.K + 1, p.K + p.STAGES + 1):
                 self._share(slot)
-        tables = (self._buffers, np.array(links, p.LINK), self._mixes, layout.tiles, self._crew(stencils))
-        self._plan.view(np.int64)[-6:] = [self._keep(table) for table in (*tables, self.readings)]
-        self._plan["workers"] = layout.workers
-        self._addresses = address(self._plan), address(self.clock)
+        links = np.array([self._link(c, w, clamped[c]) for c, w in enumerate(weights)], np.int64)
+        tables: tuple[Array, ...] = (
+            self._buffers,
+            links,
+            self._mixes,
+            layout.tiles,
+            self._crew(),
+            self.readings,
+        )
+        tables += (np.zeros(2 * COUNTER_BYTES, np.uint8),)
+        self._plan[: len(tables)] = [self._keep(table) for table in tables]
+        self._addresses, self._shift = (address(self._plan), address(self.clock)), 0
 
     def _keep(self, array: Array) -> int:
         self._kept.append(array)
         return address(array)
 
     def _aligned(self, nbytes: int) -> tuple[Array, int]:
-        """Memory that starts on a cache line, and its address."""
-        raw = np.empty(nbytes + 64, np.uint8)
+        """Memory that starts on a cache line, and its address. A block of lanes may be read past its end."""
+        raw = np.empty(nbytes + 512, np.uint8)
         skip = -(start := self._keep(raw)) % 64
         return raw[skip : skip + nbytes], start + skip
 
-    def _share(self, *slots: int) -> Array:
+    def _share(self, *slots: int) -> tuple[int, Array]:
         """Back `slots` by one whole array instead of rings."""
         states, item = self.kernel.states, self.real.itemsize
         raw, start = self._aligned(states * self.size * item)
         for slot in slots:
             for m in range(states):
-                self._table[slot * states + m] = start + m * self.size * item, item, 0, 0
-        return raw.view(self.real).reshape(states, self.size)
+                self._buffers[slot * states + m] = start + m * self.size * item, item, 0, 0
+        return start, raw
 
-    def _staged(self, index: int, stage: int | None) -> slice:
+    def _staged(self, index: int, stage: int | None = None) -> Array:
         """The buffers of a field or signal, for one stage or all."""
-        first, step = p.SLOTS * self.kernel.states + index, self.kernel.fields + self.kernel.couplings
-        if stage is None:
-            return slice(first, first + (p.STAGES + 1) * step, step)
-        return slice(first + stage * step, first + stage * step + 1)
+        kernel = self.kernel
+        first, step = p.SLOTS * kernel.states + index, kernel.fields + 2 * kernel.couplings
+        rows = self._buffers[first : first + (p.STAGES + 1) * step : step]
+        return rows if stage is None else rows[stage]
 
     def _link(self, coupling: int, weights: Weights, clamped: Array) -> tuple[int, ...]:
-        values = self._keep(np.ascontiguousarray(weights.values, self.real))
+        kernel = self.kernel
         if isinstance(weights, Wiring):
+            sent, padded = (self._staged(kernel.fields + k * kernel.couplings + coupling) for k in (0, 1))
             # Stages take turns with two arrays, so that one is written while the other is read.
             for turn in range(2):
                 signal = np.concatenate([np.zeros(self.size), clamped], dtype=self.real)
-                rows = self._table[self._staged(self.kernel.fields + coupling, None)]
-                rows[turn::2] = self._keep(signal), self.real.itemsize, 0, 0
-            starts, columns = weights.matrix.indptr.astype(np.int64), weights.matrix.indices.astype(np.uint32)
-            return 0, 0, 0, 0, values, self._keep(starts), self._keep(columns)
-        taps = np.array([spread(offset, 0) for offset in weights.offsets.tolist()], np.int64)
-        outside = self._keep(np.full(self._layout.longest, clamped[0], self.real)) if len(clamped) else 0
-        return self._keep(taps), len(taps), not weights.uniform, outside, values, 0, 0
+                padded[turn::2] = self._keep(signal), self.real.itemsize, 0, 0
+            # A state that is sent as it is lives there.
+            ys, state = (
+                self._buffers[: p.K * kernel.states].reshape(p.K, kernel.states, -1),
+                kernel.direct[coupling],
+            )
+            if state is not None and kernel.direct.index(state) == coupling:
+                ys[1:, state] = padded[1:]
+            sent[:] = padded if state is None else ys[:, state]
+            if (matrix := weights.matrix).nnz >= 2**31:
+                raise ValueError(f"a graph may have at most 2**31 - 1 edges, got {matrix.nnz:,}")
+            parts = (matrix.data, self.real), (matrix.indptr, np.int32), (matrix.indices, np.int32)
+            return 0, 0, 0, *(self._keep(np.ascontiguousarray(*part)) for part in parts)
+        taps, places = self._layout.taps[coupling]
+        outside = varying = 0
+        if weights.uniform:
+            taps = taps.copy()
+            taps[places] = weights.values[:, 0]
+        else:
+            varying = self._keep(np.ascontiguousarray(weights.values, self.real))
+        if len(clamped):
+            row = np.full(self._layout.padded_patch + 64, clamped[0], self.real)
+            outside = self._keep(row) + self.real.itemsize
+        return self._keep(taps), taps.nbytes // p.TAP.itemsize, outside, varying, 0, 0
 
-    def _crew(self, stencils: list[Stencil]) -> Array:
+    def _crew(self) -> Array:
         """Each worker's tiles and its own memory."""
         kernel, layout = self.kernel, self._layout
-        terms = max([p.STAGES + 2, *(len(w.values) for w in stencils)]) * p.TERM.itemsize
+        sources = 8 * max([p.STAGES + 2, *(len(taps.places) for taps in layout.taps)])
         table = 8 * (2 * kernel.states + kernel.fields + kernel.couplings)
-        small = round_up(terms + table + kernel.states * p.GAUGE.itemsize, 128)
+        counters = round_up(sources + table + kernel.states * p.GAUGE.itemsize, COUNTER_BYTES)
+        small, tiles = counters + 2 * COUNTER_BYTES, len(layout.tiles)
         rows = []
-        for worker in range(layout.workers):
+        for worker in range(self.workers):
             raw, start = self._aligned(small + layout.ring_bytes)
             raw[:small] = 0
-            first, last = (len(layout.tiles) * k // layout.workers for k in (worker, worker + 1))
-            rows.append((first, last, start + small, start, start + terms, start + terms + table))
-        return np.array(rows, p.WORKER)
+            first, last = tiles * worker // self.workers, tiles * (worker + 1) // self.workers
+            rows.append((first, last, *(start + at for at in (small, 0, sources, sources + table, counters))))
+        return np.array(rows, np.int64)
 
     def set_field(self, index: int, value: Array, stage: int | None = None) -> None:
         """Give a field one number, or one for each cell, in one stage or in all."""
         if value.size == 1:
-            line, stride = np.full(self._layout.longest, value, self.real), 0
+            line, stride = np.full(self._layout.patch, value, self.real), 0
         else:
             line, stride = np.ascontiguousarray(value, self.real), self.real.itemsize
         self._fields[index, stage] = line
-        self._table[self._staged(index, stage)] = address(line), stride, 0, 0
+        self._staged(index, stage)[...] = address(line), stride, 0, 0
 
     def array(self, slot: int) -> Array:
         """The packed values now in slot Y, K, NEXT_Y or NEXT_K; later sweeps overwrite them."""
-        base = self._table[slot * self.kernel.states, 0]
-        return next(array for array in self._arrays.values() if address(array) == base)
+        raw = self._arrays[self._buffers.item(slot * self.kernel.states, 0)]
+        return raw.view(self.real).reshape(-1, self.size)
 
     def run(self, mixes: Array, accept: bool = True) -> Array:
         """Sweep by a `recipe`, and return the readings. Results not accepted wait in the NEXT slots."""
-        self._mixes[: len(mixes)] = mixes
-        self._plan["stages"], self._plan["frames"] = len(mixes) - 1, 0
-        self.do(entry.SWEEP | entry.COLLECT | entry.ACCEPT * accept)
+        self._mixes.view(np.int64)[: mixes.size] = mixes
+        self._plan[_STAGES], self._plan[_STAGES + 1] = mixes.nbytes // p.MIX.itemsize - 1, 0
+        self.do(entry.SWEEP | entry.ACCEPT * accept)
         return self.readings
 
     def accept(self) -> None:
@@ -174,17 +203,10 @@ class Sweeper:
 
     def do(self, tasks: int, repeat: int = 1) -> None:
         """Do `tasks` (see `entry`) `repeat` times, or until a judged step stops the clock."""
-        if self.workers == 1 or not tasks & entry.SWEEP:
-            self._enter(tasks, *self._addresses, 0, entry.ALL_PHASES, repeat)
-            return
-        for _ in range(repeat):
-            if tasks & entry.PROPOSE:
-                self.do(entry.PROPOSE)
-            for phase in range(self._plan["stages"][0] + 1) if self._graph else [entry.ALL_PHASES]:
-                crew.together(functools.partial(self._sweep, phase), self.workers)
-            self.do(tasks & ~(entry.PROPOSE | entry.SWEEP))
-            if tasks & entry.JUDGE and self.clock["status"][0]:
-                return
+        self._shift += 1
+        if self.workers > 1 and tasks & entry.SWEEP:
+            crew.invite(functools.partial(self._assist, self._shift), self.workers - 1)
+        self._enter(tasks, *self._addresses, 0, self._shift, repeat)
 
-    def _sweep(self, phase: int, worker: int) -> None:
-        self._enter(entry.SWEEP, *self._addresses, worker, phase, 1)
+    def _assist(self, shift: int, thread: int) -> None:
+        self._enter(0, *self._addresses, thread, shift, _PATIENCE + self.work // self.workers)

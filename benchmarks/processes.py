@@ -1,0 +1,69 @@
+"""Whole processes, as a user at a shell meets them."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import cnnsim
+from benchmarks.timing import header, row, show
+
+LONG_RUN = """
+import cnnsim, numpy
+net = cnnsim.Network(cnnsim.Shunting(), cnnsim.Lattice((4096, 4096)), inhibition=numpy.ones((3, 3)))
+cnnsim.simulate(net, 1, 1, t_eval=[1], max_step=1e-6, progress=lambda share: print(flush=True))
+"""
+
+
+def measure(*args, repeat=5):
+    """The median time of a Python process, and its peak memory."""
+    times = []
+    for _ in range(repeat):
+        start = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *map(str, args)], stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        times.append(time.perf_counter() - start)
+        process.returncode = status
+        if status:
+            sys.exit(f"{args} failed")
+    return show(
+        float(np.median(times))
+    ), f"{usage.ru_maxrss / (1e6 if sys.platform == 'darwin' else 1e3):.0f} MB"
+
+
+def interruption():
+    process = subprocess.Popen(
+        [sys.executable, "-c", LONG_RUN], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
+    process.stdout.readline()
+    start = time.perf_counter()
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    return show(time.perf_counter() - start)
+
+
+def main():
+    header("Process", "Time", "Peak memory", "Target")
+    with tempfile.TemporaryDirectory() as name:
+        folder, photo = Path(name), cnnsim.sample_image()
+        cnnsim.write_image(folder / "small.png", photo[:64, :64])
+        cnnsim.write_image(folder / "large.png", photo.repeat(4, 0).repeat(4, 1))
+        before, os.environ["CNNSIM_CACHE"] = os.environ.get("CNNSIM_CACHE", ""), str(folder / "cache")
+        simulate = ("-m", "cnnsim", "simulate", folder / "small.png", "-o", folder / "run.npz")
+        row("`import cnnsim`", *measure("-c", "import cnnsim"), "0.3 s")
+        row("`cnnsim --help`", *measure("-m", "cnnsim", "--help"), "0.3 s")
+        row("`cnnsim simulate`, 64², first run", *measure(*simulate, repeat=1), "10 s")
+        row("The same, again", *measure(*simulate), "1.5 s")
+        verify = ("-m", "cnnsim", "verify", "-o", folder / "out")
+        row("`cnnsim verify`, 512², first run", *measure(*verify, repeat=1), "15 s")
+        row("The same, again", *measure(*verify, repeat=3), "15 s")
+        row("`cnnsim verify`, 2048²", *measure(*verify, folder / "large.png", repeat=1), "1 GB")
+        row("`cnnsim stability`, 512²", *measure("-m", "cnnsim", "stability", repeat=3), "5 s")
+        row("`cnnsim netlist`, 64²", *measure("-m", "cnnsim", "netlist", folder / "small.png", repeat=3), "")
+        row("Ctrl-C to exit, 4096²", interruption(), "", "1 s")
+        os.environ["CNNSIM_CACHE"] = before

@@ -1,0 +1,86 @@
+"""Steady states. Each timed call builds its network, as the peers' do."""
+
+import celnn
+import numpy as np
+from scipy import ndimage
+
+import cnnsim
+from benchmarks.timing import RING8, error, race_header, row, seconds, show
+
+TOLERANCE = 1e-8
+HOLE_FEEDBACK, HOLE_CONTROL = np.array([[0, 1, 0], [1, 3, 1], [0, 1, 0.0]]), np.pad([[4.0]], 1)
+rng = np.random.default_rng(0)
+
+
+def report(work, peer, target, theirs, ours, errors):
+    slow, fast = seconds(theirs, ours)
+    row(work, peer, show(slow), show(fast), f"{slow / fast:,.0f}×", f"{target}×", errors)
+
+
+def shunting(decay):
+    u = rng.uniform(1, 256, (1024, 1024))
+
+    def ours(rtol=TOLERANCE):
+        net = cnnsim.Network(cnnsim.Shunting(decay), cnnsim.Lattice(u.shape), inhibition=RING8)
+        return cnnsim.settle(net, u, rtol=rtol).state
+
+    def iterates(damping):
+        """The damped one starts from the solution for a uniform field."""
+        x = u if damping == 1 else (np.sqrt(decay**2 + 4 * u) - decay) / 2
+        while True:
+            image = u / (decay + ndimage.correlate(x, RING8))
+            x = image if damping == 1 else x + damping * (image - x)
+            yield x
+
+    reference = ours(1e-11)
+    for name, damping, target in (("eq. 4.3 in NumPy", 1, 100), ("the same, damped", 0.8, 15)):
+        # The peer is told how many sweeps it needs, and spends nothing on testing for convergence.
+        sweeps = next(k for k, x in enumerate(iterates(damping), 1) if error(x, reference) <= TOLERANCE)
+
+        def theirs(damping=damping, sweeps=sweeps):
+            return next(x for k, x in enumerate(iterates(damping), 1) if k == sweeps)
+
+        reached = error(theirs(), reference)
+        rtol = next(r for r in np.geomspace(1e-4, 1e-8, 17) if error(ours(r), reference) <= reached)
+        errors = f"{reached:.1e}, {error(ours(rtol), reference):.1e} at rtol {rtol:.1g}"
+        report(
+            f"Steady state, 1024², a = {decay}",
+            f"{name}, {sweeps} sweeps",
+            target,
+            theirs,
+            lambda r=rtol: ours(r),
+            errors,
+        )
+
+
+def hole_filling():
+    black = ndimage.gaussian_filter(rng.standard_normal((512, 512)), 4) > 0.01
+    u, filled = np.where(black, 1.0, -1.0), ndimage.binary_fill_holes(black)
+
+    def ours():
+        grid = cnnsim.Lattice(u.shape, -1)
+        net = cnnsim.Network(cnnsim.ChuaYang(-1), grid, feedback=HOLE_FEEDBACK, control=HOLE_CONTROL)
+        return cnnsim.settle(net, u, x0=1).output > 0
+
+    def start():
+        return celnn.CellularNetwork(
+            u, np.ones_like(u), HOLE_FEEDBACK, HOLE_CONTROL, -1.0, boundary_value=-1.0
+        )
+
+    # Euler steps of 1, the longest that celnn takes without a warning.
+    peer, t_end = start(), 0
+    while ((peer.run(celnn.SimulationConfig(t_end=1, dt=1)).output > 0) != filled).any():
+        t_end += 1
+
+    def theirs():
+        return start().run(celnn.SimulationConfig(t_end=t_end + 1, dt=1)).output > 0
+
+    wrong = f"{(theirs() != filled).sum()}, {(ours() != filled).sum()} pixels"
+    report("Hole filling, 512²", f"celnn, {t_end + 1} steps", 100, theirs, ours, wrong)
+
+
+def main():
+    race_header()
+    shunting(1)
+    shunting(0.1)
+    hole_filling()

@@ -1,0 +1,44 @@
+"""Linear solves for implicit steps, at a cost that stays linear in the number of cells."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from cnnsim import memory
+from cnnsim.model.values import Array
+
+_DIRECT_SIZE = 400
+_ITERATIONS = 150
+
+
+def linear_solver(matrix: Any, rtol: float) -> Callable[[Array], Array]:
+    """A function that solves ``matrix @ x = b``; it raises ``RuntimeError`` if the matrix is singular.
+
+    A cell's own leak is most of its row, so a few iterations scaled by the diagonal beat a factorisation.
+    That is kept for small matrices, and for those on which the iteration fails.
+    """
+    size, diagonal = matrix.shape[0], matrix.diagonal()
+    iterate = size > _DIRECT_SIZE and diagonal.all()
+    scaled = sparse.csr_array(sparse.diags_array(1 / diagonal) @ matrix) if iterate else None
+
+    @functools.cache
+    def factors() -> Any:
+        memory.require(200 * size * np.log2(size + 1), "factorising the Jacobian", "use a smaller array")
+        return linalg.splu(sparse.csc_array(matrix), permc_spec="MMD_AT_PLUS_A")
+
+    def solve(b: Array) -> Array:
+        if iterate and not factors.cache_info().currsize:
+            # SciPy's breakdown tests are absolute, so the right-hand side must be near 1.
+            unit = np.abs(b / diagonal).max()
+            if not unit:
+                return np.zeros(size)
+            x, failed = linalg.bicgstab(scaled, b / diagonal / unit, rtol=rtol, maxiter=_ITERATIONS)
+            if not failed:
+                return np.asarray(x * unit)
+        return np.asarray(factors().solve(b))
+
+    return solve
