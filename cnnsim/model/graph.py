@@ -109,14 +109,17 @@ def read_graph(graph: Any, couplings: dict[str, Any]) -> tuple[Nodes, dict[str, 
         raise ValueError("graph: has no cells")
     index = {node: i for i, node in enumerate([*labels, *clamps])}
     # Adjacency lists an undirected edge from both ends, and a loop once.
-    edges = [
-        (index[target], index[source], data)
-        for source, targets in graph.adjacency()
-        for target, entry in targets.items()
-        if target not in clamps
-        for data in (entry.values() if graph.is_multigraph() else (entry,))
-    ]
-    where = ([edge[0] for edge in edges], [edge[1] for edge in edges])
+    rows, columns, edges = [], [], []
+    parallel = graph.is_multigraph()
+    for source, targets in graph.adjacency():
+        column = index[source]
+        for target, entry in targets.items():
+            if (row := index[target]) < len(labels):
+                for data in entry.values() if parallel else (entry,):
+                    rows.append(row)
+                    columns.append(column)
+                    edges.append(data)
+    where = np.array(rows, int), np.array(columns, int)
     matrices = {
         name: sparse.coo_array((_weights(edges, source, name), where), (len(labels), len(index)))
         for name, source in couplings.items()
@@ -128,11 +131,11 @@ def read_graph(graph: Any, couplings: dict[str, Any]) -> tuple[Nodes, dict[str, 
     return Nodes(labels, layout, tuple(clamps.values())), matrices
 
 
-def _weights(edges: list[tuple[int, int, dict[str, Any]]], source: Any, name: str) -> Array:
+def _weights(edges: list[dict[str, Any]], source: Any, name: str) -> Array:
     if not isinstance(source, str):
         return np.full(len(edges), number(source, f"{name} (on a graph, an edge attribute or one weight)"))
-    if source != "weight" and not any(source in data for _, _, data in edges):
-        known = sorted({str(key) for _, _, data in edges for key in data})
+    if source != "weight" and not any(source in data for data in edges):
+        known = sorted({str(key) for data in edges for key in data})
         raise ValueError(f"{name}: no edge has the attribute {source!r}; the edges have {known}")
     # networkx reads a missing "weight" as 1.
-    return finite([data.get(source, float(source == "weight")) for _, _, data in edges], name)
+    return finite([data.get(source, float(source == "weight")) for data in edges], name)

@@ -58,6 +58,8 @@ class Piece(NamedTuple):
     end: float
     u: Callable[[float], Array]
     constant: bool
+    #: Whether the input is known to move in a straight line.
+    straight: bool = False
 
 
 def constant_input(net: Network, input: Any) -> Array:
@@ -81,6 +83,8 @@ def pieces(net: Network, input: Input, t_end: float, breakpoints: ArrayLike = ()
             input.interpolation == "hold" or np.array_equal(input(start), input(end))
         ):
             yield held(net, input(start), start, end)
+        elif isinstance(input, Frames):
+            yield _ramp(constant_input(net, input(start)), constant_input(net, input(end)), start, end)
         else:
             yield _varying(net, input, start, end)
 
@@ -89,6 +93,16 @@ def held(net: Network, value: Any, start: float, end: float) -> Piece:
     """A piece of constant input."""
     u = constant_input(net, value)
     return Piece(start, end, lambda _: u, True)
+
+
+def _ramp(first: Array, last: Array, start: float, end: float) -> Piece:
+    def u(t: float) -> Array:
+        value = rise * ((t - start) / (end - start))
+        value += first
+        return np.asarray(value)
+
+    rise = last - first
+    return Piece(start, end, u, False, straight=True)
 
 
 def _varying(net: Network, function: Callable[[float], ArrayLike], start: float, end: float) -> Piece:

@@ -186,12 +186,10 @@ class Stencil:
         columns = np.empty((*self.lattice.shape, taps), index)
         for k, view in enumerate(self.neighbours(np.arange(size, dtype=index), size)):
             columns[..., k] = view
-        weights = np.repeat(self.values.T, size, axis=0) if self.uniform else self.values.T
+        weights = np.tile(self.values[:, 0], size) if self.uniform else self.values.T.flatten()
         starts = np.arange(size + 1, dtype=index) * taps
         shape = (size, size + len(self.lattice.clamps))
-        return sparse.csr_array(
-            (np.require(weights, requirements=("C", "W")).ravel(), columns.ravel(), starts), shape
-        )
+        return sparse.csr_array((weights, columns.ravel(), starts), shape)
 
     @cached_property
     def matrix(self) -> "csr_array":

@@ -118,6 +118,9 @@ def relax(
 
     `stable` says that the end is known to be so. `foresee` may tell a stable end from a state on the way.
     """
+    if not dynamics.rate(net, x0, u).any():
+        scale = np.maximum(np.abs(x0).max(axis=1, keepdims=True), 1e-3)
+        return End(x0.copy(), 0.0, 0.0 if stable else growth_rate(net, x0, u, scale), Stats("none"))
     try:
         return _follow(_Trajectory(net, x0, u, t_max), rtol, stable, foresee)
     except BlowUp as error:

@@ -72,11 +72,13 @@ class _Result:
         arrays: dict[str, Any] = {name: v for name, v in values.items() if isinstance(v, np.ndarray)}
         header = {name: v for name, v in values.items() if name not in arrays}
         header |= {"format": "cnnsim result", "version": FORMAT_VERSION, "kind": type(self).__name__}
+        output = self._unchecked_output()
+        if output.shape != self.state.shape or not np.may_share_memory(output, self.state):
+            arrays["output"] = output
         with replacing(path) as temporary, temporary.open("wb") as file:
             np.savez(
                 file,
                 header=json.dumps(header, default=dataclasses.asdict),
-                output=self._unchecked_output(),
                 **arrays,
             )
 
@@ -144,7 +146,11 @@ def load(path: PathLike) -> Run | SteadyState:
         axes: dict[str, Any] = {
             name: tuple(v) if isinstance(v, list) else v for name, v in values["axes"].items()
         }
-        values |= {"axes": Axes(**axes), "stats": Stats(**values["stats"]), "source": values.pop("output")}
+        values |= {
+            "axes": Axes(**axes),
+            "stats": Stats(**values["stats"]),
+            "source": values.pop("output", values["state"]),
+        }
         result: Run | SteadyState = {"Run": Run, "SteadyState": SteadyState}[values.pop("kind")](**values)
     except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path}: cannot be read as a cnnsim result ({error})") from error

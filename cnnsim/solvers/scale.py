@@ -20,7 +20,7 @@ def signal_scale(net: Network, x0: Array, pieces: Iterable[Piece], t_end: float)
     strongest, drive = -1.0, (np.zeros(()), t_end)
     for piece in pieces:
         span = piece.end - piece.start
-        count = 1 if piece.constant else 2 + int(_SAMPLES * span / t_end)
+        count = 1 if piece.constant else 2 if piece.straight else 2 + int(_SAMPLES * span / t_end)
         for t in np.linspace(piece.start, piece.end, count):
             u, duration = piece.u(t), span / count
             if (strength := float(np.abs(u).max()) * duration) > strongest:

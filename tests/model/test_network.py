@@ -90,3 +90,11 @@ def test_a_membrane_and_its_shunting_form_have_the_same_trajectory(as_graph, rng
 def test_bad_models_are_refused_by_name(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_assembling_the_matrix_leaves_the_weights_alone(rng):
+    kernels = np.asfortranarray(rng.random((5, 3)))
+    weights = array(5, kernels).weights["inhibition"]
+    weights = type(weights)(weights.lattice, weights.offsets, np.asfortranarray(weights.values))
+    assert weights.matrix[0, 0] == kernels[0, :2].sum()
+    assert np.array_equal(weights.kernel, kernels)

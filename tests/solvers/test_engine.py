@@ -182,3 +182,12 @@ def test_each_kind_of_stiffness_is_handled(kind, rng):
     run = simulate(net, u, 5, t_eval=times)
     assert run.stats.method.endswith("ESDIRK4")
     assert gap(run.state, simulate(net, u, 5, t_eval=times, method="LSODA", rtol=1e-8).state) < 1e-5
+
+
+def test_a_result_keeps_its_memory_while_later_runs_reuse_the_rest(rng):
+    net, u = array((300, 300)), rng.random((300, 300))
+    rows = [solve(net, u)[7] for solve in (lambda *a: settle(*a).state, iterate)]
+    copies = [row.copy() for row in rows]
+    for _ in range(3):
+        settle(net, 2 * u), iterate(net, 3 * u, 2)
+    assert np.array_equal(rows, copies)

@@ -130,3 +130,7 @@ def test_a_time_limit_is_waited_out_before_a_verdict():
     assert np.abs(settle(chua_yang([[1 - 2e-4, -1], [1, 1 - 2e-4]]), 0, x0=0.5, t_max=1e8).state).max() < 1e-9
     with pytest.raises(NotSettled, match="oscillates"):
         settle(chua_yang(CYCLE), 0, x0=0.1, t_max=3000)
+
+
+def test_a_start_that_is_at_rest_needs_no_time():
+    assert not settle(array(5, [1, 0, 1], decay=0), 0, t_max=80).state.any()

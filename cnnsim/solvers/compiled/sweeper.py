@@ -12,7 +12,7 @@ from cnnsim.model.graph import Nodes, Wiring
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Weights
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import crew, entry
+from cnnsim.solvers.compiled import crew, entry, workspace
 from cnnsim.solvers.compiled import plan as p
 from cnnsim.solvers.compiled.kernels import Kernel, engine
 from cnnsim.solvers.compiled.layout import Pattern, lay_out, round_up
@@ -109,7 +109,7 @@ class Sweeper:
 
     def _aligned(self, nbytes: int) -> tuple[Array, int]:
         """Memory that starts on a cache line, and its address. A block of lanes may be read past its end."""
-        raw = np.empty(nbytes + 512, np.uint8)
+        raw = workspace.allocate(nbytes + 512)
         skip = -(start := self._keep(raw)) % 64
         return raw[skip : skip + nbytes], start + skip
 

@@ -1,0 +1,41 @@
+"""Reuses large blocks of memory between runs, since touching fresh pages costs as much as several sweeps."""
+
+import collections
+import weakref
+
+import numpy as np
+
+from cnnsim.model.values import Array
+
+_SMALLEST, _MOST_KEPT = 2**18, 160 * 2**20
+# A deque's append and pop are atomic, which a finaliser needs: it may run in any thread, at any point.
+_IDLE: collections.deque[Array] = collections.deque()
+
+
+def allocate(nbytes: int) -> Array:
+    """Bytes with any content. They are kept for a later call once no view of them is left."""
+    if not _SMALLEST <= nbytes <= _MOST_KEPT // 4:
+        return np.empty(nbytes, np.uint8)
+    block = _take(nbytes)
+    # Through a memoryview, so that views hold on to this array and not to the block beneath it.
+    lent = np.frombuffer(block.data, np.uint8)
+    weakref.finalize(lent, _give_back, block).atexit = False
+    return lent
+
+
+def _take(nbytes: int) -> Array:
+    for _ in range(len(_IDLE)):
+        try:
+            block = _IDLE.pop()
+        except IndexError:
+            break
+        if block.nbytes == nbytes:
+            return block
+        _IDLE.appendleft(block)
+    return np.empty(nbytes, np.uint8)
+
+
+def _give_back(block: Array) -> None:
+    _IDLE.append(block)
+    while sum(idle.nbytes for idle in _IDLE.copy()) > _MOST_KEPT:
+        _IDLE.popleft()
