@@ -31,20 +31,28 @@ class Deck:
         The PySpice ``Circuit``. Changes to it, or to `options`, show in the text and in the run.
     options
         The ``.options`` of the analysis.
-    nodes
-        The node of each state, in the order of a packed state.
+    probes
+        The ngspice vector of each state, in the order of a packed state; `to_state` converts their values.
+    inputs
+        For each cell, the name of its input source and that source's volts or amperes for one unit of input.
+        Empty if the cell has no input.
     scaling
         Its ``seconds`` and ``volts`` are the circuit's for one unit of the network's time and state.
     """
 
     circuit: Any
     options: dict[str, float | str]
-    nodes: Sequence[str]
+    probes: Sequence[str]
+    inputs: Sequence[tuple[str, float]]
     scaling: Scaling
     net: Network
     t_end: float
     #: The packed state at time 0.
     x0: Array
+
+    def to_state(self, values: Array) -> Array:
+        """Values of the `probes`, along the last axis, as packed states. The map is affine."""
+        return values.reshape(*values.shape[:-1], *self.x0.shape) / self.scaling.volts
 
     def run(self, t_eval: ArrayLike | None = None, *, timeout: float | None = TIMEOUT) -> Run:
         """Run ngspice for at most `timeout` seconds, and return the states in the network's units."""
@@ -52,10 +60,9 @@ class Deck:
         check_size(net)
         times = frame_times(net, self.t_end, t_eval)
         timeout = None if timeout is None else positive(timeout, "timeout")
-        vectors = [f"v({node.lower()})" for node in self.nodes]
+        vectors = self.probes
         result = ngspice.transient(str(self), vectors, self.t_end * seconds, timeout)
-        frames = result.at(times * seconds, vectors, self.x0.ravel() * volts).reshape(-1, *self.x0.shape)
-        frames /= volts
+        frames = self.to_state(result.at(times * seconds, vectors, self.x0.ravel() * volts))
         frames[times == 0] = self.x0
         stats = Stats("ngspice", steps=len(result.t))
         return Run(t=times, state=net.unpack(frames), source=net.output, stats=stats, axes=Axes.of(net))
@@ -69,7 +76,7 @@ class Deck:
         stop, fastest = self.t_end * self.scaling.seconds, self.scaling.fastest * self.scaling.seconds
         # ngspice's shortest step is 1e-11 of its longest, which must therefore not dwarf the fastest event.
         longest = f"{np.clip(100 * fastest, stop / 10_000, stop / 100):.3g}"
-        vectors = [f"v({node})" for node in self.nodes]
+        vectors = list(self.probes)
         volts = self.x0.ravel() * self.scaling.volts
         starts = [f"{vector}={number(v)}" for vector, v in zip(vectors, volts, strict=True) if v]
         printed = dict.fromkeys(vectors[k] for k in np.linspace(0, self.net.size - 1, _PRINTED, dtype=int))

@@ -63,16 +63,25 @@ def netlist(
     for i, cell in enumerate(cells):
         own = {name: number(values[i]) for name, values in block.varying.items()}
         circuit.X(f"cell_{cell}", block.subcircuit.name, *(f"{pin}_{cell}" for pin in block.pins), **own)
+    inputs: list[tuple[str, float]] = []
     if port := block.input:
         t, values = waveform.corners(_RISE * scaling.fastest)
         values = np.broadcast_to(values * port.gain, (len(t), net.size))
-        add_sources(circuit, cells, port.pin, t * scaling.seconds, values, current=port.current)
+        names = add_sources(circuit, cells, port.pin, t * scaling.seconds, values, current=port.current)
+        inputs = list(zip(names, np.broadcast_to(port.gain, net.size).tolist(), strict=True))
     for link, weights, clamped in zip(block.links, net.weights.values(), net.clamped, strict=True):
         _add_weights(circuit, cells, link, weights.matrix, clamped)
-    nodes = [f"{state}_{cell}" for state in block.states for cell in cells]
-    options = _options(scaling, block, t_end, reltol=1e-9 if len(nodes) <= _SMALL else 1e-8)
+    probes = [f"v({state.lower()}_{cell})" for state in block.states for cell in cells]
+    options = _options(scaling, block, t_end, reltol=1e-9 if len(probes) <= _SMALL else 1e-8)
     return Deck(
-        circuit=circuit, options=options, nodes=nodes, scaling=scaling, net=net, t_end=t_end, x0=start
+        circuit=circuit,
+        options=options,
+        probes=probes,
+        inputs=inputs,
+        scaling=scaling,
+        net=net,
+        t_end=t_end,
+        x0=start,
     )
 
 

@@ -14,8 +14,8 @@ _MOST_SHARED = 6
 
 def add_sources(
     circuit: Any, cells: Sequence[str], node: str, t: Array, values: Array, *, current: bool
-) -> None:
-    """Drive each cell's `node` with its column of `values`, in amperes or volts, at the seconds `t`.
+) -> list[str]:
+    """Drive each cell's `node` with its column of `values` at the seconds `t`; return the sources' names.
 
     ngspice searches a PWL list from its start at every step, so cells share long waveforms where they can.
     """
@@ -30,6 +30,7 @@ def add_sources(
             circuit.B(f"input_{cell}", *pins, **{"i" if current else "v": text})
         else:
             (circuit.I if current else circuit.V)(f"input_{cell}", *pins, _source(t, values[:, i]))
+    return [f"{'B' if shared else 'I' if current else 'V'}input_{cell}" for cell in cells]
 
 
 def _source(t: Array, values: Array) -> float | str:
