@@ -14,7 +14,7 @@ from PIL import Image
 
 from cnnsim.model.values import Array, Shape
 from cnnsim.plot.convergence import draw_cells
-from cnnsim.plot.style import engineering
+from cnnsim.plot.style import colour_scale, engineering, envelope
 
 _MAX_SIDE = 512
 
@@ -80,13 +80,12 @@ class CellView:
         self._t, self._frames = t, frames[:, frames.shape[1] // 2] if len(self._layout) == 3 else frames
         span = np.array([self._frames.min(), self._frames.max()], float)
         self._unit, label = engineering(span, self._name, "V" if self._physical else None)
-        low, high = (span / self._unit).tolist()
-        signed = min(-low, high) > max(-low, high) / 20
-        limits = round_limits(min(low, -high), max(-low, high)) if signed else round_limits(low, high)
+        colours, low, high = colour_scale(*(span / self._unit).tolist())
+        limits = round_limits(low, high)
         if len(self._layout) == 1:
             self._axes.set(ylim=padded(limits), ylabel=label)
         elif (limits, label) != self._scale:
-            self._artist.set(cmap="RdBu_r" if signed else "viridis", clim=limits)
+            self._artist.set(cmap=colours, clim=limits)
             self._artist.colorbar.set_label(label)
         self._scale, self._label = (limits, label), label if self._physical else self._name
         return self._scale
@@ -103,7 +102,7 @@ class CellView:
         if values.ndim == 2:
             self._artist.set_data(_block_means(values))
         else:
-            self._artist.set_data(*_envelope(values))
+            self._artist.set_data(*_curve(values))
         tick, label = engineering(self._t, "t", "s") if self._physical else (1.0, "")
         layer = f", layer {self._layout[0] // 2}" * (len(self._layout) == 3)
         self._stamp.set_text(f"t = {self._t[k] / tick:.4g} {label[3:-1]}".strip() + layer)
@@ -116,10 +115,8 @@ def _block_means(values: Array) -> Array:
     return np.asarray(Image.fromarray(values.astype(np.float32)).reduce((blocks[1], blocks[0])))
 
 
-def _envelope(values: Array) -> tuple[Array, Array]:
-    """A curve through the least and greatest of each stretch of cells, which keeps a spike in sight."""
+def _curve(values: Array) -> tuple[Array, Array]:
     if values.size <= 2 * _MAX_SIDE:
         return np.arange(values.size), values
-    starts = np.linspace(0, values.size, _MAX_SIDE, endpoint=False).astype(int)
-    bounds = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+    starts, *bounds = envelope(values, _MAX_SIDE)
     return starts.repeat(2), np.column_stack(bounds).ravel()

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from cnnsim.model.values import Array, Shape
-from cnnsim.plot.style import draw_map, engineering, new_figure
+from cnnsim.plot.style import draw_map, engineering, envelope, new_figure
 
 _WAVEFORMS = 6
 _MAX_POINTS = 4000
@@ -89,10 +89,7 @@ def _draw_state(axes: Axes, values: Array, label: str, title: list[str]) -> None
         draw_map(axes, values, label)
         return
     if values.size > _MAX_POINTS:
-        # The envelope of each stretch of cells, which keeps a single spike in sight.
-        starts = np.linspace(0, values.size, _MAX_POINTS, endpoint=False).astype(int)
-        bounds = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
-        axes.fill_between(starts, *bounds, color="0.25", linewidth=1)
+        axes.fill_between(*envelope(values, _MAX_POINTS), color="0.25", linewidth=1)
     else:
         axes.plot(values, color="0.25", linewidth=1, marker="." if values.size <= _MAX_MARKERS else "")
     axes.set(xlabel="cell", ylabel=label)

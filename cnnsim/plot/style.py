@@ -38,14 +38,23 @@ def engineering(values: Array, name: str, unit: str | None) -> tuple[float, str]
     return 1000.0**power, f"{name} ({_PREFIXES[power]}{unit})"
 
 
+def colour_scale(low: float, high: float) -> tuple[str, float, float]:
+    """A colour map and its limits for this range: diverging about zero if both signs matter."""
+    reach = max(-low, high)
+    return ("RdBu_r", -reach, reach) if min(-low, high) > reach / 20 else ("viridis", low, high)
+
+
+def envelope(values: Array, stretches: int) -> tuple[Array, Array, Array]:
+    """The start, least and greatest value of each stretch of cells, which keeps a single spike in sight."""
+    starts = np.linspace(0, values.size, stretches, endpoint=False).astype(int)
+    return starts, np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+
+
 def draw_map(axes: Axes, values: Array, label: str, **options: Any) -> None:
     """Draw a 2-D array with a colour bar: diverging if it has both signs, and in blocks if it is huge."""
     rows, columns = values.shape
-    low, high = float(values.min()), float(values.max())
-    reach = max(-low, high)
-    settings: dict[str, Any] = {"cmap": "viridis", "vmin": low, "vmax": high}
-    if min(-low, high) > reach / 20:
-        settings = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
+    colours, low, high = colour_scale(float(values.min()), float(values.max()))
+    settings: dict[str, Any] = {"cmap": colours, "vmin": low, "vmax": high}
     settings["extent"] = (-0.5, columns - 0.5, rows - 0.5, -0.5)
     settings["aspect"] = "equal" if 1 / 4 <= rows / columns <= 4 else "auto"
     for axis, length in enumerate(values.shape):
