@@ -4,7 +4,12 @@ from typing import Literal
 
 
 class SimulationError(RuntimeError):
-    """A run could not be completed."""
+    """A run could not be completed. The message says what happened and, after a semicolon, what to do."""
+
+    @property
+    def finding(self) -> str:
+        """What happened, without the advice."""
+        return str(self).partition("; ")[0]
 
 
 class BlowUp(SimulationError):

@@ -5,7 +5,7 @@ import numpy as np
 from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count
-from cnnsim.solvers import contraction
+from cnnsim.solvers import contraction, roundoff
 from cnnsim.solvers.bilinear import Bilinear, Condition
 from cnnsim.solvers.discrete import discrete_map
 
@@ -25,6 +25,9 @@ def brackets(net: Network, input: Input, steps: int = 100) -> tuple[Array, Array
         iteration.advance(steps - 2)
     before = iteration.x.copy()
     iteration.advance(1)
-    slack = 2 * steps * contraction.rounding(form)
-    low, high = np.minimum(before, iteration.x) * (1 - slack), np.maximum(before, iteration.x) * (1 + slack)
+    if (rounding := contraction.rounding(form)) > 0.01:
+        raise ValueError("brackets: the input or the decay is a sum that cancels to within its rounding")
+    widen = np.exp(2 * steps * rounding)
+    low, high = np.minimum(before, iteration.x) / widen, np.maximum(before, iteration.x) * widen
+    low, high = low - 2 * roundoff.unpacking(form, low), high + 2 * roundoff.unpacking(form, high)
     return net.unpack(low), net.unpack(high)

@@ -7,9 +7,11 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cnnsim.analysis import corners
 from cnnsim.analysis.batch import Batch, Problem, follow, newton
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, finite
+from cnnsim.solvers import spectrum
 
 Kind: TypeAlias = Literal["stable", "unstable", "undecided"]
 
@@ -175,13 +177,9 @@ def _distinct(batch: Batch, y: Array, radius: Array, hits: Array) -> tuple[Array
 
 def _examine(batch: Batch, y: Array) -> tuple[Array, list[Kind], Array, Array]:
     """Each equilibrium's eigenvalues and stability, and whether it is singular and lies on a continuum."""
-    size, (jacobian, force), sides = batch.size(y), batch.slopes(y), []
-    jumps = np.zeros(len(y), bool)
-    if not batch.problems[0].net.cell.equation.smooth:
-        for direction in (size, np.sign(y) * size, np.resize([1, -1], y.shape[1]) * size):
-            for near in (y + 1e-8 * direction, y - 1e-8 * direction):
-                sides.append(batch.slopes(near)[0])
-                jumps |= (np.abs(batch.rate(near)) > 1e-4 * force).any(axis=1)
+    size, (jacobian, force) = batch.size(y), batch.slopes(y)
+    near = corners.sides(batch.problems[0].net.cell.equation, y, 1e-8 * size)
+    sides, jumps = [batch.slopes(v)[0] for v in near], corners.jumps([batch.rate(v) for v in near], force)
     # Away from a corner every side is the same, so only the others need their own decomposition.
     jacobians = np.array([jacobian, *(side for side in sides if (side != jacobian).any())])
     _, strengths, directions = np.linalg.svd(jacobians * size[:, None] / force[..., None])
@@ -193,9 +191,13 @@ def _examine(batch: Batch, y: Array) -> tuple[Array, list[Kind], Array, Array]:
         moved = np.linalg.norm((ends - y[singular]) / size[singular], axis=1)
         sliding[singular] |= (left <= _SOLVED) & (moved > _PROBE / 3) & (moved < 3 * _PROBE)
 
-    eigenvalues = np.sort_complex(np.linalg.eigvals(jacobians))[..., ::-1]
+    values, _, trusted = spectrum.dense(jacobians, 1)
+    values = values.astype(complex)
+    for k in zip(*np.nonzero(~trusted), strict=True):
+        values[k], _, trusted[k] = spectrum.dense(spectrum.Blocks(jacobians[k]).scaled.toarray(), 1)
+    eigenvalues, unsure = np.sort_complex(values)[..., ::-1], jumps | ~trusted.all(axis=0)
     pace = force / size
     growth = eigenvalues[..., 0].real / (_SINGULAR * pace.min(axis=1) + 1e-13 * pace.max(axis=1))
-    kinds = np.select([jumps, growth.min(axis=0) > 1, growth.max(axis=0) < -1], [0, 1, 2])
+    kinds = np.select([unsure, growth.min(axis=0) > 1, growth.max(axis=0) < -1], [0, 1, 2])
     names: tuple[Kind, ...] = ("undecided", "unstable", "stable")
     return eigenvalues[0], [names[kind] for kind in kinds], singular, sliding

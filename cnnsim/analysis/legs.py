@@ -61,8 +61,8 @@ def compare_edges(name: str, net: Network, ours: Array, theirs: Array, scale: Ar
 def integration(report: Stability, x0: Array) -> tuple[list[Check], Settling | None]:
     """Whether the circuit comes to a stable rest, and whether integrating it gets where `settle` says."""
     net, names = report.net, ("stability", "ODE vs equilibrium")
-    if report.equilibrium is None:
-        detail = f"{report.verdict}: {str(report.end).split(';')[0]}"
+    if isinstance(report.end, NotSettled):
+        detail = f"{report.verdict}: {report.end.finding}"
         return [
             Check(names[0], "failed", detail),
             Check(names[1], "not run", "there is no steady state"),
@@ -89,7 +89,7 @@ def iteration(net: Network, u: Array, x0: Array, settling: Settling | None) -> l
         limit = converge(net, x0, u, AT_REST / 1000)
     except SimulationError as error:
         period, slow = getattr(error, "period", None), getattr(error, "reason", None) == "slow"
-        detail = f"the iteration cycles with period {period}" if period else str(error).split("; use")[0]
+        detail = f"the iteration cycles with period {period}" if period else error.finding
         outcome = Check(name, "not run" if slow else "failed", f"{detail}, while the circuit settles")
         return [outcome, Check(edges, "not run", "the iteration has no limit")]
     scale = peaks(ours := net.pack(settling.state), x0)
@@ -141,7 +141,7 @@ def circuit(
     try:
         ours = simulate(net, input, t_end, x0=start, t_eval=times, rtol=1e-10)
     except SimulationError as error:
-        return [Check(name, "not run", str(error).split(";")[0]) for name in names], None
+        return [Check(name, "not run", error.finding) for name in names], None
     deck = spice.netlist(net, input, t_end, x0=start)
     if edit:
         edit(deck)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import fft
 
 from cnnsim import memory
+from cnnsim.analysis import corners
 from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
 from cnnsim.model.formulas import derivative
@@ -110,14 +111,14 @@ def linearise(net: Network, level: float, x0: ArrayLike | None) -> Linearisation
     except NotSettled as error:
         raise ValueError(f"small_signal: no stable uniform state at the level {level:g}: {error}") from error
     u = constant_input(single, level)
-    if not net.cell.equation.smooth:
-        nudge = 1e-9 * (np.abs(x).max() or 1e-9)
-        below, above = (_slopes(single, stencils, x + s * nudge, u + s * 1e-9 * (u or 1e-9)) for s in (-1, 1))
-        if (np.abs(above - below) > 1e-4 * np.abs(above).max(axis=0)).any():
-            raise ValueError(
-                f"small_signal: at the level {level:g} the cells sit on a corner of their equation, where "
-                "they have no single slope; move the level to one side"
-            )
+    nudge = 1e-9 * np.append(np.full(len(x), np.abs(x).max() or 1e-9), abs(u) or 1e-9)
+    near = corners.sides(net.cell.equation, np.append(x, u), nudge)
+    # Slopes by state and by input differ in their units, so each is compared with its own taps only.
+    if corners.bends([_slopes(single, stencils, v[:-1, None], v[-1]).T for v in near]):
+        raise ValueError(
+            f"small_signal: at the level {level:g} the cells sit on a corner of their equation, where "
+            "they have no single slope; move the level to one side"
+        )
     centre = np.zeros((1, len(net.shape)), int)
     offsets = np.concatenate([centre, *(stencil.offsets for stencil in stencils.values())])
     slopes = _slopes(single, stencils, x, u)

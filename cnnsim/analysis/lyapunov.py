@@ -71,14 +71,14 @@ def lyapunov_function(net: Network, input: Input) -> LyapunovFunction:
             ("energy", "the Chua-Yang energy", theorems.feedback_energy_conditions(form), _feedback_energy),
             ("distance", "the largest |x - x*|", theorems.row_sum_conditions(form), _plain_distance),
         ]
-    missed = []
-    for name, description, conditions, function in options:
-        if failed := [str(condition) for condition in conditions if not condition.holds]:
-            missed.append(f"{description} needs: {', '.join(failed)}")
+    lacks, missed = theorems.unmet(*(option[2] for option in options)), []
+    for (name, description, _, function), lack in zip(options, lacks, strict=True):
+        if lack:
+            missed.append(f"{description} needs: {lack}")
             continue
         end = [net.pack(settle(net, input, rtol=1e-11).state)[0]] if name == "distance" else []
         return LyapunovFunction(name, description, net, functools.partial(function, form, *end))
-    raise ValueError(f"no Lyapunov function applies here; {'; '.join(missed)}")
+    raise ValueError(f"no Lyapunov function applies here; {'; and '.join(missed)}")
 
 
 def energy(net: Network, input: Input, states: ArrayLike) -> Array:
@@ -124,11 +124,11 @@ def _non_negative(x: Array) -> Array:
 def _shunting_energy(form: Bilinear, x: Array) -> Array:
     x = x if form.even else _non_negative(x)
     y, lit = np.broadcast_to(form.f(x), x.shape), form.drive != 0
-    integral = log_integral(form, np.where(lit, np.abs(x), 1))
+    integral = log_integral(form, np.abs(x) if form.even else x)
     if form.even:
         # f'(s)/s is even and integrable, so its integral is odd about x = 0.
         integral = np.where(x < 0, 2 * log_integral(form, np.zeros((1, x.shape[1]))) - integral, integral)
-    own = (form.decay * y - form.drive * integral) / form.shunt
+    own = (form.decay * y - form.drive * np.where(lit, integral, 0)) / form.shunt
     return np.asarray(own.sum(axis=1) + _coupling_energy(form, y))
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.sparse import linalg
 
 from cnnsim import memory
@@ -14,10 +13,10 @@ from cnnsim.errors import NotSettled
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count
-from cnnsim.solvers import spectrum
+from cnnsim.solvers import spectrum, symmetric
 from cnnsim.solvers.results import Axes
 
-_DENSE, _MOST_DENSE = 400, 1500
+_DENSE = 400
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,14 +46,9 @@ def slowest_modes(net: Network, input: Input, k: int = 4, *, x0: ArrayLike | Non
     k, report = count(k, "k", 1), stability(net, input, x0=x0)
     if isinstance(report.end, NotSettled):
         raise report.end
-    blocks = spectrum.split(report.jacobian)
-    sizes = np.bincount(blocks.labels)[blocks.labels]
-    if (worst := sizes[~blocks.symmetric].max(initial=0)) > _MOST_DENSE:
-        raise ValueError(
-            f"slowest_modes: {worst:,} coupled states cannot be made symmetric, and above "
-            f"{_MOST_DENSE:,} their "
-            "eigenvectors cannot be trusted; use a smaller array, or stability(...).abscissa for a bound"
-        )
+    blocks = spectrum.Blocks(report.jacobian)
+    if (worst := blocks.sizes[~blocks.symmetric].max(initial=0)) > spectrum.MOST_DENSE:
+        raise _untrusted(worst, f"above {spectrum.MOST_DENSE:,}")
     found: list[tuple[complex, Array, Array]] = []
     # A block's modes lie left of its Gershgorin discs' ends, so most blocks need not be solved.
     matrix = blocks.matrix
@@ -72,7 +66,7 @@ def slowest_modes(net: Network, input: Input, k: int = 4, *, x0: ArrayLike | Non
         found = sorted(found, key=lambda mode: (-mode[0].real, -mode[0].imag))[:k]
 
     values = np.array([mode[0] for mode in found])
-    shapes = np.zeros((len(found), len(sizes)), complex)
+    shapes = np.zeros((len(found), len(blocks.sizes)), complex)
     for shape, (_, members, vector) in zip(shapes, found, strict=True):
         shape[members] = vector / vector[np.abs(vector).argmax()]
     if not values.imag.any():
@@ -84,26 +78,44 @@ def slowest_modes(net: Network, input: Input, k: int = 4, *, x0: ArrayLike | Non
     return Modes(values, shapes, Axes.of(net))
 
 
+def _untrusted(size: int, why: str) -> ValueError:
+    return ValueError(
+        f"slowest_modes: {size:,} coupled states cannot be made symmetric, and {why} their eigenvectors "
+        "cannot be trusted; use a smaller array, or stability(...).abscissa for a bound"
+    )
+
+
 def _block_modes(blocks: spectrum.Blocks, members: Array, k: int) -> tuple[Array, Array]:
+    block = spectrum.part(blocks.scaled, members)
     if not blocks.symmetric[members[0]]:
-        return np.linalg.eig(spectrum.part(blocks.matrix, members).toarray())
-    block, size = spectrum.part(blocks.scaled, members), len(members)
-    if size <= max(_DENSE, 2 * k):
+        values, vectors, trusted = spectrum.dense(block.toarray(), k, vectors=True)
+        if not trusted:
+            raise _untrusted(len(members), "so far from normal")
+    elif len(members) <= max(_DENSE, 2 * k):
         values, vectors = (part[..., -k:] for part in np.linalg.eigh(block.toarray()))
     else:
-        # Inverting just right of the spectrum pulls its crowded end apart.
-        top = spectrum.largest_symmetric(block, above=True)
-        shift = top + 1e-4 * abs(top) + 1e-8 * abs(block).max()
-        memory.require(60 * size * np.log2(size) + 200 * size * k, "slowest_modes", "use a smaller array")
-        factors = linalg.splu(
-            sparse.csc_array(shift * sparse.eye_array(size) - block),
-            permc_spec="MMD_AT_PLUS_A",
-            diag_pivot_thresh=0,
-            options={"SymmetricMode": True},
-        )
-        inverse = linalg.LinearOperator(block.shape, factors.solve, dtype=float)
-        start = np.random.default_rng(0).standard_normal(size)
-        inverted, vectors = linalg.eigsh(inverse, k, ncv=min(size, max(30, 3 * k)), v0=start, tol=1e-6)
-        values = shift - 1 / inverted
+        values, vectors = _sparse_modes(block, k)
     potential = blocks.potential[members]
     return values, vectors * np.exp(potential.min() - potential)[:, None]
+
+
+def _sparse_modes(block: Any, k: int) -> tuple[Array, Array]:
+    """At least the `k` rightmost. Inverting just right of the spectrum pulls its crowded end apart."""
+    size, top = block.shape[0], symmetric.largest(block).high
+    memory.require(60 * size * np.log2(size) + 200 * size * k, "slowest_modes", "use a smaller array")
+    gap = 1e-4 * abs(top) + 1e-8 * abs(block).sum(axis=1).min()
+    while not (solve := symmetric.inverse(block, top + gap)):
+        gap *= 10
+    rng, inverted, vectors = np.random.default_rng(0), np.empty(0), np.empty((size, 0))
+
+    def beside(v: Array) -> Array:
+        return np.asarray(v - vectors @ (v @ vectors))
+
+    # One start finds one mode of each eigenvalue, so look beside those found until no slower one is left.
+    rest = linalg.LinearOperator(block.shape, lambda v: beside(solve(beside(v))), dtype=float)
+    while True:
+        wanted, start = 1 if len(inverted) else k, rng.standard_normal(size)
+        more, shapes = linalg.eigsh(rest, wanted, ncv=min(size, max(30, 3 * wanted)), v0=start, tol=1e-6)
+        if len(inverted) and more[0] <= (1 + 1e-6) * np.sort(inverted)[-k]:
+            return top + gap - 1 / inverted, vectors
+        inverted, vectors = np.r_[inverted, more], np.hstack([vectors, shapes])

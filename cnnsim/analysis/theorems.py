@@ -13,6 +13,10 @@ from cnnsim.solvers.bilinear import Bilinear, Condition, at_least_zero
 
 # Keeps a sum such as ten times 0.1 from passing for less than 1.
 _MARGIN = 1e-12
+_DESCENDS = (
+    "trajectories are bounded and the energy never rises, so each approaches the set of equilibria, "
+    "and a single one if they are isolated"
+)
 
 
 class Theorem(NamedTuple):
@@ -22,6 +26,8 @@ class Theorem(NamedTuple):
     verdict: Literal["globally stable", "convergent"]
     conclusion: str
     conditions: list[Condition]
+    #: Whether it is the contraction theorem, which covers the iteration too.
+    contracts: bool = False
 
     @property
     def holds(self) -> bool:
@@ -33,7 +39,23 @@ class Theorem(NamedTuple):
             return f"{self.name}: {self.conclusion}. It needs:" + "".join(
                 f"\n  - {c}" for c in self.conditions
             )
-        return f"{self.name} needs: " + "; ".join(str(c) for c in self.conditions if not c.holds)
+        return f"{self.name} needs: {unmet(self.conditions)[0]}"
+
+
+def unmet(*premises: list[Condition]) -> list[str]:
+    """The conditions that fail in each list. What was measured is given only the first time."""
+    said: set[Condition] = set()
+    lines = []
+    for conditions in premises:
+        lines.append("; ".join(c.claim if c in said else str(c) for c in conditions if not c.holds))
+        said.update(conditions)
+    return lines
+
+
+def missed(tried: list[Theorem]) -> list[str]:
+    """One line for each theorem that does not hold."""
+    lacks = unmet(*(theorem.conditions for theorem in tried))
+    return [f"Not met. {t.name} needs: {lack}." for t, lack in zip(tried, lacks, strict=True) if lack]
 
 
 def examine(form: Bilinear, x0: Array) -> list[Theorem]:
@@ -54,7 +76,7 @@ def _contraction(form: Bilinear, x0: Array) -> Theorem:
     if all(condition.holds for condition in conditions):
         ratio = contraction.inhibition_ratio(form, float((form.drive / form.decay).max()))
         conclusion += f", since the map contracts by q ≤ 1 - {1 / (1 + ratio):.3g}"
-    return Theorem("Contraction theorem", "globally stable", conclusion, conditions)
+    return Theorem("Contraction theorem", "globally stable", conclusion, conditions, contracts=True)
 
 
 def _acyclic(form: Bilinear, x0: Array) -> Theorem:
@@ -64,7 +86,7 @@ def _acyclic(form: Bilinear, x0: Array) -> Theorem:
         looped = (
             np.bincount(labels := csgraph.connected_components(matrix, connection="strong")[1])[labels] > 1
         )
-        if form.clips and not form.shunt.any():
+        if form.chua_yang:
             looped |= form.gain * matrix.diagonal() >= form.decay * (1 - _MARGIN)
             claim = "no cell acts on itself, except directly and more weakly than it decays"
         else:
@@ -72,7 +94,7 @@ def _acyclic(form: Bilinear, x0: Array) -> Theorem:
             claim = "no cell acts on itself, directly or through others"
         conditions.append(Condition(claim, not looped.any(), f"{looped.sum():,} do"))
         if form.shunt.any():
-            conditions += [*contraction.positivity(form, x0), _established(form, "f ≥ 0 is continuous")]
+            conditions += [*contraction.positivity(form, x0), form.grows("f ≥ 0 is continuous")]
             starts += " x ≥ 0"
         else:
             conditions.append(Condition("f is continuous everywhere", form.regular))
@@ -80,20 +102,11 @@ def _acyclic(form: Bilinear, x0: Array) -> Theorem:
     return Theorem(name, "globally stable", f"the cells settle one after another, from {starts}", conditions)
 
 
-def _established(form: Bilinear, claim: str, least: float = -np.inf) -> Condition:
-    if form.growth is None:
-        return Condition(claim, False, "not established for this formula")
-    return Condition(claim, form.continuous and form.growth.low >= least, f"x f'/f ≥ {form.growth.low:g}")
-
-
 def shunting_energy_conditions(form: Bilinear, x0: Array) -> list[Condition]:
     """The premises under which equation 3.9 never rises."""
-    signs = contraction.positivity(form, x0)
-    if form.even:
-        # Then x f'(x) ≥ 0 on the whole axis, and neither the input nor the state needs a sign.
-        signs = [condition for condition in signs if condition.claim not in ("input ≥ 0", "start ≥ 0")]
     return [
-        *signs,
+        # An even f has x f'(x) ≥ 0 on the whole axis, so neither the input nor the state needs a sign.
+        *contraction.positivity(form, x0, any_sign=form.even),
         at_least_zero("the gain of inhibition", form.shunt, strictly=True),
         symmetry(form.weights),
     ]
@@ -103,10 +116,9 @@ def _energy(form: Bilinear, x0: Array) -> Theorem:
     conditions = [
         at_least_zero("decay", form.decay, strictly=True),
         *shunting_energy_conditions(form, x0),
-        _established(form, "f ≥ 0 is continuous and never falls", least=0),
+        form.grows("f ≥ 0 is continuous and never falls", low=0),
     ]
-    conclusion = "trajectories are bounded and the energy never rises, so each of them settles"
-    return Theorem("Energy theorem (Pontecorvo 3.4.2)", "convergent", conclusion, conditions)
+    return Theorem("Energy theorem (Pontecorvo 3.4.2)", "convergent", _DESCENDS, conditions)
 
 
 def row_sum_conditions(form: Bilinear) -> list[Condition]:
@@ -119,7 +131,7 @@ def row_sum_conditions(form: Bilinear) -> list[Condition]:
         with np.errstate(all="ignore"):
             worst = float(((total - np.maximum(-own, 0)) / form.decay).max())
     return [
-        Condition("f is the clip", form.clips and not form.shunt.any()),
+        Condition("f is the clip", form.chua_yang),
         at_least_zero("decay", form.decay, strictly=True),
         Condition(
             "each cell's absolute feedback sums to less than 1", worst < 1 - _MARGIN, f"most {worst:.4g}"
@@ -135,7 +147,7 @@ def _row_sums(form: Bilinear, x0: Array) -> Theorem:
 def feedback_energy_conditions(form: Bilinear) -> list[Condition]:
     """The premises under which the Chua-Yang energy never rises."""
     return [
-        Condition("f is the clip", form.clips and not form.shunt.any()),
+        Condition("f is the clip", form.chua_yang),
         at_least_zero("decay", form.decay, strictly=True),
         at_least_zero("the gain of feedback", form.gain, strictly=True),
         symmetry(form.weights),
@@ -143,15 +155,12 @@ def feedback_energy_conditions(form: Bilinear) -> list[Condition]:
 
 
 def _symmetric_feedback(form: Bilinear, x0: Array) -> Theorem:
-    name, conclusion = (
-        "Symmetric feedback (Chua and Yang 1988)",
-        "the energy never rises, so each trajectory settles",
-    )
-    return Theorem(name, "convergent", conclusion, feedback_energy_conditions(form))
+    name = "Symmetric feedback (Chua and Yang 1988)"
+    return Theorem(name, "convergent", _DESCENDS, feedback_energy_conditions(form))
 
 
 def symmetry(weights: Weights | None) -> Condition:
-    """The premise that the assembled matrix, boundary included, is symmetric up to rounding."""
+    """The premise that the assembled matrix, boundary included, is symmetric up to each entry's rounding."""
     gap = 0.0
     if isinstance(weights, Stencil) and weights.uniform:
         # A shared kernel meets nothing in a large lattice that it does not meet in this small one.
@@ -161,7 +170,9 @@ def symmetry(weights: Weights | None) -> Condition:
         )
     if weights:
         matrix = weights.matrix[:, : weights.matrix.shape[0]]
-        gap = float(abs(matrix - matrix.T).max() / np.abs(weights.values).max())
+        if (uneven := abs(matrix - matrix.T).tocoo()).nnz:
+            sizes = abs(matrix).maximum(abs(matrix.T))[uneven.row, uneven.col]
+            gap = float((uneven.data / sizes).max())
     return Condition("the weight matrix is symmetric", gap <= 1e-14, f"asymmetry {gap:.2g}")
 
 
@@ -170,15 +181,12 @@ def state_bound(form: Bilinear, x0: Array) -> float | None:
     if form.decay.min() <= 0:
         return None
     push = np.abs(form.drive)
-    if form.weights and form.clips and not form.shunt.any():
+    if form.weights and form.chua_yang:
         push = push + np.abs(form.gain) * form.row_sum
     elif form.weights:
-        signs = {condition.claim: condition.holds for condition in contraction.positivity(form, x0)}
-        if form.send.is_nonnegative and form.regular:
-            del signs["input ≥ 0"], signs["start ≥ 0"]
-        elif form.growth is None:
-            return None
-        if not all(signs.values()):
+        any_sign = bool(form.send.is_nonnegative and form.regular)
+        signs = contraction.positivity(form, x0, any_sign)
+        if not (any_sign or form.growth) or not all(condition.holds for condition in signs):
             return None
     return float(max(np.abs(x0).max(), (push / form.decay).max()))
 
@@ -186,7 +194,7 @@ def state_bound(form: Bilinear, x0: Array) -> float | None:
 def binary_outputs(form: Bilinear) -> Condition:
     """The premise under which every stable equilibrium of a Chua-Yang network has outputs of ±1."""
     claim = "every self-feedback exceeds 1"
-    if not form.weights or not form.clips or form.shunt.any() or form.decay.min() <= 0:
+    if not form.weights or not form.chua_yang or form.decay.min() <= 0:
         return Condition(claim, False)
     least = float((form.gain * form.weights.diagonal / form.decay).min())
     return Condition(claim, least > 1 + _MARGIN, f"least {least:.4g}")

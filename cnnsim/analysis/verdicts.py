@@ -2,36 +2,28 @@
 
 import dataclasses
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cnnsim.analysis import theorems
-from cnnsim.errors import NotSettled, SimulationError
+from cnnsim.analysis import corners, iteration, theorems
+from cnnsim.analysis.iteration import DiscreteVerdict
+from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
 from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive
 from cnnsim.solvers import spectrum
 from cnnsim.solvers.bilinear import Bilinear
-from cnnsim.solvers.iterate import converge, start
+from cnnsim.solvers.iterate import start
 from cnnsim.solvers.results import SteadyState
 from cnnsim.solvers.settle import settle
 
 Verdict: TypeAlias = Literal[
     "globally stable", "convergent", "locally stable", "unstable", "oscillating", "diverging", "undecided"
 ]
-
-
-class DiscreteVerdict(NamedTuple):
-    """What the discrete-time equivalent does. Near its limit each step multiplies the error by `rate`."""
-
-    verdict: Literal["converges", "cycles", "diverges", "undecided"]
-    reason: str
-    rate: float | None = None
-    period: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +49,11 @@ class Stability:
         """Whether the verdict rests on a theorem, and so holds for all admissible starts."""
         return bool(self.theorems) and self.theorems[-1].holds
 
+    @property
+    def contracts(self) -> bool:
+        """Whether that is the contraction theorem, so that `end` is found without following the run."""
+        return self.proven and self.theorems[-1].contracts
+
     @cached_property
     def end(self) -> SteadyState | NotSettled:
         """Where the run from `x0` ends, or why it does not."""
@@ -80,7 +77,7 @@ class Stability:
         return dynamics.jacobian(self.net, self.net.pack(self.equilibrium), self.u)
 
     @cached_property
-    def _abscissa(self) -> spectrum.Abscissa | None:
+    def _abscissa(self) -> spectrum.Extreme | None:
         return None if self.jacobian is None else spectrum.abscissa(self.jacobian)
 
     @property
@@ -90,7 +87,7 @@ class Stability:
 
     @property
     def abscissa_is_bound(self) -> bool:
-        """Whether `abscissa` is only an upper bound, as for a large array that cannot be symmetrised."""
+        """Whether `abscissa` is only an upper bound, as the eigenvalues are too costly or sensitive."""
         return self._abscissa is not None and not self._abscissa.exact
 
     @cached_property
@@ -118,7 +115,7 @@ class Stability:
             lines.append(f"No state ever passes {self.state_bound:.4g} from rest.")
         if self._form and self.binary:
             lines.append(f"Stable equilibria have outputs of ±1, as {theorems.binary_outputs(self._form)}.")
-        lines += [f"Not met. {theorem}." for theorem in self.theorems if not theorem.holds]
+        lines += theorems.missed(self.theorems)
         return "\n".join(lines if self.theorems else [*lines, "No theorem here covers this cell's equation."])
 
     @cached_property
@@ -129,7 +126,7 @@ class Stability:
             verdict = named.get(self.end.reason, "undecided")
             if verdict == "diverging" and self.state_bound is not None:
                 return "undecided", "the integration fails, although the state is bounded"
-            return verdict, str(self.end).split(";")[0]
+            return verdict, self.end.finding
         assert self._abscissa
         value, exact = self._abscissa
         found = (
@@ -140,58 +137,27 @@ class Stability:
             return "unstable", f"{found}; no real circuit stays there"
         if not side or self.end.residual > 1e-4:
             return "undecided", f"{found}, which decides nothing"
-        if self._on_corner() and not self._stable_beyond_corner():
+        if not self._stable_on_all_sides():
             return "undecided", f"{found} on one side of a corner of the activation, which decides nothing"
         return "locally stable", found
 
-    def _nudged(self, side: int) -> Any:
-        x = self.net.pack(self.equilibrium)
-        return dynamics.jacobian(self.net, x + side * 1e-7 * (np.abs(x).max() or 1), self.u)
-
-    def _on_corner(self) -> bool:
-        if self.net.cell.equation.smooth:
+    def _stable_on_all_sides(self) -> bool:
+        """At a corner, whether a matrix that outweighs the slopes of all sides, entry by entry, is stable."""
+        net, x = self.net, self.net.pack(self.equilibrium)
+        if corners.on_jump(net, x, self.u):
             return False
-        x = self.net.pack(self.equilibrium)
-        nudge, size = 1e-7 * (np.abs(x).max() or 1), abs(self.jacobian).max()
-        jump = dynamics.rate(self.net, x + nudge, self.u) - dynamics.rate(self.net, x - nudge, self.u)
-        return bool(
-            abs(self._nudged(1) - self._nudged(-1)).max() > 1e-4 * size
-            or abs(jump).max() > 1e4 * nudge * size
-        )
-
-    def _stable_beyond_corner(self) -> bool:
-        """Whether a matrix that outweighs the slopes on both sides, entry by entry, is still stable."""
-        if not (self._form and self._form.continuous):
-            return False
-        sides = [self._nudged(side) for side in (1, -1)]
-        worst = [abs(side) + sparse.diags_array(side.diagonal() - np.abs(side.diagonal())) for side in sides]
-        return spectrum.abscissa(worst[0].maximum(worst[1])).value < 0
+        if not (sides := [dynamics.jacobian(net, near, self.u) for near in corners.kinked(net, x, self.u)]):
+            return True
+        worst, own = corners.outweighing(sides), np.max([side.diagonal() for side in sides], axis=0)
+        worst = worst - sparse.diags_array(worst.diagonal()) + sparse.diags_array(own)
+        return self._form is not None and spectrum.side(worst, spectrum.abscissa(worst)) < 0
 
     @cached_property
     def discrete(self) -> DiscreteVerdict:
         """The verdict on the discrete-time equivalent, from `x0` or else from `iterate`'s own start."""
-        if self.proven and self.theorems[-1].name == "Contraction theorem" and self.jacobian is not None:
-            assert self._form
-            x = self.net.pack(self.equilibrium)
-            leak = self._form.decay + self._form.shunt * self._form.weigh(self._form.f(x[0]))
-            # -T' has no negative entry, so its rightmost eigenvalue is its spectral radius.
-            slope = -sparse.diags_array(1 / leak) @ (self.jacobian + sparse.diags_array(leak))
-            rate, exact = spectrum.abscissa(slope)
-            rate = min(max(rate, 0.0), 1.0)
-            found = f"the contraction theorem proves it; the rate is {'' if exact else 'at most '}{rate:.4g}"
-            return DiscreteVerdict("converges", found, rate)
-        try:
-            limit = converge(self.net, start(self.net, self.u, self.x0), self.u, 1e-10)
-        except SimulationError as error:
-            reason, period = getattr(error, "reason", None), getattr(error, "period", None)
-            found = str(error).split(";")[0]
-            if period:
-                return DiscreteVerdict("cycles", found, period=int(period))
-            return DiscreteVerdict("diverges" if reason == "diverges" else "undecided", found)
-        found = (
-            f"from this start it takes about {limit.steps:,} steps, at a measured rate of {limit.rate:.4g}"
-        )
-        return DiscreteVerdict("converges", found, limit.rate)
+        if self.contracts and self.equilibrium is not None:
+            return iteration.contracting(self.net, self.net.pack(self.equilibrium), self.u)
+        return iteration.followed(self.net, start(self.net, self.u, self.x0), self.u)
 
     def __repr__(self) -> str:
         return f"{self.verdict}\n{self.reason}"

@@ -12,21 +12,18 @@ _STEPS = 40
 
 
 def eigenvalues(jacobian: Any) -> tuple[Array, bool]:
-    """All eigenvalues of a small matrix and True, or some Ritz values of a large one and False."""
+    """All eigenvalues and True; or some Ritz values and False, if the matrix is large or too sensitive."""
     # The similar matrix is close to normal, where rounding and projection disturb eigenvalues least.
-    matrix = spectrum.split(jacobian).scaled
-    exact = bool(matrix.shape[0] <= _DENSE)
-    return np.linalg.eigvals(matrix.toarray() if exact else _projected(matrix)), exact
+    matrix = spectrum.Blocks(jacobian).scaled
+    if (size := matrix.shape[0]) <= _DENSE and (found := spectrum.dense(matrix.toarray(), size)).trusted:
+        return found.values, True
+    return np.linalg.eigvals(_projected(matrix)), False
 
 
 def abscissa_is_slow(jacobian: Any) -> bool:
     """Whether `spectrum.abscissa` would spend up to seconds on the dense eigenvalues of this matrix."""
-    blocks = spectrum.split(jacobian)
-    sizes, counts = np.unique(
-        np.bincount(blocks.labels)[blocks.labels][~blocks.symmetric], return_counts=True
-    )
-    costs = counts * sizes.astype(float) ** 2
-    return bool(costs[costs <= spectrum._DENSE_BUDGET].sum() > 4 * _DENSE**3)
+    groups = spectrum.Blocks(jacobian).asymmetric()
+    return sum(len(members) * size**2 for size, members, dense in groups if dense) > 2 * _DENSE**3
 
 
 def _projected(matrix: Any) -> Array:

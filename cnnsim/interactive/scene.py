@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnsim import analysis
+from cnnsim.analysis.theorems import missed
 from cnnsim.analysis.verdicts import Stability, Verdict
 from cnnsim.errors import SimulationError
 from cnnsim.interactive.eigenvalues import abscissa_is_slow, eigenvalues
@@ -40,7 +41,11 @@ def work_out(net: Network, u: Array, x0: Array | None, times: Array, patience: f
     trial = Trial(net, u, net.pack(x0), _SHOWING * allowance)
     run = trial.run(times)
     cut = len(run.t) < len(times)
-    notes = [f"The run is shown up to t = {trial.t:.4g}: {str(trial.failure).split(';')[0]}."] * cut
+    notes = (
+        [f"The run is shown up to t = {trial.t:.4g}: {trial.failure.finding}."]
+        if cut and trial.failure
+        else []
+    )
     jacobian = dynamics.jacobian(net, net.pack(run.state[-1]), u)
     report = analysis.stability(net, net.shaped(u), x0=x0)
 
@@ -57,14 +62,14 @@ def work_out(net: Network, u: Array, x0: Array | None, times: Array, patience: f
         return Scene(run, _curve(net, u, run), spectrum, ended.verdict, reason, unfinished)
     else:
         notes.append(f"The run was followed to t = {trial.t:.4g}, too short to tell where it ends.")
-    notes += [str(t) if t.holds else f"Not met. {t}." for t in report.theorems]
+    notes += [*missed(report.theorems), *(str(t) for t in report.theorems if t.holds)]
     verdict = report.verdict if report.proven else "undecided"
     return Scene(run, _curve(net, u, run), Spectrum(*eigenvalues(jacobian)), verdict, "\n".join(notes), True)
 
 
 def _followed(report: Stability, trial: Trial, patience: float) -> Stability | None:
     """`report` with a `t_max` that it can reach in time, since it has no limit on its work; or None."""
-    if report.proven and report.theorems[-1].name == "Contraction theorem":
+    if report.contracts:
         return report
     if trial.rests(2e-5, int(_EVIDENCE * patience)) or trial.blew_up:
         return dataclasses.replace(report, t_max=4 * trial.aim)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy
 from sympy.codegen.cfunctions import expm1
+from sympy.functions.elementary.piecewise import ExprCondPair
 
 from cnnsim.model.activations import Expr, clip
 from cnnsim.model.elasticity import Elasticity, elasticity
@@ -45,6 +46,11 @@ def _coefficients(equation: Equation) -> tuple[int | None, tuple[Expr, ...]] | N
     if len(equation.states) > 1 or len(live) > 1 or any(equation.sends[c].has(equation.input) for c in live):
         return None
     (x,), (rate,), s = equation.states, equation.rates, equation.sums[live[0]] if live else sympy.Dummy()
+    # A derivative does not see a jump, so only sums and products may hold x and s. A Piecewise passes if
+    # its conditions hold neither.
+    plain = (sympy.Add, sympy.Mul, sympy.Symbol, sympy.Piecewise, ExprCondPair)
+    if not all(isinstance(e, plain) for e in sympy.preorder_traversal(rate) if e.has(x, s)):
+        return None
     if rate.diff(x).has(x) or rate.diff(s).has(s):
         return None
     parts = (rate, -rate.diff(x), -rate.diff(x, s), rate.diff(s))
@@ -64,6 +70,10 @@ class Bilinear:
     u: Array
     #: Which coupling carries s; None if no cell hears another's state.
     coupling: int | None
+    #: The sum of each coupling that carries input only, and 0 for s.
+    sums: list[Array | float]
+    #: The four coefficients below, in symbols.
+    exprs: tuple[Expr, ...]
     drive: Array
     decay: Array
     shunt: Array
@@ -77,7 +87,11 @@ class Bilinear:
             return None
         coupling, exprs = found
         sums = [0.0 if c == coupling else input_sum(net, c, u) for c in range(len(equation.sums))]
-        return cls(net, u, coupling, *net.evaluate(exprs, u=u, sums=sums))
+        return cls(net, u, coupling, sums, exprs, *net.evaluate(exprs, u=u, sums=sums))
+
+    def evaluate(self, exprs: tuple[Expr, ...]) -> list[Array]:
+        """Expressions of the parameters, the input and its sums."""
+        return self.net.evaluate(exprs, u=self.u, sums=self.sums)
 
     @property
     def weights(self) -> Weights | None:
@@ -106,14 +120,21 @@ class Bilinear:
         return weighted_sum(self.net, self.coupling, np.broadcast_to(signal, self.net.size), self.clamped)
 
     @property
-    def clips(self) -> bool:
-        """Whether f is the Chua-Yang output."""
-        return bool(self.send == clip(self.net.cell.equation.states[0]))
+    def chua_yang(self) -> bool:
+        """Whether the cells add their neighbours' outputs, and f is the clip."""
+        return bool(self.send == clip(self.net.cell.equation.states[0])) and not self.shunt.any()
 
-    @property
-    def continuous(self) -> bool:
-        """Whether f is built from functions without jumps."""
-        return not self.net.cell.equation.jumps
+    def grows(self, claim: str, low: float = -np.inf, high: float = np.inf) -> Condition:
+        """The premise that f ≥ 0 is continuous on x ≥ 0, with x f'/f between `low` and `high`."""
+        if self.net.cell.equation.jumps:
+            return Condition(claim, False, f"f = {self.send} may jump")
+        if not (growth := self.growth):
+            return Condition(claim, False, "not established for this formula")
+        # Every part of f is continuous and of one sign on x > 0, so a finite value at 0 is its limit.
+        if not np.isfinite(self.f(np.zeros(1))).all():
+            return Condition(claim, False, f"f = {self.send} is not finite at 0")
+        proven = f"x f'/f lies in [{growth.low:g}, {growth.high:g}]"
+        return Condition(claim, low <= growth.low and growth.high <= high, proven)
 
     @property
     def regular(self) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 
 from cnnsim.model.values import Array
+from cnnsim.solvers import roundoff
 from cnnsim.solvers.bilinear import Bilinear, Condition, at_least_zero
 from cnnsim.solvers.compiled import plan as p
 from cnnsim.solvers.compiled.binding import NetworkSweeper
@@ -22,31 +23,25 @@ _MOST_SWEEPS = 2000
 _NODES = (1 + np.cos(np.pi * (np.arange(p.STAGES) + 0.5) / p.STAGES)) / 2
 
 
-def positivity(form: Bilinear, x0: Array) -> list[Condition]:
-    """The premises under which inhibition only divides, and no state turns negative."""
-    weights = form.weights.values if form.weights else np.empty(0)
+def positivity(form: Bilinear, x0: Array, any_sign: bool = False) -> list[Condition]:
+    """The premises under which inhibition only divides and, unless `any_sign`, no state turns negative."""
+    drives = bool(form.weights and form.gain.any())
+    why = "it also moves a cell that is at rest, as in a membrane whose v_shunt is not its v_rest" * drives
     found = [
-        Condition(
-            "inhibition only shunts", not form.weights or (not form.gain.any() and form.shunt.min() >= 0)
-        ),
-        at_least_zero("weights", weights),
-        at_least_zero("input", form.drive),
-        at_least_zero("start", x0),
+        Condition("inhibition only shunts", not form.weights or (not drives and form.shunt.min() >= 0), why),
+        at_least_zero("weights", form.weights.values if form.weights else np.empty(0)),
     ]
+    if not any_sign:
+        found += [at_least_zero("input", form.drive), at_least_zero("start", x0)]
     return [*found, at_least_zero("boundary", form.clamped)] if form.clamped.size else found
 
 
 def conditions(form: Bilinear, x0: Array) -> list[Condition]:
     """The premises of the contraction theorem."""
-    growth = form.growth
-    proven = (
-        f"x f'/f lies in [{growth.low:g}, {growth.high:g}]" if growth else "not established for this formula"
-    )
-    gentle = growth is not None and growth.low >= 0 and growth.high <= 1 and form.continuous
     return [
         at_least_zero("decay", form.decay, strictly=True),
         *positivity(form, x0),
-        Condition("f ≥ 0 is continuous and never falls, and f(x)/x never rises", gentle, proven),
+        form.grows("f ≥ 0 is continuous and never falls, and f(x)/x never rises", 0, 1),
     ]
 
 
@@ -57,9 +52,10 @@ def inhibition_ratio(form: Bilinear, peak: float) -> float:
 
 
 def rounding(form: Bilinear) -> float:
-    """A bound on the relative rounding error of T. Its sums have terms of one sign, so none is magnified."""
+    """A bound on the relative rounding error of T. Only its coefficients can hold terms that cancel."""
     operations = 16 + 8 * sum(1 for _ in sympy.preorder_traversal(form.send))
-    return 2.0**-53 * (operations + sum(weights.fan_in for weights in form.net.weights.values()))
+    coefficients = sum(roundoff.roundings(form, expr) for expr in form.exprs[: 4 if form.weights else 2])
+    return roundoff.UNIT * (operations + (form.weights.fan_in if form.weights else 0) + 2 * coefficients)
 
 
 class Solution(NamedTuple):

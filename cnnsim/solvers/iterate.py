@@ -18,11 +18,10 @@ _ROUNDING = 16 * float(np.finfo(float).eps)
 
 
 class Limit(NamedTuple):
-    """Where the iteration ends, packed, and the factor by which each late step shrank the change."""
+    """Where the iteration ends, packed."""
 
     x: Array
     steps: int
-    rate: float
 
 
 @lying_down
@@ -79,7 +78,7 @@ def converge(net: Network, x0: Array, u: Array, rtol: float) -> Limit:
     floor = 1e-6 * np.abs(x0).max(axis=1) + 1e-300
     # Brent's search for a cycle: compare with a mark that moves on at ever longer intervals.
     mark, mark_change, mark_step = x0, np.inf, 1
-    previous, rate = np.inf, 0.0
+    previous = np.inf
     for step in range(1 + _BATCH, most, _BATCH):
         changes, peaks = iteration.advance(_BATCH)
         if not np.isfinite(changes).all():
@@ -87,15 +86,15 @@ def converge(net: Network, x0: Array, u: Array, rtol: float) -> Limit:
         scale = peaks + floor
         change = float((changes / np.maximum(scale, changes)).max())
         if change <= _ROUNDING:
-            return Limit(iteration.x, step, rate)
+            return Limit(iteration.x, step)
         rate = (change / previous) ** (1 / _BATCH)
         if 0 < rate < 1 and change <= rtol * (1 - rate):
-            return Limit(iteration.x, step, rate)
+            return Limit(iteration.x, step)
         if abs(change - mark_change) <= 1e-9 * change + _ROUNDING:
             same = (1e-10 * changes + _ROUNDING * scale)[:, None]
             if (np.abs(iteration.x - mark) <= same).all():
                 if change <= rtol:
-                    return Limit(iteration.x, step, rate)
+                    return Limit(iteration.x, step)
                 raise _cycles(iteration, 100 * same, step - mark_step, float(changes.max()))
         if step > 2 * mark_step and step < most * 0.7:
             mark, mark_change, mark_step = iteration.x.copy(), change, step

@@ -10,6 +10,7 @@ from cnnsim.model.values import Array
 from cnnsim.solvers import spectrum
 from cnnsim.solvers.linear import linear_solver
 from cnnsim.solvers.simulate import simulate
+from cnnsim.solvers.symmetric import gershgorin
 
 _ITERATIONS = 60
 
@@ -43,7 +44,7 @@ def polish(
 def growth_rate(net: Network, x: Array, u: Array, scale: Array) -> float:
     """How fast the worst small disturbance of the equilibrium `x` grows; zero if none does."""
     jacobian = dynamics.jacobian(net, x, u)
-    if spectrum.gershgorin(jacobian - sparse.diags_array(1e-7 * np.abs(jacobian.diagonal()))) <= 0:
+    if gershgorin(jacobian - sparse.diags_array(1e-7 * np.abs(jacobian.diagonal()))) <= 0:
         return 0.0
     value, exact = found = spectrum.abscissa(jacobian)
     if exact or value <= 0:

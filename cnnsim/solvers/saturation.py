@@ -15,7 +15,7 @@ from cnnsim.solvers.compiled.cache import compiled
 
 def applies(form: Bilinear) -> bool:
     """Whether the cells leak, add their neighbours' outputs, and clip their own."""
-    return form.clips and not form.shunt.any() and bool(form.decay.min() > 0)
+    return form.chua_yang and bool(form.decay.min() > 0)
 
 
 def saturated_end(form: Bilinear, x: Array) -> Array | None:

@@ -11,7 +11,7 @@ from cnnsim.model import dynamics
 from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive, tolerance
-from cnnsim.solvers import contraction, saturation
+from cnnsim.solvers import contraction, roundoff, saturation
 from cnnsim.solvers.bilinear import Bilinear
 from cnnsim.solvers.contraction import Solution
 from cnnsim.solvers.orientation import lying_down
@@ -62,11 +62,12 @@ def settle(
         found = _unique(form, x, rtol, t_max)
     else:
         found = _followed(net, form, x, u, rtol, t_max, allow_unstable)
+    bound = roundoff.unpacked_bound(form, found.x, found.bound) if form else math.inf
     return SteadyState(
         state=net.unpack(found.x),
         source=net.output,
         residual=found.residual,
-        error_bound=found.bound if found.bound <= rtol else None,
+        error_bound=bound if bound <= rtol else None,
         stats=found.stats,
         axes=Axes.of(net),
     )

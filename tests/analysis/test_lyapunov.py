@@ -164,3 +164,19 @@ def test_a_ringing_cell_settles_when_it_last_leaves_the_band():
     assert analysis.settling_time(net, 0, x0=[0.5, 0]).time == pytest.approx(
         times[exact > 0.01][-1], rel=0.02
     )
+
+
+@pytest.mark.parametrize(("low", "high"), [(5, 6), (7, 7.0001), (1e-3, 2e-3)])
+def test_the_integral_misses_no_bump_in_the_slope(low, high):
+    net, x = shunting([[0]], decay=0, activation=f"clip(x, {low}, {high})"), np.geomspace(1e-4, 50, 400)
+    exact = np.log(np.clip(x, low, high) / np.clip(1, low, high))
+    assert analysis.energy(net, 1, x[:, None]) == pytest.approx(-exact, abs=1e-9)
+
+
+@pytest.mark.parametrize(("f", "v_scale"), [("exp(x) - 1", 0.025), ("exp(x) - 1", 1e-3), ("x**8", 0.01)])
+def test_a_membranes_energy_keeps_its_digits_from_call_to_call(f, v_scale):
+    net = Network.from_matrices(Membrane(v_scale=v_scale, activation=f), inhibition=1e-6 * PAIR)
+    states = cnnsim.simulate(net, u := 2e-6 * v_scale, 1e-6, x0=[v_scale / 2, v_scale], rtol=1e-10).state
+    values = analysis.energy(net, u, states)
+    assert np.diff(values).max() < 0
+    assert analysis.energy(net, u, states[0]) == pytest.approx(values[0], rel=1e-13, abs=0)

@@ -2,12 +2,13 @@
 
 import mpmath
 import numpy as np
+import pytest
 from examples import chua_yang, shunting
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import cnnsim
-from cnnsim import analysis
+from cnnsim import ChuaYang, Lattice, Membrane, Network, Shunting, analysis
 
 EXACT = {
     "linear": lambda x: x,
@@ -79,3 +80,63 @@ def test_the_lyapunov_function_never_rises(rng, kind, symmetric):
     run = cnnsim.simulate(net, u, 20, x0=x0, t_eval=np.geomspace(1e-4, 20, 200), rtol=1e-11)
     values = analysis.energy(net, u, run.state)
     assert np.diff(values).max() <= 1e-7 * (1 + np.abs(values).max())
+
+
+def draw_line(rng, kind, symmetric):
+    """Membranes or feedforward cells with any boundary, their input, rest, and units of state and time."""
+    size, kernel = int(rng.integers(3, 6)), rng.random(3) * 10 ** rng.uniform(-1, 0.5)
+    kernel = kernel + kernel[::-1] if symmetric else kernel
+    u, decay = 10 ** rng.uniform(-3, 1, size), 10 ** rng.uniform(-0.5, 0.5)
+    if rng.random() < 0.35:
+        cell, rest, volt, siemens, second = Shunting(decay, kind, feedforward=True), 0, 1, 1, 1
+    else:
+        rest, volt, siemens, second = rng.uniform(-1, 1), 10 ** rng.uniform(-3, 0), 1e-6, 1e-6
+        cell = Membrane(1e-12, decay * siemens, rest, v_scale=volt, activation=kind)
+    boundary = ["wrap", "reflect", rest + volt * rng.random()][rng.integers(3)]
+    net = Network(cell, Lattice(size, boundary), inhibition=kernel * siemens)
+    return net, u * volt * siemens, rest, volt, second
+
+
+@given(seeds, st.sampled_from(["linear", "tanh"]), st.sampled_from([1e-3, 1e-6, 1e-9]))
+def test_the_bounds_hold_for_membranes_clamps_and_feedforward_cells(rng, kind, rtol):
+    net, u, rest, volt, _ = draw_line(rng, kind, symmetric=False)
+    found, (low, high) = cnnsim.settle(net, u, rtol=rtol), analysis.brackets(net, u, 300)
+    assume(found.error_bound is not None or rtol > 1e-9)
+    weights, membrane = (
+        mpmath.matrix(net.weights["inhibition"].matrix.toarray()),
+        isinstance(net.cell, Membrane),
+    )
+    leak = net.cell.leak if membrane else net.cell.decay
+    with mpmath.workdps(40):
+        outside = [mpmath.mpf(float(c.state if membrane else c.input)) - rest for c in net.topology.clamps]
+
+        def errors(*x):
+            sent = [*(x if membrane else u), *outside]
+            sums = weights * mpmath.matrix([EXACT[kind](mpmath.mpf(v) / volt) for v in sent])
+            return [u[i] / (leak + sums[i]) - x[i] for i in range(len(x))]
+
+        for i, swing in enumerate(mpmath.findroot(errors, (found.state - rest).tolist())):
+            assert abs((mpmath.mpf(found.state[i]) - rest) / swing - 1) <= found.error_bound <= rtol
+            assert low[i] <= rest + swing <= high[i]
+
+
+@given(seeds, st.sampled_from(["tanh", "x**8", "exp(x) - 1", "clip(x, 0.5, 0.6)"]))
+def test_the_energy_of_membranes_clamps_and_feedforward_cells_never_rises(rng, kind):
+    net, u, rest, volt, second = draw_line(rng, kind, symmetric=True)
+    x0, times = rest + volt * rng.uniform(0.1, 1.5, net.size), second * np.geomspace(1e-4, 5, 100)
+    report = analysis.stability(net, u, x0=x0)
+    run = cnnsim.simulate(net, u, times[-1], x0=x0, t_eval=times, rtol=1e-11)
+    values = analysis.energy(net, u, run.state)
+    assert report.proven
+    assert np.abs(run.state - rest).max() <= report.state_bound * (1 + 1e-6)
+    assert np.diff(values).max() <= 1e-7 * np.abs(values).max()
+
+
+@given(seeds)
+def test_a_lopsided_lattice_has_the_abscissa_of_its_toeplitz_factors(rng):
+    shape = [(int(rng.integers(40, 160)), 1), (int(rng.integers(20, 40)), 4)][rng.integers(2)]
+    north, south, west, east = rng.choice([-1, 1], 4) * 10 ** rng.uniform(-2.5, 0.3, 4)
+    net = Network(ChuaYang(), Lattice(shape, 0), feedback=[[0, north, 0], [west, 0, east], [0, south, 0]])
+    reach = 2 * np.sqrt(np.maximum([north * south, west * east], 0)) * np.cos(np.pi / np.add(shape, 1))
+    report = analysis.stability(net, 0)
+    assert (report.abscissa, report.abscissa_is_bound) == (pytest.approx(reach.sum() - 1, rel=2e-4), False)

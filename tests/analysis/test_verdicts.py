@@ -3,11 +3,12 @@ from dataclasses import dataclass
 import networkx as nx
 import numpy as np
 import pytest
+import sympy
 from examples import CHAOS, CYCLE, ONE_WAY_RING, PAIR, RING4, RING8, Adapting, array, chua_yang, shunting
 
 import cnnsim
 from cnnsim import ChuaYang, Lattice, Membrane, Network
-from cnnsim.analysis import stability
+from cnnsim.analysis import energy, stability
 
 WEST = [[0, 0, 0], [1, 0, 0], [0, 0, 0]]
 
@@ -184,15 +185,80 @@ def test_a_kernel_that_cannot_be_symmetrised_gets_eigenvalues_or_a_labelled_boun
 
 
 def test_the_abscissa_matches_dense_eigenvalues_on_images_and_graphs(rng):
-    u = rng.random((22, 25)) * (rng.random((22, 25)) < 0.8)
-    graph = nx.gnp_random_graph(u.size, 0.004, seed=0, directed=True)
+    # Just too many cells for a dense symmetric solve; the two-state cells get one at any size.
+    u = rng.random((20, 20)) * (rng.random((20, 20)) < 0.85)
+    graph = nx.gnp_random_graph(u.size, 0.005, seed=0, directed=True)
     for net in (
         array(u.shape, activation="tanh"),
         Network(cnnsim.Shunting(0.2), graph, inhibition=1),
-        Network(Adapting(), Lattice(u.shape), inhibition=RING4),
+        Network(Adapting(), Lattice((8, 10)), inhibition=RING4),
         Network(ChuaYang(), Lattice(u.shape), feedback=0.9 * RING8, control=0.3),
     ):
-        report = stability(net, u.reshape(net.shape))
+        report = stability(net, np.resize(u, net.shape))
         assert report.abscissa == pytest.approx(
             np.linalg.eigvals(report.jacobian.toarray()).real.max(), rel=2e-4
         )
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda x, s: sympy.Piecewise((1, x > 0), (-1, True)),
+        lambda x, s: sympy.Piecewise((2, s > 0), (-2, True)),
+        lambda x, s: sympy.sign(x),
+    ],
+)
+def test_a_jump_in_a_users_rate_gets_no_theorem(term):
+    @dataclass(frozen=True)
+    class Latch(cnnsim.Cell):
+        couplings = ("c",)
+
+        def rate(self, x, u, c):
+            return u - x + term(x, c)
+
+    report = stability(net := Network(Latch(), Lattice(1), c=1), 0, x0=0.1)
+    assert (report.verdict, report.state_bound) == ("locally stable", None)
+    with pytest.raises(ValueError, match="no Lyapunov"):
+        energy(net, 0, [1])
+
+
+def test_a_rate_that_switches_on_its_input_alone_keeps_its_theorem():
+    @dataclass(frozen=True)
+    class Gated(cnnsim.Cell):
+        def rate(self, x, u):
+            return 1 + sympy.Piecewise((-x, u > 0), (-2 * x, True))
+
+    assert stability(Network(Gated(), Lattice(1)), -1).state_bound == 0.5
+
+
+@pytest.mark.parametrize(
+    ("net", "u", "x0", "verdict", "rate"),
+    [
+        (chua_yang(CYCLE), 0, None, "unstable", 8**0.5),
+        (shunting(PAIR, activation="x**2"), 10, 2, "unstable", 1.6),
+        (Network(ChuaYang(0.05), Lattice(8, "wrap"), feedback=[0.5, -0.7, 0.5]), 0, None, "unstable", 1.7),
+        (chua_yang([[2]], bias=-1), 0, 1, "undecided", None),
+        (shunting(PAIR, decay=0), 4, 2, "undecided", None),
+        # At v = w = 1 each cell's own slopes sum to -4, and its neighbour's is -1.
+        (Network.from_matrices(Adapting(), inhibition=PAIR), 10 / 3, None, "converges", 0.25),
+    ],
+)
+def test_the_iteration_converges_only_where_its_limit_attracts(net, u, x0, verdict, rate):
+    found = stability(net, u, x0=x0).discrete
+    assert (found.verdict, found.rate) == (verdict, rate and pytest.approx(rate))
+
+
+@pytest.mark.parametrize(("f", "proven"), [("1/x", False), ("1/(1 + x)", True)])
+def test_continuity_includes_zero(f, proven):
+    assert stability(shunting([[0, 0], [1, 0]], activation=f), 1).proven == proven
+
+
+def test_a_large_weight_does_not_hide_the_asymmetry_of_small_ones():
+    assert not stability(chua_yang([[2, -2, 0], [2, 2, 0], [0, 0, 1e15]]), 0).proven
+
+
+def test_the_reason_says_just_what_is_proved_and_what_is_in_the_way():
+    assert "approaches the set of equilibria" in stability(chua_yang([[2]]), 0).reason
+    assert "sign(x) may jump" in stability(shunting(PAIR, activation="sign"), 5, x0=1).reason
+    net = Network.from_matrices(Membrane(v_rest=-0.07, v_shunt=-0.08), inhibition=1e-6 * PAIR)
+    assert stability(net, 1e-8).reason.count("v_shunt is not its v_rest") == 1

@@ -22,3 +22,14 @@ def test_ritz_values_span_the_spectrum_of_a_long_chain(right):
     assert not exact
     assert [values.real.min(), values.real.max()] == pytest.approx([-3 - reach, -3 + reach], abs=0.01)
     assert np.abs(values.imag).max() < 1e-9
+
+
+def test_a_chain_of_opposite_signs_has_its_eigenvalues_on_one_vertical():
+    values, exact = eigenvalues(chain(150, 2.0, -0.02))
+    assert exact
+    assert values.real == pytest.approx(-3)
+
+
+def test_eigenvalues_that_rounding_scatters_are_not_shown_as_exact(rng):
+    rotation = np.linalg.qr(rng.normal(size=(60, 60)))[0]
+    assert not eigenvalues(rotation @ chain(60, 1.0, 0.0) @ rotation.T)[1]
