@@ -41,7 +41,7 @@ def shunting(decay):
             return next(x for k, x in enumerate(iterates(damping), 1) if k == sweeps)
 
         reached = error(theirs(), reference)
-        rtol = next(r for r in np.geomspace(1e-4, 1e-8, 17) if error(ours(r), reference) <= reached)
+        rtol = next(r for r in np.geomspace(1e-4, 1e-8, 33) if error(ours(r), reference) <= reached)
         errors = f"{reached:.1e}, {error(ours(rtol), reference):.1e} at rtol {rtol:.1g}"
         report(
             f"Steady state, 1024², a = {decay}",

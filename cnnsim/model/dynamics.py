@@ -74,7 +74,7 @@ def fastest_rate(net: Network, x: Array, u: Array) -> float:
     direction = np.random.default_rng(0).uniform(-1, 1, x.shape)
     growths = []
     with np.errstate(all="ignore"):
-        for _ in range(12):
+        for _ in range(8):
             direction = np.nan_to_num(rate(net, x + 1e-7 * unit * direction, u) - base) / (1e-7 * unit)
             growths.append(float(np.abs(direction).max()))
             if not 0 < growths[-1] < np.inf:

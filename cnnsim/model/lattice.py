@@ -186,7 +186,7 @@ class Stencil:
         columns = np.empty((*self.lattice.shape, taps), index)
         for k, view in enumerate(self.neighbours(np.arange(size, dtype=index), size)):
             columns[..., k] = view
-        weights = np.tile(self.values[:, 0], size) if self.uniform else self.values.T.flatten()
+        weights = np.repeat(self.values.T, size, axis=0).ravel() if self.uniform else self.values.T.flatten()
         starts = np.arange(size + 1, dtype=index) * taps
         shape = (size, size + len(self.lattice.clamps))
         return sparse.csr_array((weights, columns.ravel(), starts), shape)

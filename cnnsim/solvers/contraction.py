@@ -19,8 +19,6 @@ from cnnsim.solvers.compiled.sweeper import recipe
 from cnnsim.solvers.results import Stats
 
 _MOST_SWEEPS = 2000
-# Chebyshev nodes on (0, 1), short steps first, so that no stage strays far.
-_NODES = (1 + np.cos(np.pi * (np.arange(p.STAGES) + 0.5) / p.STAGES)) / 2
 
 
 def positivity(form: Bilinear, x0: Array, any_sign: bool = False) -> list[Condition]:
@@ -115,18 +113,30 @@ class Contraction:
         ratio = inhibition_ratio(self.form, level)
         q = ratio / (1 + ratio)
         # The eigenvalues of 1 - T' lie within q of 1. Only a chequerboard reaches the lower end.
-        low, high, damping = 1 - 0.7 * q, 1 + q, 1 / (1 + q / 4)
+        low, high, damping = 1 - 0.73 * q, 1 + q, 1 / (1 + q / 4)
         self.sweeper.start(level)
-        change = self._sweep(np.array([1.0, *[damping] * (p.STAGES - 1 if q else 0)]))
-        pause, paused = 1, 0
-        while self._bound(change) > rtol and change > self._rounding / 4 and self._sweeps < _MOST_SWEEPS:
+        # A plain step puts every cell near its own level, and half a step stops neighbours from see-sawing.
+        opening = [1.0, 1 / high, *_chebyshev((low + 1 - q / 2) / 2, high, p.STAGES - 2)] if q else [1.0]
+        if (change := self._sweep(np.array(opening), accept=False)) < 0.3:
+            self.sweeper.accept()
+        else:
+            change = self._sweep(np.array([1.0, *[damping] * (p.STAGES - 1)]))
+        pause, paused, pace = 1, 0, 0.0
+        while (
+            (bound := self._bound(change)) > rtol
+            and change > self._rounding / 4
+            and self._sweeps < _MOST_SWEEPS
+        ):
             if paused:
                 change, paused = self._sweep(np.full(p.STAGES, damping)), paused - 1
                 continue
-            trial = self._sweep(1 / (low + (high - low) * _NODES), accept=False)
+            stages = math.ceil(min(p.STAGES, 1 + math.log(bound / rtol) / pace)) if pace else p.STAGES
+            trial = self._sweep(_chebyshev(low, high, stages), accept=False)
             if trial < change:
                 self.sweeper.accept()
-                low, change = max(_slowest(low, high, trial / change), low / 3, (1 - q) / 2), trial
+                if stages == p.STAGES:
+                    low = max(_slowest(low, high, trial / change), low / 3, (1 - q) / 2)
+                change, pace = trial, math.log(change / max(trial, 1e-300)) / stages
             else:
                 # Damped steps always contract; take ever more of them between tries.
                 low, pause, paused = math.sqrt(low), 2 * pause, pause
@@ -146,6 +156,11 @@ class Contraction:
                 drive / (decay + shunt * form.row_sum * form.f(level).mean())
             )
         return level
+
+
+def _chebyshev(low: float, high: float, count: int) -> Array:
+    """The steps that best shrink all eigenvalues in [low, high]; short ones first, so that none strays."""
+    return np.asarray(1 / (low + (high - low) * np.cos(np.pi * (np.arange(count) + 0.5) / count / 2) ** 2))
 
 
 def _slowest(low: float, high: float, shrink: float) -> float:

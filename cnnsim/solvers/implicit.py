@@ -57,6 +57,7 @@ class ImplicitStepper:
         self.rtol, self.atol, self.floor, self.max_step = rtol, atol, floor, max_step
         self.steps = self.rejected = self._held_back = 0
         self._jacobi, self._newton = Jacobi(net), Newton(net)
+        self._scratch = np.empty((2, *x.shape))
         self._slopes = np.empty((len(_ROWS) + 1, *x.shape))
 
     @property
@@ -102,18 +103,17 @@ class ImplicitStepper:
 
     def _attempt(self, solver: Jacobi | Newton, piece: Piece, t: float, h: float) -> tuple[Array, float]:
         """The state after a step, and its worst error over what is allowed."""
-        slopes = self._slopes
+        slopes, (known, guess) = self._slopes, self._scratch
         floor = np.full(len(self.x), self.atol / self.rtol) if self.atol else self.floor * self.peak + 1e-290
         solver.begin(self.x, piece.u(t), GAMMA * h, floor, self.rtol / 20)
         for stage, row in enumerate(_ROWS, start=1):
-            known = np.einsum("s,smn->mn", np.multiply(h, row), slopes[:stage])
+            np.einsum("s,smn->mn", np.multiply(h, row), slopes[:stage], out=known)
             known += self.x
-            y = solver.solve(
-                known, known + GAMMA * h * slopes[stage - 1], piece.u(t + h * (sum(row) + GAMMA))
-            )
+            np.add(known, np.multiply(GAMMA * h, slopes[stage - 1], out=guess), out=guess)
+            y = solver.solve(known, guess, piece.u(t + h * (sum(row) + GAMMA)))
             if y is None:
                 return self.x, np.inf
-            np.multiply(np.subtract(y, known, out=known), 1 / (GAMMA * h), out=slopes[stage])
+            np.multiply(np.subtract(y, known, out=guess), 1 / (GAMMA * h), out=slopes[stage])
         assert y is not None
         error = (
             np.abs(np.einsum("s,smn->mn", h * _ERROR, slopes) / (floor[:, None] + np.abs(y))).max()

@@ -11,7 +11,6 @@ from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.auto import AutoStepper
-from cnnsim.solvers.newton import growth_rate, polish
 from cnnsim.solvers.results import Stats
 from cnnsim.solvers.watch import Watch
 
@@ -26,10 +25,9 @@ _LOOKS = np.sort(np.r_[np.arange(1, 32) * (np.sqrt(5) - 1) / 2 % 1, 1])
 
 
 class End(NamedTuple):
-    """Where a trajectory ends, how long it was followed, and how fast disturbances grow there."""
+    """Where a trajectory ends, and how fast disturbances grow there."""
 
     x: Array
-    time: float
     growth: float
     stats: Stats
 
@@ -112,15 +110,17 @@ def relax(
     t_max: float = np.inf,
     *,
     stable: bool = False,
-    foresee: Callable[[Array], Array | None] | None = None,
+    foresee: Callable[[Array], End | None] | None = None,
 ) -> End:
     """Integrate from the packed state `x0` until Newton's method can finish. Raises `NotSettled`.
 
-    `stable` says that the end is known to be so. `foresee` may tell a stable end from a state on the way.
+    `stable` says that the end is known to be so. `foresee` may tell the end from a state on the way.
     """
+    from cnnsim.solvers.newton import growth_rate
+
     if not dynamics.rate(net, x0, u).any():
         scale = np.maximum(np.abs(x0).max(axis=1, keepdims=True), 1e-3)
-        return End(x0.copy(), 0.0, 0.0 if stable else growth_rate(net, x0, u, scale), Stats("none"))
+        return End(x0.copy(), 0.0 if stable else growth_rate(net, x0, u, scale), Stats("none"))
     try:
         return _follow(_Trajectory(net, x0, u, t_max), rtol, stable, foresee)
     except BlowUp as error:
@@ -132,8 +132,11 @@ def relax(
 
 
 def _follow(
-    path: _Trajectory, rtol: float, stable: bool, foresee: Callable[[Array], Array | None] | None
+    path: _Trajectory, rtol: float, stable: bool, foresee: Callable[[Array], End | None] | None
 ) -> End:
+    # SciPy is loaded only by runs that come this far.
+    from cnnsim.solvers.newton import growth_rate, polish
+
     net, u, stepper = path.net, path.u, path.stepper
     growing_since, taken = path.t, 0
     while True:
@@ -142,8 +145,8 @@ def _follow(
         end = path.t * (1.4 if taken > 10 and not stepper.implicit else 3)
         (path.survey if taken > 300 else path.advance)(end)
         x, scale, taken = stepper.x, path.scale, stepper.stats.steps - steps
-        if foresee and taken > 30 and (rest := foresee(x)) is not None:
-            return End(rest, path.t, 0.0, stepper.stats)
+        if foresee and taken > 30 and (foreseen := foresee(x)):
+            return foreseen._replace(stats=stepper.stats)
 
         near = 1e-4 * (np.abs(x) + _FLOOR * scale)
         if (np.abs(x - before) <= 30 * near).all():
@@ -156,7 +159,7 @@ def _follow(
                     # It may only be passing by. Wait until an offset of 1e-12 would have shown.
                     path.advance(path.t + 16 / rate)
                 if not rate or (np.abs(stepper.x - rest) <= near).all():
-                    return End(rest, path.t, rate, stepper.stats)
+                    return End(rest, rate, stepper.stats)
 
         if not (stepper.peak > 1.02 * peak).any():
             growing_since = path.t

@@ -4,10 +4,17 @@ Each output gets an interval. The intervals are first widened from the present o
 leave its own, whatever its neighbours do within theirs. They are then narrowed to where each cell must go
 under the worst and the best that its neighbours can do. If all shrink to +1 or -1, the trajectory ends
 there. Waves that only ever switch cells one way, as in hole filling, are decided in one pass over the array.
+Otherwise, cells whose interval never widened keep their output, and only the rest need be followed.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
+from cnnsim.model.activations import Expr, clip
+from cnnsim.model.cell import Cell
+from cnnsim.model.cells import Parameter
+from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.bilinear import Bilinear
 from cnnsim.solvers.compiled.cache import compiled
@@ -18,13 +25,53 @@ def applies(form: Bilinear) -> bool:
     return form.chua_yang and bool(form.decay.min() > 0)
 
 
-def saturated_end(form: Bilinear, x: Array) -> Array | None:
-    """The packed state at which the run from `x` is sure to end; None if that is still open."""
-    assert form.coupling is not None
-    size, matrix = form.net.size, list(form.net.weights.values())[form.coupling].entries
-    if matrix.nnz >= 2**31:
-        return None
-    pattern = (part.astype(np.int32, copy=False).view(np.uint32) for part in (matrix.indptr, matrix.indices))
-    gain, bias = (np.full(size, value / form.decay) for value in (form.gain, form.drive))
-    outputs, end = np.concatenate([np.clip(x[0], -1, 1), form.clamped]), np.empty((1, size))
-    return end if compiled("fates", "decide")(*pattern, matrix.data, gain, bias, outputs, end[0]) else None
+@dataclass(frozen=True)
+class _Remainder(Cell):
+    """A cell whose neighbours with fixed outputs have become part of its drive."""
+
+    drive: Parameter
+    decay: Parameter
+
+    couplings = ("feedback",)
+
+    def rate(self, x: Expr, feedback: Expr) -> Expr:
+        return self.drive - self.decay * x + feedback
+
+    def output(self, x: Expr) -> Expr:
+        return clip(x)
+
+
+class Outlook:
+    """What follows from the packed state `x`: its `end` if that is sure, and which cells are still `free`."""
+
+    def __init__(self, form: Bilinear, x: Array) -> None:
+        assert form.coupling is not None
+        self._form, self._outputs, size = form, np.clip(x[0], -1, 1), form.net.size
+        self._matrix = matrix = list(form.net.weights.values())[form.coupling].entries
+        pattern = (
+            part.astype(np.int32, copy=False).view(np.uint32) for part in (matrix.indptr, matrix.indices)
+        )
+        gain, bias = (np.full(size, value / form.decay) for value in (form.gain, form.drive))
+        low, end, self.free = (
+            np.concatenate([self._outputs, form.clamped]),
+            np.empty((1, size)),
+            np.ones(size, bool),
+        )
+        decided = compiled("fates", "decide")(*pattern, matrix.data, gain, bias, low, end[0], self.free)
+        self.end = end if decided else None
+
+    def remainder(self) -> Network:
+        """The free cells as a network of their own, which needs no input."""
+        form, free = self._form, np.flatnonzero(self.free)
+        drive = form.drive + form.gain * form.weigh(np.where(self.free, 0, self._outputs))
+        decay, gain = (np.broadcast_to(value, form.net.size)[free] for value in (form.decay, form.gain))
+        feedback = self._matrix[free][:, free].multiply(gain[:, None])
+        return Network.from_matrices(_Remainder(drive[free], decay), feedback=feedback)
+
+    def completed(self, end: Array) -> Array:
+        """The whole network's end, given that of the `remainder`."""
+        form, outputs = self._form, self._outputs.copy()
+        outputs[self.free] = np.clip(end[0], -1, 1)
+        x = (form.drive + form.gain * form.weigh(outputs)) / form.decay
+        x[self.free] = end[0]
+        return np.asarray(x[None])

@@ -15,6 +15,7 @@ from cnnsim.solvers import contraction, roundoff, saturation
 from cnnsim.solvers.bilinear import Bilinear
 from cnnsim.solvers.contraction import Solution
 from cnnsim.solvers.orientation import lying_down
+from cnnsim.solvers.relaxation import End, relax
 from cnnsim.solvers.results import Axes, Stats, SteadyState
 
 
@@ -78,8 +79,6 @@ def _unique(form: Bilinear, x0: Array, rtol: float, t_max: float) -> Solution:
     found = contraction.Contraction(form).solve(rtol)
     if found.bound <= rtol:
         return found
-    from cnnsim.solvers.relaxation import relax
-
     end = relax(form.net, found.x if found.x.min() >= 0 else x0, form.u, rtol / 1e4, t_max, stable=True)
     proven = contraction.Contraction(form).certify(end.x)
     if proven.bound <= rtol:
@@ -91,12 +90,11 @@ def _unique(form: Bilinear, x0: Array, rtol: float, t_max: float) -> Solution:
 def _followed(
     net: Network, form: Bilinear | None, x0: Array, u: Array, rtol: float, t_max: float, allow_unstable: bool
 ) -> Solution:
-    foresee = functools.partial(saturation.saturated_end, form) if form and saturation.applies(form) else None
-    if foresee and (x := foresee(x0)) is not None:
-        return Solution(x, math.inf, dynamics.residual(net, x, u), Stats("saturation"))
-    from cnnsim.solvers.relaxation import relax
-
-    end = relax(net, x0, u, rtol, t_max, foresee=foresee)
+    end = foresee = None
+    if form and saturation.applies(form):
+        end = _foresee(form, rtol, t_max, x0)
+        foresee = functools.partial(_foresee, form, rtol, t_max)
+    end = end or relax(net, x0, u, rtol, t_max, foresee=foresee)
     if end.growth and not allow_unstable:
         raise NotSettled(
             f"the run stops on an unstable equilibrium, where disturbances grow at the rate {end.growth:.3g} "
@@ -104,3 +102,19 @@ def _followed(
             "unstable",
         )
     return Solution(end.x, math.inf, dynamics.residual(net, end.x, u), end.stats)
+
+
+def _foresee(form: Bilinear, rtol: float, t_max: float, x: Array) -> End | None:
+    """The end of a Chua-Yang run from `x`, if it is sure already or few enough cells can still change it."""
+    outlook = saturation.Outlook(form, x)
+    if outlook.end is not None:
+        return End(outlook.end, 0.0, Stats("saturation"))
+    # A cell in a graph costs about as much as eight in a lattice. A time limit concerns the whole network.
+    if t_max < math.inf or form.net.size < 1000 or outlook.free.mean() > 1 / 12:
+        return None
+    part, nothing = outlook.remainder(), np.zeros(())
+    smaller = Bilinear.of(part, nothing)
+    assert smaller
+    foresee = functools.partial(_foresee, smaller, rtol, t_max)
+    end = relax(part, x[:, outlook.free], nothing, rtol, foresee=foresee)
+    return end._replace(x=outlook.completed(end.x))

@@ -191,3 +191,10 @@ def test_a_result_keeps_its_memory_while_later_runs_reuse_the_rest(rng):
     for _ in range(3):
         settle(net, 2 * u), iterate(net, 3 * u, 2)
     assert np.array_equal(rows, copies)
+
+
+@pytest.mark.parametrize("own", [1.5, 0.9])
+def test_following_only_the_cells_that_are_still_free_ends_in_the_same_place(own, rng):
+    net = Network(ChuaYang(-0.1), Lattice((60, 70), 0.3), feedback=RING8 + np.pad([[own]], 1), control=1)
+    u = rng.uniform(-1, 1, net.shape)
+    assert gap(settle(net, u).state, simulate(net, u, 3000, t_eval=[3000], rtol=1e-8).state[0]) < 1e-6

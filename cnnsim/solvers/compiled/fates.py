@@ -45,11 +45,11 @@ def _end(y: float, own: float, drive: float) -> float:
 
 
 def decide(
-    starts: Array, columns: Array, weights: Array, gain: Array, bias: Array, low: Array, x: Array
+    starts: Array, columns: Array, weights: Array, gain: Array, bias: Array, low: Array, x: Array, free: Array
 ) -> Any:
     """Say whether all cells are sure to saturate from the outputs `low`, and if so put their end in `x`.
 
-    `low` ends with the outputs of the virtual cells.
+    `low` ends with the outputs of the virtual cells. `free` marks the cells whose output may yet change.
     """
     size, high = len(x), low.copy()
     ends, listeners = _listeners(starts, columns)
@@ -57,7 +57,8 @@ def decide(
     for widen in (True, False):
         top, budget = 0, _VISITS * size + 1000
         for i in range(size - 1, -1, -1):
-            if widen or low[i] < high[i]:
+            free[i] = widen or low[i] < high[i]
+            if free[i]:
                 stack[top], waiting[i], top = i, True, top + 1
         while top:
             top, budget = top - 1, budget - 1

@@ -15,7 +15,7 @@ from cnnsim.solvers.compiled.kernels import Kernel
 # In cells: the widest tile, the longest patch, and the largest plane that is taken whole, stage by stage.
 _TILE, _PATCH, _PLANE = 1024, 1024, 6400
 # Below this many multiply-adds in a stage, waking a thread costs more than it saves.
-_WORK_PER_THREAD = 150_000
+_WORK_PER_THREAD = 200_000
 
 
 class Pattern(NamedTuple):
