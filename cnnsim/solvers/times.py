@@ -18,7 +18,7 @@ def frame_times(net: Network, t_end: float, t_eval: ArrayLike | None) -> Array:
         times = np.linspace(0, t_end, max(2, min(_DEFAULT_FRAMES, int(_DEFAULT_BYTES // frame_bytes))))
     else:
         times = np.array(finite(t_eval, "t_eval"), ndmin=1)
-        if times.ndim != 1 or not times.size or (times[1:] <= times[:-1]).any():
+        if times.ndim != 1 or not times.size or (times.size > 1 and (times[1:] <= times[:-1]).any()):
             raise ValueError(f"t_eval: expected times that increase, got {times}")
         # np.arange and np.logspace can pass their end by a rounding.
         if times[0] < 0 or times[-1] > t_end * (1 + 1e-12):

@@ -99,7 +99,7 @@ def lay_out(
     taps = [_taps(o, c, pitch, item) for o, c in zip(offsets, centres, strict=True)]
     patches = chunk * longest, chunk * pitch // item
     return Layout(
-        plan.view(np.int64), buffers, np.array(tiles, p.TILE), taps, sizes["workers"], *patches, rings.used
+        plan.view(np.int64), buffers, np.array(tiles, np.int64), taps, sizes["workers"], *patches, rings.used
     )
 
 

@@ -1,5 +1,7 @@
 """Explicit Runge-Kutta integration on the compiled path."""
 
+import math
+
 import numpy as np
 
 from cnnsim.model.inputs import Piece
@@ -80,7 +82,7 @@ class CompiledStepper:
         self._piece, clock = piece, self.clock
         self.sweeper.set_input(piece.u(piece.start))
         readings = self.sweeper.start()
-        if not np.isfinite(readings["absolute"]).all():
+        if not all(map(math.isfinite, readings["absolute"].tolist())):
             raise ValueError(NOT_FINITE)
         np.maximum(self.peak, readings["peak"], out=self.peak)
         clock["t"], clock["h"] = piece.start, clock["h"] or (piece.end - piece.start) / 100

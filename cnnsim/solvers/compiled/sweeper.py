@@ -1,5 +1,6 @@
 """Owns the memory of a compiled run, and starts its sweeps."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -29,6 +30,9 @@ Mix = Mapping[int, float]
 
 def address(array: Array) -> int:
     """Where the data of `array` begins."""
+    # A small run asks some twenty times, and this way is four times quicker where it applies.
+    if array.size and array.flags.writeable and not array.dtype.names:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     return array.ctypes.data
 
 
@@ -82,7 +86,7 @@ class Sweeper:
         memory.require(needed + self.workers * layout.ring_bytes, "an array of this size", "use fewer cells")
 
         self._plan, self._buffers = layout.plan.copy(), layout.buffers.copy()
-        self._mixes = np.empty(p.STAGES + 1 + frames, p.MIX)
+        self._mixes = np.empty((p.STAGES + 1 + frames) * p.MIX.itemsize // 8, np.int64)
         self.readings = np.zeros(kernel.states, p.STATE)
         self.clock = np.zeros(1, p.CLOCK)
         self._arrays = dict(self._share(slot) for slot in (p.Y, p.K, p.NEXT_Y, p.NEXT_K))
@@ -192,7 +196,7 @@ class Sweeper:
 
     def run(self, mixes: Array, accept: bool = True) -> Array:
         """Sweep by a `recipe`, and return the readings. Results not accepted wait in the NEXT slots."""
-        self._mixes.view(np.int64)[: mixes.size] = mixes
+        self._mixes[: mixes.size] = mixes
         self._plan[_STAGES], self._plan[_STAGES + 1] = mixes.nbytes // p.MIX.itemsize - 1, 0
         self.do(entry.SWEEP | entry.ACCEPT * accept)
         return self.readings
