@@ -68,6 +68,8 @@ def cases(side, folder):
         lambda: cnnsim.Network(net.cell, cnnsim.hexagonal(net.shape), inhibition=1),
     )
     part, v = array((side // 4, side // 4))
+    deck = spice.netlist(*array((side // 32 + 2, side // 32 + 2)), 5)
+    yield "`deck.run()`, 3² and 17² cells, with its raw file", deck.run
     yield "`net.graph()`, 1/16 of the cells", part.graph
     yield "`spice.netlist` as text, 1/16", lambda: str(spice.netlist(part, v, 5))
 

@@ -20,20 +20,21 @@ cnnsim.simulate(net, 1, 1, t_eval=[1], max_step=1e-6, progress=lambda share: pri
 """
 
 
+# A child counts its parent's memory at the fork, so a small process stands between them.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run([sys.executable, *sys.argv[1:]], stdout=subprocess.DEVNULL, check=True)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(time.perf_counter() - start, peak / (1e6 if sys.platform == "darwin" else 1e3))
+"""
+
+
 def measure(*args, repeat=5):
-    """The median time of a Python process, and its peak memory."""
-    times = []
-    for _ in range(repeat):
-        start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *map(str, args)], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        times.append(time.perf_counter() - start)
-        process.returncode = status
-        if status:
-            sys.exit(f"{args} failed")
-    return show(
-        float(np.median(times))
-    ), f"{usage.ru_maxrss / (1e6 if sys.platform == 'darwin' else 1e3):.0f} MB"
+    """The median time and peak memory of a Python process."""
+    runs = [subprocess.check_output([sys.executable, "-c", MEASURE, *args]).split() for _ in range(repeat)]
+    duration, megabytes = np.median(np.array(runs, float), axis=0)
+    return show(duration), f"{megabytes:.0f} MB"
 
 
 def interruption():
@@ -51,6 +52,7 @@ def main():
     header("Process", "Time", "Peak memory", "Target")
     with tempfile.TemporaryDirectory() as name:
         folder, photo = Path(name), cnnsim.sample_image()
+        cnnsim.write_image(folder / "photo.png", photo)
         cnnsim.write_image(folder / "small.png", photo[:64, :64])
         cnnsim.write_image(folder / "large.png", photo.repeat(4, 0).repeat(4, 1))
         before, os.environ["CNNSIM_CACHE"] = os.environ.get("CNNSIM_CACHE", ""), str(folder / "cache")
@@ -63,7 +65,11 @@ def main():
         row("`cnnsim verify`, 512², first run", *measure(*verify, repeat=1), "15 s")
         row("The same, again", *measure(*verify, repeat=3), "15 s")
         row("`cnnsim verify`, 2048²", *measure(*verify, folder / "large.png", repeat=1), "1 GB")
-        row("`cnnsim stability`, 512²", *measure("-m", "cnnsim", "stability", repeat=3), "5 s")
+        row(
+            "`cnnsim stability`, 512²",
+            *measure("-m", "cnnsim", "stability", folder / "photo.png", repeat=3),
+            "5 s",
+        )
         row("`cnnsim netlist`, 64²", *measure("-m", "cnnsim", "netlist", folder / "small.png", repeat=3), "")
         row("Ctrl-C to exit, 4096²", interruption(), "", "1 s")
         os.environ["CNNSIM_CACHE"] = before
