@@ -20,11 +20,13 @@ def correlate(x, kernel, weights=None):
     )
 
 
-def diffrax_tsit5(rate, u, times, *data, prepare=lambda u: u):
-    """Jitted Tsit5 on ``rate(x, prepare(u), *data)``, from zero, with its arrays already on the device."""
+def diffrax_tsit5(rate, u, times, *data, prepare=lambda u: u, over=lambda solve: solve):
+    """Jitted Tsit5 on ``rate(x, prepare(u), *data)``, from zero, with its arrays already on the device.
+
+    `over` may map the solve over many problems.
+    """
     save = diffrax.SaveAt(t1=True) if len(times) == 1 else diffrax.SaveAt(ts=jnp.asarray(times))
 
-    @jax.jit
     def solve(u, *data):
         return diffrax.diffeqsolve(
             diffrax.ODETerm(lambda t, x, args: rate(x, *args)),
@@ -39,8 +41,8 @@ def diffrax_tsit5(rate, u, times, *data, prepare=lambda u: u):
             max_steps=100_000,
         ).ys
 
-    arrays = [jnp.asarray(array) for array in (u, *data)]
-    return lambda: solve(*arrays).block_until_ready()
+    arrays, compiled = [jnp.asarray(array) for array in (u, *data)], jax.jit(over(solve))
+    return lambda: compiled(*arrays).block_until_ready()
 
 
 def solve_ivp(rate, u, times, **options):

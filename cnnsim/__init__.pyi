@@ -1,4 +1,5 @@
 from . import analysis as analysis
+from . import hardware as hardware
 from . import spice as spice
 from .analysis.verification import verify as verify
 from .errors import NotSettled as NotSettled

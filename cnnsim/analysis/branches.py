@@ -17,6 +17,7 @@ from cnnsim.analysis.orbits import orbit
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, frozen
+from cnnsim.model.variation import varied
 
 # A step across which something changes is cut into _PARTS, _ROUNDS times over.
 _PARTS, _ROUNDS = 6, 3
@@ -140,17 +141,10 @@ def bifurcation(
 
 
 def _variation(net: Network, input: ArrayLike, parameter: str) -> Callable[[float], Problem]:
+    u = net.shaped(constant_input(net, input))
     if parameter == "input":
-        u = net.shaped(constant_input(net, input))
-        pattern = u / u.flat[np.abs(u).argmax()] if u.any() else np.ones(())
-        return lambda value: Problem.of(net, value * pattern)
-    if parameter in net.weights:
-        weights = net.weights[parameter]
-        return lambda value: Problem.of(net.replace(**{parameter: weights.scaled(np.array(value))}), input)
-    if parameter in net.cell.parameters:
-        return lambda value: Problem.of(net.replace(**{parameter: value}), input)
-    known = ", ".join(["input", *net.weights, *net.cell.parameters])
-    raise ValueError(f"parameter: {parameter!r} is none of {known}")
+        u = u / u.flat[np.abs(u).argmax()] if u.any() else np.ones(())
+    return lambda value: Problem.of(*varied(net, u, parameter, value))
 
 
 def _steps(found: dict[float, Equilibria]) -> list[tuple[float, float]]:

@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
 from skimage.filters import threshold_otsu
 
-from cnnsim.model.activations import clip
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
@@ -24,21 +22,33 @@ class Strength(NamedTuple):
     peak: float
 
 
-def strength(net: Network, x: Array, peak: float = 0.0) -> Strength:
-    """The edge strength of a packed state, whose run may have reached a higher `peak`."""
-    equation, first = net.cell.equation, x[0]
-    peak = max(peak, float(np.abs(first).max()))
-    if equation.output == clip(equation.states[0]) and not net.cell.conductances:
-        return Strength(first, 0.0, peak)
+def contrast(net: Network, states: Array) -> Array:
+    """For each row of flat first `states`, how far each cell stands above its lowest neighbour.
+
+    For binary cells it is the state itself.
+    """
+    if net.cell.binary:
+        return states
+    lowest = states.copy()
     if isinstance(net.topology, Lattice):
-        cross = ndimage.generate_binary_structure(len(net.shape), 1)
-        lowest = ndimage.minimum_filter(first.reshape(net.shape), footprint=cross, mode="nearest").ravel()
+        cells, least = states.reshape(-1, *net.shape), lowest.reshape(-1, *net.shape)
+        for axis in range(1, cells.ndim):
+            own, low = np.moveaxis(cells, axis, 0), np.moveaxis(least, axis, 0)
+            np.minimum(low[1:], own[:-1], out=low[1:])
+            np.minimum(low[:-1], own[1:], out=low[:-1])
     else:
-        lowest = first.copy()
         for name in net.weights:
             entries = net.matrix(name).tocoo()
-            np.minimum.at(lowest, entries.row, first[entries.col])
-    steps = first - lowest
+            for row, state in zip(lowest, states, strict=True):
+                np.minimum.at(row, entries.row, state[entries.col])
+    return np.asarray(states - lowest)
+
+
+def strength(net: Network, x: Array, peak: float = 0.0) -> Strength:
+    """The edge strength of a packed state, whose run may have reached a higher `peak`."""
+    steps, peak = contrast(net, x[:1])[0], max(peak, float(np.abs(x[0]).max()))
+    if net.cell.binary:
+        return Strength(steps, 0.0, peak)
     threshold = float(threshold_otsu(steps)) if np.ptp(steps) > _FLAT * peak else 0.0
     return Strength(steps, max(threshold, _FLAT * peak), peak)
 

@@ -1,6 +1,5 @@
 """The base of all cells: turns a dataclass's methods into an `Equation`."""
 
-import copy
 import dataclasses
 import functools
 import inspect
@@ -10,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import sympy
 
-from cnnsim.model.activations import Expr
+from cnnsim.model.activations import Expr, clip
 from cnnsim.model.equation import Equation
 from cnnsim.model.values import Array, frozen
 
@@ -60,7 +59,7 @@ class Cell:
 
     def send(self, *args: Any, **kwargs: Any) -> Any:
         """What the neighbours weight and sum, one for each coupling; by default the output."""
-        return [_call(self.output, kwargs)] * len(self.couplings)
+        return [call_by_name(self.output, kwargs)] * len(self.couplings)
 
     def rest(self) -> Any:
         """The value from which each state starts and its error is measured; by default zero."""
@@ -84,8 +83,13 @@ class Cell:
         form = (getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in self.parameters)
         key = (type(self), *self.parameters, *form)
         if key not in _EQUATIONS:
-            _EQUATIONS[key] = _derive(self)
+            _EQUATIONS.setdefault(key, _derive(self))
         return _EQUATIONS[key]
+
+    @property
+    def binary(self) -> bool:
+        """Whether the output is a Chua-Yang cell's, which is read by its sign."""
+        return bool(self.equation.output == clip(self.equation.states[0])) and not self.conductances
 
     def _repr_latex_(self) -> str:
         return f"$${self.equation.latex()}$$"
@@ -103,7 +107,8 @@ def _is_parameter(field: dataclasses.Field[Any], value: Any) -> bool:
     return not isinstance(value, bool | np.bool_) and not callable(value)
 
 
-def _call(method: Callable[..., Any], symbols: dict[str, Expr]) -> Any:
+def call_by_name(method: Callable[..., Any], symbols: dict[str, Expr]) -> Any:
+    """Call a cell's `method` with those of `symbols` that it asks for."""
     wanted = inspect.signature(method).parameters
     if any(p.kind is p.VAR_KEYWORD for p in wanted.values()):
         return method(**symbols)
@@ -114,7 +119,7 @@ def _call(method: Callable[..., Any], symbols: dict[str, Expr]) -> Any:
 
 def _expressions(method: Callable[..., Any], symbols: dict[str, Expr], size: int) -> tuple[Expr, ...]:
     try:
-        result = _call(method, symbols)
+        result = call_by_name(method, symbols)
         items = result if isinstance(result, tuple | list) else [result]
         exprs = tuple(sympy.sympify(item, strict=True) for item in items)
     except (TypeError, sympy.SympifyError) as error:
@@ -135,7 +140,8 @@ def _derive(cell: Cell) -> Equation:
     if len(set(names)) < len(names) or not all(n.isidentifier() and n[0] != "_" for n in names):
         raise ValueError(f"{kind}: names must be distinct identifiers that start with a letter, got {names}")
     symbol = {name: sympy.Symbol(name, real=True) for name in names}
-    twin = copy.copy(cell)
+    twin = object.__new__(type(cell))
+    vars(twin).update(vars(cell))
     for name in cell.parameters:
         object.__setattr__(twin, name, symbol[name])
 

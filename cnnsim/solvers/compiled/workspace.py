@@ -23,6 +23,11 @@ def allocate(nbytes: int) -> Array:
     return lent
 
 
+def release() -> None:
+    """Give the idle blocks back to the system."""
+    _IDLE.clear()
+
+
 def _take(nbytes: int) -> Array:
     for _ in range(len(_IDLE)):
         try:

@@ -1,0 +1,148 @@
+"""``cnnsim montecarlo``."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cnnsim.cli.options import takes_study
+from cnnsim.cli.output import Json, check_output, progress, report
+
+if TYPE_CHECKING:
+    from cnnsim.hardware import MonteCarlo
+    from cnnsim.io.study import Study
+
+_FILES = ("summary.json", "mean.npy", "std.npy", "spread.png", "yield.csv", "yield.png", "worst-chip.cir")
+# A netlist of more cells is of no use to ngspice.
+_NETLIST_CELLS = 4096
+
+
+def _flaw(help: str, metavar: str) -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel="Fabrication", show_default=False)
+
+
+@takes_study("t_end", "rtol")
+def montecarlo(
+    study: "Study",
+    mismatch: Annotated[
+        list[str] | None,
+        _flaw("Relative sigma, as decay=5%; repeatable (default 2% on all weights).", "NAME=SHARE"),
+    ] = None,
+    offset: Annotated[list[str] | None, _flaw("Absolute sigma in SI, as input=1n.", "NAME=VALUE")] = None,
+    gradient: Annotated[list[str] | None, _flaw("Relative change across the die.", "NAME=SHARE")] = None,
+    bits: Annotated[int | None, _flaw("Bits of each weight.", "N")] = None,
+    stuck: Annotated[
+        str | None, _flaw("The chance that a cell is stuck at an end of its swing.", "SHARE")
+    ] = None,
+    dead: Annotated[str | None, _flaw("The chance that a cell stays at rest.", "SHARE")] = None,
+    swing: Annotated[tuple[str, str] | None, _flaw("Lowest and highest state.", "LOW HIGH")] = None,
+    runs: Annotated[int, typer.Option(help="How many chips.")] = 1000,
+    seed: Annotated[int, typer.Option(help="Chip k has the seed (SEED, k).")] = 0,
+    within: Annotated[
+        str | None, typer.Option(metavar="SHARE", help="Judge states to this share of the peak, not edges.")
+    ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="SHARE", help="The yield to keep; finds the mismatch and bits that do."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A folder for the spread, yield curve and worst chip."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Fabricate many chips of a network, and count those that work."""
+    from cnnsim import hardware
+
+    for name in _FILES if output else ():
+        check_output(Path(output or "") / name, study.files)
+    net, goal = study.network, _number(target, "--target")
+    options: dict[str, Any] = {
+        "offsets": _table(offset, "--offset"),
+        "gradients": _table(gradient, "--gradient"),
+    }
+    options |= {"bits": bits, "stuck": _number(stuck, "--stuck"), "dead": _number(dead, "--dead")}
+    options["swing"] = swing and tuple(_number(end, "--swing", "V" * net.cell.physical) for end in swing)
+    sigmas = _table(mismatch, "--mismatch") or (
+        {} if any(options.values()) else dict.fromkeys(net.weights, 0.02)
+    )
+    options |= {"runs": runs, "seed": seed, "x0": study.x0, "t_end": study.t_end, "rtol": study.rtol or 1e-6}
+    options["criterion"] = None if within is None else hardware.Within(_number(within, "--within"))
+    problem = (net, study.input, sigmas)
+
+    with progress("Fabricating") as advance:
+        found = hardware.monte_carlo(*problem, progress=advance, **options)
+    low, high = found.interval()
+    figures = {"mismatch": sigmas, "runs": runs, "yield": found.yield_, "yield_low": low, "yield_high": high}
+    figures |= {"unsettled": found.unsettled, "worst_seed": list(found.worst_seed)}
+    figures["worst_deviation"] = None if found.unsettled else found.worst_deviation
+    figures["largest_std"] = None if found.std is None else float(found.std.max())
+    varies = any(sigmas.values())
+    if goal is not None:
+        with progress("Searching"):
+            bearable = hardware.largest_mismatch(*problem, goal, **options) if varies else None
+            others = {name: value for name, value in options.items() if name != "bits"}
+            needed = hardware.fewest_bits(*problem, goal, **others)
+        figures |= {"target": goal, "largest_mismatch": bearable, "fewest_bits": needed}
+    if output:
+        with progress("Tracing the yield") as advance:
+            curve = hardware.yield_curve(*problem, progress=advance, **options) if varies else None
+        _save(output, study, found, curve, figures)
+    report(figures if as_json else {name: _plain(name, value) for name, value in figures.items()}, as_json)
+    if goal is not None and low < goal:
+        raise typer.Exit(1)
+
+
+def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {number:.6g}" for key, number in value.items()) or "none"
+    return "none keeps the target" if value is None and name in ("largest_mismatch", "fewest_bits") else value
+
+
+def _number(text: str | None, option: str, unit: str = "") -> Any:
+    from cnnsim.io.quantities import quantity
+
+    if text is None:
+        return None
+    return quantity(text.strip().removesuffix("%"), unit, option) / (100 if text.strip().endswith("%") else 1)
+
+
+def _table(assignments: list[str] | None, option: str) -> dict[str, float]:
+    table = {}
+    for assignment in assignments or ():
+        key, equals, text = assignment.partition("=")
+        if not equals or (name := key.strip().lower().replace("-", "_")) in table:
+            raise ValueError(
+                f"{option}: expected NAME=VALUE, each name once, as in decay=5%; got {assignment!r}"
+            )
+        table[name] = _number(text, f"{option} {name}")
+    return table
+
+
+def _save(folder: Path, study: "Study", found: "MonteCarlo", curve: Any, figures: dict[str, Any]) -> None:
+    import numpy as np
+
+    from cnnsim import spice
+    from cnnsim.io.atomic import replacing
+
+    writers: dict[str, Any] = {}
+    if found.mean is not None and found.std is not None:
+        writers |= {
+            "mean.npy": lambda path: np.save(path, found.mean),
+            "std.npy": lambda path: np.save(path, found.std),
+        }
+        writers["spread.png"] = found.plot().savefig
+    if curve:
+        writers |= {"yield.csv": curve.table.save, "yield.png": curve.plot(figures.get("target")).savefig}
+    if study.network.size <= _NETLIST_CELLS:
+        writers["worst-chip.cir"] = spice.netlist(
+            found.worst_chip(), study.input, study.duration, x0=study.x0
+        ).save
+    record = {"format": "cnnsim monte carlo", "version": 1, **figures, "files": ["summary.json", *writers]}
+    writers["summary.json"] = lambda path: path.write_text(
+        json.dumps(record, indent=2) + "\n", encoding="utf-8"
+    )
+    for name, write in writers.items():
+        with replacing(folder / name) as temporary:
+            write(temporary)

@@ -1,0 +1,73 @@
+"""Adds to any cell the flaws that its own parameters cannot express."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from cnnsim.model.activations import Expr, clip
+from cnnsim.model.cell import Cell, call_by_name
+
+# In multiples of the network's own pace: how hard a stuck cell is pulled, and a clamp holds.
+_STUCK_RATE, _CLAMP_RATE = 10, 1000
+FLAWS = ("input_gain", "input_offset", "stuck", "stuck_at", "swing_low", "swing_high", "pace")
+
+
+class Flawed:
+    """Wraps the equation of the cell class that follows it. A flaw that is ``None`` leaves no trace there."""
+
+    input_gain: Any
+    input_offset: Any
+    #: 1 for a cell whose first state goes to `stuck_at` whatever it hears, and otherwise 0.
+    stuck: Any
+    stuck_at: Any
+    swing_low: Any
+    swing_high: Any
+    #: The network's natural rate.
+    pace: Any
+    states: tuple[str, ...]
+    sound: type[Cell]
+
+    def _heard(self, symbols: dict[str, Expr]) -> dict[str, Expr]:
+        u = symbols["u"] if self.input_gain is None else self.input_gain * symbols["u"]
+        return symbols | {"u": u if self.input_offset is None else u + self.input_offset}
+
+    def rate(self, **symbols: Expr) -> list[Expr]:
+        rates = call_by_name(super().rate, self._heard(symbols))  # type: ignore[misc]
+        first, *others = rates if isinstance(rates, tuple | list) else [rates]
+        x = symbols[self.states[0]]
+        if self.swing_low is not None:
+            first -= _CLAMP_RATE * self.pace * (x - clip(x, self.swing_low, self.swing_high))
+        if self.stuck is not None:
+            first = (1 - self.stuck) * first + self.stuck * _STUCK_RATE * self.pace * (self.stuck_at - x)
+        return [first, *others]
+
+    def send(self, **symbols: Expr) -> Any:
+        return call_by_name(super().send, self._heard(symbols))  # type: ignore[misc]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields: Any = dataclasses.fields(self)  # type: ignore[arg-type]
+        return _build, (self.sound, {field.name: getattr(self, field.name) for field in fields})
+
+
+@functools.cache
+def _flawed(sound: type[Cell]) -> type[Cell]:
+    if clashes := {field.name for field in dataclasses.fields(sound)} & set(FLAWS):
+        raise ValueError(f"{sound.__name__}.{clashes.pop()}: fabricate needs this name; rename the field")
+    fields = [(name, Any, None) for name in FLAWS]
+    name = f"Fabricated{sound.__name__}"
+    return dataclasses.make_dataclass(
+        name, fields, bases=(Flawed, sound), namespace={"sound": sound}, frozen=True
+    )
+
+
+def _build(sound: Any, values: dict[str, Any]) -> Cell:
+    return _flawed(sound)(**values)
+
+
+def altered(cell: Cell, values: dict[str, Any]) -> Cell:
+    """`cell` with other `values`, which may include `FLAWS`."""
+    if isinstance(cell, Flawed) or not values.keys() & set(FLAWS):
+        return dataclasses.replace(cell, **values)
+    return _build(
+        type(cell), {field.name: getattr(cell, field.name) for field in dataclasses.fields(cell)} | values
+    )

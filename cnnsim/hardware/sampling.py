@@ -1,0 +1,156 @@
+"""Monte Carlo studies of many chips."""
+
+import functools
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betaincinv
+
+from cnnsim.hardware.batches import Batches, Experiment, Tally
+from cnnsim.hardware.chips import fabricate
+from cnnsim.hardware.criteria import Criterion, SameEdges
+from cnnsim.hardware.process import Pelgrom, Process
+from cnnsim.hardware.tasks import in_order
+from cnnsim.model.inputs import Input
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, count, positive
+
+# Chips are solved together up to this many cells, which stay in the processor's cache.
+_BATCH_CELLS, _BATCH_CHIPS = 32768, 512
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MonteCarlo:
+    """The outcome of `monte_carlo`.
+
+    Attributes
+    ----------
+    mean, std
+        Of each cell's state, over the chips that settled; ``None`` if there are too few of them.
+    unsettled
+        How many chips did not settle, by the reason. They count as failures.
+    failed_seeds
+        The seeds of the first hundred failures, for `fabricate`.
+    worst_seed, worst_deviation
+        The chip that is furthest from the `ideal` array, among the failures if there are any, and that
+        distance over the ideal's peak; infinite if it did not settle.
+    """
+
+    net: Network
+    flaws: dict[str, Any]
+    runs: int
+    passed: int
+    ideal: Array
+    mean: Array | None
+    std: Array | None
+    unsettled: dict[str, int]
+    failed_seeds: list[tuple[int, int]]
+    worst_seed: tuple[int, int]
+    worst_deviation: float
+
+    @property
+    def yield_(self) -> float:
+        """The share of the chips that work."""
+        return self.passed / self.runs
+
+    def interval(self, confidence: float = 0.95) -> tuple[float, float]:
+        """The exact (Clopper-Pearson) confidence interval of the yield."""
+        if positive(confidence, "confidence") >= 1:
+            raise ValueError(f"confidence: must lie between 0 and 1, got {confidence:g}")
+        tail, failed = (1 - confidence) / 2, self.runs - self.passed
+        low = float(betaincinv(self.passed, failed + 1, tail)) if self.passed else 0.0
+        return low, float(betaincinv(self.passed + 1, failed, 1 - tail)) if failed else 1.0
+
+    def worst_chip(self) -> Network:
+        """The chip of `worst_seed`."""
+        return fabricate(self.net, seed=self.worst_seed, **self.flaws)
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of the first state's mean and spread."""
+        from cnnsim.plot.yields import spread_figure
+
+        if self.mean is None or self.std is None:
+            raise ValueError("plot: fewer than two chips settled, so there is no spread to show")
+        mean, std = (part.reshape(*self.net.topology.layout, -1)[..., 0] for part in (self.mean, self.std))
+        return spread_figure(mean, std, self._headline(), self.net.cell.physical)
+
+    def _headline(self) -> str:
+        low, high = self.interval()
+        return f"yield {self.yield_:.1%} ({low:.1%} to {high:.1%}) of {self.runs:,} chips"
+
+    def __repr__(self) -> str:
+        unsettled = "".join(f", {reason}: {number:,}" for reason, number in self.unsettled.items())
+        return f"MonteCarlo({self._headline()}{unsettled}, worst_seed={self.worst_seed})"
+
+
+def monte_carlo(
+    net: Network,
+    input: Input,
+    mismatch: Mapping[str, float | Pelgrom] | None = None,
+    *,
+    runs: int = 1000,
+    seed: int = 0,
+    criterion: Criterion | None = None,
+    x0: ArrayLike | None = None,
+    t_end: float | None = None,
+    t_max: float | None = None,
+    rtol: float = 1e-6,
+    executor: Executor | None = None,
+    progress: Callable[[float], None] | None = None,
+    **flaws: Any,
+) -> MonteCarlo:
+    """Fabricate `runs` chips, settle each (or run it to `t_end`), and compare it with the ideal array.
+
+    Chip k is ``fabricate(net, mismatch, seed=(seed, k), **flaws)``. Memory does not grow with `runs`, and
+    the result does not depend on the `executor`.
+
+    Parameters
+    ----------
+    criterion
+        `SameEdges` (the default), `Within`, or a function of a chip's state and the ideal one.
+    t_max
+        How long a chip may take to settle; see `settle`.
+    executor
+        Any `concurrent.futures` executor; by default this machine's cores.
+    """
+    if unknown := flaws.keys() - Process.__dataclass_fields__.keys() - {"net"}:
+        raise ValueError(f"monte_carlo: {unknown.pop()!r} is no argument of it or of fabricate")
+    if t_end is not None and t_max is not None:
+        raise ValueError("t_max: limits the time to settle, and so does not go with t_end")
+    flaws = {name: value for name, value in (flaws | {"mismatch": mismatch}).items() if value is not None}
+    runs, seed, process = count(runs, "runs", 1), count(seed, "seed"), Process(net, **flaws)
+    options = {"rtol": rtol} | ({} if t_max is None else {"t_max": t_max})
+    experiment = Experiment(input, None if x0 is None else net.pack(x0), t_end, options)
+    # One chip shows any mistake in the flaws at once, and derives their equation before threads race to.
+    fabricate(net, seed=0, **flaws)
+    (ideal,) = experiment.solve(net, net)
+    batches = Batches(process, experiment, seed, ideal, criterion or SameEdges())
+
+    size = min(max(1, _BATCH_CELLS // net.size), _BATCH_CHIPS)
+    numbers = (range(first, min(first + size, runs)) for first in range(0, runs, size))
+
+    def add(total: Tally, part: Tally) -> Tally:
+        total = total.merged(part)
+        if progress:
+            progress((total.settled + total.unsettled.total()) / runs)
+        return total
+
+    total = functools.reduce(add, in_order(batches, numbers, executor, large=size == 1))
+    spread = np.sqrt(total.squares / max(total.settled - 1, 1)).T.reshape(net.unpack(ideal.copy()).shape)
+    return MonteCarlo(
+        net=net,
+        flaws=flaws,
+        runs=runs,
+        passed=total.passed,
+        ideal=net.unpack(ideal.copy()),
+        mean=net.unpack(total.mean) if total.settled else None,
+        std=spread if total.settled > 1 else None,
+        unsettled=dict(total.unsettled),
+        failed_seeds=[(seed, k) for k in total.failed],
+        worst_seed=(seed, -total.worst[2]),
+        worst_deviation=total.worst[1],
+    )

@@ -1,0 +1,112 @@
+"""Parameter sweeps, and their tidy tables."""
+
+import csv
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnnsim.errors import SimulationError
+from cnnsim.hardware.tasks import in_order
+from cnnsim.io.atomic import PathLike, replacing
+from cnnsim.model.inputs import constant_input
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.model.variation import varied
+from cnnsim.solvers.settle import settle
+
+Measure = Callable[[Network, Array], Mapping[str, Any]]
+_MOST_ROWS = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """One dict for each observation; ``pandas.DataFrame(table.rows)`` takes them as they are."""
+
+    rows: list[dict[str, Any]]
+
+    @property
+    def columns(self) -> list[str]:
+        """The names that any row has, in order."""
+        return list(dict.fromkeys(name for row in self.rows for name in row))
+
+    def __getitem__(self, column: str) -> list[Any]:
+        if column not in self.columns:
+            raise KeyError(f"{column!r} is none of {self.columns}")
+        return [row.get(column) for row in self.rows]
+
+    def save(self, path: PathLike) -> None:
+        """Write a CSV file. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+        def safe(value: Any) -> Any:
+            formula = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
+            return f"'{value}" if formula else value
+
+        columns = self.columns
+        with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+            lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in self.rows)]
+            csv.writer(file).writerows([safe(value) for value in line] for line in lines)
+
+    def __repr__(self) -> str:
+        return f"Table({len(self.rows):,} rows of {', '.join(self.columns)})"
+
+
+def sweep(
+    net: Network,
+    input: ArrayLike,
+    values: Mapping[str, Iterable[Any]],
+    measure: Measure | None = None,
+    *,
+    x0: ArrayLike | None = None,
+    executor: Executor | None = None,
+) -> Table:
+    """Measure `net` at every combination of `values`.
+
+    Parameters
+    ----------
+    values
+        For a field of the cell, its values; for a coupling or ``"input"``, factors to multiply it by.
+    measure
+        Gets each network and its input, and returns named figures. By default they are the least, mean and
+        greatest state at which the run from `x0` settles. The column ``status`` is ``"ok"``, or says why
+        the run failed.
+
+    Examples
+    --------
+    >>> from cnnsim import Lattice, Shunting
+    >>> sweep(Network(Shunting(), Lattice(2)), 6, {"decay": [1, 2], "input": [1, 10]})["mean"]
+    [6.0, 60.0, 3.0, 30.0]
+    """
+    if measure and x0 is not None:
+        raise ValueError("x0: belongs to the default measure; use it inside your own")
+    grid = {name: [v] if isinstance(v, str) or not np.iterable(v) else list(v) for name, v in values.items()}
+    if not 0 < (size := math.prod(map(len, grid.values()))) <= _MOST_ROWS:
+        raise ValueError(f"values: expected 1 to {_MOST_ROWS:,} combinations, got {size:,}")
+    row = functools.partial(
+        _row, net, net.shaped(constant_input(net, input)), measure or functools.partial(_rest, x0)
+    )
+    points = (dict(zip(grid, point, strict=True)) for point in itertools.product(*grid.values()))
+    return Table(list(in_order(row, points, executor, large=net.size > 32768 or size == 1)))
+
+
+def _rest(x0: ArrayLike | None, net: Network, u: Array) -> dict[str, float]:
+    first = settle(net, u, x0=x0).state.reshape(net.size, -1)[:, 0]
+    return {"min": float(first.min()), "mean": float(first.mean()), "max": float(first.max())}
+
+
+def _row(net: Network, u: Array, measure: Measure, point: dict[str, Any]) -> dict[str, Any]:
+    for name, value in point.items():
+        net, u = varied(net, u, name, value)
+    try:
+        figures = {"status": "ok", **measure(net, u)}
+    except SimulationError as error:
+        figures = {"status": getattr(error, "reason", "diverges")}
+    if repeated := point.keys() & figures.keys():
+        raise ValueError(f"measure: {repeated.pop()!r} is the name of a swept value; return it under another")
+    return point | figures
