@@ -5,14 +5,16 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from cnnsim.errors import SimulationError
-from cnnsim.spice.raw import Transient, read_transient
+from cnnsim.spice.raw import Plot, Transient, read_plots, read_transient
 
+Result = TypeVar("Result")
 _COMPLAINT = re.compile(r"error|too small|singular|fatal|unknown|cannot|can't|undefined", re.IGNORECASE)
 _TOO_SMALL = (
     " The state may blow up there or chatter at a jump, or t_end may be too long for so fast an event"
@@ -50,12 +52,7 @@ def transient(text: str, vectors: Sequence[str], stop: float, timeout: float | N
 
     ngspice can fail and exit with 0, so success is judged by the results.
     """
-    with tempfile.TemporaryDirectory(prefix="cnnsim-") as name:
-        folder = Path(name)
-        (folder / "deck.cir").write_text(text, encoding="utf-8")
-        status = _execute(folder, timeout)
-        result = read_transient(folder / "deck.raw")
-        said = _complaints(folder / "deck.log")
+    status, result, said = _run(text, timeout, read_transient)
     share = 0.0 if result is None else result.t[-1] / stop
     if status is None:
         raise SimulationError(
@@ -72,6 +69,28 @@ def transient(text: str, vectors: Sequence[str], stop: float, timeout: float | N
     if not np.isfinite(result.samples).all():
         raise SimulationError("ngspice gave voltages that are not finite: the state blows up")
     return result
+
+
+def plots(text: str, titles: Sequence[str], timeout: float | None) -> list[Plot]:
+    """Run a netlist, and return the plots whose titles start with `titles`."""
+    status, found, said = _run(text, timeout, read_plots)
+    if status is None:
+        raise SimulationError(f"ngspice did not finish in {timeout:g} s; raise timeout, or use fewer cells")
+    chosen = []
+    for title in titles:
+        plot = next((plot for plot in found if plot.title.startswith(title)), None)
+        if status or plot is None or not np.isfinite(plot.samples).all():
+            raise SimulationError(f"ngspice gave no finite {title} (exit status {status}): {said}")
+        chosen.append(plot)
+    return chosen
+
+
+def _run(text: str, timeout: float | None, read: Callable[[Path], Result]) -> tuple[int | None, Result, str]:
+    """The exit status, what `read` makes of the raw file, and ngspice's complaints."""
+    with tempfile.TemporaryDirectory(prefix="cnnsim-") as name:
+        folder = Path(name)
+        (folder / "deck.cir").write_text(text, encoding="utf-8")
+        return _execute(folder, timeout), read(folder / "deck.raw"), _complaints(folder / "deck.log")
 
 
 def _execute(folder: Path, timeout: float | None) -> int | None:

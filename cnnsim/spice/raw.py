@@ -1,4 +1,4 @@
-"""Read a transient from ngspice's binary raw file."""
+"""Read ngspice's binary raw file."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -47,12 +47,21 @@ class Transient(NamedTuple):
         return values
 
 
-def read_transient(path: Path) -> Transient | None:
-    """The whole rows of the first transient in a raw file, even an unfinished one; None if it has none."""
+class Plot(NamedTuple):
+    """The results of one analysis: one row for each point, one column for each name."""
+
+    title: str
+    names: list[str]
+    samples: Array
+
+
+def read_plots(path: Path) -> list[Plot]:
+    """The whole rows of each analysis in a raw file, even of an unfinished one."""
     if not path.is_file():
-        return None
+        return []
     size = path.stat().st_size
     memory.require(size, "reading ngspice's results", "use a shorter t_end or a smaller network")
+    plots = []
     with path.open("rb") as file:
         fields: dict[str, str] = {}
         names: list[str] = []
@@ -62,13 +71,18 @@ def read_transient(path: Path) -> Transient | None:
                 names += line.split()[1:2]
             elif key != "Binary":
                 fields[key] = value.strip()
-            else:
+            elif names:
                 # The number of points stays 0 until the analysis ends.
                 points = int(fields.get("No. Points", 0)) * len(names)
-                if names[:1] == ["time"]:
-                    data = np.fromfile(file, np.float64, points or -1)
-                    rows = data.size // len(names)
-                    return Transient(names, data[: rows * len(names)].reshape(rows, -1)) if rows else None
-                file.seek(points * (16 if "complex" in fields.get("Flags", "") else 8), 1)
+                kind = np.complex128 if "complex" in fields.get("Flags", "") else np.float64
+                data = np.fromfile(file, kind, points or -1)
+                if rows := data.size // len(names):
+                    samples = data[: rows * len(names)].reshape(rows, -1)
+                    plots.append(Plot(fields.get("Plotname", ""), names, samples))
                 names = []
-    return None
+    return plots
+
+
+def read_transient(path: Path) -> Transient | None:
+    """The first transient in a raw file; None if it has none."""
+    return next((Transient(p.names, p.samples) for p in read_plots(path) if p.names[0] == "time"), None)
