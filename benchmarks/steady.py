@@ -9,7 +9,6 @@ from benchmarks.timing import RING8, error, race_header, row, seconds, show
 
 TOLERANCE = 1e-8
 HOLE_FEEDBACK, HOLE_CONTROL = np.array([[0, 1, 0], [1, 3, 1], [0, 1, 0.0]]), np.pad([[4.0]], 1)
-rng = np.random.default_rng(0)
 
 
 def report(work, peer, target, theirs, ours, errors):
@@ -18,7 +17,7 @@ def report(work, peer, target, theirs, ours, errors):
 
 
 def shunting(decay):
-    u = rng.uniform(1, 256, (1024, 1024))
+    u = np.random.default_rng(0).uniform(1, 256, (1024, 1024))
 
     def ours(rtol=TOLERANCE):
         net = cnnsim.Network(cnnsim.Shunting(decay), cnnsim.Lattice(u.shape), inhibition=RING8)
@@ -54,7 +53,7 @@ def shunting(decay):
 
 
 def hole_filling():
-    black = ndimage.gaussian_filter(rng.standard_normal((512, 512)), 4) > 0.01
+    black = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((512, 512)), 4) > 0.01
     u, filled = np.where(black, 1.0, -1.0), ndimage.binary_fill_holes(black)
 
     def ours():

@@ -11,7 +11,7 @@ import numpy as np
 
 from cnnsim.model import dynamics
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array, count, finite, number, positive
+from cnnsim.model.values import Array, aligned, count, finite, number, positive
 
 Seed: TypeAlias = int | tuple[int, ...]
 # A device never turns into its opposite, however far out its draw lies.
@@ -109,22 +109,25 @@ class Process:
         return weights if weights.ndim == 1 else np.broadcast_to(weights, (len(weights), net.size))
 
     def _vary(self, name: str, nominal: Array, seeds: Sequence[Seed], offset: bool = True) -> Array:
-        factor = np.ones((len(seeds), *[1] * nominal.ndim))
+        change = np.zeros((len(seeds), *[1] * nominal.ndim))
         if (spread := self.mismatch.get(name)) is not None:
-            factor = _normal(f"mismatch {name}", nominal.shape, seeds)
-            factor *= (
+            change = _normal(f"mismatch {name}", nominal.shape, seeds)
+            change *= (
                 spread.sigma(nominal)
                 if isinstance(spread, Pelgrom)
                 else _share(spread, f"mismatch[{name!r}]")
             )
-            factor += 1
         if name in self.gradients:
             slope = self._slope(name, seeds)
             if name in self.net.weights and nominal.ndim == 1:
                 slope = np.repeat(slope, np.diff(self.net.weights[name].matrix.indptr), axis=1)
-            factor = factor * (1 + (slope[:, None] if nominal.ndim == 2 else slope))
-        np.maximum(factor, _LEAST_FACTOR, out=factor)
-        values = np.multiply(np.moveaxis(factor, 0, -2), nominal[..., None, :], order="C")
+            change = change + (1 + change) * (slope[:, None] if nominal.ndim == 2 else slope)
+        if change.min(initial=0) < _LEAST_FACTOR - 1:
+            change = np.maximum(change, _LEAST_FACTOR - 1)
+        values = aligned((*nominal.shape[:-1], len(seeds), nominal.shape[-1]))
+        values[:] = np.moveaxis(change, 0, -2)
+        values += 1
+        values *= nominal[..., None, :]
         if offset and name in self.offsets:
             values += np.moveaxis(self._offset(name, nominal.shape, seeds), 0, -2) * (
                 nominal[..., None, :] != 0 if name in self.net.weights else 1
@@ -134,7 +137,7 @@ class Process:
         )
 
     def _offset(self, name: str, shape: tuple[int, ...], seeds: Sequence[Seed]) -> Array:
-        return _share(self.offsets[name], f"offsets[{name!r}]", math.inf) * _normal(
+        return np.float64(_share(self.offsets[name], f"offsets[{name!r}]", math.inf)) * _normal(
             f"offset {name}", shape, seeds
         )
 
@@ -185,7 +188,13 @@ def _stream(purpose: str, seed: Seed) -> np.random.Generator:
 
 
 def _normal(purpose: str, shape: tuple[int, ...], seeds: Sequence[Seed]) -> Array:
-    values = np.empty((len(seeds), *shape))
-    for row, seed in zip(values, seeds, strict=True):
-        _stream(purpose, seed).standard_normal(out=row)
-    return values
+    """Standard normal numbers in float32, by Box and Muller's method, which vectorises; they reach 5.7."""
+    size = math.prod(shape)
+    pairs = np.empty((len(seeds), 2, -(-size // 2)), np.float32)
+    for row, seed in zip(pairs, seeds, strict=True):
+        _stream(purpose, seed).random(out=row, dtype=np.float32)
+    radius, angle = np.sqrt(-2 * np.log(1 - pairs[:, 0])), pairs[:, 1] * np.float32(2 * np.pi)
+    np.cos(angle, out=pairs[:, 0])
+    np.sin(angle, out=pairs[:, 1])
+    pairs *= radius[:, None]
+    return pairs.reshape(len(seeds), -1)[:, :size].reshape(len(seeds), *shape)

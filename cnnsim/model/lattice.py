@@ -170,9 +170,9 @@ class Stencil:
 
     def apply(self, signal: Array, clamped: Array) -> Array:
         """The weighted sum of the cells' `signal` and that of the virtual cells."""
-        total = np.zeros(self.lattice.shape)
+        total, term = np.zeros(self.lattice.shape), np.empty(self.lattice.shape)
         for weight, view in zip(self.values, self.neighbours(signal, clamped.sum()), strict=True):
-            total += view * (weight[0] if self.uniform else weight.reshape(total.shape))
+            total += np.multiply(view, weight[0] if self.uniform else weight.reshape(total.shape), out=term)
         return total.ravel()
 
     @cached_property

@@ -29,9 +29,19 @@ def finite(value: ArrayLike, name: str) -> Array:
     return array
 
 
+def aligned(shape: Shape) -> Array:
+    """An empty array that, if large, starts on a cache line; the compiled path reads it faster so."""
+    if (size := math.prod(shape)) < 1000:
+        return np.empty(shape)
+    raw = np.empty(size + 8)
+    return raw[-raw.ctypes.data % 64 // 8 :][:size].reshape(shape)
+
+
 def frozen(value: ArrayLike, name: str) -> Array:
     """A read-only copy of `value`, so that a model cannot change behind its checks."""
-    array = np.array(finite(value, name), order="C")
+    source = finite(value, name)
+    array = aligned(source.shape)
+    array[...] = source
     array.flags.writeable = False
     return array
 

@@ -14,7 +14,8 @@ import numpy as np
 from cnnsim.model.activations import Expr, clip
 from cnnsim.model.cell import Cell
 from cnnsim.model.cells import Parameter
-from cnnsim.model.network import Network
+from cnnsim.model.lattice import Stencil
+from cnnsim.model.network import Network, Weights
 from cnnsim.model.values import Array
 from cnnsim.solvers.bilinear import Bilinear
 from cnnsim.solvers.compiled.cache import compiled
@@ -47,17 +48,20 @@ class Outlook:
     def __init__(self, form: Bilinear, x: Array) -> None:
         assert form.coupling is not None
         self._form, self._outputs, size = form, np.clip(x[0], -1, 1), form.net.size
-        self._matrix = matrix = list(form.net.weights.values())[form.coupling].entries
+        weights = list(form.net.weights.values())[form.coupling]
+        self._matrix = matrix = weights.entries
         pattern = (
             part.astype(np.int32, copy=False).view(np.uint32) for part in (matrix.indptr, matrix.indices)
         )
-        gain, bias = (np.full(size, value / form.decay) for value in (form.gain, form.drive))
+        gain, bias = np.ravel(form.gain / form.decay), np.broadcast_to(form.drive, size) / form.decay
         low, end, self.free = (
             np.concatenate([self._outputs, form.clamped]),
             np.empty((1, size)),
             np.ones(size, bool),
         )
-        decided = compiled("fates", "decide")(*pattern, matrix.data, gain, bias, low, end[0], self.free)
+        decided = compiled("fates", "decide")(
+            *pattern, matrix.data, _mutual(weights), gain, bias, low, end[0], self.free
+        )
         self.end = end if decided else None
 
     def remainder(self) -> Network:
@@ -75,3 +79,10 @@ class Outlook:
         x = (form.drive + form.gain * form.weigh(outputs)) / form.decay
         x[self.free] = end[0]
         return np.asarray(x[None])
+
+
+def _mutual(weights: Weights) -> bool:
+    """Whether each cell is plainly heard by just those that it hears."""
+    if not isinstance(weights, Stencil) or not weights.uniform or isinstance(weights.lattice.boundary, str):
+        return False
+    return bool(weights.values.all() and np.array_equal(weights.offsets, -weights.offsets[::-1]))

@@ -82,7 +82,7 @@ def input_sum(net: Network, coupling: int, u: Array) -> Array:
 def weighted_sum(net: Network, coupling: int, signal: Array, clamped: Array) -> Array:
     """A coupling's weights applied to `signal`, and to the `clamped` signals of the virtual cells."""
     weights = list(net.weights.values())[coupling]
-    if weights.values.ndim == 1 or len(weights.values) * net.size < _SMALL_SUM:
+    if weights.values.ndim == 1 or (len(weights.values) - 1) * net.size < _SMALL_SUM:
         with np.errstate(all="ignore"):
             return weights.apply(signal, clamped)
     x, total = sympy.symbols("x total", real=True)

@@ -1,6 +1,6 @@
 """Encloses the outputs that Chua-Yang cells can still reach; `cnnsim.solvers.saturation` has the argument.
 
-Cell i follows ``dx/dt ∝ -x + bias[i] + gain[i] Σ w y``, with the weights in rows of a CSR matrix.
+Cell i follows ``dx/dt ∝ -x + bias[i] + gain[i * each] Σ w y``, with the weights in rows of a CSR matrix.
 """
 
 from typing import Any
@@ -45,14 +45,24 @@ def _end(y: float, own: float, drive: float) -> float:
 
 
 def decide(
-    starts: Array, columns: Array, weights: Array, gain: Array, bias: Array, low: Array, x: Array, free: Array
+    starts: Array,
+    columns: Array,
+    weights: Array,
+    mutual: bool,
+    gain: Array,
+    bias: Array,
+    low: Array,
+    x: Array,
+    free: Array,
 ) -> Any:
     """Say whether all cells are sure to saturate from the outputs `low`, and if so put their end in `x`.
 
     `low` ends with the outputs of the virtual cells. `free` marks the cells whose output may yet change.
+    `mutual` says that each cell is heard by just those that it hears. `gain` may be one number for all.
     """
     size, high = len(x), low.copy()
-    ends, listeners = _listeners(starts, columns)
+    ends, listeners = (starts, columns) if mutual else _listeners(starts, columns)
+    each = len(gain) > 1
     stack, waiting = np.empty(size, np.uint32), np.zeros(size, np.bool_)
     for widen in (True, False):
         top, budget = 0, _VISITS * size + 1000
@@ -67,7 +77,7 @@ def decide(
             i = stack[top]
             waiting[i], own, least, most = False, 0.0, bias[i] - _TIE, bias[i] + _TIE
             for k in range(starts[i], starts[i + 1]):
-                j, weight = columns[k], gain[i] * weights[k]
+                j, weight = columns[k], gain[i * each] * weights[k]
                 if j == i:
                     own += weight
                 else:
@@ -82,12 +92,12 @@ def decide(
                 low[i], high[i] = below, above
                 for k in range(ends[i], ends[i + 1]):
                     j = listeners[k]
-                    if not waiting[j] and (high[j] - low[j] < 2 if widen else low[j] < high[j]):
+                    if j < size and not waiting[j] and (high[j] - low[j] < 2 if widen else low[j] < high[j]):
                         stack[top], waiting[j], top = j, True, top + 1
     for i in range(size):
         if low[i] != high[i] or abs(low[i]) != 1:
             return False
         x[i] = bias[i]
         for k in range(starts[i], starts[i + 1]):
-            x[i] += gain[i] * weights[k] * low[columns[k]]
+            x[i] += gain[i * each] * weights[k] * low[columns[k]]
     return True
