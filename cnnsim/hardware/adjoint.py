@@ -1,0 +1,122 @@
+"""The linear algebra of sensitivity: from a weighted sum of states back to all that it depends on."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from cnnsim.errors import SimulationError
+from cnnsim.model import dynamics
+from cnnsim.model.activations import Expr
+from cnnsim.model.equation import Equation
+from cnnsim.model.formulas import derivative
+from cnnsim.model.lattice import Stencil
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.linear import linear_solver
+
+#: An equilibrium is known to about 1e-10, so a Jacobian nearer than this to a singular one may be singular.
+_SINGULAR = 1e-9
+_BATCH = 2**18
+
+
+@functools.cache
+def _slopes(equation: Equation, symbol: Expr) -> tuple[tuple[Expr, ...], ...]:
+    """∂rates/∂symbol and ∂sends/∂symbol. The states are held as written, since the rest may move too."""
+    shift = {state: state + rest for state, rest in zip(equation.states, equation.rest, strict=True)}
+    return tuple(tuple(derivative(e, symbol).xreplace(shift) for e in exprs) for exprs in equation.written)
+
+
+class Adjoint:
+    """A network linearised about the packed equilibrium `x`.
+
+    A *multiplier* is the change of an objective for one unit added to each rate. Its shape is that of `x`,
+    after an axis for several objectives.
+    """
+
+    def __init__(self, net: Network, x: Array, u: Array) -> None:
+        equation = net.cell.equation
+        self.net, self.x, self.u, self._sums = net, x, u, dynamics.sums(net, x, u)
+        #: The symbol and the value of the input and of each parameter.
+        self.own = {s.name: (s, value) for s, value in zip(equation.parameters, net.parameters, strict=True)}
+        self.own["input"] = (equation.input, u)
+        self._hears = self._table(equation.sum_slopes).reshape(len(x), -1, net.size)
+        jacobian = dynamics.jacobian(net, x, u)
+        self._row_sizes = abs(jacobian).sum(axis=1)
+        self._require(self._row_sizes.all())
+        self._matrix = sparse.csr_array((sparse.diags_array(-1 / self._row_sizes) @ jacobian).T)
+
+    def multiplier(self, objective: Array) -> Array:
+        """The multiplier of the sum of the states with the packed weights `objective`."""
+        solve = linear_solver(self._matrix, 1e-11)
+        # A symmetric objective may lie in the range of a singular matrix, which a random one does not.
+        probe = np.random.default_rng(0).uniform(-1, 1, self.x.size)
+        try:
+            found, probed = solve(objective.ravel()), solve(probe)
+        except RuntimeError:
+            found = probed = np.full(self.x.size, np.inf)
+        self._require(np.abs(probed).max() < 1 / _SINGULAR)
+        return np.asarray(found / self._row_sizes).reshape(1, *self.x.shape)
+
+    def every_multiplier(self) -> Iterator[Array]:
+        """The multipliers of all single states, in batches, in the order of ``x.ravel()``."""
+        size, factors = self.x.size, splu(sparse.csc_array(self._matrix), permc_spec="MMD_AT_PLUS_A")
+        batch = max(1, _BATCH // size)
+        for first in range(0, size, batch):
+            units = np.eye(min(batch, size - first), size, first)
+            yield (factors.solve(units.T).T / self._row_sizes).reshape(-1, *self.x.shape)
+
+    def by_sum(self, multiplier: Array, coupling: int) -> Array:
+        """The objectives' derivatives by each cell's neighbour sum."""
+        return np.asarray(np.einsum("kmi,mi->ki", multiplier, self._hears[:, coupling]))
+
+    def by_own(self, name: str) -> Callable[[Array], Array]:
+        """The function from multipliers to the derivatives by each cell's input, or one of its parameters."""
+        net, equation = self.net, self.net.cell.equation
+        rates, sends = _slopes(equation, self.own[name][0])
+        direct, sent = self._table(rates), self._table(sends)
+        # A virtual cell has the mean of the cells' parameters, and an input of its own.
+        virtual = np.zeros(net.clamped.shape)
+        for k, clamp in enumerate(net.topology.clamps if name != "input" else ()):
+            x = np.asarray(clamp.state) - [rest.mean() for rest in net.rest]
+            means = [value.mean() for value in net.parameters]
+            virtual[:, k] = np.nan_to_num(equation.formulas(sends)(means, *x, clamp.input, *virtual[:, k]))
+
+        def pull_back(multiplier: Array) -> Array:
+            total: Array = np.einsum("kmi,mi->ki", multiplier, direct)
+            for c, weights in enumerate(net.weights.values()):
+                if sends[c] != 0:
+                    by_send = self.by_sum(multiplier, c) @ weights.matrix
+                    total += by_send[:, : net.size] * sent[c]
+                    total += by_send[:, net.size :] @ virtual[c, :, None] / net.size
+            return total
+
+        return pull_back
+
+    def carried(self, name: str) -> tuple[Array, Any]:
+        """For each weight of a coupling, the signal that it multiplies and the cell that it leads into.
+
+        Both broadcast with the coupling's ``values``.
+        """
+        net, c = self.net, list(self.net.weights).index(name)
+        signal, weights = self._table(net.cell.equation.sends)[c], net.weights[name]
+        if isinstance(weights, Stencil):
+            views = weights.neighbours(signal, net.clamped[c].sum())
+            return np.reshape(views, (-1, net.size)), np.arange(net.size)
+        return np.append(signal, net.clamped[c])[weights.matrix.indices], weights.matrix.tocoo().row
+
+    def _table(self, exprs: tuple[Expr, ...]) -> Array:
+        # As in the Jacobian, an infinite slope, such as that of sqrt(x) at rest, counts as none.
+        values = dynamics.table(self.net, exprs, self.x, self.u, self._sums)
+        return np.nan_to_num(values, copy=False, posinf=0, neginf=0)
+
+    @staticmethod
+    def _require(regular: Any) -> None:
+        if not regular:
+            raise SimulationError(
+                "the Jacobian is singular at this equilibrium, so the state is no smooth function of the "
+                "parameters; give every cell some leak or decay, or use monte_carlo"
+            )

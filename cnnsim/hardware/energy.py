@@ -1,0 +1,177 @@
+"""The power that a circuit draws and dissipates, and the energy of a frame."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+from numpy.typing import ArrayLike
+
+from cnnsim.analysis.settling import settling_time
+from cnnsim.hardware import branches
+from cnnsim.model import dynamics
+from cnnsim.model.activations import Expr
+from cnnsim.model.cell import Cell
+from cnnsim.model.equation import Equation
+from cnnsim.model.inputs import Input, constant_input
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, positive
+from cnnsim.solvers.results import Axes
+from cnnsim.solvers.settle import settle
+from cnnsim.solvers.simulate import simulate
+from cnnsim.solvers.times import frame_times
+
+_METERS = sympy.symbols("_supplied _dissipated", real=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Budget:
+    """Each cell's watts: what its batteries and current sources deliver, and what turns to heat."""
+
+    source: Array
+    dissipation: Array
+    axes: Axes
+
+    @property
+    def total_source(self) -> Any:
+        """`source`, summed over the cells."""
+        return self.source.sum(axis=tuple(range(-len(self.axes.shape), 0)))
+
+    @property
+    def total_dissipation(self) -> Any:
+        """`dissipation`, summed over the cells."""
+        return self.dissipation.sum(axis=tuple(range(-len(self.axes.shape), 0)))
+
+    def __repr__(self) -> str:
+        return f"Budget(source={self.total_source:.4g} W, dissipation={self.total_dissipation:.4g} W)"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Power(Budget):
+    """A `Budget` for each of the times `t`, time first, and the joules of the whole frame.
+
+    Attributes
+    ----------
+    energy, heat, stored
+        What the sources delivered up to `t_end`, what the conductances dissipated, and what the capacitors
+        gained. Each is computed on its own; the first is the sum of the other two.
+    energy_map
+        Each cell's part of `energy`.
+    rest, settling_time
+        The budget at the equilibrium, and the seconds it takes to get there; ``None`` if `t_end` was given.
+    """
+
+    t: Array
+    t_end: float
+    energy_map: Array
+    heat: float
+    stored: float
+    rest: Budget | None
+    settling_time: float | None
+
+    @property
+    def energy(self) -> float:
+        """The joules that the sources deliver in the frame."""
+        return float(self.energy_map.sum())
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of the total power over time, and of each cell's energy."""
+        from cnnsim.plot.power import power_figure
+
+        energies = self.energy_map.reshape(self.axes.layout)
+        return power_figure(self.t, self.total_source, self.total_dissipation, energies)
+
+    def __repr__(self) -> str:
+        rest = f" to settle, then {self.rest.total_source:.4g} W" if self.rest else ""
+        return f"Power({self.energy:.4g} J in {self.t_end:.4g} s{rest})"
+
+
+def power(
+    net: Network,
+    input: Input,
+    t_end: float | None = None,
+    *,
+    x0: ArrayLike | None = None,
+    tolerance: float = 0.01,
+    t_eval: ArrayLike | None = None,
+    breakpoints: ArrayLike = (),
+) -> Power:
+    """The power and energy of a physical network over one frame; see `cnnsim.simulate` for the arguments.
+
+    Parameters
+    ----------
+    t_end
+        The length of the frame. By default it lasts until every cell stays within `tolerance` of its
+        equilibrium, as a share of the peak; that needs a constant input.
+
+    Examples
+    --------
+    >>> from cnnsim import Lattice, Membrane
+    >>> power(Network(Membrane(capacitance=1e-12, leak=1e-6), Lattice(1)), 1e-6)
+    Power(3.615e-12 J in 4.605e-06 s to settle, then 1e-06 W)
+    """
+    circuit, axes, rest = branches.circuit_of(net, "power"), Axes.of(net), None
+    watts = branches.watts(circuit)
+
+    def budget(v: Array, t: float) -> Array:
+        x, u = net.pack(v), constant_input(net, input(t) if callable(input) else input)
+        return dynamics.table(net, watts, x, u, dynamics.sums(net, x, u)).reshape(2, *net.shape)
+
+    if t_end is not None:
+        t_end = positive(t_end, "t_end")
+    elif callable(input):
+        raise ValueError("power: an input that varies has no settling time; pass the frame's length as t_end")
+    else:
+        t_end = settling_time(net, input, x0=x0, tolerance=tolerance).time
+        source, dissipation = budget(settle(net, input, x0=x0).state, t_end)
+        rest = Budget(source=source, dissipation=dissipation, axes=axes)
+
+    metered = _metered(net, watts)
+    start = np.zeros((*net.shape, 3))
+    start[..., 0] = net.unpack(net.pack(x0))
+    if t_end:
+        times = frame_times(metered, t_end, t_eval)
+        kept = np.union1d(times, t_end)
+        frames = simulate(metered, input, t_end, x0=start, t_eval=kept, breakpoints=breakpoints).state
+    else:
+        times, frames = np.zeros(1), start[None]
+    before, after = (net.pack(frame[..., 0])[0] for frame in (start, frames[-1]))
+    stored = net.evaluate((circuit.capacitance,))[0] * (after - before) * (after + before) / 2
+    energy_map, heat = frames[-1, ..., 1].copy(), float(frames[-1, ..., 2].sum())
+    flows = np.empty((2, len(times), *net.shape))
+    for k, t in enumerate(times):
+        flows[:, k] = budget(frames[k, ..., 0], t)
+    return Power(
+        source=flows[0],
+        dissipation=flows[1],
+        axes=axes,
+        t=times,
+        t_end=t_end,
+        energy_map=energy_map,
+        heat=heat,
+        stored=float(stored.sum()),
+        rest=rest,
+        settling_time=t_end if rest else None,
+    )
+
+
+def _metered(net: Network, watts: tuple[Expr, ...]) -> Network:
+    """`net` with two more states, which integrate `watts` under the solver's own error control."""
+    cell = net.cell
+    base: type = type(cell)
+    fields = {field.name: getattr(cell, field.name) for field in dataclasses.fields(cell)}
+    return Network(_metered_cell(cell.equation, watts, base)(**fields), net.topology, **net.weights)
+
+
+@functools.cache
+def _metered_cell(equation: Equation, watts: tuple[Expr, ...], base: type) -> type[Cell]:
+    longer = dataclasses.replace(
+        equation,
+        states=equation.states + _METERS,
+        rates=equation.rates + watts,
+        rest=equation.rest + (sympy.S.Zero,) * len(_METERS),
+        _formulas={},
+    )
+    return type(base.__name__, (base,), {"equation": longer, "states": tuple(s.name for s in longer.states)})

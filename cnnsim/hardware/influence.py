@@ -1,0 +1,205 @@
+"""How much each parameter, weight and input moves the steady state, to first order."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnnsim.hardware.adjoint import Adjoint
+from cnnsim.model.inputs import constant_input
+from cnnsim.model.lattice import Stencil
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, number
+from cnnsim.solvers.settle import settle
+
+#: The spread of every state takes one solve for each, so its time grows with the square of their number.
+MAX_STATES = 128 * 128
+
+
+class Influence(NamedTuple):
+    """The objective's change for a relative error of 1 in one quantity."""
+
+    #: Its standard deviation, if the error is drawn anew for each cell or weight.
+    mismatch: float
+    #: Its shift, if all cells or weights share the error.
+    common: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Spread:
+    """Predicted standard deviations: of the `objective`, and of its independent `parts`, by name."""
+
+    objective: float
+    parts: Mapping[str, float]
+    _adjoint: Adjoint
+    _sigmas: Mapping[str, float]
+
+    @functools.cached_property
+    def state(self) -> Array:
+        """The standard deviation of every cell's state. It is computed when first asked for."""
+        adjoint, net = self._adjoint, self._adjoint.net
+        if adjoint.x.size > MAX_STATES:
+            raise ValueError(
+                f"Spread.state: the limit is {MAX_STATES:,} states, got {adjoint.x.size:,}; "
+                "make the cell of interest the objective, or use monte_carlo"
+            )
+        terms = [(sigma**2, _variance(adjoint, name)) for name, sigma in self._sigmas.items()]
+        variances = [
+            sum((factor * variance(batch) for factor, variance in terms), np.zeros(len(batch)))
+            for batch in adjoint.every_multiplier()
+        ]
+        deviations = np.sqrt(np.concatenate(variances)).reshape(adjoint.x.shape)
+        return deviations.T.reshape(net.shape + adjoint.x.shape[:1] * (len(deviations) > 1))
+
+    def __repr__(self) -> str:
+        parts = "".join(f", {name} {part:.3g}" for name, part in self.parts.items())
+        return f"Spread(objective={self.objective:.4g}{parts})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity:
+    """The `value` of an objective at the equilibrium `state`, and its derivatives."""
+
+    value: float
+    state: Array
+    _adjoint: Adjoint
+    _multiplier: Array
+
+    def derivative(self, name: str) -> Any:
+        """The objective's derivative by each cell's ``"input"`` or parameter, or each weight of a coupling.
+
+        Those by weights are laid out as `Network` takes weights: a kernel for each cell, or a sparse matrix.
+        Only connections that exist are filled in.
+        """
+        net, slopes = self._adjoint.net, self._slopes(name)
+        if name not in net.weights:
+            return net.shaped(slopes)
+        laid_out = net.weights[name].with_values(slopes)
+        return laid_out.kernel if isinstance(laid_out, Stencil) else laid_out.matrix
+
+    @functools.cached_property
+    def ranking(self) -> dict[str, Influence]:
+        """All that moves the objective, starting with the quantity whose mismatch matters most."""
+        adjoint = self._adjoint
+        values = {name: value for name, (_, value) in adjoint.own.items()}
+        values |= {name: weights.values for name, weights in adjoint.net.weights.items()}
+        found = {}
+        for name, value in values.items():
+            shifts = value * self._slopes(name)
+            found[name] = Influence(float(np.linalg.norm(shifts)), float(shifts.sum()))
+        ranked = sorted(found.items(), key=lambda item: -item[1].mismatch)
+        # A capacitance seems to matter as much as the equilibrium is in error.
+        return {name: entry for name, entry in ranked if entry.mismatch > 1e-8 * ranked[0][1].mismatch}
+
+    def spread(self, mismatch: Mapping[str, float]) -> Spread:
+        """The standard deviations under independent errors with these relative sigmas, as in `fabricate`."""
+        if not isinstance(mismatch, Mapping):
+            raise ValueError(f"mismatch: expected a dict such as {{'input': 0.01}}, got {mismatch!r:.60}")
+        sigmas = {self._known(name): number(sigma, f"mismatch[{name!r}]") for name, sigma in mismatch.items()}
+        if (least := min(sigmas.values(), default=0)) < 0:
+            raise ValueError(f"mismatch: a standard deviation cannot be negative, got {least:g}")
+        parts = {
+            name: sigma * float(np.sqrt(_variance(self._adjoint, name)(self._multiplier)[0]))
+            for name, sigma in sigmas.items()
+        }
+        return Spread(float(np.linalg.norm(list(parts.values()))), parts, self._adjoint, sigmas)
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of the ranking, and of the derivative by each cell's input."""
+        from cnnsim.plot.sensitivity import sensitivity_figure
+
+        net = self._adjoint.net
+        by_input = self._slopes("input").reshape(net.topology.layout)
+        return sensitivity_figure(self.ranking, by_input, net.cell.physical)
+
+    def _known(self, name: str) -> str:
+        if name not in (names := [*self._adjoint.own, *self._adjoint.net.weights]):
+            raise ValueError(f"sensitivity: {name!r} is none of {', '.join(names)}")
+        return name
+
+    def _slopes(self, name: str) -> Array:
+        adjoint = self._adjoint
+        if self._known(name) in adjoint.own:
+            return np.asarray(adjoint.by_own(name)(self._multiplier)[0])
+        signals, cells = adjoint.carried(name)
+        by_sum = adjoint.by_sum(self._multiplier, list(adjoint.net.weights).index(name))
+        return np.asarray(signals * by_sum[0, cells])
+
+    def __repr__(self) -> str:
+        ranked = ", ".join(f"{name} {found.mismatch / 100:.3g}" for name, found in self.ranking.items())
+        return f"Sensitivity(value={self.value:.6g}; spread for 1% mismatch: {ranked or 'none'})"
+
+
+def sensitivity(
+    net: Network,
+    input: ArrayLike,
+    objective: Any = "mean",
+    *,
+    state: str | None = None,
+    x0: ArrayLike | None = None,
+) -> Sensitivity:
+    """Differentiate the steady state reached from `x0` by everything at once, with one adjoint solve.
+
+    Parameters
+    ----------
+    objective
+        ``"mean"``; a cell, as an integer or a tuple of them; or an array that weights each cell's state.
+    state
+        Which of the cell's states the objective reads; by default the first.
+
+    Raises
+    ------
+    SimulationError
+        If the network does not settle, or its Jacobian is singular there.
+
+    Examples
+    --------
+    >>> from cnnsim import Lattice, Shunting
+    >>> sensitivity(Network(Shunting(decay=2.0), Lattice(3)), 8.0, 1).derivative("input")
+    array([0. , 0.5, 0. ])
+    """
+    u, names = constant_input(net, input), net.cell.states
+    if state is not None and state not in names:
+        raise ValueError(f"state: {state!r} is none of {', '.join(names)}")
+    weights = np.zeros((len(names), net.size))
+    weights[names.index(state) if state else 0] = _objective(net, objective)
+    rest = settle(net, input, x0=x0, rtol=1e-10).state
+    adjoint = Adjoint(net, net.pack(rest), u)
+    value = float(np.vdot(weights.T, rest))
+    return Sensitivity(value, rest, adjoint, adjoint.multiplier(weights))
+
+
+def _objective(net: Network, objective: Any) -> Array:
+    """The weight of each cell."""
+    if isinstance(objective, str) and objective == "mean":
+        return np.array(1 / net.size)
+    if isinstance(objective, list | np.ndarray):
+        return net.per_cell(objective, "objective")
+    index = objective if isinstance(objective, tuple) else (objective,)
+    shape = net.shape if len(index) == len(net.shape) else net.topology.layout
+    if len(index) != len(shape) or not all(
+        isinstance(i, int | np.integer) and -n <= i < n for i, n in zip(index, shape, strict=True)
+    ):
+        raise ValueError(
+            f"objective: expected 'mean', the index of a cell in shape {net.shape} or an array of weights, "
+            f"got {objective!r:.60}"
+        )
+    weights = np.zeros(shape)
+    weights[index] = 1
+    return weights.ravel()
+
+
+def _variance(adjoint: Adjoint, name: str) -> Callable[[Array], Array]:
+    """The function from multipliers to their objectives' variances under a relative mismatch of 1."""
+    net = adjoint.net
+    if name in adjoint.own:
+        slopes, squares = adjoint.by_own(name), np.broadcast_to(adjoint.own[name][1] ** 2, net.size)
+    else:
+        signals, cells = adjoint.carried(name)
+        terms = (signals * net.weights[name].values) ** 2
+        squares = np.bincount(np.broadcast_to(cells, terms.shape).ravel(), terms.ravel(), net.size)
+        slopes = functools.partial(adjoint.by_sum, coupling=list(net.weights).index(name))
+    return lambda multiplier: slopes(multiplier) ** 2 @ squares
