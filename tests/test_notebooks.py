@@ -12,7 +12,7 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook_runs_without_warnings_and_draws(path, tmp_path, monkeypatch, request):
-    if "ngspice" in path.stem:
+    if "ngspice" in path.read_text(encoding="utf-8"):
         request.getfixturevalue("ngspice")
     notebook = nbformat.read(path, as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells), "store it without outputs"
