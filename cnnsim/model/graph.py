@@ -25,11 +25,6 @@ class Wiring:
         return np.asarray(self.matrix.data)
 
     @property
-    def entries(self) -> "csr_array":
-        """The matrix."""
-        return self.matrix
-
-    @property
     def fan_in(self) -> int:
         """The most weights into one cell."""
         return int(np.diff(self.matrix.indptr).max())

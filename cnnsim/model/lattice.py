@@ -175,26 +175,24 @@ class Stencil:
             total += np.multiply(view, weight[0] if self.uniform else weight.reshape(total.shape), out=term)
         return total.ravel()
 
-    @cached_property
-    def entries(self) -> "csr_array":
-        """`matrix`, perhaps with unsorted and repeated entries, which is quicker to make."""
-        from scipy import sparse
-
+    def pattern(self) -> tuple[Array, Array]:
+        """Where each cell's row of `matrix` starts, and its columns in the order of `offsets`."""
         size, taps = math.prod(self.lattice.shape), len(self.offsets)
         memory.require(24 * size * taps, "the weight matrix", "use a smaller array or kernel")
         index = np.int32 if size * (taps + 1) < 2**31 else np.int64
-        columns = np.empty((*self.lattice.shape, taps), index)
-        for k, view in enumerate(self.neighbours(np.arange(size, dtype=index), size)):
+        columns, cells = np.empty((*self.lattice.shape, taps), index), np.arange(size + 1, dtype=index)
+        for k, view in enumerate(self.neighbours(cells[:-1], size)):
             columns[..., k] = view
-        weights = np.repeat(self.values.T, size, axis=0).ravel() if self.uniform else self.values.T.flatten()
-        starts = np.arange(size + 1, dtype=index) * taps
-        shape = (size, size + len(self.lattice.clamps))
-        return sparse.csr_array((weights, columns.ravel(), starts), shape)
+        return cells * taps, columns.ravel()
 
     @cached_property
     def matrix(self) -> "csr_array":
         """Row ``i`` holds the weights into cell ``i``; the virtual cells have the last columns."""
-        matrix = self.entries
+        from scipy import sparse
+
+        size, (starts, columns) = math.prod(self.lattice.shape), self.pattern()
+        weights = np.broadcast_to(self.values.T, (size, len(self.values))).flatten()
+        matrix = sparse.csr_array((weights, columns, starts), (size, size + len(self.lattice.clamps)))
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         return matrix

@@ -48,11 +48,12 @@ class Outlook:
     def __init__(self, form: Bilinear, x: Array) -> None:
         assert form.coupling is not None
         self._form, self._outputs, size = form, np.clip(x[0], -1, 1), form.net.size
-        weights = list(form.net.weights.values())[form.coupling]
-        self._matrix = matrix = weights.entries
-        pattern = (
-            part.astype(np.int32, copy=False).view(np.uint32) for part in (matrix.indptr, matrix.indices)
-        )
+        self._weights = weights = list(form.net.weights.values())[form.coupling]
+        if isinstance(weights, Stencil) and weights.uniform:
+            pattern, values = weights.pattern(), weights.values[:, 0].copy()
+        else:
+            pattern, values = (weights.matrix.indptr, weights.matrix.indices), weights.matrix.data
+        starts, columns = (part.astype(np.int32, copy=False).view(np.uint32) for part in pattern)
         gain, bias = np.ravel(form.gain / form.decay), np.broadcast_to(form.drive, size) / form.decay
         low, end, self.free = (
             np.concatenate([self._outputs, form.clamped]),
@@ -60,7 +61,7 @@ class Outlook:
             np.ones(size, bool),
         )
         decided = compiled("fates", "decide")(
-            *pattern, matrix.data, _mutual(weights), gain, bias, low, end[0], self.free
+            starts, columns, values, _mutual(weights), gain, bias, low, end[0], self.free
         )
         self.end = end if decided else None
 
@@ -69,7 +70,7 @@ class Outlook:
         form, free = self._form, np.flatnonzero(self.free)
         drive = form.drive + form.gain * form.weigh(np.where(self.free, 0, self._outputs))
         decay, gain = (np.broadcast_to(value, form.net.size)[free] for value in (form.decay, form.gain))
-        feedback = self._matrix[free][:, free].multiply(gain[:, None])
+        feedback = self._weights.matrix[free][:, free].multiply(gain[:, None])
         return Network.from_matrices(_Remainder(drive[free], decay), feedback=feedback)
 
     def completed(self, end: Array) -> Array:

@@ -18,6 +18,8 @@ from cnnsim.solvers.orientation import lying_down
 from cnnsim.solvers.relaxation import End, relax
 from cnnsim.solvers.results import Axes, Stats, SteadyState
 
+_FORESEEN = "saturation"
+
 
 @lying_down
 def settle(
@@ -93,6 +95,9 @@ def _followed(
     end = foresee = None
     if form and saturation.applies(form):
         end = _foresee(form, rtol, t_max, x0)
+        if end and end.stats.method == _FORESEEN:
+            # Each state was computed as the balance of its currents, and found to be saturated.
+            return Solution(end.x, math.inf, 0.0, end.stats)
         foresee = functools.partial(_foresee, form, rtol, t_max)
     end = end or relax(net, x0, u, rtol, t_max, foresee=foresee)
     if end.growth and not allow_unstable:
@@ -108,7 +113,7 @@ def _foresee(form: Bilinear, rtol: float, t_max: float, x: Array) -> End | None:
     """The end of a Chua-Yang run from `x`, if it is sure already or few enough cells can still change it."""
     outlook = saturation.Outlook(form, x)
     if outlook.end is not None:
-        return End(outlook.end, 0.0, Stats("saturation"))
+        return End(outlook.end, 0.0, Stats(_FORESEEN))
     # A cell in a graph costs about as much as eight in a lattice. A time limit concerns the whole network.
     if t_max < math.inf or form.net.size < 1000 or outlook.free.mean() > 1 / 12:
         return None

@@ -58,11 +58,12 @@ def decide(
     """Say whether all cells are sure to saturate from the outputs `low`, and if so put their end in `x`.
 
     `low` ends with the outputs of the virtual cells. `free` marks the cells whose output may yet change.
-    `mutual` says that each cell is heard by just those that it hears. `gain` may be one number for all.
+    `mutual` says that each cell is heard by just those that it hears. All cells may share one `gain`, and
+    one row of `weights`.
     """
     size, high = len(x), low.copy()
     ends, listeners = (starts, columns) if mutual else _listeners(starts, columns)
-    each = len(gain) > 1
+    each, shared = len(gain) > 1, len(weights) < len(columns)
     stack, waiting = np.empty(size, np.uint32), np.zeros(size, np.bool_)
     for widen in (True, False):
         top, budget = 0, _VISITS * size + 1000
@@ -77,7 +78,7 @@ def decide(
             i = stack[top]
             waiting[i], own, least, most = False, 0.0, bias[i] - _TIE, bias[i] + _TIE
             for k in range(starts[i], starts[i + 1]):
-                j, weight = columns[k], gain[i * each] * weights[k]
+                j, weight = columns[k], gain[i * each] * weights[k - starts[i] * shared]
                 if j == i:
                     own += weight
                 else:
@@ -99,5 +100,7 @@ def decide(
             return False
         x[i] = bias[i]
         for k in range(starts[i], starts[i + 1]):
-            x[i] += gain[i * each] * weights[k] * low[columns[k]]
+            x[i] += gain[i * each] * weights[k - starts[i] * shared] * low[columns[k]]
+        if x[i] * low[i] < 1:
+            return False
     return True
