@@ -67,7 +67,10 @@ class Adjoint:
         batch = max(1, _BATCH // size)
         for first in range(0, size, batch):
             units = np.eye(min(batch, size - first), size, first)
-            yield (factors.solve(units.T).T / self._row_sizes).reshape(-1, *self.x.shape)
+            # Given a block, SuperLU starts BLAS threads, which cost several times what they save.
+            yield (np.array([factors.solve(unit) for unit in units]) / self._row_sizes).reshape(
+                -1, *self.x.shape
+            )
 
     def by_sum(self, multiplier: Array, coupling: int) -> Array:
         """The objectives' derivatives by each cell's neighbour sum."""
