@@ -49,6 +49,10 @@ class Deck:
     t_end: float
     #: The packed state at time 0.
     x0: Array
+    #: The volts at time 0 of the nodes that hold the state.
+    starts: dict[str, float]
+    #: Whether every other node starts at 0, rather than at the operating point that `starts` leave it.
+    uic: bool
 
     def to_state(self, values: Array) -> Array:
         """Values of the `probes`, along the last axis, as packed states. The map is affine."""
@@ -77,8 +81,7 @@ class Deck:
         # ngspice's shortest step is 1e-11 of its longest, which must therefore not dwarf the fastest event.
         longest = f"{np.clip(100 * fastest, stop / 10_000, stop / 100):.3g}"
         vectors = list(self.probes)
-        volts = self.x0.ravel() * self.scaling.volts
-        starts = [f"{vector}={number(v)}" for vector, v in zip(vectors, volts, strict=True) if v]
+        starts = [f"v({node})={number(v)}" for node, v in self.starts.items() if v or not self.uic]
         printed = dict.fromkeys(vectors[k] for k in np.linspace(0, self.net.size - 1, _PRINTED, dtype=int))
         options = (f"{key}={v if isinstance(v, str) else number(v)}" for key, v in self.options.items())
         # PySpice would let a line break in the title start a new statement.
@@ -90,7 +93,7 @@ class Deck:
             f".options {' '.join(options)}",
             *([continued(".ic ", starts, 4)] if starts else []),
             continued(".save ", vectors, 8),
-            f".tran {longest} {stop:.15g} 0 {longest} uic",
+            f".tran {longest} {stop:.15g} 0 {longest}" + " uic" * self.uic,
             f".print tran {' '.join(printed)}",
             ".end",
         ]

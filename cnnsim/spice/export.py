@@ -1,31 +1,37 @@
-"""Wire a network's cells, weights and input into a netlist."""
-
-from typing import Any
+"""Turn a network and its input into a netlist."""
 
 import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 from PySpice.Spice.Netlist import Circuit
 
+from cnnsim.io.atomic import PathLike
+from cnnsim.io.names import known
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array, positive
+from cnnsim.model.values import positive
 from cnnsim.solvers.results import Run
 from cnnsim.solvers.times import frame_times
+from cnnsim.spice.block import Block
+from cnnsim.spice.circuits import log_domain, ota, triode
+from cnnsim.spice.circuits.own import Subcircuit
+from cnnsim.spice.circuits.task import Task
 from cnnsim.spice.deck import TIMEOUT, Deck
 from cnnsim.spice.expressions import expression
 from cnnsim.spice.limits import check_memory, check_size
+from cnnsim.spice.models import Models
 from cnnsim.spice.ngspice import executable
 from cnnsim.spice.scaling import Scaling, decade
-from cnnsim.spice.sources import add_sources
-from cnnsim.spice.subcircuit import Block, Link, behavioural_cell
+from cnnsim.spice.subcircuit import behavioural_cell
 from cnnsim.spice.syntax import comments, number, plain
 from cnnsim.spice.waveform import sample
+from cnnsim.spice.wiring import add_array, labels
 
 #: Up to this many states a tenth of the tolerance is cheap, and it lets oscillators keep their phase longer.
 _SMALL = 256
-#: How long a step of the input takes, over the network's fastest time.
-_RISE = 1e-5
+_DESIGNS = {"triode": triode.design, "log-domain": log_domain.design, "ota": ota.design}
+#: Device models are too rough for the tolerances of the behavioural cell.
+_DEVICE_OPTIONS = {"reltol": 1e-5, "trtol": 1, "abstol": 1e-12, "chgtol": 1e-15}
 
 
 def netlist(
@@ -36,8 +42,20 @@ def netlist(
     x0: ArrayLike | None = None,
     breakpoints: ArrayLike = (),
     title: str | None = None,
+    circuit: str | Subcircuit | None = None,
+    models: Models | PathLike | None = None,
+    full_scale: float | None = None,
 ) -> Deck:
     """The circuit of `net` with a transient analysis up to `t_end`; see `cnnsim.simulate` for the arguments.
+
+    Parameters
+    ----------
+    circuit
+        The cell: ``"triode"``, ``"log-domain"``, ``"ota"`` or a `Subcircuit`; by default the ideal equation.
+    models
+        The circuit's transistors, or the path of a file with one model of each type; by default generic.
+    full_scale
+        The largest state for which a built-in circuit is sized; by default the largest in this run.
 
     Examples
     --------
@@ -48,40 +66,39 @@ def netlist(
     """
     t_end, start, equation = positive(t_end, "t_end"), net.pack(x0), net.cell.equation
     check_memory(net)
+    if models is not None and circuit is None:
+        raise ValueError("models: the behavioural cell has no transistors; choose a circuit as well")
+    if full_scale is not None and not isinstance(circuit, str):
+        raise ValueError(f"full_scale: only sizes the circuits {', '.join(_DESIGNS)}; leave it out")
     # Refuse what SPICE cannot express before anything tries to evaluate it.
-    for expr in equation.formulas(equation.rates + equation.sends).exprs:
+    for expr in equation.formulas(equation.rates + equation.sends).exprs if circuit is None else ():
         expression(expr)
     waveform = sample(net, input, t_end, breakpoints)
     scaling = Scaling.of(net, start, waveform)
-    block = behavioural_cell(net, scaling)
-    cells = ["_".join(map(str, index)) for index in np.ndindex(net.shape)]
+    if circuit is None:
+        block = behavioural_cell(net, scaling)
+    else:
+        name = circuit.name if isinstance(circuit, Subcircuit) else known(str(circuit), _DESIGNS, "circuit")
+        devices = models if isinstance(models, Models) else Models(models)
+        design = circuit.design if isinstance(circuit, Subcircuit) else _DESIGNS[name]
+        block = design(Task(name, net, start, waveform, scaling, devices, full_scale))
 
     default = f"{type(net.cell).__name__} network of {' x '.join(map(str, net.shape))} cells"
-    circuit = Circuit(plain(str(title or default)))
-    circuit.raw_spice = comments(_header(net, scaling, block))
-    circuit.subcircuit(block.subcircuit)
-    for i, cell in enumerate(cells):
-        own = {name: number(values[i]) for name, values in block.varying.items()}
-        circuit.X(f"cell_{cell}", block.subcircuit.name, *(f"{pin}_{cell}" for pin in block.pins), **own)
-    inputs: list[tuple[str, float]] = []
-    if port := block.input:
-        t, values = waveform.corners(_RISE * scaling.fastest)
-        values = np.broadcast_to(values * port.gain, (len(t), net.size))
-        names = add_sources(circuit, cells, port.pin, t * scaling.seconds, values, current=port.current)
-        inputs = list(zip(names, np.broadcast_to(port.gain, net.size).tolist(), strict=True))
-    for link, weights, clamped in zip(block.links, net.weights.values(), net.clamped, strict=True):
-        _add_weights(circuit, cells, link, weights.matrix, clamped)
-    probes = [f"v({state.lower()}_{cell})" for state in block.states for cell in cells]
-    options = _options(scaling, block, t_end, reltol=1e-9 if len(probes) <= _SMALL else 1e-8)
+    array = Circuit(plain(str(title or default)))
+    array.raw_spice = comments(_header(net, block)) + block.definitions
+    inputs, cells = add_array(array, net, block, waveform), labels(net)
+    held = block.starts or dict(zip(block.states, start * block.scaling.volts, strict=True))
     return Deck(
-        circuit=circuit,
-        options=options,
-        probes=probes,
+        circuit=array,
+        options=_options(block, t_end, start.size),
+        probes=[f"v({state.lower()}_{cell})" for state in block.states for cell in cells],
         inputs=inputs,
-        scaling=scaling,
+        scaling=block.scaling,
         net=net,
         t_end=t_end,
         x0=start,
+        starts={f"{pin}_{cell}": float(row[i]) for pin, row in held.items() for i, cell in enumerate(cells)},
+        uic=block.ideal,
     )
 
 
@@ -94,37 +111,40 @@ def simulate(
     t_eval: ArrayLike | None = None,
     breakpoints: ArrayLike = (),
     timeout: float | None = TIMEOUT,
+    circuit: str | Subcircuit | None = None,
+    models: Models | PathLike | None = None,
+    full_scale: float | None = None,
 ) -> Run:
-    """`cnnsim.simulate`, done by ngspice in at most `timeout` seconds.
+    """`cnnsim.simulate`, done by ngspice in at most `timeout` seconds; see `netlist` for the circuit.
 
     Raises
     ------
     ValueError
-        If the network is too large for ngspice, or its cell cannot be written in SPICE.
+        If the network is too large for ngspice, or cannot be built as the circuit.
     SimulationError
         If ngspice is missing (`NgspiceMissing`), fails or runs out of time.
     """
     check_size(net)
     times = frame_times(net, positive(t_end, "t_end"), t_eval)
     executable()
-    return netlist(net, input, t_end, x0=x0, breakpoints=breakpoints).run(times, timeout=timeout)
+    deck = netlist(
+        net,
+        input,
+        t_end,
+        x0=x0,
+        breakpoints=breakpoints,
+        circuit=circuit,
+        models=models,
+        full_scale=full_scale,
+    )
+    return deck.run(times, timeout=timeout)
 
 
-def _add_weights(circuit: Any, cells: list[str], link: Link, matrix: Any, clamped: Array) -> None:
-    """One G source for each weight, and a voltage source for each virtual cell that is heard."""
-    entries, size = matrix.tocoo(), len(cells)
-    senders = cells + [f"clamp{k}" for k in range(len(clamped))]
-    nodes = [f"{link.send.pin if j < size else link.name}_{sender}" for j, sender in enumerate(senders)]
-    for j in np.unique(entries.col[entries.col >= size]):
-        circuit.V(nodes[j], nodes[j], 0, float(number(clamped[j - size] * link.send.gain)))
-    siemens = entries.data * np.broadcast_to(link.receive.gain / link.send.gain, size)[entries.row]
-    for i, j, value in zip(entries.row.tolist(), entries.col.tolist(), siemens.tolist(), strict=True):
-        name, node = f"{link.name}_{cells[i]}_from_{senders[j]}", f"{link.receive.pin}_{cells[i]}"
-        circuit.VCCS(name, 0, node, nodes[j], 0, float(number(value)))
-
-
-def _options(scaling: Scaling, block: Block, t_end: float, reltol: float) -> dict[str, float | str]:
+def _options(block: Block, t_end: float, states: int) -> dict[str, float | str]:
     """Tolerances in proportion to the signal, so that accuracy does not depend on the units."""
+    if not block.ideal:
+        return {**_DEVICE_OPTIONS, **block.options}
+    scaling, reltol = block.scaling, 1e-9 if states <= _SMALL else 1e-8
     volts = scaling.signal * scaling.volts
     charge = float((volts * block.capacitances).min())
     seconds = t_end * scaling.seconds
@@ -138,7 +158,7 @@ def _options(scaling: Scaling, block: Block, t_end: float, reltol: float) -> dic
     }
 
 
-def _header(net: Network, scaling: Scaling, block: Block) -> list[str]:
+def _header(net: Network, block: Block) -> list[str]:
     equation = net.cell.equation
     rates, sends = equation.written
     lines = [
@@ -148,7 +168,11 @@ def _header(net: Network, scaling: Scaling, block: Block) -> list[str]:
     ]
     lines += [f"  d{x}/dt = {sympy.sstr(rate)}" for x, rate in zip(equation.states, rates, strict=True)]
     lines += [f"  {s} = weighted sum of the neighbour {e}" for s, e in zip(equation.sums, sends, strict=True)]
-    lines += ["", f"One unit of time is {number(scaling.seconds)} s. Ground is the state of rest."]
+    lines += [
+        "",
+        *block.notes,
+        f"One unit of time is {number(block.scaling.seconds)} s. Ground is the state of rest.",
+    ]
     for state, rest, value in zip(equation.states, equation.rest, net.rest, strict=True):
         if value.any():
             amount = "which differs from cell to cell" if np.ptp(value) else number(value.flat[0])
@@ -160,9 +184,9 @@ def _header(net: Network, scaling: Scaling, block: Block) -> list[str]:
     if port := block.input:
         kind = "a current into" if port.current else "the voltage of"
         lines += [f"  input_{index}: the input, as {kind} {port.pin}_{index}"]
-    for name, send, receive in block.links:
+    for name, send, receive, synapse, *_ in block.links:
         path = f"from {send.pin} of the neighbour N into {receive.pin}_{index}"
-        lines += [f"  G{name}_{index}_from_N: one weight, {path}"]
+        lines += [f"  {'X' if synapse else 'G'}{name}_{index}_from_N: one weight, {path}"]
     if net.topology.clamps:
         lines += ["", "A clamp is a virtual cell, whose node is held at what it sends."]
     return [*lines, ""]

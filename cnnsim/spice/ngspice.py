@@ -98,6 +98,8 @@ def _execute(folder: Path, timeout: float | None) -> int | None:
     # Without -n, ngspice runs the commands in the user's .spiceinit.
     command = [executable(), "-b", "-n", "-r", "deck.raw", "deck.cir"]
     environment = {name: value for name, value in os.environ.items() if name != "SPICE_ASCIIRAWFILE"}
+    # BSIM models start a second thread that spins, which on a busy machine is tens of times slower than one.
+    environment.setdefault("OMP_THREAD_LIMIT", "1")
     with (folder / "deck.log").open("wb") as log:
         try:
             return subprocess.run(

@@ -4,8 +4,7 @@ Each state is the voltage on a capacitor, and the terms of its rate are the curr
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sympy
@@ -15,41 +14,10 @@ from cnnsim.model.activations import Expr
 from cnnsim.model.formulas import hoist
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
+from cnnsim.spice.block import Block, Link, Port
 from cnnsim.spice.expressions import expression
 from cnnsim.spice.scaling import CAPACITANCE, Scaling, decade
 from cnnsim.spice.syntax import Names, comments, number
-
-
-class Port(NamedTuple):
-    """A pin, and the volts or amperes on it for one unit of a signal: one number, or one for each cell."""
-
-    pin: str
-    gain: Array | float
-    current: bool = False
-
-
-class Link(NamedTuple):
-    """A coupling: its weights carry the voltage at `send` to a current at `receive`."""
-
-    name: str
-    send: Port
-    receive: Port
-
-
-@dataclass
-class Block:
-    """A cell's subcircuit, and all that is needed to wire an array of them."""
-
-    subcircuit: Any = None
-    #: What each pin is, in order.
-    pins: dict[str, str] = field(default_factory=dict)
-    states: list[str] = field(default_factory=list)
-    input: Port | None = None
-    links: list[Link] = field(default_factory=list)
-    #: The parameters that differ from cell to cell.
-    varying: dict[str, Array] = field(default_factory=dict)
-    #: The least capacitance on each state's node.
-    capacitances: list[float] = field(default_factory=list)
 
 
 def behavioural_cell(net: Network, scaling: Scaling) -> Block:
@@ -65,7 +33,7 @@ class _Builder:
 
     def __init__(self, net: Network, scaling: Scaling) -> None:
         self.net, self.scaling, self.equation = net, scaling, net.cell.equation
-        self.block, self.names = Block(), Names()
+        self.block, self.names = Block(scaling=scaling), Names()
         self.variables = (*self.equation.states, self.equation.input, *self.equation.sums)
         self.label = {s: self.names.new(s.name) for s in (*self.variables, *self.equation.parameters)}
         #: Where a B source reads each signal, and where each additive one is injected.
@@ -87,8 +55,8 @@ class _Builder:
         block.links = [self.link(c) for c in range(len(equation.sums))]
         for name, node, current in branches:
             self.add("B", name, 0, node, i=self.formula(current))
-        name = Names().new(f"cell_{type(self.net.cell).__name__.lower()}")
-        block.subcircuit = SubCircuit(name, *(f"n_{pin}" for pin in block.pins), **self.defaults)
+        block.name = Names().new(f"cell_{type(self.net.cell).__name__.lower()}")
+        block.subcircuit = SubCircuit(block.name, *(f"n_{pin}" for pin in block.pins), **self.defaults)
         block.subcircuit.raw_spice = comments(self.notes)
         for kind, name, arguments, keywords in self.elements:
             getattr(block.subcircuit, "VCCS" if kind == "G" else kind)(name, *arguments, **keywords)
@@ -199,7 +167,7 @@ class _Builder:
                 self.parameter(name, self.value(meaning))
                 written[symbol] = sympy.Symbol(name, real=True)
         for symbol in expr.free_symbols & set(self.variables):
-            pin, volts, _ = self.voltages[symbol]
+            pin, volts, *_ = self.voltages[symbol]
             written[symbol] = sympy.Symbol(f"v(n_{pin})", real=True) / _exact(float(volts))
         return f"{{{expression(expr.xreplace(written))}}}"
 

@@ -1,0 +1,121 @@
+"""Read the user's SPICE files: what they define, and how a netlist refers to them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from cnnsim.io.atomic import PathLike
+
+_REFERENCE = re.compile(r"""(\.inc\w*|\.lib)\s+("[^"]+"|'[^']+'|\S+)\s*(\S*)""", re.IGNORECASE)
+_RUNS = re.compile(r"\*#|\.(control|tran|op|ac|dc|noise)\b", re.IGNORECASE)
+#: ngspice has no escapes in a path, and reads ; and $ as comments even between quotes.
+_PLAIN_PATH = re.compile(r"[A-Za-z0-9_./:\\+@~ -]+")
+_DEEPEST = 32
+
+
+class Definition(NamedTuple):
+    """A ``.subckt``'s pins, and the names of its parameters."""
+
+    pins: list[str]
+    parameters: list[str]
+
+
+@dataclass(frozen=True)
+class Library:
+    """A file, or one section of it, with all that it includes. Names are in lower case."""
+
+    path: Path
+    #: The type of each ``.model``, such as ``nmos``.
+    models: dict[str, str]
+    subcircuits: dict[str, Definition]
+    #: What a netlist says to load it.
+    statement: str
+
+    @classmethod
+    def read(cls, path: PathLike, section: str | None = None) -> "Library":
+        """Read `path`, or the part between ``.lib section`` and ``.endl``."""
+        if section is not None and not re.fullmatch(r"[\w.+-]+", str(section), re.ASCII):
+            raise ValueError(f"section: expected a name such as 'tt', got {section!r:.60}")
+        path = Path(path).expanduser().absolute()
+        lines = list(_statements(path, section and section.lower(), _DEEPEST))
+        models, subcircuits, depth = {}, {}, 0
+        for line in lines:
+            key, *words = re.sub(r"\s*=\s*", "=", line.lower().replace("(", " ")).split() or [""]
+            if key == ".model" and len(words) > 1 and not depth:
+                # The bins of one model are called name.1, name.2 and so on.
+                models[re.sub(r"\.\d+$", "", words[0])] = words[1]
+            elif key == ".subckt" and words and not depth:
+                rest = [word.removeprefix("params:") for word in words[1:] if word != "params:"]
+                count = next((k for k, word in enumerate(rest) if "=" in word), len(rest))
+                named = [word.partition("=")[0] for word in rest if "=" in word]
+                subcircuits[words[0]] = Definition(rest[:count], named)
+            depth += (key == ".subckt") - (key == ".ends")
+        # ngspice cuts the path of a .lib at its first space, quoted or not.
+        if not _PLAIN_PATH.fullmatch(str(path)) or (section and " " in str(path)):
+            statement = "\n".join(["* Copied in, because ngspice cannot read the file's path.", *lines])
+        else:
+            statement = f'.lib "{path}" {section}' if section else f'.include "{path}"'
+        return cls(path, models, subcircuits, statement + "\n")
+
+    def subcircuit(self, name: str, pins: list[str]) -> Definition:
+        """The subcircuit `name`, which must have as many pins as `pins`."""
+        if (found := self.subcircuits.get(str(name).lower())) is None:
+            raise ValueError(
+                f"{str(self.path)!r} has no .subckt {name!r:.60}; {listed(list(self.subcircuits))}"
+            )
+        if len(found.pins) != len(pins):
+            raise ValueError(
+                f".subckt {name} has {len(found.pins)} pins ({' '.join(found.pins)}), "
+                f"but needs these {len(pins)}, in order: {', '.join(pins)}"
+            )
+        return found
+
+
+def listed(names: list[str]) -> str:
+    """What there is to choose from, for an error."""
+    return f"it has {', '.join(names[:12]) or 'none'}{', ...' * (len(names) > 12)}"
+
+
+def _statements(path: Path, section: str | None, depth: int) -> Iterator[str]:
+    if not depth:
+        raise ValueError(f"{str(path)!r} includes itself; remove the .include or .lib that does so")
+    sections: list[str] = []
+    inside = None
+    for line in _lines(path):
+        key, reference = line.split()[0].lower(), _REFERENCE.match(line)
+        if key == ".lib" and reference and not reference[3]:
+            sections.append(inside := reference[2].lower())
+        elif key == ".endl":
+            inside = None
+        elif inside != section or key in (".end", ".title"):
+            continue
+        elif _RUNS.match(line):
+            raise ValueError(
+                f"{str(path)!r} has {line!r:.40}, which ngspice would run; keep only definitions"
+            )
+        elif reference:
+            target = path.parent / Path(reference[2].strip("\"'")).expanduser()
+            yield from _statements(target, reference[3].lower() if key == ".lib" else None, depth - 1)
+        else:
+            yield line
+    if section not in sections and (section or sections):
+        problem = f"has no section {section!r}" if section else "is in sections, so name one as section="
+        raise ValueError(f"{str(path)!r} {problem}; {listed(sections)}")
+
+
+def _lines(path: Path) -> list[str]:
+    """The statements of one file, each on one line and without comments."""
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise ValueError(f"cannot read the SPICE file {str(path)!r}: {error.strerror}") from None
+    lines: list[str] = []
+    for raw in text.split("\n"):
+        line = re.sub(r"^\s*\*(?!#).*|;.*|(^|\s)(\$|//).*", "", raw).strip()
+        if line.startswith("+") and lines:
+            lines[-1] += " " + line[1:]
+        elif line:
+            lines.append(line)
+    return lines
