@@ -22,6 +22,9 @@ def examples() -> dict[str, spice.Deck]:
     detector = cnnsim.Network(cnnsim.ChuaYang(), cnnsim.Lattice(6, boundary=-1), feedback=[1, 2, -1])
 
     ring = cnnsim.Network(cnnsim.Shunting(activation="x**4"), nx.cycle_graph(3, nx.DiGraph), inhibition=1)
+
+    short = cnnsim.Network(cnnsim.Shunting(decay=0.5), cnnsim.Lattice(4), inhibition=[0.5, 0, 0.5])
+    step = [1, 1, 2, 2]
     return {
         "shunting-edge.cir": spice.netlist(
             line, [1] * 4 + [2] * 4, t_end=10, title="Shunting cells sharpen an edge"
@@ -34,6 +37,15 @@ def examples() -> dict[str, spice.Deck]:
         ),
         "shunting-ring.cir": spice.netlist(
             ring, 10, t_end=5, x0=[1, 2, 3], title="A one-way ring of shunting cells oscillates"
+        ),
+        "triode-edge.cir": spice.netlist(
+            short, step, t_end=10, circuit="triode", title="MOSFETs in their triode region sharpen an edge"
+        ),
+        "log-domain-edge.cir": spice.netlist(
+            short, step, t_end=10, circuit="log-domain", title="Translinear loops sharpen an edge"
+        ),
+        "ota-components.cir": spice.netlist(
+            detector, 0, t_end=20, x0=[1, 1, -1, 1, -1, -1], circuit="ota", title="OTAs count components"
         ),
     }
 

@@ -11,6 +11,14 @@ from cnnsim.cli.output import check_output, progress
 if TYPE_CHECKING:
     from cnnsim.io.study import Study
 
+Circuit = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Build the cells of transistors: triode, log-domain or ota."),
+]
+ModelFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Device models for --circuit, one of each type.")
+]
+
 
 @takes_study("t_end")
 def netlist(
@@ -18,14 +26,24 @@ def netlist(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The file to write (default: standard output).")
     ] = None,
+    circuit: Circuit = None,
+    models: ModelFile = None,
 ) -> None:
     """Write a network as a SPICE netlist that runs with ngspice -b."""
     from cnnsim import spice
 
     if output:
-        check_output(output, study.files)
+        check_output(output, (*study.files, *filter(None, [models])))
     with progress("Writing the netlist"):
-        deck = spice.netlist(study.network, study.input, study.duration, x0=study.x0, title=study.title)
+        deck = spice.netlist(
+            study.network,
+            study.input,
+            study.duration,
+            x0=study.x0,
+            title=study.title,
+            circuit=circuit,
+            models=models,
+        )
     if output:
         deck.save(output)
     else:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cnnsim.cli.netlist import Circuit, ModelFile
 from cnnsim.cli.options import RUN_OPTIONS, takes_study
 from cnnsim.cli.output import Json, check_output, progress, report
 
@@ -27,6 +28,8 @@ def simulate(
         ),
     ] = None,
     plot: Annotated[Path | None, typer.Option(help="A .png, .pdf or .svg figure of the run.")] = None,
+    circuit: Circuit = None,
+    models: ModelFile = None,
     as_json: Json = False,
 ) -> None:
     """Integrate a network's circuit equations."""
@@ -46,7 +49,7 @@ def simulate(
     if suffix not in (".npz", ".gif") and not plot and study.frames is None:
         study = dataclasses.replace(study, frames=1)
 
-    run = _run(study)
+    run = _run(study, circuit, models)
     if output:
         _save(run, study, output)
     if plot:
@@ -61,11 +64,15 @@ def simulate(
     report(figures | {"output": output and str(output), "plot": plot and str(plot)}, as_json)
 
 
-def _run(study: "Study") -> "Run":
+def _run(study: "Study", circuit: str | None, models: Path | None) -> "Run":
     import cnnsim
     from cnnsim.io.names import known
 
     method = known(study.method or "auto", _METHODS, "method")
+    if circuit is not None or models:
+        if method not in ("auto", "ngspice"):
+            raise ValueError(f"--circuit and --models need ngspice, not the method {method}; leave that out")
+        method = "ngspice"
     problem = (study.network, study.input, study.duration)
     settings: dict[str, Any] = {"x0": study.x0, "t_eval": study.t_eval}
     with progress("Simulating") as advance:
@@ -74,7 +81,7 @@ def _run(study: "Study") -> "Run":
 
             if study.rtol is not None:
                 raise ValueError("rtol does not apply to ngspice, whose tolerances the netlist sets")
-            return spice.simulate(*problem, **settings)
+            return spice.simulate(*problem, circuit=circuit, models=models, **settings)
         if study.rtol is not None:
             settings["rtol"] = study.rtol
         return cnnsim.simulate(*problem, method=method, progress=advance, **settings)

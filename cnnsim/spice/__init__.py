@@ -1,8 +1,28 @@
 """Export a network as a SPICE netlist, and run it in ngspice."""
 
+from cnnsim.spice.analyses import NoiseSpectrum, Response, ac, noise, operating_point
+from cnnsim.spice.circuits.own import Subcircuit
 from cnnsim.spice.deck import Deck
 from cnnsim.spice.export import netlist, simulate
+from cnnsim.spice.fitting import Fit, fit
 from cnnsim.spice.limits import check_size
+from cnnsim.spice.models import Models
 from cnnsim.spice.ngspice import NgspiceMissing, available
 
-__all__ = ["Deck", "NgspiceMissing", "available", "check_size", "netlist", "simulate"]
+__all__ = [
+    "Deck",
+    "Fit",
+    "Models",
+    "NgspiceMissing",
+    "NoiseSpectrum",
+    "Response",
+    "Subcircuit",
+    "ac",
+    "available",
+    "check_size",
+    "fit",
+    "netlist",
+    "noise",
+    "operating_point",
+    "simulate",
+]

@@ -125,7 +125,6 @@ def fit(
         raise ValueError(f"input_range: expected the least and the largest input, got {input_range!r:.60}")
     check_size(net)
     rng, runs = np.random.default_rng(seed), count(runs, "runs", 1)
-    # A lone bright cell reaches the highest state, so the first run sizes the circuit for any input.
     spot = np.full(net.shape, bounds[0])
     spot[tuple(n // 2 for n in net.shape)] = bounds[1]
     patterns = [[np.full(net.shape, bounds[1]), spot]]
@@ -138,7 +137,8 @@ def fit(
         return np.array([simulate(network, u, t_end, t_eval=times, rtol=1e-7).state for u in chosen])
 
     ideal = states(net, inputs)
-    peak = 1.05 * float(np.abs(ideal).max())
+    # Nothing inhibits a lone bright cell, so held for the whole run it marks the top of the range.
+    peak = 1.05 * float(max(np.abs(ideal).max(), np.abs(states(net, [Frames([0], [spot])])).max()))
     options: dict[str, Any] = {"circuit": circuit, "models": models, "t_eval": times}
     options["full_scale"] = peak if isinstance(circuit, str) else None
     measured = np.array([export.simulate(net, u, t_end, **options).state for u in inputs])

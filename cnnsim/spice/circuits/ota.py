@@ -31,10 +31,11 @@ def design(task: Task) -> Block:
     net, models, supply = task.net, task.models, task.models.supply or 5.0
     equation = net.cell.equation
     x, u = equation.states[0], equation.input
-    if len(equation.states) != 1 or equation.sends != (clip(x), u):
+    if len(equation.states) != 1 or len(equation.sends) != 2 or equation.sends[0] != clip(x):
         task.refuse(f"it needs a Chua-Yang cell, but {type(net.cell).__name__} sends {equation.sends}")
     terms = [x, sympy.S.One, *equation.sums]
     slope, bias, feedback, control = task.coefficients(equation.rates[0], terms, "a Chua-Yang cell")
+    gain, offset = task.coefficients(equation.sends[1], [u, sympy.S.One], "weights on the plain input")
     if slope.max() >= 0:
         task.refuse(f"every cell needs a leak, but one has a decay of {-slope.max():g}")
 
@@ -48,7 +49,9 @@ def design(task: Task) -> Block:
             f"a state of {peak:g} leaves {volts:.2g} V for each unit, and it needs {1.25 * soft:.2g} V",
             "use smaller weights, or raise the Models' supply",
         )
-    largest = max(np.abs(task.waveform.values).max(), np.abs(net.clamped[1]).max(initial=0), 1.0)
+    largest = max(
+        np.abs(gain * task.waveform.values + offset).max(), np.abs(net.clamped[1]).max(initial=0), 1.0
+    )
     input_volts = float(_LINEAR * volts / largest)
     # A saturated amplifier of weight 1 gives both tail currents.
     amperes = 2 * _TAIL
@@ -100,7 +103,7 @@ Ibias 0 x {{bias}}
         },
         supplies={"vdd": supply / 2, "vss": -supply / 2},
         states=["x"],
-        input=Port("u", input_volts),
+        input=Port("u", gain * input_volts, offset=offset * input_volts),
         links=[
             Link("feedback", Port("x", volts), Port("x", feedback * volts), *signs),
             Link("control", Port("u", input_volts), Port("x", control * volts), *signs),
