@@ -32,7 +32,7 @@ def main():
 
             return study
 
-        return peers.diffrax_tsit5(
+        return peers.diffrax_solve(
             lambda x, u, w: u - (0.1 + peers.correlate(x, RING8, w)) * x, u, [5.0], weights, over=over
         )
 
@@ -42,4 +42,4 @@ def main():
         "diffrax, lax.map in batches": peer(lambda f, w: jax.lax.map(f, w, batch_size=50)),
     }
     race_header()
-    race("1,000 chips of 32²", 2, ours, rivals, reference=ours(1e-11))
+    race("1,000 chips of 32²", 2, ours, rivals, reference=np.asarray(rivals["diffrax, lax.map"](1e-11)))

@@ -1,5 +1,7 @@
 """Times calls and prints tables."""
 
+import functools
+import itertools
 import statistics
 import time
 
@@ -49,7 +51,9 @@ def race(work, target, ours, peers, reference):
     if len(peers) > 1:
         name = min(zip(seconds(*peers.values()), peers, strict=True))[1]
     ladder = [factor * 10.0**-power for power in range(2, 13) for factor in (1, 0.7, 0.5, 0.35, 0.25, 0.15)]
-    rtol = next(rtol for rtol in ladder if error(ours(rtol), reference) <= errors[name])
+    # The next rung must pass too, so that a lucky cancellation does not count.
+    passes = functools.cache(lambda rtol: error(ours(rtol), reference) <= errors[name])
+    rtol = next(rtol for rtol, tighter in itertools.pairwise(ladder) if passes(rtol) and passes(tighter))
     theirs, mine = seconds(peers[name], lambda: ours(rtol))
     ratio, accuracy = (
         theirs / mine,

@@ -1,5 +1,6 @@
 """Transients from rest to t = 5, on random inputs between 0 and 1."""
 
+import diffrax
 import jax.numpy as jnp
 import numpy as np
 from scipy import ndimage, sparse
@@ -12,11 +13,11 @@ END, DECAY = [5.0], 0.1
 rng = np.random.default_rng(0)
 
 
-def against(work, target, net, u, rivals, times=END, tight=1e-11):
+def against(work, target, net, u, rivals, times=END, tight=1e-10, judge=None):
     def ours(rtol):
         return cnnsim.simulate(net, u, times[-1], t_eval=times, rtol=rtol).state
 
-    race(work, target, ours, rivals, reference=ours(tight))
+    race(work, target, ours, rivals, reference=np.asarray((judge or next(iter(rivals.values())))(tight)))
 
 
 def shunting(side, kernel=RING8, activation="linear", decay=DECAY):
@@ -27,21 +28,24 @@ def shunting(side, kernel=RING8, activation="linear", decay=DECAY):
 def with_diffrax(work, target, side, kernel=RING8, activation="linear", times=END):
     net, u = shunting(side, kernel, activation)
     f = {"linear": lambda x: x, "tanh": jnp.tanh}[activation]
-    peer = peers.diffrax_tsit5(lambda x, u: u - (DECAY + peers.correlate(f(x), kernel)) * x, u, times)
+    peer = peers.diffrax_solve(lambda x, u: u - (DECAY + peers.correlate(f(x), kernel)) * x, u, times)
     against(work, target, net, u, {"diffrax": peer}, times)
+
+
+def plain_scipy(u):
+    return peers.solve_ivp(lambda x, u: u - (DECAY + ndimage.correlate(x, RING8)) * x, u, END)
 
 
 def with_scipy():
     net, u = shunting(512)
-    peer = peers.solve_ivp(lambda x, u: u - (DECAY + ndimage.correlate(x, RING8)) * x, u, END)
-    against("Shunting 3×3, 512²", 20, net, u, {"solve_ivp + ndimage": peer})
+    against("Shunting 3×3, 512²", 20, net, u, {"solve_ivp + ndimage": plain_scipy(u)})
 
 
 def with_ngspice():
     net, u = shunting(32)
     deck = cnnsim.spice.netlist(net, u, END[0])
     deck.options["reltol"] = peers.RTOL
-    against("Shunting 3×3, 32²", 1000, net, u, {"ngspice": lambda: deck.run(END).state})
+    against("Shunting 3×3, 32²", 1000, net, u, {"ngspice": lambda: deck.run(END).state}, judge=plain_scipy(u))
 
 
 def radius_five():
@@ -54,7 +58,7 @@ def per_cell_weights():
     kernels = RING8 * rng.uniform(0.5, 1.5, (512, 512, 3, 3))
     net, u = shunting(512, kernels)
     planes = [kernels[:, :, i, j] for i, j in np.argwhere(RING8)]
-    peer = peers.diffrax_tsit5(
+    peer = peers.diffrax_solve(
         lambda x, u, *w: u - (DECAY + peers.correlate(x, RING8, w)) * x, u, END, *planes
     )
     against("Per-cell weights, 512²", 2, net, u, {"diffrax": peer})
@@ -64,13 +68,17 @@ def chua_yang():
     feedback = np.array([[0, 0.25, 0], [0.25, 1.5, 0.25], [0, 0.25, 0]])
     control, u = 4 * (np.pad([[1.0]], 1) - RING8), rng.uniform(-1, 1, (512, 512))
     net = cnnsim.Network(cnnsim.ChuaYang(-0.5), cnnsim.Lattice(u.shape), feedback=feedback, control=control)
-    peer = peers.diffrax_tsit5(
-        lambda x, drive: drive - x + peers.correlate(jnp.clip(x, -1, 1), feedback),
-        u,
-        END,
-        prepare=lambda u: peers.correlate(u, control) - 0.5,
-    )
-    against("Chua-Yang, 512²", 2, net, u, {"diffrax": peer}, tight=1e-7)
+    rivals = {
+        f"diffrax, {solver.__name__}": peers.diffrax_solve(
+            lambda x, drive: drive - x + peers.correlate(jnp.clip(x, -1, 1), feedback),
+            u,
+            END,
+            solver=solver,
+            prepare=lambda u: peers.correlate(u, control) - 0.5,
+        )
+        for solver in (diffrax.Bosh3, diffrax.Tsit5)
+    }
+    against("Chua-Yang, 512²", 2, net, u, rivals, tight=1e-9)
 
 
 def graph(size=100_000, degree=8):
@@ -84,8 +92,8 @@ def graph(size=100_000, degree=8):
         return u - (DECAY + sum(w[k] * x.at[j[k]].get(mode="promise_in_bounds") for k in range(degree))) * x
 
     rivals = {
-        "diffrax": peers.diffrax_tsit5(by_column, u, END, sources.T.astype(np.uint32), weights.T),
-        "diffrax, one gather": peers.diffrax_tsit5(
+        "diffrax": peers.diffrax_solve(by_column, u, END, sources.T.astype(np.uint32), weights.T),
+        "diffrax, one gather": peers.diffrax_solve(
             lambda x, u, j, w: u - (DECAY + (w * x[j]).sum(axis=1)) * x, u, END, sources, weights
         ),
         "solve_ivp + sparse": peers.solve_ivp(lambda x, u: u - (DECAY + matrix @ x) * x, u, END),
@@ -93,19 +101,18 @@ def graph(size=100_000, degree=8):
     against("Random graph, 10⁵ cells", 2, net, u, rivals)
 
 
-def stiff(decades, target):
-    decay = 10 ** rng.uniform(0, decades, (128, 128))
-    net, u = shunting(128, decay=decay)
-    u, matrix = u * decay, net.matrix("inhibition")
+def stiff(work, target, decay, strength=1):
+    net, u = shunting(128, strength * RING8, decay=decay)
+    u, matrix = u * (decay + strength - 1), net.matrix("inhibition")
 
     def jacobian(t, x):
         return (-sparse.diags_array(decay.ravel() + matrix @ x) - sparse.diags_array(x) @ matrix).tocsc()
 
     def rate(x, u):
-        return u - (decay + ndimage.correlate(x, RING8)) * x
+        return u - (decay + ndimage.correlate(x, strength * RING8)) * x
 
     peer = peers.solve_ivp(rate, u, END, method="BDF", jac=jacobian)
-    against(f"Stiff, rates 1e{decades} apart, 128²", target, net, u, {"solve_ivp BDF": peer})
+    against(work, target, net, u, {"solve_ivp BDF": peer}, tight=1e-9)
 
 
 def main():
@@ -121,5 +128,6 @@ def main():
     per_cell_weights()
     chua_yang()
     graph()
-    stiff(4, 3)
-    stiff(8, None)
+    stiff("Stiff, decays 1e4 apart, 128²", 3, 10 ** rng.uniform(0, 4, (128, 128)))
+    stiff("Stiff, decays 1e8 apart, 128²", None, 10 ** rng.uniform(0, 8, (128, 128)))
+    stiff("Stiff in its inhibition (1e4), 128²", None, np.ones((128, 128)), strength=1e4)

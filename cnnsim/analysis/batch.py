@@ -42,7 +42,7 @@ class Problem:
                 f"the network has {size:,} states, and this analysis takes at most {MAX_STATES}; "
                 "use a smaller one, or stability and settle"
             )
-        u, rest = constant_input(net, input), net.pack(None)
+        u, rest = constant_input(net, input), np.zeros((len(net.cell.states), net.size))
         form = Bilinear.of(net, u)
         bound = form and state_bound(form, rest)
         unit = np.full(len(rest), min(bound or 1, 1.0))

@@ -20,7 +20,7 @@ def brackets(net: Network, input: Input, steps: int = 100) -> tuple[Array, Array
     if not form or not all(condition.holds for condition in conditions):
         failed = ", ".join(str(condition) for condition in conditions if not condition.holds)
         raise ValueError(f"brackets need the contraction theorem, and so: {failed}")
-    iteration = discrete_map(net, net.pack(None), u)
+    iteration = discrete_map(net, np.zeros((1, net.size)), u)
     if count(steps, "steps", 2) > 2:
         iteration.advance(steps - 2)
     before = iteration.x.copy()

@@ -32,8 +32,9 @@ def montecarlo(
     offset: Annotated[list[str] | None, _flaw("Absolute sigma in SI, as input=1n.", "NAME=VALUE")] = None,
     gradient: Annotated[list[str] | None, _flaw("Relative change across the die.", "NAME=SHARE")] = None,
     bits: Annotated[int | None, _flaw("Bits of each weight.", "N")] = None,
-    stuck: Annotated[
-        str | None, _flaw("The chance that a cell is stuck at an end of its swing.", "SHARE")
+    stuck: Annotated[str | None, _flaw("The chance that a cell is stuck.", "SHARE")] = None,
+    stuck_at: Annotated[
+        list[str] | None, _flaw("A stuck state; repeatable (default: the swing's ends).", "STATE")
     ] = None,
     dead: Annotated[str | None, _flaw("The chance that a cell stays at rest.", "SHARE")] = None,
     swing: Annotated[tuple[str, str] | None, _flaw("Lowest and highest state.", "LOW HIGH")] = None,
@@ -57,16 +58,16 @@ def montecarlo(
 
     for name in _FILES if output else ():
         check_output(Path(output or "") / name, study.files)
-    net, goal = study.network, _number(target, "--target")
+    net, goal, volts = study.network, _number(target, "--target"), "V" * study.network.cell.physical
     options: dict[str, Any] = {
         "offsets": _table(offset, "--offset"),
         "gradients": _table(gradient, "--gradient"),
     }
     options |= {"bits": bits, "stuck": _number(stuck, "--stuck"), "dead": _number(dead, "--dead")}
-    options["swing"] = swing and tuple(_number(end, "--swing", "V" * net.cell.physical) for end in swing)
-    sigmas = _table(mismatch, "--mismatch") or (
-        {} if any(options.values()) else dict.fromkeys(net.weights, 0.02)
-    )
+    options["swing"] = swing and tuple(_number(end, "--swing", volts) for end in swing)
+    options["stuck_at"] = stuck_at and [_number(level, "--stuck-at", volts) for level in stuck_at]
+    named = any(value is not None and value != {} for value in options.values())
+    sigmas = _table(mismatch, "--mismatch") or ({} if named else dict.fromkeys(net.weights, 0.02))
     options |= {"runs": runs, "seed": seed, "x0": study.x0, "t_end": study.t_end, "rtol": study.rtol or 1e-6}
     options["criterion"] = None if within is None else hardware.Within(_number(within, "--within"))
     problem = (net, study.input, sigmas)
@@ -81,10 +82,11 @@ def montecarlo(
     varies = any(sigmas.values())
     if goal is not None:
         with progress("Searching"):
-            bearable = hardware.largest_mismatch(*problem, goal, **options) if varies else None
+            figures["target"] = goal
+            if varies:
+                figures["largest_mismatch"] = hardware.largest_mismatch(*problem, goal, **options)
             others = {name: value for name, value in options.items() if name != "bits"}
-            needed = hardware.fewest_bits(*problem, goal, **others)
-        figures |= {"target": goal, "largest_mismatch": bearable, "fewest_bits": needed}
+            figures["fewest_bits"] = hardware.fewest_bits(*problem, goal, **others)
     if output:
         with progress("Tracing the yield") as advance:
             curve = hardware.yield_curve(*problem, progress=advance, **options) if varies else None

@@ -1,5 +1,6 @@
 """Solves and judges a batch of chips, and sums it up."""
 
+import functools
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -100,7 +101,7 @@ class Batches:
             chips = self.experiment.solve(net, side_by_side(self.process, [(self.seed, k) for k in numbers]))
         except SimulationError as error:
             if len(numbers) > 1:
-                return self(numbers[: len(numbers) // 2]).merged(self(numbers[len(numbers) // 2 :]))
+                return functools.reduce(Tally.merged, (self(range(k, k + 1)) for k in numbers))
             nothing, reason = np.zeros_like(self.ideal), getattr(error, "reason", "diverges")
             return Tally(0, nothing, nothing, 0, Counter([reason]), [*numbers], (True, np.inf, -numbers[0]))
         fails = ~criteria.judge(self.criterion, net, self.ideal, chips)

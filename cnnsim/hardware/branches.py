@@ -33,7 +33,7 @@ def circuit_of(net: Network, caller: str) -> Circuit:
     if len(cell.states) > 1:
         raise ValueError(f"{caller}: needs a cell with one state, and {kind} has {cell.states}")
     # The pull on a stuck or clamped cell is given as a rate, so the capacitance need not divide every term.
-    driven = [term for term in equation.terms[0] if term.has(equation.input)]
+    driven = [term for term in equation.terms[0] if term.has(equation.input) and not term.has(sympy.Max)]
     for terms in (equation.terms[0], driven):
         for parameter, value in zip(equation.parameters, net.parameters, strict=True):
             if terms and (value > 0).all() and all(1 / parameter in sympy.Mul.make_args(t) for t in terms):

@@ -47,7 +47,7 @@ def fabricate(
     dead
         The chance that a cell stays at rest.
     swing
-        The lowest and highest state, held by a clamp a thousand times as strong as the leak.
+        The lowest and highest state, which no drive can pass.
 
     Examples
     --------
@@ -76,7 +76,11 @@ def side_by_side(process: Process, seeds: Sequence[Seed]) -> Network:
     if count == 1:
         return _chip(net, values, 0)
     # A virtual cell has the mean parameters of its own chip, which only `join` keeps apart.
-    sent = {symbol.name for send in net.cell.equation.sends for symbol in send.free_symbols}
+    sent = {
+        symbol.name
+        for send in net.cell.equation.sends + net.cell.equation.rest
+        for symbol in send.free_symbols
+    }
     sent |= {"input_gain", "input_offset"} if "u" in sent else set()
     lattice = net.topology
     if not isinstance(lattice, Lattice) or len(net.shape) == 3 or (lattice.clamps and sent & values.keys()):

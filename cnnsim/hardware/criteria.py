@@ -7,8 +7,12 @@ from typing import TypeAlias
 import numpy as np
 
 from cnnsim.analysis import edges
+from cnnsim.hardware import process
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array, number
+from cnnsim.model.values import Array
+
+# Where the ideal array has no edge to set a threshold, a step of this share of its peak counts as one.
+_FALSE_EDGE = 0.1
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,19 @@ class SameEdges:
     margin: float = 0.25
     share: float = 0.0
 
+    def __post_init__(self) -> None:
+        process.share(self.margin, "SameEdges.margin")
+        process.share(self.share, "SameEdges.share")
+
     def judge(self, net: Network, ideal: Array, chips: Array) -> Array:
         """For packed states, one after another, whether each works."""
         wanted = edges.strength(net, ideal)
-        slack = max(number(self.margin, "SameEdges.margin") * wanted.threshold, 1e-6 * wanted.peak)
+        if not net.cell.binary and not (wanted.values > wanted.threshold).any():
+            wanted = wanted._replace(threshold=_FALSE_EDGE * wanted.peak)
+        slack = max(self.margin * wanted.threshold, 1e-6 * wanted.peak)
         differs = (edges.contrast(net, chips[:, 0]) > wanted.threshold) != (wanted.values > wanted.threshold)
         wrong = (differs & (np.abs(wanted.values - wanted.threshold) >= slack)).sum(axis=1)
-        return np.asarray(wrong <= number(self.share, "SameEdges.share") * net.size)
+        return np.asarray(wrong <= self.share * net.size)
 
 
 @dataclass(frozen=True)
@@ -42,9 +52,12 @@ class Within:
 
     tolerance: float
 
+    def __post_init__(self) -> None:
+        process.share(self.tolerance, "Within.tolerance", np.inf)
+
     def judge(self, net: Network, ideal: Array, chips: Array) -> Array:
         """As `SameEdges.judge`."""
-        return deviation(ideal, chips) <= number(self.tolerance, "Within.tolerance")
+        return deviation(ideal, chips) <= self.tolerance
 
 
 #: A function gets a chip's state and the ideal array's, and says whether the chip works.

@@ -4,11 +4,13 @@ import dataclasses
 import functools
 from typing import Any
 
+import sympy
+
 from cnnsim.model.activations import Expr, clip
 from cnnsim.model.cell import Cell, call_by_name
 
-# In multiples of the network's own pace: how hard a stuck cell is pulled, and a clamp holds.
-_STUCK_RATE, _CLAMP_RATE = 10, 1000
+# A cell slows to a stop over this share of its swing.
+_SOFT_END = 0.02
 FLAWS = ("input_gain", "input_offset", "stuck", "stuck_at", "swing_low", "swing_high", "pace")
 
 
@@ -17,12 +19,12 @@ class Flawed:
 
     input_gain: Any
     input_offset: Any
-    #: 1 for a cell whose first state goes to `stuck_at` whatever it hears, and otherwise 0.
+    #: 1 for a cell whose first state is `stuck_at` whatever it hears, and otherwise 0.
     stuck: Any
     stuck_at: Any
     swing_low: Any
     swing_high: Any
-    #: The network's natural rate.
+    #: The rate at which a state that is disturbed past its limit, or from its stuck level, returns.
     pace: Any
     states: tuple[str, ...]
     sound: type[Cell]
@@ -36,10 +38,18 @@ class Flawed:
         first, *others = rates if isinstance(rates, tuple | list) else [rates]
         x = symbols[self.states[0]]
         if self.swing_low is not None:
-            first -= _CLAMP_RATE * self.pace * (x - clip(x, self.swing_low, self.swing_high))
+            low, high = self.swing_low, self.swing_high
+            # The limit takes a share of whatever drives the cell at it, so it holds against any drive.
+            soft = _SOFT_END * (high - low)
+            upward = sympy.Max(0, first, evaluate=False) * clip(1 - (high - x) / soft, 0, 2)
+            downward = sympy.Min(0, first, evaluate=False) * clip(1 - (x - low) / soft, 0, 2)
+            first += self.pace * (clip(x, low, high) - x) - upward - downward
         if self.stuck is not None:
-            first = (1 - self.stuck) * first + self.stuck * _STUCK_RATE * self.pace * (self.stuck_at - x)
+            first = (1 - self.stuck) * first + self.stuck * self.pace * (self.stuck_at - x)
         return [first, *others]
+
+    def pinned(self) -> tuple[Any, Any] | None:
+        return None if self.stuck is None else (self.stuck, self.stuck_at)
 
     def send(self, **symbols: Expr) -> Any:
         return call_by_name(super().send, self._heard(symbols))  # type: ignore[misc]

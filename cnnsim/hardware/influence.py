@@ -140,6 +140,7 @@ def sensitivity(
     *,
     state: str | None = None,
     x0: ArrayLike | None = None,
+    allow_unstable: bool = False,
 ) -> Sensitivity:
     """Differentiate the steady state reached from `x0` by everything at once, with one adjoint solve.
 
@@ -166,7 +167,7 @@ def sensitivity(
         raise ValueError(f"state: {state!r} is none of {', '.join(names)}")
     weights = np.zeros((len(names), net.size))
     weights[names.index(state) if state else 0] = _objective(net, objective)
-    rest = settle(net, input, x0=x0, rtol=1e-10).state
+    rest = settle(net, input, x0=x0, rtol=1e-10, allow_unstable=allow_unstable).state
     adjoint = Adjoint(net, net.pack(rest), u)
     value = float(np.vdot(weights.T, rest))
     return Sensitivity(value, rest, adjoint, adjoint.multiplier(weights))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.hardware.process import Pelgrom
-from cnnsim.hardware.sampling import monte_carlo
+from cnnsim.hardware.sampling import RUNS, monte_carlo
 from cnnsim.hardware.sweeps import Table
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
@@ -47,6 +47,8 @@ class YieldCurve:
 
 def _largest(mismatch: Mismatch) -> float:
     """The largest standard deviation; that of a unit device for a `Pelgrom` law."""
+    if not isinstance(mismatch, Mapping):
+        raise ValueError(f"mismatch: expected a dict such as {{'input': 0.02}}, got {mismatch!r}")
     sigmas = (v.sigma(np.array(v.unit or 1.0)) if isinstance(v, Pelgrom) else v for v in mismatch.values())
     return positive(max(sigmas, default=0), "the largest mismatch")
 
@@ -74,6 +76,8 @@ def yield_curve(
         default if sigmas is None else finite(sigmas, "sigmas").ravel(),
         study.pop("progress", None),
     )
+    if not points.size:
+        raise ValueError("sigmas: expected at least one")
     rows = []
     for k, sigma in enumerate(points.tolist(), start=1):
         found = monte_carlo(net, input, _scaled(mismatch, sigma), **study)
@@ -87,12 +91,9 @@ def _keeps(target: float, net: Network, input: Input, mismatch: Mismatch | None,
     """Whether the lower end of the yield's 95% interval reaches `target`."""
     if positive(target, "target") >= 1:
         raise ValueError(f"target: must be a share below 1, such as 0.99; got {target:g}")
-    found = monte_carlo(net, input, mismatch, **study)
-    if found.runs < (needed := math.ceil(math.log(0.025) / math.log(target))):
-        raise ValueError(
-            f"runs: a yield of {target:g} cannot be shown with {found.runs}; use at least {needed}"
-        )
-    return found.interval()[0] >= target
+    if (runs := study.get("runs", RUNS)) < (needed := math.ceil(math.log(0.025) / math.log(target))):
+        raise ValueError(f"runs: a yield of {target:g} cannot be shown with {runs}; use at least {needed}")
+    return monte_carlo(net, input, mismatch, **study).interval()[0] >= target
 
 
 def largest_mismatch(

@@ -28,8 +28,10 @@ from cnnsim.solvers.watch import Watch, blow_up
 _FIELDS = sympy.symbols("_step _start _draw _thermal _charge", real=True)
 _STEP, _START, _DRAW, _THERMAL, _CHARGE = range(len(_FIELDS))
 # A predictor, and a corrector halfway to it: first without noise, to judge the step, and then with it.
+# Between them comes a look from the step's end, which sees a corner in its second half.
 _STAGES = recipe(
-    [{p.K: 1}, {p.K: 0.5, p.K + 1: 0.5}, {p.K: 1}, {p.K: 0.5, p.K + 3: 0.5}], {p.K + 2: 1, p.K + 1: -1}
+    [{p.K: 1}, {p.K: 0.5, p.K + 1: 0.5}, {p.K + 2: 1}, {p.K: 1}, {p.K: 0.5, p.K + 4: 0.5}],
+    {p.K + 3: 0.5, p.K + 1: -0.5},
 )
 #: The step times the rate at which neighbours act. No mode's variance is then off by more than 0.7%.
 _COUPLING = 0.15
@@ -90,7 +92,7 @@ def simulate_noise(
             done += 1
         stepper.advance(piece, piece.end)
     stats = Stats(
-        "exponential midpoint", stepper.steps, stepper.rejected, 4 * (stepper.steps + stepper.rejected)
+        "exponential midpoint", stepper.steps, stepper.rejected, 5 * (stepper.steps + stepper.rejected)
     )
     return Run(t=times, state=net.unpack(frames), source=net.output, stats=stats, axes=Axes.of(net))
 
@@ -157,7 +159,7 @@ class _Stepper:
                 self.watch(self.t, self.steps, _COST, jumps)
             self.rng.standard_normal(out=self.draw)
             sweeper.set_field(_START, x[0])
-            for stage in (3, 4):
+            for stage in (4, 5):
                 sweeper.set_field(_DRAW, self.draw, stage)
             while not self._attempt(piece, end):
                 self.rejected += 1
@@ -173,7 +175,8 @@ class _Stepper:
         step = left / max(1, math.ceil(left / min(self.step, self.longest) - 1e-9))
         sweeper.set_field(_STEP, np.array(step))
         if not piece.constant:
-            for stage, u in enumerate([piece.u(self.t), piece.u(self.t + step / 2)] * 2, start=1):
+            inputs = [piece.u(self.t + share * step) for share in (0, 0.5, 1)]
+            for stage, u in enumerate(inputs + inputs[:2], start=1):
                 sweeper.set_input(u, stage)
         reading = sweeper.run(_STAGES, accept=False)[0]
         peak = max(float(reading["peak"]), self.peak)

@@ -1,5 +1,6 @@
 """A fabrication process, and the values that it gives each chip."""
 
+import dataclasses
 import math
 import zlib
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, aligned, count, finite, number, positive
 
@@ -34,7 +34,7 @@ class Pelgrom:
         area = np.asarray(positive(self.area, "Pelgrom.area"))
         if self.unit is not None:
             area = area * np.where(nominal, np.abs(nominal) / positive(self.unit, "Pelgrom.unit"), 1)
-        return np.asarray(_share(self.coefficient, "Pelgrom.coefficient", math.inf) / np.sqrt(area))
+        return np.asarray(share(self.coefficient, "Pelgrom.coefficient", math.inf) / np.sqrt(area))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,9 @@ class Process:
                 raise ValueError(f"{option}: {unknown[0]!r} is none of {', '.join(names)}")
         if self.bits is not None and count(self.bits, "bits", 1) > 52:
             raise ValueError(f"bits: may be at most 52, got {self.bits}")
-        _share(_share(self.stuck, "stuck") + _share(self.dead, "dead"), "stuck + dead")
+        share(share(self.stuck, "stuck") + share(self.dead, "dead"), "stuck + dead")
+        if self.stuck_at is not None and not (self.stuck and np.size(self.stuck_at)):
+            raise ValueError(f"stuck_at: needs one state or more, and stuck above 0; got {self.stuck_at!r}")
         if self.swing is not None and (
             np.shape(self.swing) != (2,) or np.diff(finite(self.swing, "swing")) <= 0
         ):
@@ -113,9 +115,7 @@ class Process:
         if (spread := self.mismatch.get(name)) is not None:
             change = _normal(f"mismatch {name}", nominal.shape, seeds)
             change *= (
-                spread.sigma(nominal)
-                if isinstance(spread, Pelgrom)
-                else _share(spread, f"mismatch[{name!r}]")
+                spread.sigma(nominal) if isinstance(spread, Pelgrom) else share(spread, f"mismatch[{name!r}]")
             )
         if name in self.gradients:
             slope = self._slope(name, seeds)
@@ -132,12 +132,22 @@ class Process:
             values += np.moveaxis(self._offset(name, nominal.shape, seeds), 0, -2) * (
                 nominal[..., None, :] != 0 if name in self.net.weights else 1
             )
-        return (
-            np.maximum(values, 0) if name in self.offsets and name in self.net.cell.conductances else values
-        )
+            if self._signless(name):
+                np.maximum(values, _LEAST_FACTOR * nominal[..., None, :], out=values)
+        return values
+
+    def _signless(self, name: str) -> bool:
+        """Whether the cell refuses a negative value for `name`."""
+        cell = self.net.cell
+        try:
+            if name in cell.parameters:
+                dataclasses.replace(cell, **{name: -1.0})
+        except ValueError:
+            return True
+        return name in cell.conductances
 
     def _offset(self, name: str, shape: tuple[int, ...], seeds: Sequence[Seed]) -> Array:
-        return np.float64(_share(self.offsets[name], f"offsets[{name!r}]", math.inf)) * _normal(
+        return np.float64(share(self.offsets[name], f"offsets[{name!r}]", math.inf)) * _normal(
             f"offset {name}", shape, seeds
         )
 
@@ -164,22 +174,23 @@ class Process:
             (v for v in (self.stuck_at, self.swing, (-1, 1) if binary else None) if v is not None), None
         )
         if levels is None and self.stuck:
-            raise ValueError("stuck: say at which state or states, with stuck_at= or swing=")
+            raise ValueError("stuck: say at which state or states the cells are stuck, or give their swing")
         return finite(0 if levels is None else levels, "stuck_at").ravel()
 
     @cached_property
     def _pace(self) -> Array:
-        net = self.net
-        return np.array(
-            dynamics.fastest_rate(net, net.pack(None), np.zeros(())) or (1e6 if net.cell.physical else 1.0)
-        )
+        """The cells' own rate at rest or, if that is slower, one in a microsecond or a unit of time."""
+        slope = self.net.evaluate(self.net.cell.equation.own_slopes[:1])[0]
+        least = 1e6 if self.net.cell.physical else 1.0
+        return np.array(max(np.nan_to_num(np.abs(slope).max(), posinf=0), least))
 
 
-def _share(value: Any, name: str, most: float = 1.0) -> float:
-    if not 0 <= (share := number(value, name)) <= most:
+def share(value: Any, name: str, most: float = 1.0) -> float:
+    """`value` as a number from 0 to `most`."""
+    if not 0 <= (found := number(value, name)) <= most:
         hint = f"lie between 0 and {most:g}, as 0.02 does for 2%" if most < math.inf else "not be negative"
-        raise ValueError(f"{name}: must {hint}; got {share:g}")
-    return share
+        raise ValueError(f"{name}: must {hint}; got {found:g}")
+    return found
 
 
 def _stream(purpose: str, seed: Seed) -> np.random.Generator:

@@ -10,15 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
+from cnnsim.errors import NotSettled
 from cnnsim.hardware.batches import Batches, Experiment, Tally
 from cnnsim.hardware.chips import fabricate
-from cnnsim.hardware.criteria import Criterion, SameEdges
+from cnnsim.hardware.criteria import Criterion, SameEdges, Within
 from cnnsim.hardware.process import Pelgrom, Process
 from cnnsim.hardware.tasks import in_order
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, positive
 
+RUNS = 1000
 # Chips are solved together up to this many cells, which stay in the processor's cache.
 _BATCH_CELLS, _BATCH_CHIPS = 32768, 512
 
@@ -92,7 +94,7 @@ def monte_carlo(
     input: Input,
     mismatch: Mapping[str, float | Pelgrom] | None = None,
     *,
-    runs: int = 1000,
+    runs: int = RUNS,
     seed: int = 0,
     criterion: Criterion | None = None,
     x0: ArrayLike | None = None,
@@ -113,21 +115,28 @@ def monte_carlo(
     criterion
         `SameEdges` (the default), `Within`, or a function of a chip's state and the ideal one.
     t_max
-        How long a chip may take to settle; see `settle`.
+        Where `settle` gives up following a chip. It is no deadline; for one, use `t_end`.
     executor
         Any `concurrent.futures` executor; by default this machine's cores.
     """
     if unknown := flaws.keys() - Process.__dataclass_fields__.keys() - {"net"}:
         raise ValueError(f"monte_carlo: {unknown.pop()!r} is no argument of it or of fabricate")
+    if isinstance(criterion, type) or not (
+        isinstance(criterion, SameEdges | Within | None) or callable(criterion)
+    ):
+        raise ValueError(f"criterion: expected SameEdges(), Within(0.05) or a function, got {criterion!r}")
     if t_end is not None and t_max is not None:
-        raise ValueError("t_max: limits the time to settle, and so does not go with t_end")
+        raise ValueError("t_max: limits the search for a steady state, and so does not go with t_end")
     flaws = {name: value for name, value in (flaws | {"mismatch": mismatch}).items() if value is not None}
     runs, seed, process = count(runs, "runs", 1), count(seed, "seed"), Process(net, **flaws)
     options = {"rtol": rtol} | ({} if t_max is None else {"t_max": t_max})
     experiment = Experiment(input, None if x0 is None else net.pack(x0), t_end, options)
     # One chip shows any mistake in the flaws at once, and derives their equation before threads race to.
     fabricate(net, seed=0, **flaws)
-    (ideal,) = experiment.solve(net, net)
+    try:
+        (ideal,) = experiment.solve(net, net)
+    except NotSettled as error:
+        raise NotSettled(f"before any mismatch, {error}", error.reason, error.period) from error
     batches = Batches(process, experiment, seed, ideal, criterion or SameEdges())
 
     size = min(max(1, _BATCH_CELLS // net.size), _BATCH_CHIPS)

@@ -104,9 +104,11 @@ def _row(net: Network, u: Array, measure: Measure, point: dict[str, Any]) -> dic
     for name, value in point.items():
         net, u = varied(net, u, name, value)
     try:
-        figures = {"status": "ok", **measure(net, u)}
+        figures = measure(net, u)
     except SimulationError as error:
-        figures = {"status": getattr(error, "reason", "diverges")}
-    if repeated := point.keys() & figures.keys():
-        raise ValueError(f"measure: {repeated.pop()!r} is the name of a swept value; return it under another")
-    return point | figures
+        return point | {"status": getattr(error, "reason", "diverges")}
+    if not isinstance(figures, Mapping) or figures.keys() & {"status", *point}:
+        raise ValueError(
+            f"measure: must return a dict of figures with names of their own, got {figures!r:.80}"
+        )
+    return point | {"status": "ok", **figures}

@@ -65,6 +65,10 @@ class Cell:
         """The value from which each state starts and its error is measured; by default zero."""
         return [0] * len(self.states)
 
+    def pinned(self) -> tuple[Any, Any] | None:
+        """Which cells have a first state that no start can change, and its value; by default none."""
+        return None
+
     def check_input(self, u: Array) -> None:
         """Raise ``ValueError`` for an input that has no meaning for this cell."""
 

@@ -183,11 +183,14 @@ class Network:
             )
             for row, part, rest in zip(packed, parts, self.rest, strict=True):
                 np.subtract(self.per_cell(part, name), rest, out=row)
+        if pinned := self.cell.pinned():
+            mask, level = (self.per_cell(part, "pinned") for part in pinned)
+            np.copyto(packed[0], level - self.rest[0], where=mask > 0)
         return packed
 
     def start(self, x0: ArrayLike | None) -> Array:
         """`pack` for a start that is only read; the cell at rest then takes no memory."""
-        return self._at_rest if x0 is None else self.pack(x0)
+        return self._at_rest if x0 is None and not self.cell.pinned() else self.pack(x0)
 
     @cached_property
     def _at_rest(self) -> Array:

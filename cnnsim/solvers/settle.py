@@ -41,7 +41,8 @@ def settle(
     allow_unstable
         Return an unstable equilibrium on which a symmetric start has stopped, instead of raising.
     t_max
-        How long to follow the trajectory. By default, until it is clear that it oscillates or diverges,
+        How long to follow the trajectory, if that is needed to tell its end. By default,
+        until it is clear that it oscillates or diverges,
         or for about a minute of work.
 
     Raises

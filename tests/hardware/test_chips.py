@@ -84,7 +84,21 @@ def test_stuck_and_dead_cells_ignore_what_they_hear():
 
 def test_a_limited_swing_clamps_the_state():
     chip = fabricate(Network(Shunting(), Lattice(3)), swing=(-1, 2))
-    assert settle(chip, [-3, 1, 5]).state == pytest.approx([-1 - 2 / 1001, 1, 2 + 3 / 1001])
+    assert settle(chip, [-3, 1, 5]).state == pytest.approx([-1, 1, 2])
+    assert cnnsim.iterate(chip, [-3, 1, 5], x0=0) == pytest.approx([-1, 1, 2])
+
+
+@pytest.mark.parametrize("decay", [0, 0.1])
+def test_limits_and_stuck_cells_hold_at_all_times_against_any_drive(decay, rng):
+    net, u = array((5, 6), decay=decay), 256 * rng.random((5, 6))
+    assert cnnsim.simulate(fabricate(net, swing=(0, 10)), u, 2).state.max() == pytest.approx(10, rel=1e-5)
+    chip = fabricate(net, stuck=0.5, stuck_at=20, seed=0)
+    for x0 in (None, 3):
+        assert (cnnsim.simulate(chip, u, 2, x0=x0).state[:, chip.cell.stuck > 0] == 20).all()
+
+
+def test_an_offset_never_makes_a_leak_negative():
+    assert fabricate(UNCOUPLED, offsets={"decay": 2}, seed=0).cell.decay.min() == 2e-3
 
 
 FLAWS = {"offsets": {"input": 0.02}, "stuck": 0.1, "dead": 0.1, "swing": (-0.5, 0.8), "bits": 5}
@@ -125,7 +139,8 @@ def test_a_chip_with_faults_keeps_its_theorem_and_can_be_fabricated_again():
         ({"offsets": {"decay": -1}}, "not be negative"),
         ({"gradients": {"decay": (1, 2, 3)}}, "one for each axis"),
         ({"bits": 0}, "bits"),
-        ({"stuck": 0.1}, "stuck_at"),
+        ({"stuck": 0.1}, "at which state"),
+        ({"stuck_at": 1}, "stuck above 0"),
         ({"swing": (1, 0)}, "swing"),
         ({"seed": -1, "dead": 0.1}, "seed"),
     ],

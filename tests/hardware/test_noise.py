@@ -134,3 +134,8 @@ class NoCapacitor(cnnsim.Cell):
 def test_bad_arguments_are_explained(cell, options, message):
     with pytest.raises(ValueError, match=message):
         simulate_noise(Network(cell, Lattice(2)), 0.0, 1e-6, **options)
+
+
+def test_a_long_step_does_not_pass_through_a_limit():
+    chip = hardware.fabricate(Network(Membrane(), Lattice(500)), swing=(-0.06, 0.06))
+    assert last(chip, 1e-7, 2e-5) == pytest.approx(0.06, abs=4e-4)

@@ -44,7 +44,7 @@ def problem(kind, rng):
         "membrane": lambda: (
             Network(Membrane(v_rest=0.2), grid, inhibition=1e-6 * RING8),
             1e-6 * u,
-            {"v_rest": 0.05, "v_scale": 0.1},
+            {"v_rest": 0.05},
             {},
         ),
         "chua-yang": lambda: (
@@ -189,3 +189,28 @@ def test_the_command_reports_and_writes_a_study(tmp_path, capsys):
     assert np.load(tmp_path / "out" / "std.npy").max() == figures["largest_std"]
     assert main([*command, "--dead", "30%"]) == 1
     assert main([*command, "--mismatch", "decay"]) == 2
+
+
+def test_a_featureless_image_fails_only_on_real_false_edges():
+    assert [monte_carlo(array((8, 8)), 1, {"input": sigma}, runs=20).yield_ for sigma in (0.005, 0.3)] == [
+        1,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: Within(-1),
+        lambda: hardware.SameEdges(share=5),
+        lambda: monte_carlo(SINGLE, 1, criterion=0.05),
+        lambda: monte_carlo(SINGLE, 1, criterion=Within),
+        lambda: monte_carlo(SINGLE, 1, runs=2, criterion=lambda state, ideal: state),
+        lambda: monte_carlo(SINGLE, 1, bitz=3),
+        lambda: hardware.yield_curve(SINGLE, 1, 0.1),
+        lambda: hardware.sweep(SINGLE, 1, {"decay": [1]}, lambda net, u: 1.0),
+    ],
+)
+def test_bad_requests_are_value_errors(call):
+    with pytest.raises(ValueError, match=r"must|expected|no argument"):
+        call()
