@@ -157,7 +157,7 @@ def _view(found: Equilibria, path: Array | None) -> Array:
     low, high = rows.min(axis=0), rows.max(axis=0)
     margin = (high - low) * (0.25 if len(rows) > 2 else 1)
     margin = np.where(margin > _NEAR * problem.unit, margin, 3 * problem.unit)
-    return np.transpose(problem.origin + np.array([(low - margin) * (not problem.one_signed), high + margin]))
+    return np.asarray(problem.origin + np.array([(low - margin) * (not problem.one_signed), high + margin])).T
 
 
 def _patience(found: Equilibria) -> float:

@@ -81,7 +81,8 @@ class SmallSignal:
             )
         floor, peak = gain.max() / np.sqrt(2), mirrored[1:-1].argmax()
         stopped = np.flatnonzero(gain < floor)
-        low, high = stopped[stopped < peak].max(initial=-1), stopped[stopped > peak].min(initial=len(gain))
+        low = int(stopped[stopped < peak].max(initial=-1))
+        high = int(stopped[stopped > peak].min(initial=len(gain)))
         inside = dips[(dips > max(low, 0)) & (dips < min(high, len(gain) - 1))]
         ripple = float(gain.max() - gain[inside].min(initial=gain.max()))
         return Passband(

@@ -83,10 +83,8 @@ class Adjoint:
         direct, sent = self._table(rates), self._table(sends)
         # A virtual cell has the mean of the cells' parameters, and an input of its own.
         virtual = np.zeros(net.clamped.shape)
-        for k, clamp in enumerate(net.topology.clamps if name != "input" else ()):
-            x = np.asarray(clamp.state) - [rest.mean() for rest in net.rest]
-            means = [value.mean() for value in net.parameters]
-            virtual[:, k] = np.nan_to_num(equation.formulas(sends)(means, *x, clamp.input, *virtual[:, k]))
+        if name != "input":
+            virtual[:] = np.nan_to_num(net.at_clamps(sends))
 
         def pull_back(multiplier: Array) -> Array:
             total: Array = np.einsum("kmi,mi->ki", multiplier, direct)

@@ -159,14 +159,17 @@ class Network:
 
     @cached_property
     def clamped(self) -> Array:
-        """What each virtual cell sends, with shape ``(couplings, clamps)``; it has the mean parameters."""
-        equation, clamps = self.cell.equation, self.topology.clamps
-        signals = np.zeros((len(equation.sums), len(clamps)))
-        for k, clamp in enumerate(clamps):
+        """What each virtual cell sends, with shape ``(couplings, clamps)``."""
+        return finite(self.at_clamps(self.cell.equation.sends), "the activation at the clamped boundary")
+
+    def at_clamps(self, exprs: tuple[Expr, ...]) -> Array:
+        """`evaluate` for the virtual cells, one to a column. They have the mean parameters."""
+        values = np.zeros((len(exprs), len(self.topology.clamps)))
+        for k, clamp in enumerate(self.topology.clamps):
             x = np.asarray(clamp.state) - [rest.mean() for rest in self.rest]
-            means = [value.mean() for value in self.parameters]
-            signals[:, k] = equation.formulas(equation.sends)(means, *x, clamp.input, *signals[:, k])
-        return finite(signals, "the activation at the clamped boundary")
+            means, sums = [np.asarray(value.mean()) for value in self.parameters], [0.0] * len(self.weights)
+            values[:, k] = self.cell.equation.formulas(exprs)(means, *x, clamp.input, *sums)
+        return values
 
     def pack(self, state: ArrayLike | None, name: str = "x0") -> Array:
         """A state as users give it, packed; ``None`` is the cell at rest."""

@@ -42,7 +42,7 @@ class Tsit5(integrate.OdeSolver):  # type: ignore[misc]
             fun.net,
             x,
             rtol=tolerance(rtol),
-            atol=None if atol is None else positive(np.min(atol), "atol"),
+            atol=None if atol is None else positive(np.min(np.asarray(atol)), "atol"),
             scale=0.0 if piece.constant else signal_scale(fun.net, x, [piece], t_bound - t0),
             max_step=max_step,
             frames=len(_SHARES),
