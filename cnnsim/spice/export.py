@@ -45,6 +45,7 @@ def netlist(
     circuit: str | Subcircuit | None = None,
     models: Models | PathLike | None = None,
     full_scale: float | None = None,
+    check_range: bool = True,
 ) -> Deck:
     """The circuit of `net` with a transient analysis up to `t_end`; see `cnnsim.simulate` for the arguments.
 
@@ -56,6 +57,8 @@ def netlist(
         The circuit's transistors, or the path of a file with one model of each type; by default generic.
     full_scale
         The largest state for which a built-in circuit is sized; by default the largest in this run.
+    check_range
+        Whether to refuse a signal that is too small for a built-in circuit to resolve.
 
     Examples
     --------
@@ -81,7 +84,7 @@ def netlist(
         name = circuit.name if isinstance(circuit, Subcircuit) else known(str(circuit), _DESIGNS, "circuit")
         devices = models if isinstance(models, Models) else Models(models)
         design = circuit.design if isinstance(circuit, Subcircuit) else _DESIGNS[name]
-        block = design(Task(name, net, start, waveform, scaling, devices, full_scale))
+        block = design(Task(name, net, start, waveform, scaling, devices, full_scale, check_range))
 
     default = f"{type(net.cell).__name__} network of {' x '.join(map(str, net.shape))} cells"
     array = Circuit(plain(str(title or default)))
@@ -114,6 +117,7 @@ def simulate(
     circuit: str | Subcircuit | None = None,
     models: Models | PathLike | None = None,
     full_scale: float | None = None,
+    check_range: bool = True,
 ) -> Run:
     """`cnnsim.simulate`, done by ngspice in at most `timeout` seconds; see `netlist` for the circuit.
 
@@ -136,6 +140,7 @@ def simulate(
         circuit=circuit,
         models=models,
         full_scale=full_scale,
+        check_range=check_range,
     )
     return deck.run(times, timeout=timeout)
 

@@ -22,7 +22,9 @@ from cnnsim.spice.circuits.own import Subcircuit
 from cnnsim.spice.limits import check_size
 from cnnsim.spice.models import Models
 
-_HELD_OUT = 2
+_HELD_OUT = 3
+#: The dimmest pattern, as a share of the range.
+_DIM = 0.1
 _FRAMES = 60
 _CHANGES = 6
 #: The pull towards the ideal cell, which decides only what the runs leave open.
@@ -76,8 +78,8 @@ class Fit:
     cell
         The fitted equation and its parameters.
     error, ideal_error
-        The largest deviation from ngspice, over its peak, on inputs that the fit did not see: of the fitted
-        cell, and of the network's own.
+        The largest deviation from ngspice, over that run's peak, on bright and dim inputs that the fit did
+        not see: of the fitted cell, and of the network's own.
     full_scale
         The largest state of the ideal runs. A built-in circuit was sized for it, and the fit holds up to it.
     """
@@ -112,8 +114,8 @@ def fit(
 ) -> Fit:
     """Fit a behavioural cell to the `circuit` of a small `Shunting` or `ChuaYang` network.
 
-    ngspice runs `runs` random patterns within `input_range`, and two more to judge the fit. Each starts at
-    rest and changes once, halfway to `t_end`. See `netlist` for `circuit` and `models`.
+    ngspice runs `runs` random patterns that span from a tenth to all of `input_range`, and three more to
+    judge the fit. Each starts at rest and changes once, halfway to `t_end`. See `netlist` for the rest.
     """
     if type(net.cell) not in (Shunting, ChuaYang) or any(np.ndim(value) for value in net.parameters):
         raise ValueError(
@@ -128,7 +130,8 @@ def fit(
     spot = np.full(net.shape, bounds[0])
     spot[tuple(n // 2 for n in net.shape)] = bounds[1]
     patterns = [[np.full(net.shape, bounds[1]), spot]]
-    patterns += [[_pattern(net, bounds, rng) for _ in range(2)] for _ in range(runs - 1 + _HELD_OUT)]
+    shares = [*np.geomspace(_DIM, 1, runs - 1), *np.geomspace(_DIM, 1, _HELD_OUT)]
+    patterns += [[_pattern(net, bounds, share, rng) for _ in range(2)] for share in shares]
     inputs = [Frames([0, t_end / 2], pair) for pair in patterns]
     half = t_end / 2 * np.linspace(0, 1, _FRAMES // 2 + 1)[1:] ** 2
     times = np.append(half, t_end / 2 + half)
@@ -141,7 +144,9 @@ def fit(
     peak = 1.05 * float(max(np.abs(ideal).max(), np.abs(states(net, [Frames([0], [spot])])).max()))
     options: dict[str, Any] = {"circuit": circuit, "models": models, "t_eval": times}
     options["full_scale"] = peak if isinstance(circuit, str) else None
-    measured = np.array([export.simulate(net, u, t_end, **options).state for u in inputs])
+    # What the circuit does beyond its range is measured here, and shows in the errors.
+    measured = np.array([export.simulate(net, u, t_end, check_range=False, **options).state for u in inputs])
+    sizes = np.abs(measured).max(axis=tuple(range(1, measured.ndim)), keepdims=True).clip(1e-12 * peak)
     cell = _family(net, peak, float(np.abs(bounds).max()))
 
     def network(changes: Array) -> Network:
@@ -149,7 +154,7 @@ def fit(
 
     def residual(changes: Array) -> Array:
         try:
-            errors = (states(network(changes), inputs[:runs]) - measured[:runs]).ravel() / peak
+            errors = ((states(network(changes), inputs[:runs]) - measured[:runs]) / sizes[:runs]).ravel()
         except SimulationError:
             # least_squares answers this with a shorter step.
             errors = np.full(measured[:runs].size, np.inf)
@@ -162,14 +167,15 @@ def fit(
 
     best = least_squares(residual, np.zeros(_CHANGES), jacobian, ftol=1e-3, gtol=None, max_nfev=40).x
     fitted, unseen = states(network(best), inputs[runs:]), measured[runs:]
-    error, before = (float(np.abs(x - unseen).max() / np.abs(unseen).max()) for x in (fitted, ideal[runs:]))
+    error, before = (float(np.abs((x - unseen) / sizes[runs:]).max()) for x in (fitted, ideal[runs:]))
     return Fit(cell(best), error, before, peak, net)
 
 
-def _pattern(net: Network, bounds: Array, rng: np.random.Generator) -> Array:
-    """Noise of a random brightness and contrast."""
+def _pattern(net: Network, bounds: Array, share: float, rng: np.random.Generator) -> Array:
+    """Noise of a random brightness and contrast, within `share` of the range about its darkest input."""
     low, high = rng.uniform(0, 0.5), rng.uniform(0.5, 1)
-    return np.asarray(np.interp(rng.uniform(low, high, net.shape), [0, 1], bounds))
+    dark = np.clip(0, *bounds)
+    return np.asarray(np.interp(rng.uniform(low, high, net.shape), [0, 1], dark + share * (bounds - dark)))
 
 
 def _family(net: Network, peak: float, drive: float) -> Callable[[Array], FittedShunting | FittedChuaYang]:

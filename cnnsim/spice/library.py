@@ -12,14 +12,16 @@ _REFERENCE = re.compile(r"""(\.inc\w*|\.lib)\s+("[^"]+"|'[^']+'|\S+)\s*(\S*)""",
 _RUNS = re.compile(r"\*#|\.(control|tran|op|ac|dc|noise)\b", re.IGNORECASE)
 #: ngspice has no escapes in a path, and reads ; and $ as comments even between quotes.
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./:\\+@~ -]+")
+_EXPRESSION = re.compile(r"\{[^}]*\}|'[^']*'|\([^)]*\)")
 _DEEPEST = 32
 
 
 class Definition(NamedTuple):
-    """A ``.subckt``'s pins, and the names of its parameters."""
+    """A ``.subckt``'s pins, the parameters that it takes, and those that its own ``.param`` lines set."""
 
     pins: list[str]
     parameters: list[str]
+    fixed: list[str]
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Library:
     #: The type of each ``.model``, such as ``nmos``.
     models: dict[str, str]
     subcircuits: dict[str, Definition]
+    #: What the ``.param`` lines outside any subcircuit set.
+    fixed: list[str]
     #: What a netlist says to load it.
     statement: str
 
@@ -41,26 +45,36 @@ class Library:
         path = Path(path).expanduser().absolute()
         lines = list(_statements(path, section and section.lower(), _DEEPEST))
         models, subcircuits, depth = {}, {}, 0
+        outer: list[str] = []
+        inner: list[str] = []
         for line in lines:
             key, *words = re.sub(r"\s*=\s*", "=", line.lower().replace("(", " ")).split() or [""]
-            if key == ".model" and len(words) > 1 and not depth:
+            bare = _EXPRESSION.sub("", line.lower())
+            if key == ".subckt" and "," in bare.partition("=")[2]:
+                raise ValueError(
+                    f"{str(path)!r} has {line!r:.80}, on which ngspice hangs; separate the parameters with "
+                    "spaces, not commas"
+                )
+            if key == ".param" and depth < 2:
+                (inner if depth else outer).extend(re.findall(r"(\w+)\s*=(?!=)", bare))
+            elif key == ".model" and len(words) > 1 and not depth:
                 # The bins of one model are called name.1, name.2 and so on.
                 models[re.sub(r"\.\d+$", "", words[0])] = words[1]
             elif key == ".subckt" and words and not depth:
                 rest = [word.removeprefix("params:") for word in words[1:] if word != "params:"]
                 count = next((k for k, word in enumerate(rest) if "=" in word), len(rest))
                 named = [word.partition("=")[0] for word in rest if "=" in word]
-                subcircuits[words[0]] = Definition(rest[:count], named)
+                subcircuits[words[0]] = Definition(rest[:count], named, inner := [])
             depth += (key == ".subckt") - (key == ".ends")
         # ngspice cuts the path of a .lib at its first space, quoted or not.
         if not _PLAIN_PATH.fullmatch(str(path)) or (section and " " in str(path)):
             statement = "\n".join(["* Copied in, because ngspice cannot read the file's path.", *lines])
         else:
             statement = f'.lib "{path}" {section}' if section else f'.include "{path}"'
-        return cls(path, models, subcircuits, statement + "\n")
+        return cls(path, models, subcircuits, outer, statement + "\n")
 
-    def subcircuit(self, name: str, pins: list[str]) -> Definition:
-        """The subcircuit `name`, which must have as many pins as `pins`."""
+    def subcircuit(self, name: str, pins: list[str], *parameters: str) -> Definition:
+        """The subcircuit `name`, which must have as many pins as `pins`, and take `parameters`."""
         if (found := self.subcircuits.get(str(name).lower())) is None:
             raise ValueError(
                 f"{str(self.path)!r} has no .subckt {name!r:.60}; {listed(list(self.subcircuits))}"
@@ -70,6 +84,16 @@ class Library:
                 f".subckt {name} has {len(found.pins)} pins ({' '.join(found.pins)}), "
                 f"but needs these {len(pins)}, in order: {', '.join(pins)}"
             )
+        for wanted in parameters:
+            if wanted in found.fixed:
+                raise ValueError(
+                    f".subckt {name} sets {wanted} with .param, which hides the value that it is given; "
+                    f"declare {wanted}=1 after its pins instead"
+                )
+            if wanted not in found.parameters:
+                raise ValueError(
+                    f".subckt {name} takes no {wanted}; add {wanted}=1 after its pins and use it"
+                )
         return found
 
 
@@ -83,7 +107,7 @@ def _statements(path: Path, section: str | None, depth: int) -> Iterator[str]:
         raise ValueError(f"{str(path)!r} includes itself; remove the .include or .lib that does so")
     sections: list[str] = []
     inside = None
-    for line in _lines(path):
+    for line in _lines(path, whole=section is None and depth == _DEEPEST):
         key, reference = line.split()[0].lower(), _REFERENCE.match(line)
         if key == ".lib" and reference and not reference[3]:
             sections.append(inside := reference[2].lower())
@@ -105,15 +129,23 @@ def _statements(path: Path, section: str | None, depth: int) -> Iterator[str]:
         raise ValueError(f"{str(path)!r} {problem}; {listed(sections)}")
 
 
-def _lines(path: Path) -> list[str]:
-    """The statements of one file, each on one line and without comments."""
+def _lines(path: Path, *, whole: bool) -> list[str]:
+    """The statements of one file, each on one line and without comments.
+
+    A `whole` file is loaded from its first line, which ngspice then does not skip as a title.
+    """
     try:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise ValueError(f"cannot read the SPICE file {str(path)!r}: {error.strerror}") from None
     lines: list[str] = []
-    for raw in text.split("\n"):
+    for k, raw in enumerate(text.split("\n")):
         line = re.sub(r"^\s*\*(?!#).*|;.*|(^|\s)(\$|//).*", "", raw).strip()
+        if whole and not k and line and line[0] not in ".*":
+            raise ValueError(
+                f"{str(path)!r} starts with {line!r:.60}; if that is a title, put * before it, and if it is "
+                "an element, put a comment line above it"
+            )
         if line.startswith("+") and lines:
             lines[-1] += " " + line[1:]
         elif line:

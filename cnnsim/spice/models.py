@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import constants
+from scipy.interpolate import CubicSpline
 
 from cnnsim.io.atomic import PathLike
 from cnnsim.model.values import Array, positive
@@ -43,7 +44,10 @@ class Curve(NamedTuple):
 
     def current(self, volts: float) -> float:
         """The current at a control voltage."""
-        return float(np.interp(volts, self.volts, self.amperes))
+        # The triode cell subtracts these currents, and a cubic is exact for the square law.
+        k = int(np.searchsorted(self.volts, volts).clip(2, len(self.volts) - 2))
+        spline = CubicSpline(self.volts[k - 2 : k + 2], self.amperes[k - 2 : k + 2])
+        return float(spline(np.clip(volts, self.volts[0], self.volts[-1])))
 
     def voltage(self, amperes: Array | float) -> Array:
         """The control voltage that gives a current."""
@@ -103,6 +107,28 @@ class Models:
 
     def line(self, name: str, nodes: str, device: Device, m: str = "") -> str:
         """`m` transistors on the drain, gate and source `nodes`. A MOSFET's bulk is its source."""
+        if m and self.library and (model := self._name(device.kind)) in self.library.subcircuits:
+            self._check_multiplier(model, device)
+        return self._line(name, nodes, device, m)
+
+    @cached_property
+    def _multiplying(self) -> set[str]:
+        return set()
+
+    def _check_multiplier(self, wrapper: str, device: Device) -> None:
+        """ngspice silently drops ``m`` at a nested subcircuit, or one that declares it and ignores it."""
+        if wrapper in self._multiplying:
+            return
+        supply = self.supply or 3.3
+        one, half = self._measure(supply, [(device, supply / 2)] * 2, ["", "0.5"])
+        if not np.isclose(half.amperes[-1], one.amperes[-1] / 2, rtol=1e-3, atol=0):
+            raise ValueError(
+                f"models: the current of .subckt {wrapper} does not follow m=, which sets every weight; "
+                "declare m=1 on each .subckt line down to the transistor, and pass it on as m={m}"
+            )
+        self._multiplying.add(wrapper)
+
+    def _line(self, name: str, nodes: str, device: Device, m: str) -> str:
         model, pins, size = self._name(device.kind), nodes.split(), ""
         wrapped = self.library.subcircuits.get(model) if self.library else None
         if device.kind != "npn":
@@ -117,6 +143,9 @@ class Models:
 
     def curves(self, supply: float, *tests: tuple[Device, float]) -> list[Curve]:
         """The curve of each device at a drain or collector voltage. ngspice measures those of a file."""
+        return self._measure(supply, list(tests), [""] * len(tests))
+
+    def _measure(self, supply: float, tests: list[tuple[Device, float]], m: list[str]) -> list[Curve]:
         ramp = np.linspace(0, 1, _POINTS)
         spans = [_HIGHEST_VBE if device.kind == "npn" else supply for device, _ in tests]
         if not self.library:
@@ -126,7 +155,7 @@ class Models:
         for k, ((device, volts), span) in enumerate(zip(tests, spans, strict=True)):
             sign = -1 if device.kind == "pmos" else 1
             lines += [f"E{k} g{k} 0 ramp 0 {number(sign * span)}", f"V{k} d{k} 0 {number(sign * volts)}"]
-            lines += [self.line(str(k), f"d{k} g{k} 0", device)]
+            lines += [self._line(str(k), f"d{k} g{k} 0", device, m[k])]
         vectors = [f"i(v{k})" for k in range(len(tests))]
         step = 1000 / (_POINTS - 1)
         lines += [".options reltol=1e-6 abstol=1e-15 gmin=1e-15", f".tran {step} 1000 0 {step}", ".end\n"]
@@ -146,7 +175,10 @@ class Models:
         if name in library.subcircuits:
             substrate = ["substrate"] * (len(library.subcircuits[name].pins) > 3)
             bipolar = ["collector", "base", "emitter", *substrate]
-            library.subcircuit(name, bipolar if kind == "npn" else ["drain", "gate", "source", "bulk"])
+            if kind == "npn":
+                library.subcircuit(name, bipolar)
+            else:
+                library.subcircuit(name, ["drain", "gate", "source", "bulk"], "w", "l")
             return name
         problem = f"has no {kind} model or .subckt {given!r:.60}" if given else f"has no single {kind} model"
         choices = listed(fitting + list(library.subcircuits))

@@ -42,7 +42,7 @@ def test_another_root_is_refused(monkeypatch):
     def misled(*args, **options):
         return dataclasses.replace(spice.netlist(*args, **options), starts={"x_0": -3.0, "x_1": -3.0})
 
-    monkeypatch.setattr("cnnsim.spice.analyses.netlist", misled)
+    monkeypatch.setattr("cnnsim.spice.bench.netlist", misled)
     with pytest.raises(cnnsim.SimulationError, match="another root"):
         spice.operating_point(shunting(PAIR), 6.0)
 
@@ -101,10 +101,29 @@ def test_transistor_circuits_follow_the_equation_and_have_their_own_noise(circui
 
 
 def test_a_circuit_that_strays_from_the_equation_is_checked_by_its_own_transient(monkeypatch):
-    monkeypatch.setattr("cnnsim.spice.analyses._DEVICE_GAP", 1e-4)
+    monkeypatch.setattr("cnnsim.spice.bench._DEVICE_GAP", 1e-4)
     net = array((3, 4), RING4, decay=1.0)
     found = spice.operating_point(net, IMAGE, circuit="log-domain")
     assert 1e-4 < gap(found.state, cnnsim.settle(net, IMAGE).state) < 0.03
+
+
+@pytest.mark.parametrize("analyse", [spice.operating_point, spice.ac, spice.noise])
+@pytest.mark.parametrize("circuit", ["triode", "log-domain"])
+def test_a_range_that_the_circuit_cannot_resolve_is_refused(analyse, circuit):
+    with pytest.raises(ValueError, match="the limit is 50000"):
+        analyse(array((3, 3), RING4, decay=0.01), np.pad([[255.0]], 1), circuit=circuit)
+
+
+def test_an_unstable_equilibrium_can_be_allowed():
+    net = Network(cnnsim.ChuaYang(), Lattice(3), feedback=[0, 2, 0], control=1)
+    with pytest.raises(cnnsim.SimulationError, match="allow_unstable=True"):
+        spice.operating_point(net, 0.0)
+    assert spice.ac(net, 0.0, allow_unstable=True).gain[0].real == pytest.approx(-1, rel=1e-6)
+
+
+def test_a_negative_cell_counts_from_the_end():
+    last, same = (spice.noise(*CASES["membrane"], cell) for cell in [(-1, -2), (2, 2)])
+    assert (last.cell, last.variance) == ((2, 2), same.variance)
 
 
 def test_figures_carry_units():

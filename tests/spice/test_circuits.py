@@ -67,6 +67,52 @@ def test_shunting_circuits_follow_the_equation(ngspice, circuit, bound, case):
     assert np.abs(run.state - ideal).max() < bound * np.abs(ideal - net.rest[0]).max()
 
 
+WIDE = {
+    "bright spot": (shunting(0.1, CROSS / 4), 255 * SPOT, 50, {}),
+    "slow spot": (shunting(0.01, CROSS / 4), SPOT, 500, {}),
+    "boundary": (shunting(1, CROSS / 4, 100.0), NOISE, 5, {}),
+    "full scale": (shunting(1, CROSS / 4), NOISE, 5, {"full_scale": 100}),
+    "start": (shunting(1, CROSS / 4), NOISE, 10, {"x0": 100}),
+    "start in the dark": (shunting(1, CROSS / 4), 0, 1, {"x0": NOISE}),
+}
+
+
+@pytest.mark.parametrize("case", WIDE)
+@pytest.mark.parametrize(("circuit", "bound"), [("triode", 0.002), ("log-domain", 0.03)])
+def test_a_wide_range_of_signals_is_resolved(ngspice, circuit, bound, case):
+    net, input, t_end, options = WIDE[case]
+    run = spice.simulate(net, input, t_end, circuit=circuit, **options).state
+    ideal = cnnsim.simulate(net, input, t_end, x0=options.get("x0")).state
+    assert np.abs(run - ideal).max() < bound * ideal.max()
+    assert np.abs(run - ideal)[-1].max() < bound * ideal[-1].max()
+
+
+@pytest.mark.parametrize("circuit", ["triode", "log-domain"])
+@pytest.mark.parametrize(
+    ("net", "input", "options", "reason"),
+    [
+        (shunting(0.01, CROSS / 4), 255 * SPOT, {}, "the limit is 50000"),
+        (shunting(0.1, [[1, 0, 0]]), 100 * SPOT, {}, "dark current"),
+        (shunting(1, CROSS / 4, 1000.0), NOISE, {}, "sized for 1000"),
+        (shunting(1, CROSS / 4), NOISE, {"x0": 1000}, "sized for 1000"),
+        (shunting(1, CROSS / 4), NOISE, {"full_scale": 1000}, "sized for 1000"),
+    ],
+)
+def test_too_wide_a_range_is_refused(circuit, net, input, options, reason):
+    with pytest.raises(ValueError, match=reason):
+        spice.netlist(net, input, 500, circuit=circuit, **options)
+    assert "Xcell" in str(spice.netlist(net, input, 500, circuit=circuit, check_range=False, **options))
+
+
+def test_a_refusal_names_a_supply_that_is_enough():
+    def build(supply):
+        spice.netlist(shunting(1, CROSS), 1, 1, circuit="log-domain", models=spice.Models(supply=supply))
+
+    with pytest.raises(ValueError, match=r"needs 3 V, but has 2\.95 V"):
+        build(2.95)
+    build(3)
+
+
 RING = -np.pad(np.pad(np.ones((2, 2)), 1, constant_values=-1), 1, constant_values=1)
 TEMPLATES = {
     "edges": (chua_yang(-1, 2, 8 * CENTRE - BOX), BINARY, None),

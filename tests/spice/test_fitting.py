@@ -49,6 +49,18 @@ def test_fit_predicts_a_larger_array_of_bsim3_cells(ngspice, tmp_path, rng, circ
     assert np.abs(fitted - true).max() < np.abs(ideal - true).max() / 2
 
 
+def test_the_error_covers_dim_inputs(ngspice, tmp_path):
+    # A floor of 0.05 on the input, which the fitted cell lacks and only a dim input shows.
+    (path := tmp_path / "cell.sub").write_text(
+        ".subckt cell x in out sum\nC1 x 0 1p\nR1 x 0 1meg\nVin in 0 0\nB1 0 x i=max(i(Vin),50n)\n"
+        "Vsum sum 0 0\nE1 out 0 x 0 1\nB2 x 0 i=i(Vsum)*v(x)\n.ends\n"
+    )
+    cell, dim = spice.Subcircuit(path, "cell"), np.linspace(0.02, 0.08, 6)
+    fit = spice.fit(LINE, (0, 1), 6, circuit=cell, runs=3)
+    true = spice.simulate(LINE, dim, 6, circuit=cell).state
+    assert np.abs(cnnsim.simulate(fit.network(), dim, 6).state - true).max() / true.max() < 2 * fit.error
+
+
 @pytest.mark.parametrize(
     ("net", "bounds", "reason"),
     [

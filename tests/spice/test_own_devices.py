@@ -85,6 +85,40 @@ def test_circuits_are_sized_for_a_library(ngspice, tmp_path, circuit, nmos):
     assert error(LINE, INPUT, circuit=circuit, models=models) < 0.01
 
 
+def test_only_the_parameters_of_the_equation_are_bound(ngspice, tmp_path):
+    text = CELL.replace("PARAMS:", "PARAMS: beta={max(1,100)}").replace("x 0 1\n", "x 0 {beta/100}\n")
+    cell = spice.Subcircuit(write(tmp_path / "cell.sub", ".param decay=7\n" + text), "mine", **UNITS)
+    assert error(LINE, INPUT, circuit=cell) < 1e-3
+    assert "beta=3" in str(spice.netlist(LINE.replace(activation="beta*x", beta=3), 1, 1, circuit=cell))
+
+
+def wrapped(folder, kind, header, body):
+    pins = "d g s" if kind == "npn" else "d g s b"
+    text = f"{DEVICES}.subckt outer {pins} {header}\n{body}\n.ends\n".replace("w=1 l=1", "w=1u l=1u")
+    return spice.Models(write(folder / "my.lib", text), **{"nmos": "core", kind: "outer"})
+
+
+@pytest.mark.parametrize(
+    ("circuit", "kind", "header", "body", "reason"),
+    [
+        ("triode", "nmos", "w=1 l=1", "X1 d g s b nfet w={w} l={l}", "does not follow m="),
+        ("triode", "nmos", "w=1 l=1 m=1", "M1 d g s b core w={w} l={l}", "does not follow m="),
+        ("ota", "pmos", "w=1 l=1 m=1", "M1 d g s b p w={w} l={l}", "does not follow m="),
+        ("log-domain", "npn", "m=1", "Q1 d g s q", "does not follow m="),
+        ("triode", "nmos", "wn=1 ln=1", "M1 d g s b core w={wn} l={ln}", "takes no w"),
+    ],
+)
+def test_a_wrapper_that_loses_its_size_is_refused(ngspice, tmp_path, circuit, kind, header, body, reason):
+    net = Network(ChuaYang(), Lattice(2), control=0.5) if circuit == "ota" else LINE
+    with pytest.raises(ValueError, match=reason):
+        spice.netlist(net, 1, 1, circuit=circuit, models=wrapped(tmp_path, kind, header, body))
+
+
+def test_a_nested_wrapper_can_pass_the_multiplier_on(ngspice, tmp_path):
+    models = wrapped(tmp_path, "nmos", "w=1 l=1 m=1", "X1 d g s b nfet w={w} l={l} m={m}")
+    assert error(LINE, INPUT, circuit="triode", models=models) < 0.01
+
+
 @pytest.mark.parametrize("folder", ["Two Words", 'a"b', "it's", "a;b $c", "a\n.end\n", "größe"])
 def test_any_path_is_only_a_path(ngspice, tmp_path, folder):
     models = spice.Models(pdk(tmp_path / folder), "tt", nmos="core", scale=1e-6)
@@ -107,6 +141,12 @@ def test_any_path_is_only_a_path(ngspice, tmp_path, folder):
         (CELL, "mine", {"supplies": {"v dd": 3}}, "letters and digits"),
         (CELL, "mine", {"input": "light"}, "'current' or 'voltage'"),
         (CELL + ".control\n.endc", "mine", {}, "would run"),
+        (CELL.replace("PARAMS:", "\n.param"), "mine", {}, "sets decay with .param"),
+        (CELL.replace("C1", ".param c={1} decay=1\nC1"), "mine", {}, "sets decay with .param"),
+        (".param decay=1\n" + CELL, "fixed", {}, "takes no decay"),
+        (CELL.replace("G1", ".param weight=1\nG1"), "mine", {"synapse": "link"}, "sets weight with .param"),
+        (CELL.replace("PARAMS:", "params: c=1p,"), "mine", {}, "not commas"),
+        ("My cells\n" + CELL, "mine", {}, "starts with 'My cells'; if that is a title"),
         (".include cell.sub", "mine", {}, "includes itself"),
     ],
 )

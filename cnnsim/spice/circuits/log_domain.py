@@ -23,8 +23,6 @@ _BIAS = 10e-6
 _FULL = 1e-6
 #: Zero has no logarithm, so black is this share of the largest state.
 _FLOOR = 1e-4
-#: A start from lower down would draw a surge through the charging transistor.
-_LEAST_START = 1e-3
 
 
 def design(task: Task) -> Block:
@@ -37,12 +35,14 @@ def design(task: Task) -> Block:
     shift = float(follower.voltage(_BIAS))
     if (needed := float(npn.voltage(_FULL) + npn.voltage(_BIAS)) + 2 * shift + 0.2) > supply:
         task.refuse(
-            f"its stack of transistors needs {needed:.2g} V, not {supply:g}", "raise the Models' supply"
+            f"its stack of transistors needs {np.ceil(10 * needed) / 10:g} V, but has {supply:g} V",
+            "raise the Models' supply",
         )
 
     peak = form.peak
     amperes = _FULL / peak
     slowest = np.maximum(form.decay, 1 / task.t_end)
+    task.resolve(form, _FLOOR * peak * slowest, floor=_FLOOR * peak, tolerance=0.025)
     # Only a flash is brighter than what the largest state balances, so other inputs leave the sizes alone.
     flash = float((form.gain * task.waveform.values + form.bias).max()) / peak
     discharge = _FULL / max(float((slowest + form.total * peak).max()), flash)
@@ -78,7 +78,7 @@ Hmeter 0 x Vmeter {number(1 / _FULL)}
 .ends
 
 .subckt log_clamp base vdd level=0
-Istate vdd log {{max(level, {number(1e-2 * _FLOOR * _FULL)})}}
+Istate vdd log {{max(level, {number(1e-4 * _FLOOR * _FULL)})}}
 {line("output", "log base 0", _NPN)}
 {line("buffer", "vdd log base", _FOLLOWER)}
 Ibuffer base 0 {number(_BIAS)}
@@ -104,7 +104,7 @@ Ibuffer base 0 {number(_BIAS)}
         input=Port("in", form.gain * drive, current=True, offset=dark * drive),
         links=[Link("inhibition", send, receive, "log_weight", virtual="log_clamp")],
         varying={"decay": form.decay * discharge},
-        starts={"log": npn.voltage((task.x0[0] * amperes).clip(_LEAST_START * _FULL)) + shift},
+        starts={"log": npn.voltage((task.x0[0] * amperes).clip(_FLOOR * _FULL)) + shift},
         # A black pixel's input may be less than a picoampere, and the trapezoidal rule rings on its node.
         options={"gmin": 1e-16, "abstol": 1e-14, "method": "gear"},
     )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
+import sympy
 
 from cnnsim.io.atomic import PathLike
 from cnnsim.model.values import number, positive
@@ -19,7 +20,7 @@ class Subcircuit:
     """A ``.subckt`` in a file, to be used as every cell.
 
     Its pins are, in order: each state, the input, an output and a sum for each coupling, and the supplies.
-    A parameter that it declares under the name of one of the cell's, such as ``decay``, gets that value.
+    A parameter that it declares under a name in the cell's equation, such as ``decay``, gets that value.
 
     Parameters
     ----------
@@ -88,14 +89,23 @@ class Subcircuit:
             )
             links.append(Link(total, send, receive, self.synapse))
         supplies = [f"the supply {name}" for name in self.supplies]
-        declared = library.subcircuit(self.name, [*pins.values(), *supplies]).parameters
+        wired = [*pins.values(), *supplies]
+        found = library.subcircuit(self.name, wired)
         if self.synapse:
-            found = library.subcircuit(self.synapse, ["the sender's output", "the receiver's sum", *supplies])
-            if "weight" not in found.parameters:
-                raise ValueError(f".subckt {self.synapse} takes no weight; add weight=1 after its pins")
+            library.subcircuit(
+                self.synapse, ["the sender's output", "the receiver's sum", *supplies], "weight"
+            )
+        shared = task.models.library.fixed if task.models.library else []
+        named = {*found.parameters, *found.fixed, *library.fixed, *shared}
+        rates, sends = net.cell.equation.written
+        used = set(map(str, sympy.Tuple(*rates, *sends, *net.cell.equation.rest).free_symbols))
         varying = {}
         for name, values in zip(net.cell.parameters, net.parameters, strict=True):
-            if name.lower() in declared:
+            if name not in used:
+                continue
+            if name.lower() in named:
+                # A .param of this name would silently stand in for the network's value.
+                library.subcircuit(self.name, wired, name.lower())
                 varying[name] = values
             elif np.ptp(values):
                 task.refuse(

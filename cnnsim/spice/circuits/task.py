@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import sympy
@@ -17,6 +17,9 @@ from cnnsim.spice.scaling import Scaling
 from cnnsim.spice.waveform import Waveform
 
 _MOST_CORNERS = 200
+#: The most by which the largest state may exceed the signal, and the largest `ShuntingForm.stress`. At about
+#: four times that stress, a black pixel's current in the log-domain cell falls below its junctions' leakage.
+_HEADROOM, _STRESS = 1000, 50_000
 
 
 class ShuntingForm(NamedTuple):
@@ -33,6 +36,9 @@ class ShuntingForm(NamedTuple):
     strongest: float
     #: The largest state to size for, among the virtual cells too.
     peak: float
+    #: The most that any cell multiplies a stray current, given as a share of ``total peak²``, into a share
+    #: of the signal. For a lone bright cell it is ``total peak / decay``.
+    stress: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +53,7 @@ class Task:
     scaling: Scaling
     models: Models
     full_scale: float | None
+    check_range: bool
 
     @property
     def t_end(self) -> float:
@@ -54,22 +61,37 @@ class Task:
         return float(self.waveform.t[-1])
 
     @cached_property
-    def peak(self) -> float:
-        """The state for which the circuit is sized: `full_scale`, or the largest of the ideal network."""
+    def ideal(self) -> tuple[Array, Array]:
+        """The times and packed states of the ideal network."""
+        return self._run(self.x0)
+
+    def _run(self, x0: Array, extra: Array | float = 0.0) -> tuple[Array, Array]:
         net = self.net
         t, values = self.waveform.corners(1e-5 * self.scaling.fastest)
-        frames = np.broadcast_to(values, (len(t), net.size)).reshape(-1, *net.shape)
+        frames = np.broadcast_to(values + extra, (len(t), net.size)).reshape(-1, *net.shape)
         early = np.geomspace(self.scaling.fastest / 10, self.t_end, 60)
         times = np.concatenate([t[:: 1 + len(t) // _MOST_CORNERS], early, np.linspace(0, self.t_end, 60)])
         run = simulate(
             net,
             Frames(t, frames, "linear"),
             self.t_end,
-            x0=net.unpack(self.x0.copy()),
+            x0=net.unpack(x0.copy()),
             t_eval=np.unique(times.clip(0, self.t_end)),
             rtol=1e-5,
         )
-        reached = max(float(np.abs(net.pack(state)).max()) for state in run.state)
+        return run.t, np.array([net.pack(state) for state in run.state])
+
+    @cached_property
+    def signal(self) -> float:
+        """The largest state that the input causes or the run ends in, which a large start must not drown."""
+        states = self.ideal[1]
+        driven = (self._run(0 * self.x0)[1] if self.x0.any() else states).max()
+        return float(max(driven, states[-1].max()) if driven else states.max())
+
+    @cached_property
+    def peak(self) -> float:
+        """The state for which the circuit is sized: `full_scale`, or the largest of the ideal network."""
+        reached = float(np.abs(self.ideal[1]).max())
         # Three digits keep the solver's rounding out of the netlist.
         reached = float(f"{reached:.3g}")
         if self.full_scale is None:
@@ -126,4 +148,46 @@ class Task:
             self.refuse(f"every cell must inhibit its neighbours, but one sends {slope.min():g} x")
         strongest = float(matrix.data.max(initial=0))
         peak = max(self.peak, float(net.clamped.max(initial=0) / slope[-1]))
-        return ShuntingForm(gain, bias, -decay, -shunt, slope, matrix.sum(axis=1), strongest, peak)
+        total, headroom = matrix.sum(axis=1), peak / (self.signal or peak)
+        memory = self._memory(-decay, matrix.tocsr(), net.clamped[0] / slope[-1])
+        stress = headroom * float((1 + total * peak * memory).max())
+        return ShuntingForm(gain, bias, -decay, -shunt, slope, total, strongest, peak, stress)
+
+    def _memory(self, decay: Array, matrix: Any, virtual: Array) -> Array:
+        """The most that a stray current of 1 moves each cell, against its conductance in the ideal run."""
+        times, states = self.ideal
+        moved = most = np.zeros(self.net.size)
+        for step, (x,) in zip(np.diff(times), states[1:], strict=True):
+            moved = (moved + step) / (1 + step * (decay + matrix @ np.append(x, virtual).clip(0)))
+            most = np.maximum(most, moved)
+        return most
+
+    def resolve(self, form: ShuntingForm, stray: Array, floor: float, tolerance: float) -> None:
+        """Refuse a signal that the circuit cannot resolve to `tolerance`.
+
+        The circuit adds `stray` to each cell's rate, and cannot start below `floor`.
+        """
+        if not self.check_range:
+            return
+        remedy = (
+            "raise the decay, lower the weights, input, boundary, x0 or full_scale, or pass "
+            "check_range=False to see what the circuit does"
+        )
+        signal, states = self.signal or form.peak, self.ideal[1]
+        if form.peak > _HEADROOM * signal:
+            self.refuse(
+                f"it is sized for {form.peak:g}, over {_HEADROOM} times the signal of {signal:.3g}", remedy
+            )
+        if form.stress > _STRESS:
+            self.refuse(
+                f"its inhibition at a state of {form.peak:g} outweighs what holds the signal "
+                f"{form.stress:.0f} times, and the limit is {_STRESS}",
+                remedy,
+            )
+        # A dark cell that is not quite black inhibits its neighbours, so only a run shows the whole effect.
+        extra = np.divide(stray, form.gain, out=np.zeros_like(stray), where=form.gain != 0)
+        moved = np.abs(self._run(self.x0.clip(floor), extra)[1] - states).max(axis=(1, 2))
+        if (error := (moved / states.max(axis=(1, 2)).clip(signal)).max()) > tolerance:
+            self.refuse(
+                f"sized for {form.peak:g}, its dark current would move the signal by {error:.1%}", remedy
+            )

@@ -27,6 +27,8 @@ _SWING = 0.6
 _LEAST_BIAS = 2e-6
 #: Stands for no transistor, because ngspice refuses a multiplier of 0.
 _NONE = 1e-9
+#: What the compensation leaves, over the largest shunting current: 3.2e-8 with the generic devices.
+_STRAY = 4e-8
 
 
 class _Devices(NamedTuple):
@@ -94,6 +96,7 @@ def _measure(task: Task, supply: float) -> _Devices:
 def design(task: Task) -> Block:
     """Size the cell for `task`."""
     form, models, supply = task.shunting(), task.models, task.models.supply or 5.0
+    task.resolve(form, _STRAY * form.total * form.peak**2, floor=0.0, tolerance=0.008)
     devices = _measure(task, supply)
     peak = form.peak
     volts = devices.swing / peak
@@ -165,4 +168,6 @@ Xsend x gate vdd triode_shift
         input=Port("x", form.gain * siemens * volts, current=True, offset=form.bias * siemens * volts),
         links=[Link("inhibition", send, receive, "triode_weight", virtual="triode_clamp")],
         varying=varying,
+        # The decay may be a conductance of picosiemens, and a small difference of far larger currents.
+        options={"gmin": 1e-18, "abstol": 1e-14, "reltol": 1e-6},
     )
