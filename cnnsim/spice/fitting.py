@@ -131,7 +131,7 @@ def fit(
     spot[tuple(n // 2 for n in net.shape)] = bounds[1]
     patterns = [[np.full(net.shape, bounds[1]), spot]]
     shares = [*np.geomspace(_DIM, 1, runs - 1), *np.geomspace(_DIM, 1, _HELD_OUT)]
-    patterns += [[_pattern(net, bounds, share, rng) for _ in range(2)] for share in shares]
+    patterns += [_patterns(net, bounds, share, rng) for share in shares]
     inputs = [Frames([0, t_end / 2], pair) for pair in patterns]
     half = t_end / 2 * np.linspace(0, 1, _FRAMES // 2 + 1)[1:] ** 2
     times = np.append(half, t_end / 2 + half)
@@ -171,11 +171,11 @@ def fit(
     return Fit(cell(best), error, before, peak, net)
 
 
-def _pattern(net: Network, bounds: Array, share: float, rng: np.random.Generator) -> Array:
-    """Noise of a random brightness and contrast, within `share` of the range about its darkest input."""
-    low, high = rng.uniform(0, 0.5), rng.uniform(0.5, 1)
-    dark = np.clip(0, *bounds)
-    return np.asarray(np.interp(rng.uniform(low, high, net.shape), [0, 1], dark + share * (bounds - dark)))
+def _patterns(net: Network, bounds: Array, share: float, rng: np.random.Generator) -> list[Array]:
+    """Noise of full contrast, then of a random one, within `share` of the range about its darkest input."""
+    dark, spans = np.clip(0, *bounds), [(0, 1), (rng.uniform(0, 0.5), rng.uniform(0.5, 1))]
+    ends = dark + share * (bounds - dark)
+    return [np.asarray(np.interp(rng.uniform(*span, net.shape), [0, 1], ends)) for span in spans]
 
 
 def _family(net: Network, peak: float, drive: float) -> Callable[[Array], FittedShunting | FittedChuaYang]:

@@ -110,7 +110,7 @@ def test_a_circuit_that_strays_from_the_equation_is_checked_by_its_own_transient
 @pytest.mark.parametrize("analyse", [spice.operating_point, spice.ac, spice.noise])
 @pytest.mark.parametrize("circuit", ["triode", "log-domain"])
 def test_a_range_that_the_circuit_cannot_resolve_is_refused(analyse, circuit):
-    with pytest.raises(ValueError, match="the limit is 50000"):
+    with pytest.raises(ValueError, match=r"the limit is [25]0000"):
         analyse(array((3, 3), RING4, decay=0.01), np.pad([[255.0]], 1), circuit=circuit)
 
 

@@ -68,7 +68,7 @@ def test_shunting_circuits_follow_the_equation(ngspice, circuit, bound, case):
 
 
 WIDE = {
-    "bright spot": (shunting(0.1, CROSS / 4), 255 * SPOT, 50, {}),
+    "bright spot": (shunting(0.12, CROSS / 4), 255 * SPOT, 50, {}),
     "slow spot": (shunting(0.01, CROSS / 4), SPOT, 500, {}),
     "boundary": (shunting(1, CROSS / 4, 100.0), NOISE, 5, {}),
     "full scale": (shunting(1, CROSS / 4), NOISE, 5, {"full_scale": 100}),
@@ -91,7 +91,7 @@ def test_a_wide_range_of_signals_is_resolved(ngspice, circuit, bound, case):
 @pytest.mark.parametrize(
     ("net", "input", "options", "reason"),
     [
-        (shunting(0.01, CROSS / 4), 255 * SPOT, {}, "the limit is 50000"),
+        (shunting(0.01, CROSS / 4), 255 * SPOT, {}, "the limit is [25]0000"),
         (shunting(0.1, [[1, 0, 0]]), 100 * SPOT, {}, "dark current"),
         (shunting(1, CROSS / 4, 1000.0), NOISE, {}, "sized for 1000"),
         (shunting(1, CROSS / 4), NOISE, {"x0": 1000}, "sized for 1000"),
@@ -154,6 +154,7 @@ def test_circuits_take_a_fabricated_chip(ngspice, circuit):
         ("log-domain", shunting(1, CROSS), {"input": -0.01}, "least input is -0.01"),
         ("log-domain", shunting(1, CROSS, -0.1), {}, "least boundary is -0.1"),
         ("log-domain", shunting(1, CROSS), {"models": spice.Models(supply=1.8)}, "needs 3 V"),
+        ("log-domain", shunting(0.1, CROSS / 4, 0), {"input": 255 * SPOT, "t_end": 50}, "limit is 20000"),
         ("log-domain", chua_yang(0, 2), {}, "needs a shunting cell"),
         ("log-domain", Network(Membrane(v_shunt=-0.1), Lattice(2)), {}, "needs a shunting cell"),
         ("ota", shunting(1, CROSS), {}, "needs a Chua-Yang cell"),

@@ -23,6 +23,11 @@ _BIAS = 10e-6
 _FULL = 1e-6
 #: Zero has no logarithm, so black is this share of the largest state.
 _FLOOR = 1e-4
+#: The same for a virtual cell. ngspice stalls on less.
+_VIRTUAL_FLOOR = 1e-6
+#: A black boundary's floor moves an edge cell by up to that floor times the stress. The junctions' leakage
+#: was measured to do about as much.
+_STRESS = 0.02 / _VIRTUAL_FLOOR
 
 
 def design(task: Task) -> Block:
@@ -42,7 +47,7 @@ def design(task: Task) -> Block:
     peak = form.peak
     amperes = _FULL / peak
     slowest = np.maximum(form.decay, 1 / task.t_end)
-    task.resolve(form, _FLOOR * peak * slowest, floor=_FLOOR * peak, tolerance=0.025)
+    task.resolve(form, _FLOOR * peak * slowest, floor=_FLOOR * peak, tolerance=0.02, stress=_STRESS)
     # Only a flash is brighter than what the largest state balances, so other inputs leave the sizes alone.
     flash = float((form.gain * task.waveform.values + form.bias).max()) / peak
     discharge = _FULL / max(float((slowest + form.total * peak).max()), flash)
@@ -78,7 +83,7 @@ Hmeter 0 x Vmeter {number(1 / _FULL)}
 .ends
 
 .subckt log_clamp base vdd level=0
-Istate vdd log {{max(level, {number(1e-4 * _FLOOR * _FULL)})}}
+Istate vdd log {{max(level, {number(_VIRTUAL_FLOOR * _FULL)})}}
 {line("output", "log base 0", _NPN)}
 {line("buffer", "vdd log base", _FOLLOWER)}
 Ibuffer base 0 {number(_BIAS)}

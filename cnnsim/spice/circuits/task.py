@@ -17,9 +17,8 @@ from cnnsim.spice.scaling import Scaling
 from cnnsim.spice.waveform import Waveform
 
 _MOST_CORNERS = 200
-#: The most by which the largest state may exceed the signal, and the largest `ShuntingForm.stress`. At about
-#: four times that stress, a black pixel's current in the log-domain cell falls below its junctions' leakage.
-_HEADROOM, _STRESS = 1000, 50_000
+#: The most by which the largest state may exceed the signal.
+_HEADROOM = 1000
 
 
 class ShuntingForm(NamedTuple):
@@ -162,10 +161,12 @@ class Task:
             most = np.maximum(most, moved)
         return most
 
-    def resolve(self, form: ShuntingForm, stray: Array, floor: float, tolerance: float) -> None:
+    def resolve(
+        self, form: ShuntingForm, stray: Array, floor: float, tolerance: float, stress: float
+    ) -> None:
         """Refuse a signal that the circuit cannot resolve to `tolerance`.
 
-        The circuit adds `stray` to each cell's rate, and cannot start below `floor`.
+        The circuit adds `stray` to each cell's rate, and cannot start below `floor`. It bears up to `stress`.
         """
         if not self.check_range:
             return
@@ -178,10 +179,10 @@ class Task:
             self.refuse(
                 f"it is sized for {form.peak:g}, over {_HEADROOM} times the signal of {signal:.3g}", remedy
             )
-        if form.stress > _STRESS:
+        if form.stress > stress:
             self.refuse(
                 f"its inhibition at a state of {form.peak:g} outweighs what holds the signal "
-                f"{form.stress:.0f} times, and the limit is {_STRESS}",
+                f"{form.stress:.0f} times, and the limit is {stress:.0f}",
                 remedy,
             )
         # A dark cell that is not quite black inhibits its neighbours, so only a run shows the whole effect.

@@ -29,6 +29,8 @@ _LEAST_BIAS = 2e-6
 _NONE = 1e-9
 #: What the compensation leaves, over the largest shunting current: 3.2e-8 with the generic devices.
 _STRAY = 4e-8
+#: Up to this stress, that moves a lone bright cell by 0.2%.
+_STRESS = 0.002 / _STRAY
 
 
 class _Devices(NamedTuple):
@@ -96,7 +98,7 @@ def _measure(task: Task, supply: float) -> _Devices:
 def design(task: Task) -> Block:
     """Size the cell for `task`."""
     form, models, supply = task.shunting(), task.models, task.models.supply or 5.0
-    task.resolve(form, _STRAY * form.total * form.peak**2, floor=0.0, tolerance=0.008)
+    task.resolve(form, _STRAY * form.total * form.peak**2, floor=0.0, tolerance=0.008, stress=_STRESS)
     devices = _measure(task, supply)
     peak = form.peak
     volts = devices.swing / peak
