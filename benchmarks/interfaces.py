@@ -74,9 +74,14 @@ def cases(side, folder):
     yield "`spice.netlist` as text, 1/16", lambda: str(spice.netlist(part, v, 5))
 
 
+def warm(call):
+    """The time of a call; a slow one is made once."""
+    (first,) = seconds(call, budget=1e-3, rounds=1)
+    return show(first if first > 2 else seconds(call, budget=0.3)[0])
+
+
 def main():
     header("Call", "51² cells", "511² cells")
     with tempfile.TemporaryDirectory() as folder:
         for (name, small), (_, large) in zip(cases(51, Path(folder)), cases(511, Path(folder)), strict=True):
-            small()
-            row(name, *(show(*seconds(call, budget=0.3, rounds=1)) for call in (small, large)))
+            row(name, warm(small), warm(large))

@@ -13,7 +13,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.compiled import plan as p
 from cnnsim.solvers.compiled.kernels import Kernel, kernel
-from cnnsim.solvers.compiled.sweeper import EVALUATE, Sweeper
+from cnnsim.solvers.compiled.sweeper import EVALUATE, UNIFORM, Sweeper
 
 # Up to this many multiply-adds NumPy is quicker than setting up a sweep.
 _SMALL_SUM = 100_000
@@ -35,7 +35,9 @@ def _compile(equation: Equation, results: tuple[Expr, ...], extra: tuple[Expr, .
     fields = (*extra, *formulas.constant_symbols, *(candidates[c] for c in driven))
     sums = tuple(equation.sums[c] for c in live)
     rates, sends = formulas.exprs[: len(results)], formulas.exprs[len(results) :]
-    return _Compiled(kernel(equation.states, fields, sums, sends, rates, real), formulas, driven)
+    return _Compiled(
+        kernel(equation.states, fields, sums, sends, rates, real, formulas.constant_symbols), formulas, driven
+    )
 
 
 class NetworkSweeper(Sweeper):
@@ -58,8 +60,10 @@ class NetworkSweeper(Sweeper):
         clamped = [net.clamped[c] if net.topology.clamps else np.empty(0) for c in live]
         super().__init__(compiled.kernel, net.topology, [weights[c] for c in live], clamped, frames)
         self.net, self._driven = net, compiled.driven
-        for index, value in enumerate(compiled.formulas.constants(net.parameters), start=len(extra)):
-            self.set_field(index, np.asarray(value))
+        constants = [np.asarray(value) for value in compiled.formulas.constants(net.parameters)]
+        self._plan[UNIFORM] = all(value.size == 1 for value in constants)
+        for index, value in enumerate(constants, start=len(extra)):
+            self.set_field(index, value)
 
     def set_input(self, u: Array, stage: int | None = None) -> None:
         """Apply the input `u` in one stage or in all."""

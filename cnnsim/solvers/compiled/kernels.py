@@ -25,11 +25,10 @@ def enter(tasks, plan, clock, thread, shift, repeat):
     entry.enter(tasks, plan, clock, thread, shift, repeat, real)
 """
 _LOOP = """
-@cfunc("void(int64, int64)", cache=True, **OPTIONS)
-def {name}(address, n):
+@cfunc("void(int64, int64, int64)", cache=True, **OPTIONS)
+def {name}(address, n, uniform):
     table = pointer(address, int64)
 {pointers}
-    for i in range(n):
 {body}
 """
 
@@ -91,16 +90,22 @@ def kernel(
     sends: tuple[Expr, ...],
     results: tuple[Expr, ...],
     real: str,
+    constants: tuple[Expr, ...] = (),
 ) -> Kernel:
-    """Compile `sends`, of the states and fields, and `results`, of those and the sums."""
+    """Compile `sends`, of the states and fields, and `results`, of those and the sums.
+
+    The fields that are `constants` are read once for a line if the plan says that they are uniform.
+    """
     direct = tuple(states.index(send) if send in states else None for send in sends)
     computed = [send if state is None else None for send, state in zip(sends, direct, strict=True)]
-    loops = _loop("send", states + fields, computed) + _loop("rate", states + fields + sums, results)
+    loops = _loop("send", states + fields, computed) + _loop(
+        "rate", states + fields + sums, results, constants
+    )
     module = load(_HEAD.format(real=real) + loops)
     return Kernel(module.send.address, module.rate.address, len(states), len(fields), len(sums), direct, real)
 
 
-def _loop(name: str, symbols: Sequence[Expr], exprs: Sequence[Expr]) -> str:
+def _loop(name: str, symbols: Sequence[Expr], exprs: Sequence[Expr], constants: Sequence[Expr] = ()) -> str:
     # Users' names never reach the source.
     plain = {symbol: sympy.Symbol(f"v{k}", real=True) for k, symbol in enumerate(symbols)}
     show: Any = _Printer({"fully_qualified_modules": True, "strict": True}).doprint
@@ -109,6 +114,18 @@ def _loop(name: str, symbols: Sequence[Expr], exprs: Sequence[Expr]) -> str:
     except NotImplementedError as error:
         raise unsupported(error) from None
     pointers = [f"    line{k} = pointer(table[{k}], real)" for k in range(len(symbols) + len(exprs))]
-    body = [f"v{k} = line{k}[i]" for k in range(len(symbols))]
-    body += [f"line{k}[i] = {value}" for k, value in enumerate(values, start=len(symbols)) if value]
-    return _LOOP.format(name=name, pointers="\n".join(pointers), body="\n".join(8 * " " + b for b in body))
+    stores = [f"line{k}[i] = {value}" for k, value in enumerate(values, start=len(symbols)) if value]
+
+    def loop(fixed: Sequence[Expr]) -> list[str]:
+        before = [f"v{k} = line{k}[0]" for k, symbol in enumerate(symbols) if symbol in fixed]
+        inside = [f"v{k} = line{k}[i]" for k, symbol in enumerate(symbols) if symbol not in fixed]
+        return [*before, "for i in range(n):", *_indented(inside + stores)]
+
+    body = (
+        ["if uniform:", *_indented(loop(constants)), "else:", *_indented(loop(()))] if constants else loop(())
+    )
+    return _LOOP.format(name=name, pointers="\n".join(pointers), body="\n".join(_indented(body)))
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return ["    " + line for line in lines]

@@ -47,15 +47,15 @@ def pointer(typing: Any, address: Any, kind: Any) -> Any:
 
 
 @primitive
-def call(typing: Any, function: Any, table: Any, count: Any) -> Any:
+def call(typing: Any, function: Any, table: Any, count: Any, uniform: Any) -> Any:
     """Call the generated kernel at the address `function`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 2)
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 3)
         builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
         return context.get_dummy_value()
 
-    return numba.void(numba.int64, numba.int64, numba.int64), generate
+    return numba.void(*[numba.int64] * 4), generate
 
 
 def records(dtype: np.dtype[Any]) -> Callable[[int, int], Any]:

@@ -36,7 +36,7 @@ GAUGE = _table("relative absolute peak")
 STATE = _table("", "relative absolute peak floor highest")
 PLAN = _table(
     "buffers links mixes tiles crew readings counters first_phase last_phase "
-    "workers stages frames states fields couplings send rate "
+    "workers stages frames uniform states fields couplings send rate "
     "rows lines width size item chunk pitch boundary row_reach line_reach column_reach halo"
 )
 #: A Runge-Kutta pair whose last stage is the next step's first; see `tableau`.

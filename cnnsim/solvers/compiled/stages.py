@@ -136,7 +136,7 @@ def prepare(plan: Any, worker: Any, stage: int, patch: Patch, real: Any) -> None
         )
     for c in range(plan.couplings):
         rest[c] = _locate(plan, worker, _field(plan, stage, plan.fields + c), patch)
-    call(plan.send, worker.table, n)
+    call(plan.send, worker.table, n, plan.uniform)
     for c in range(plan.couplings):
         padded = _locate(plan, worker, _padded(plan, stage, c), patch)
         _pad(plan, p.link_at(plan.links, c), padded, rest[c], patch, real)
@@ -155,7 +155,7 @@ def evaluate(plan: Any, worker: Any, stage: int, patch: Patch, real: Any) -> Non
             _neighbours(rest[c], plan, worker, link, signal, patch, real)
     for m in range(plan.states):
         rest[plan.couplings + m] = _locate(plan, worker, (p.K + stage) * plan.states + m, patch)
-    call(plan.rate, worker.table, n)
+    call(plan.rate, worker.table, n, plan.uniform)
 
 
 @splice

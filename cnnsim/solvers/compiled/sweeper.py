@@ -21,7 +21,7 @@ from cnnsim.solvers.compiled.sharing import COUNTER_BYTES
 
 _BOUNDARIES: dict[Any, int] = {"reflect": p.REFLECT, "nearest": p.NEAREST, "wrap": p.WRAP}
 # Tables are held as plain integers, which NumPy copies many times faster than records.
-_STAGES = (p.PLAN.names or ()).index("stages")
+_STAGES, UNIFORM = map((p.PLAN.names or ()).index, ("stages", "uniform"))
 # Looks, of about a nanosecond each, that a helper spends on waiting beyond the length of its own share.
 _PATIENCE = 500_000
 #: Slots with their weights.

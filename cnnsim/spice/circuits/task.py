@@ -172,7 +172,7 @@ class Task:
             return
         remedy = (
             "raise the decay, lower the weights, input, boundary, x0 or full_scale, or pass "
-            "check_range=False to see what the circuit does"
+            "check_range=False, in Python, to see what the circuit does"
         )
         signal, states = self.signal or form.peak, self.ideal[1]
         if form.peak > _HEADROOM * signal:
