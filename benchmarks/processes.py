@@ -61,6 +61,7 @@ def main():
         row("`cnnsim --help`", *measure("-m", "cnnsim", "--help"), "0.3 s")
         row("`cnnsim simulate`, 64², first run", *measure(*simulate, repeat=1), "10 s")
         row("The same, again", *measure(*simulate), "1.5 s")
+        os.environ["CNNSIM_CACHE"] = str(folder / "another cache")
         verify = ("-m", "cnnsim", "verify", "-o", folder / "out")
         row("`cnnsim verify`, 512², first run", *measure(*verify, repeat=1), "15 s")
         row("The same, again", *measure(*verify, repeat=3), "15 s")
