@@ -10,12 +10,16 @@ from typing import NamedTuple
 from cnnsim.io.atomic import PathLike
 from cnnsim.io.names import expanded
 from cnnsim.io.text import read_text
+from cnnsim.spice.spelling import check_names, check_numbers, respelled
 
 _REFERENCE = re.compile(r"""(\.inc\w*|\.lib)\s+("[^"]+"|'[^']+'|\S+)\s*(\S*)""", re.IGNORECASE)
 _RUNS = re.compile(r"\*#|\.(control|tran|op|ac|dc|noise)\b", re.IGNORECASE)
 #: ngspice has no escapes in a path, and reads ; and $ as comments even between quotes.
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./:\\+@~ -]+")
 _EXPRESSION = re.compile(r"\{[^}]*\}|'[^']*'|\([^)]*\)")
+#: ngspice goes by how a keyword starts, so that .params is .param.
+_KEYWORDS = (".param", ".subckt", ".ends", ".model")
+_LONE_RETURN = re.compile(rb"\r[^\r\n]")
 _DEEPEST = 32
 
 
@@ -47,12 +51,16 @@ class Library:
             raise ValueError(f"section: expected a name such as 'tt', got {section!r:.60}")
         path = expanded(path).absolute()
         files: list[Path] = []
-        lines = list(_statements(path, section and section.lower(), _DEEPEST, files))
+        written = list(_statements(path, section and section.lower(), _DEEPEST, files))
+        lines = [respelled(line) for line in written]
+        check_names(lines, path)
+        check_numbers(lines, path)
         models, subcircuits, depth = {}, {}, 0
         outer: list[str] = []
         inner: list[str] = []
         for line in lines:
             key, *words = re.sub(r"\s*=\s*", "=", line.lower().replace("(", " ")).split() or [""]
+            key = next((known for known in _KEYWORDS if key.startswith(known)), key)
             bare = _EXPRESSION.sub("", line.lower())
             if key == ".subckt" and "," in bare.partition("=")[2]:
                 raise ValueError(
@@ -73,7 +81,7 @@ class Library:
         # ngspice cuts the path of a .lib at its first space, quoted or not.
         if not _PLAIN_PATH.fullmatch(str(path)) or (section and " " in str(path)):
             statement = "\n".join(["* Copied in, because ngspice cannot read the file's path.", *lines])
-        elif any(map(_has_byte_order_mark, set(files))):
+        elif lines != written or any(map(_is_misread, set(files))):
             statement = "\n".join(["* Copied in, because ngspice cannot read the file's encoding.", *lines])
         else:
             statement = f'.lib "{path}" {section}' if section else f'.include "{path}"'
@@ -108,9 +116,11 @@ def listed(names: list[str]) -> str:
     return f"it has {', '.join(names[:12]) or 'none'}{', ...' * (len(names) > 12)}"
 
 
-def _has_byte_order_mark(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(3).startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+def _is_misread(path: Path) -> bool:
+    """Whether the file has a byte-order mark or ends its lines with CR alone. ngspice takes neither."""
+    data = path.read_bytes()
+    marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return data.startswith(marks) or bool(_LONE_RETURN.search(data))
 
 
 def _statements(path: Path, section: str | None, depth: int, files: list[Path]) -> Iterator[str]:
