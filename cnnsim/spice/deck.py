@@ -110,7 +110,10 @@ class Deck:
         vectors = list(self.probes)
         starts = [f"v({node})={number(v)}" for node, v in self.starts.items() if v or not self.uic]
         printed = dict.fromkeys(vectors[k] for k in np.linspace(0, self.net.size - 1, _PRINTED, dtype=int))
-        options = (f"{key}={v if isinstance(v, str) else number(v)}" for key, v in self.options.items())
+        # This is the default of a build with XSPICE. Others merge corners within 5e-5 of the longest step,
+        # and so drop short pulses (ngspice's dctran.c).
+        chosen = {"minbreak": 1e-10 * float(longest), **self.options}
+        options = (f"{key}={v if isinstance(v, str) else number(v)}" for key, v in chosen.items())
         # PySpice would let a line break in the title start a new statement.
         self._circuit.title = plain(str(self._circuit.title))
         weights = (

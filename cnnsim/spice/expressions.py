@@ -23,6 +23,8 @@ _FUNCTIONS = {name: name + "({0})" for name in (*_SAME, "exp", "floor")} | {
 }
 _FOLDED = {"Max": "max({}, {})", "Min": "min({}, {})", "And": "({} && {})", "Or": "({} || {})"}
 _LONGEST_PRODUCT = 4
+#: How far below zero ngspice's own error may take a state that decays to zero.
+_UNDERSHOOT = 1e-9
 
 
 def expression(expr: Expr) -> str:
@@ -82,12 +84,14 @@ def _power(base: Expr, exponent: Expr) -> str:
     text = expression(base)
     if not exponent.is_number:
         power = _factor(exponent)
-        sign = "1" if base.is_positive else f"(({text}) < 0 ? cos({number(sympy.pi)}*{power}) : 1)"
-        return f"(pow(abs({text}), {power})*{sign})"
+        if base.is_positive:
+            return f"pow({text}, {power})"
+        whole = f"pow(abs({text}), {power})*(({text}) < 0 ? cos({number(sympy.pi)}*{power}) : 1)"
+        # ngspice may read a whole number with an error in its last digit.
+        return f"(abs({power} - floor({power} + 0.5)) < 1e-9 ? ({whole}) : {_root(text, power)})"
     value = float(exponent)
     if not value.is_integer():
-        # The root makes a negative base an error, as it is in NumPy.
-        return f"sqrt({text})" if value == 0.5 else f"pow(sqrt({text}), {number(2 * value)})"
+        return _root(text, number(value))
     count, factor = int(value), _factor(base)
     if count == 1:
         return factor
@@ -95,3 +99,12 @@ def _power(base: Expr, exponent: Expr) -> str:
         return f"({'*'.join([factor] * count)})"
     even = f"pow(abs({text}), {count - count % 2})"
     return f"({factor}*{even})" if count % 2 else even
+
+
+def _root(base: str, power: str) -> str:
+    """A fractional power. The square root makes a negative base an error, as it is in NumPy.
+
+    Zero has a branch of its own, because ngspice stops where a slope is infinite.
+    """
+    at_zero = f"({base}) <= 0 && ({base}) > -{_UNDERSHOOT} && {power} > 0"
+    return f"(({at_zero}) ? 0 : pow(sqrt({base}), 2*{power}))"

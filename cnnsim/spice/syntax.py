@@ -15,7 +15,8 @@ class Names:
 
     def new(self, wish: str) -> str:
         """A name like `wish` that has not been handed out."""
-        stem = name = re.sub(r"[^A-Za-z0-9_]", _spell, wish)
+        # A build without XSPICE takes a node that starts with poly for the keyword, and refuses it.
+        stem = name = re.sub(r"(?i)^(?=poly)", "n", re.sub(r"[^A-Za-z0-9_]", _spell, wish))
         count = 1
         while name.lower() in self._taken:
             count += 1

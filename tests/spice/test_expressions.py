@@ -8,7 +8,7 @@ import pytest
 import sympy
 from sympy.codegen.cfunctions import expm1, log1p
 
-from cnnsim import Cell, Lattice, Network, SimulationError, spice
+from cnnsim import Cell, Lattice, Network, Shunting, SimulationError, spice
 
 INPUT = np.array([-2.5, -0.4, 0.3, 1.7])
 
@@ -71,9 +71,17 @@ def test_what_spice_cannot_express_is_refused_by_name(function, name):
         spice.netlist(relaxing_to(function), INPUT, 1)
 
 
-def test_fractional_power_of_a_negative_value_fails_instead_of_losing_its_sign(ngspice):
+@pytest.mark.parametrize("power", [lambda u, n: u**1.5, lambda u, n: u**n])
+def test_fractional_power_of_a_negative_value_fails_instead_of_losing_its_sign(ngspice, power):
     with pytest.raises(SimulationError, match="sqrt"):
-        spice.simulate(relaxing_to(lambda u, n: u**1.5, size=1), lambda t: 1 - t, 1.5)
+        spice.simulate(relaxing_to(power, size=1, n=1.5), lambda t: 1 - t, 1.5)
+
+
+@pytest.mark.parametrize("activation", ["x**0.3", "x**beta", "sqrt(x)"])
+@pytest.mark.parametrize(("x0", "t_end"), [(0, 5), (1, 200)])
+def test_fractional_power_of_a_state_that_starts_or_ends_at_zero(deviation, activation, x0, t_end):
+    net = Network(Shunting(activation=activation, beta=0.3), Lattice(4), inhibition=[0.5, 0, 0.5])
+    assert deviation(net, [1, 0, 3, 0], t_end, x0=x0).max() < 1e-5
 
 
 @pytest.mark.parametrize(
@@ -100,5 +108,7 @@ def test_names_cannot_collide_with_each_other_or_with_ngspices(deviation, names)
     }
     kind = make_dataclass("Zelle_ü", [(a, float), (b, float)], bases=(Cell,), namespace=members, frozen=True)
     net = Network(kind([1.0, 2.0], 3.0), Lattice(2, 0.2), **{first: [1, 0, 2], second: [0.1, 0, -0.3]})
-    assert str(spice.netlist(net, [1, 2], 3)).isascii()
+    text = str(spice.netlist(net, [1, 2], 3))
+    assert text.isascii()
+    assert not any(" poly" in line for line in text.splitlines() if line.startswith("G"))
     assert deviation(net, [1, 2], 3).max() < 1e-5

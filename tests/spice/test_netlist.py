@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from cnnsim import ChuaYang, Lattice, Membrane, Network, Shunting, spice
+from cnnsim import ChuaYang, Frames, Lattice, Membrane, Network, Shunting, spice
 from cnnsim.spice.ngspice import executable
 
 NETLISTS = Path(__file__).parents[2] / "netlists"
@@ -100,3 +100,9 @@ def test_the_text_is_the_same_whether_or_not_pyspice_holds_the_weights():
     text = str(deck)
     assert str(deck.circuit) in text
     assert str(deck) == text
+
+
+def test_no_build_of_ngspice_may_merge_the_corners_of_a_short_pulse():
+    text = str(spice.netlist(LINE, Frames([0, 700, 700.001], [0, 1, 0]), 1000))
+    corners = re.search(r"Iinput_0 .*?PWL\((.*?)\)", text, re.DOTALL)[1].replace("\n+", "").split()[::2]
+    assert 0 < float(re.search(r"minbreak=(\S+)", text)[1]) < np.diff(np.array(corners, float)).min()
