@@ -27,7 +27,7 @@ def enhance(
     from cnnsim.edges.enhancement import METHODS, enhancer
     from cnnsim.edges.samples import evaluated
     from cnnsim.io.arrays import is_image
-    from cnnsim.io.decoders import image_bits
+    from cnnsim.io.images import read_picture
     from cnnsim.io.names import known
 
     if listing:
@@ -38,7 +38,9 @@ def enhance(
         raise ValueError("missing --output: name the file to write, as in -o sharp.png")
     with methods.on_cluster(file, scheduler), progress("Enhancing"):
         result = sharpen(image)
-        result = methods.write(output, result, bits=image_bits(file) if file and is_image(file) else 32)
+        result = methods.write(
+            output, result, bits=read_picture(file).bits if file and is_image(file) else 32
+        )
         least, greatest = evaluated(result.min(), result.max())
     figures = {
         "method": method,

@@ -18,7 +18,9 @@ MAX_TEXT_BYTES = 250_000_000
 _SPREADSHEETS = (".xls", ".xlsx", ".ods", ".numbers")
 
 
-def read_array(path: PathLike, *, signed: bool = False, variable: str | None = None) -> Array:
+def read_array(
+    path: PathLike, *, signed: bool = False, variable: str | None = None, allow_nan: bool = False
+) -> Array:
     """Read an array of finite float64 from an image, a ``.npy``, ``.npz`` or ``.mat`` file, or text.
 
     Text and MATLAB files have no 1-D arrays, so their single row or column is read as one.
@@ -31,19 +33,23 @@ def read_array(path: PathLike, *, signed: bool = False, variable: str | None = N
         Read an image as -1..1 with black = +1. Other files hold the values themselves.
     variable
         The array to take from a ``.mat`` or ``.npz`` file that holds several.
+    allow_nan
+        Give NaN where a TIFF, NumPy or MATLAB file has no data, instead of refusing the file.
     """
-    array = dense(read_stored(path, signed=signed, variable=variable))
+    array = dense(read_stored(path, signed=signed, variable=variable, allow_nan=allow_nan))
     always_2d = not is_image(path) and Path(path).suffix.lower() not in (".npy", ".npz")
     return array.ravel() if always_2d and array.ndim == 2 and 1 in array.shape else array
 
 
-def read_stored(path: PathLike, *, signed: bool = False, variable: str | None = None) -> Any:
+def read_stored(
+    path: PathLike, *, signed: bool = False, variable: str | None = None, allow_nan: bool = False
+) -> Any:
     """As `read_array`, but rows and columns stay 2-D and a sparse matrix stays sparse."""
     suffix = Path(path).suffix.lower()
     if variable is not None and suffix not in (".mat", ".npz"):
         raise ValueError(f"{path}: only .mat and .npz files have variables, got variable = {variable!r}")
     if is_image(path):
-        return images.read_image(path, signed=signed)
+        return images.read_image(path, signed=signed, allow_nan=allow_nan)
     with reading(path) as file:
         if suffix == ".mat":
             array = _matlab(file, variable)
@@ -58,7 +64,7 @@ def read_stored(path: PathLike, *, signed: bool = False, variable: str | None = 
             raise ValueError(f"expected real numbers, got {array.size} values of type {array.dtype}")
         check_size(array.shape)
         # A copy, so that no map of the file outlives the call.
-        return finite(np.array(array, float, order="C"), "values")
+        return images.check_values(np.array(array, float, order="C"), "values", allow_nan=allow_nan)
 
 
 def is_image(path: PathLike) -> bool:

@@ -1,174 +1,185 @@
-"""From an image file to its grey levels and their depth, by Pillow or by tifffile."""
+"""From an image file to its grey levels and their depth: a TIFF by tifffile, and the others by Pillow."""
 
 import logging
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from cnnsim.io.reading import check_size, decoding
 from cnnsim.model.values import Array
 
 TIFF = (".tif", ".tiff")
-_TAG = ExifTags.Base
-_WHITE_IS_ZERO, _CMYK = 0, 5
-_PLAIN_GREY = {(_WHITE_IS_ZERO, "<u2"), *((1, kind) for kind in ("<u2", ">u2", "<i2", "<u4", "<i4", "<f4"))}
+#: The number of the TIFF tag in which GDAL states the value that stands for no data.
+NODATA_TAG = 42113
+_WHITE_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 2, 3, 5, 6, 8
+# How many samples make a colour, for each photometric interpretation.
+_COLOURS = {_WHITE_IS_ZERO: 1, 1: 1, _RGB: 3, _PALETTE: 1, _CMYK: 4, _YCBCR: 3, _LAB: 3}
+_PREMULTIPLIED, _ALPHA = 1, 2
+_FAX, _JPEG = (2, 3, 4), (6, 7)
 # For each EXIF orientation, whether to transpose, and then the steps along rows and columns.
 _UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1)}
 _UPRIGHT |= {6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 
-# Otherwise tifffile prints its own line about a damaged file, beside our error.
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
+# Otherwise they print their own lines about a damaged file, beside our error.
+for _library in ("tifffile", "imagecodecs"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
-def grey_levels(file: Path) -> Array:
+class Picture(NamedTuple):
+    """The `grey` levels of a file, which are NaN where it has no data, and the stored value of `white`."""
+
+    grey: Array
+    white: float
+    #: 8 or 16, whichever holds the samples; 32 for floats and deeper ones.
+    bits: int
+
+
+def decode(file: Path) -> Picture:
     """The picture in `file`, upright and over white."""
-    grey = _deep_tiff(file) if file.suffix.lower() in TIFF else None
-    return _pillow(file) if grey is None else grey
-
-
-def image_bits(file: Path) -> int:
-    """8 or 16, whichever holds the samples of a readable image; 32 for floats and deeper ones."""
-    if file.suffix.lower() in TIFF:
-        import tifffile
-
-        with tifffile.TiffFile(file) as tiff:
-            dtype = tiff.pages.first.dtype
-        return 32 if dtype is None or dtype.kind == "f" or dtype.itemsize > 2 else 8 * dtype.itemsize
-    with Image.open(file) as image:
-        deep = image.mode[0] == "I" or (image.format == "PNG" and ";16" in _layout(image)) or _deep_ppm(image)
-        return 32 if image.mode == "F" else 16 if deep else 8
-
-
-def _pillow(file: Path) -> Array:
     with file.open("rb") as stream:
+        if file.suffix.lower() in TIFF or stream.read(2) in (b"II", b"MM"):
+            return _tiff(file)
         with decoding("an image"):
             image: Any = Image.open(stream)
             # A camera's MPO is a JPEG with previews attached.
             pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
         _check(pages, image.size[::-1])
         with decoding("an image"):
-            tags, layout = getattr(image, "tag_v2", {}), _layout(image)
-            if ";16" in layout and image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF"):
-                samples = _deep_colour(file, layout)
-            elif white := _deep_ppm(image):
-                return _grey(_ppm_samples(file, image), white)
-            elif image.mode[0] in "IF":
-                samples = np.asarray(ImageOps.exif_transpose(image))[..., None]
-            else:
-                mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
-                return _grey(np.atleast_3d(np.asarray(ImageOps.exif_transpose(image).convert(mode))), 255)
-    signed, bits = tags.get(_TAG.SampleFormat, (1,))[0] == 2, tags.get(_TAG.BitsPerSample, (16,))[0]
-    if samples.dtype == np.int32 and not signed:
-        samples = samples.view(np.uint32)
-    grey = _grey(samples, 1 if image.mode == "F" else 2 ** (bits - signed) - 1)
-    if (key := image.info.get("transparency")) is not None:
-        grey[(samples == key).all(axis=-1)] = 1
-    return 1 - grey if tags.get(_TAG.PhotometricInterpretation) == _WHITE_IS_ZERO else grey
+            samples, white = _samples(file, image)
+            orientation = image.getexif().get(ExifTags.Base.Orientation)
+    bits = 32 if white == 1 else 16 if white > 255 else 8
+    return Picture(_upright(_grey(np.atleast_3d(samples), white), orientation), white, bits)
 
 
-def _layout(image: Any) -> str:
-    """Pillow's name for the order and depth of the stored samples."""
-    args = image.tile[0].args if image.tile else ""
-    return str(args[0] if isinstance(args, tuple) and args else args)
+def _samples(file: Path, image: Any) -> tuple[Array, int]:
+    """Grey or RGB samples, with or without alpha, and white. Pillow would cut deep colour to 8 bits."""
+    tile: Any = image.tile[0] if image.tile else None
+    if tile and image.format == "PNG" and ";16" in tile.args:
+        import imagecodecs
+
+        return imagecodecs.png_decode(file.read_bytes()), 65535
+    scaled = tile and image.format == "PPM" and image.mode == "RGB" and tile.codec_name != "raw"
+    if scaled and (white := tile.args[-1]) > 255:
+        data, shape = file.read_bytes()[tile.offset :], (image.height, image.width, 3)
+        if tile.codec_name == "ppm_plain":
+            return np.array(re.sub(rb"#.*", b"", data).split(), float).reshape(shape), white
+        return np.frombuffer(data, ">u2", int(np.prod(shape))).reshape(shape), white
+    if image.mode[0] in "IF":
+        return np.asarray(image), 1 if image.mode == "F" else 65535
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+    return np.asarray(image.convert(mode)), 255
 
 
-def _deep_ppm(image: Any) -> int:
-    """The level of white in a colour PPM of more than 8 bits, which Pillow cuts to 8; otherwise 0."""
-    args = image.tile[0].args if image.format == "PPM" and image.mode == "RGB" else None
-    return int(args[-1]) if isinstance(args, tuple) and args[-1] > 255 else 0
-
-
-def _ppm_samples(file: Path, image: Any) -> Array:
-    tile, shape = image.tile[0], (image.height, image.width, 3)
-    data = file.read_bytes()[tile.offset :]
-    if tile.codec_name == "ppm_plain":
-        return np.array(re.sub(rb"#.*", b"", data).split(), float).reshape(shape)
-    return np.frombuffer(data, ">u2", int(np.prod(shape))).reshape(shape)
-
-
-def _deep_colour(file: Path, layout: str) -> Array:
-    """16-bit colour. Pillow keeps the high bytes only; told the opposite byte order, it gives the low."""
-
-    def decode(layout: str) -> Array:
-        with Image.open(file) as image:
-            tiles: Any = image.tile
-            image.tile = [
-                tile._replace(args=layout if isinstance(tile.args, str) else (layout, *tile.args[1:]))
-                for tile in tiles
-            ]
-            return np.asarray(ImageOps.exif_transpose(image), np.uint16)
-
-    if layout == "LA;16B":
-        both = decode("RGBA")
-        return np.asarray(both[..., ::2] << 8 | both[..., 1::2])
-    little = layout[-1] == "L" or (layout[-1] == "N" and np.little_endian)
-    return np.asarray(decode(layout) << 8 | decode(layout[:-1] + ("B" if little else "L")))
-
-
-def _deep_tiff(file: Path) -> Array | None:
-    """A TIFF of 16 bits or more, few kinds of which Pillow reads; ``None`` for one that is left to it."""
+def _tiff(file: Path) -> Picture:
     import tifffile
 
     with file.open("rb") as stream:
         with decoding("a TIFF image"):
             tiff = tifffile.TiffFile(stream)
-            pages: list[Any] = [page for page in tiff.pages if not getattr(page, "is_reduced", False)]
-            if not pages:
+            # Overviews are marked as reduced, and GDAL keeps a mask of the valid pixels in a page of its own.
+            full: list[Any] = [page for page in tiff.pages if not getattr(page, "is_reduced", False)]
+            if not (pages := [page for page in full if not page.is_mask]):
                 raise EOFError("it holds no page")
             page = pages[0]
             # ImageJ writes a large stack under one page's header.
             stacked = int((tiff.imagej_metadata or {}).get("images", 1))
-        _check(max(len(pages), page.imagedepth, stacked), (page.imagelength, page.imagewidth))
-        codecs = tifffile.TIFF
-        if page.bitspersample not in (16, 32, 64):
-            return None
+        _check(max(len(pages), page.imagedepth, stacked), shape := (page.imagelength, page.imagewidth))
         # ImageMagick and tifffile order these bytes differently, and the file does not say how.
         if page.predictor == 3 and tiff.byteorder == ">":
             raise ValueError("is a big-endian TIFF with a floating-point predictor; save it without one")
-        if page.compression not in codecs.DECOMPRESSORS or page.predictor not in codecs.UNPREDICTORS:
-            _require_plain(page)
-            return None
+        if page.dtype is None or page.dtype.kind not in "buif" or page.photometric not in _COLOURS:
+            raise ValueError("this kind of TIFF is not supported; save it as grey or RGB")
         with decoding("a TIFF image"):
-            stored = page.asarray()
-            orientation = page.tags.valueof("Orientation")
-    if stored.dtype.kind not in "uif" or page.photometric not in (_WHITE_IS_ZERO, 1, 2, _CMYK):
-        raise ValueError("this kind of TIFF is not supported; save it as grey or RGB")
-    samples = np.moveaxis(stored, page.axes.index("S"), -1) if "S" in page.axes else stored[..., None]
-    samples = samples / np.float64(1 if stored.dtype.kind == "f" else np.iinfo(stored.dtype).max)
-    colours = samples.shape[-1] - len(page.extrasamples)
-    colour, alpha = samples[..., :colours], samples[..., colours : colours + 1]
-    if page.photometric == _CMYK:
-        colour = (1 - colour[..., :3]) * (1 - colour[..., 3:])
-    grey = _grey(1 - colour if page.photometric == _WHITE_IS_ZERO else colour, 1)
-    # The first extra sample is alpha if it is marked 1 (already multiplied in) or 2.
-    if page.extrasamples and page.extrasamples[0]:
-        grey = grey * (alpha[..., 0] if page.extrasamples[0] == 2 else 1) + (1 - alpha[..., 0])
-    transpose, down, across = _UPRIGHT.get(orientation, (0, 1, 1))
-    return (grey.T if transpose else grey)[::down, ::across]
+            samples = _tiff_samples(file, page)
+            missing = _marked(samples[..., : _COLOURS[page.photometric]], page.tags.valueof(NODATA_TAG))
+            for mask in (mask for mask in full if mask.is_mask):
+                missing |= _tiff_samples(file, mask).reshape(shape) == 0
+            colormap, orientation = page.colormap, page.tags.valueof("Orientation")
+    kind, depth = samples.dtype.kind, int(np.max(page.bitspersample))
+    white = 1 if kind == "f" else 2 ** (depth - (kind == "i")) - 1
+    with np.errstate(invalid="ignore", over="ignore"):
+        grey = _tiff_grey(page, samples, white, colormap)
+    grey[missing] = np.nan
+    bits = 32 if kind == "f" or depth > 16 else 16 if depth > 8 else 8
+    return Picture(_upright(grey, orientation), white, bits)
 
 
-def _require_plain(page: Any) -> None:
-    """Refuse a deep, compressed TIFF unless Pillow reads it at full depth; it cuts some others to 8 bits."""
-    kind = f"{page.parent.byteorder}{page.dtype.str[1:]}"
-    if page.samplesperpixel == 1:
-        plain = (page.photometric, kind) in _PLAIN_GREY
+def _tiff_samples(file: Path, page: Any) -> Array:
+    """Rows × columns × samples."""
+    if page.compression in _FAX or (page.photometric == _YCBCR and page.compression not in _JPEG):
+        # tifffile converts YCbCr to RGB only in a JPEG, and only its latest versions decode a fax.
+        import imagecodecs
+
+        rgb = page.photometric == _YCBCR
+        samples = np.atleast_3d(imagecodecs.tiff_decode(file.read_bytes(), index=page.index, asrgb=rgb))
+        # libtiff flips what it converts, but never transposes it, so its half of the turn is undone.
+        _, down, across = _UPRIGHT.get(rgb and (page.tags.valueof("Orientation", 1) - 1) % 4 + 1, (0, 1, 1))
+        return samples[::down, ::across, :3]
+    stored = page.asarray()
+    return np.asarray(
+        np.moveaxis(stored, page.axes.index("S"), -1) if "S" in page.axes else stored[..., None]
+    )
+
+
+def _marked(colour: Array, tag: str | None) -> Array:
+    """Where the samples have the value in GDAL's no-data `tag`."""
+    if tag is None:
+        return np.zeros(colour.shape[:2], bool)
+    value = float(str(tag).replace(",", "."))
+    if colour.dtype == np.float32 and 3.4e38 < abs(value) < np.inf:
+        # Many programs round the end of float32's range to a few digits when they write the tag.
+        equal = colour * np.sign(value) > 3.4e38
     else:
-        plain = page.photometric == 2 and kind[1:] == "u2" and page.planarconfig == 1
-        plain &= tuple(page.extrasamples) in ((), (2,))
-    if not plain:
+        equal = colour == value
+    # A pure red has zeros too, whereas one band of -9999 would spoil the luma.
+    return np.asarray(equal.all(axis=-1) if colour.dtype.kind == "u" else equal.any(axis=-1))
+
+
+def _tiff_grey(page: Any, samples: Array, white: float, colormap: Array | None) -> Array:
+    """The grey level of each pixel, over white. Bands beyond the colour and its alpha are refused."""
+    space, colours = page.photometric, _COLOURS[page.photometric]
+    colour, extra = samples[..., :colours], np.moveaxis(samples[..., colours:], -1, 0)
+    # Old programs write RGBA without saying what the fourth sample is.
+    roles = list(page.extrasamples) or [_ALPHA * (space == _RGB and len(extra) == 1)] * len(extra)
+    role = roles[0] if len(extra) and roles[0] in (_PREMULTIPLIED, _ALPHA) else None
+    # A constant band is padding.
+    if any((band != band[0, 0]).any() for band in extra[role is not None :]):
         raise ValueError(
-            f"this compressed TIFF of {page.samplesperpixel}×{page.bitspersample} bits needs a further "
-            "decoder; pip install imagecodecs, or save it uncompressed"
+            f"has {samples.shape[-1]} bands, and only {colours + (role is not None)} would be read; "
+            "save the band that you want as a file of its own"
         )
+    if space == _PALETTE:
+        if colormap is None:
+            raise ValueError("is a palette image without a palette")
+        # Pillow widens an 8-bit palette by 256 and others by 257, so only the high byte is reliable.
+        grey = _grey(colormap.T >> 8, 255)[colour[..., 0].astype(int)]
+    elif space in (_CMYK, _LAB) and colour.dtype == np.uint8:
+        mode, size = "CMYK" if space == _CMYK else "LAB", colour.shape[1::-1]
+        grey = _grey(np.asarray(Image.frombytes(mode, size, colour.tobytes()).convert("RGB")), 255)
+    elif space == _LAB:
+        raise ValueError("a Lab TIFF must have 8 bits; save it as grey or RGB")
+    elif space == _CMYK:
+        grey = _grey((1 - colour[..., :3] / white) * (1 - colour[..., 3:] / white), 1)
+    else:
+        grey = _grey(np.subtract(white, colour, dtype=float) if space == _WHITE_IS_ZERO else colour, white)
+    if role is None:
+        return np.asarray(grey)
+    alpha = extra[0] / np.float64(white)
+    return np.asarray(grey * (alpha if role == _ALPHA else 1) + (1 - alpha))
 
 
 def _check(pages: int, shape: tuple[int, ...]) -> None:
     if pages > 1:
         raise ValueError(f"is a multi-page image ({pages} pages); save each page as a file of its own")
     check_size(shape)
+
+
+def _upright(grey: Array, orientation: Any) -> Array:
+    transpose, down, across = _UPRIGHT.get(orientation, (0, 1, 1))
+    return np.ascontiguousarray((grey.T if transpose else grey)[::down, ::across])
 
 
 def _grey(samples: Array, white: float) -> Array:

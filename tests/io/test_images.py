@@ -6,7 +6,8 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from cnnsim.io.images import read_image, sample_image, write_image
+from cnnsim.io.arrays import read_array
+from cnnsim.io.images import SUFFIXES, read_image, sample_image, write_image
 
 GREY = np.random.default_rng(0).integers(0, 256, (12, 20), np.uint8)
 DEEP = np.random.default_rng(1).integers(0, 65536, (12, 20), np.uint16)
@@ -81,22 +82,10 @@ def test_compressed_floats_are_unchanged(tmp_path, compression, predictor):
     assert np.array_equal(read_image(tmp_path / "a.tif"), stored)
 
 
-def lzw(path, stored, **options):
-    """A TIFF whose LZW codes are all single bytes, with the table cleared before they widen."""
-    data = stored.tobytes()
-    codes = [code for k in range(0, len(data), 200) for code in (256, *data[k : k + 200])]
-    strip = np.packbits([int(bit) for code in (*codes, 257) for bit in f"{code:09b}"]).tobytes()
-    tifffile.imwrite(
-        path, iter([strip]), shape=stored.shape, dtype=stored.dtype, compression="zlib", **options
-    )
-    with tifffile.TiffFile(path, mode="r+b") as tiff:
-        tiff.pages.first.tags["Compression"].overwrite(5)
-
-
-@pytest.mark.parametrize("dtype", ["u2", "i2", "u4", "i4"])
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4"])
 def test_lzw_integers_are_divided_by_their_largest_value(tmp_path, dtype):
-    stored = (DEEP / 65535 * np.iinfo(dtype).max).astype(dtype)
-    lzw(tmp_path / "a.tif", stored)
+    stored = np.linspace(np.iinfo(dtype).min, np.iinfo(dtype).max, 240).reshape(12, 20).astype(dtype)
+    tifffile.imwrite(tmp_path / "a.tif", stored, compression="lzw")
     assert np.array_equal(read_image(tmp_path / "a.tif"), stored / np.iinfo(dtype).max)
 
 
@@ -107,13 +96,93 @@ def test_lzw_integers_are_divided_by_their_largest_value(tmp_path, dtype):
         ((DEEP / 65535).astype(">f4"), {"byteorder": ">"}),
     ],
 )
-def test_lzw_that_pillow_misreads_is_read_rightly_or_refused(tmp_path, stored, options):
-    lzw(tmp_path / "a.tif", stored, **options)
-    if 5 in tifffile.TIFF.DECOMPRESSORS:
-        np.testing.assert_allclose(read_image(tmp_path / "a.tif"), DEEP / 65535, atol=1e-7)
-    else:
-        with pytest.raises(ValueError, match="pip install imagecodecs"):
-            read_image(tmp_path / "a.tif")
+def test_lzw_cmyk_and_big_endian_floats_keep_their_depth(tmp_path, stored, options):
+    tifffile.imwrite(tmp_path / "a.tif", stored, compression="lzw", **options)
+    np.testing.assert_allclose(read_image(tmp_path / "a.tif"), DEEP / 65535, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [
+        *(("1", fax) for fax in ("group3", "group4", "tiff_ccitt")),
+        *((mode, "jpeg") for mode in ("L", "RGB", "YCbCr")),
+        *((mode, "packbits") for mode in ("P", "RGBX", "CMYK", "YCbCr", "LAB")),
+    ],
+)
+def test_a_tiff_has_the_values_that_pillow_decodes(tmp_path, mode, compression):
+    colour = Image.fromarray(np.dstack([GREY, GREY[::-1], ~GREY]))
+    colour.convert(mode).save(tmp_path / "a.tif", compression=compression)
+    with Image.open(tmp_path / "a.tif") as image:
+        expected = np.asarray(image.convert("RGB")) @ [0.299, 0.587, 0.114] / 255
+    np.testing.assert_allclose(read_image(tmp_path / "a.tif"), expected, atol=1e-14)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "misnamed.png"])
+@pytest.mark.parametrize("options", [{}, {"bigtiff": True}, {"compression": "zstd", "tile": (16, 16)}])
+def test_overviews_and_a_mask_that_hides_nothing_are_not_pages(tmp_path, name, options):
+    with tifffile.TiffWriter(tmp_path / name, bigtiff=options.get("bigtiff", False)) as tiff:
+        tiff.write(GREY, compression=options.get("compression"), tile=options.get("tile"))
+        tiff.write(np.ones(GREY.shape, bool), photometric="mask", subfiletype=4)
+        tiff.write(GREY[::2, ::2], subfiletype=1)
+        tiff.write(np.zeros((6, 10), bool), photometric="mask", subfiletype=5)
+    assert np.array_equal(read_image(tmp_path / name), GREY / 255)
+
+
+def test_a_big_endian_bigtiff_is_read(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", GREY, bigtiff=True, byteorder=">")
+    assert np.array_equal(read_image(tmp_path / "a.tif"), GREY / 255)
+
+
+@pytest.mark.parametrize("band", [GREY, DEEP, DEEP / 65535])
+@pytest.mark.parametrize(("photometric", "bands"), [("minisblack", 2), ("minisblack", 3), ("rgb", 4)])
+@pytest.mark.parametrize(("layout", "axis"), [("contig", 2), ("separate", 0)])
+def test_a_further_band_is_not_dropped(tmp_path, band, photometric, bands, layout, axis):
+    stored = np.stack([np.roll(band, k) for k in range(bands)], axis)
+    unspecified = [0] * (bands - (3 if photometric == "rgb" else 1))
+    tifffile.imwrite(
+        tmp_path / "a.tif", stored, photometric=photometric, planarconfig=layout, extrasamples=unspecified
+    )
+    with pytest.raises(ValueError, match=f"has {bands} bands"):
+        read_image(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill", "tag", "white"),
+    [
+        ("u1", 0, "0", 255),
+        ("u2", 65535, "65535", 65535),
+        ("i2", -9999, "-9999.0", 32767),
+        ("f4", -9999.9, "-9999.9", 1),
+        ("f4", np.finfo("f4").min, "-3.40282e+038", 1),
+        ("f8", np.nan, "nan", 1),
+        ("f4", -np.inf, "-inf", 1),
+    ],
+)
+def test_a_no_data_tag_gives_nan_or_a_refusal(tmp_path, dtype, fill, tag, white):
+    stored = np.where(GREY > 200, np.array(fill, dtype), (GREY + 1).astype(dtype))
+    tifffile.imwrite(tmp_path / "a.tif", stored, extratags=[(42113, "s", 0, tag)])
+    expected = np.where(GREY > 200, np.nan, (GREY + 1) / white)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif", allow_nan=True), expected)
+    for read in (read_image, read_array):
+        with pytest.raises(ValueError, match=rf"no data at .* \({(GREY > 200).sum()} in all\)"):
+            read(tmp_path / "a.tif")
+
+
+def test_a_colour_has_no_data_only_where_all_its_bands_say_so(tmp_path):
+    stored = np.array([[[255, 0, 0], [0, 0, 0]]], np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="rgb", extratags=[(42113, "s", 0, "0")])
+    np.testing.assert_allclose(read_image(tmp_path / "a.tif", allow_nan=True), [[0.299, np.nan]])
+
+
+@pytest.mark.parametrize("bits", [8, 16, 32])
+def test_only_a_tiff_keeps_a_mask(tmp_path, bits):
+    masked = np.ma.masked_greater(GREY / 255, 0.8)
+    write_image(tmp_path / "a.tif", masked, bits=bits)
+    np.testing.assert_allclose(read_image(tmp_path / "a.tif", allow_nan=True), masked.filled(np.nan), 1e-7)
+    with pytest.raises(ValueError, match="no data"):
+        read_image(tmp_path / "a.tif")
+    with pytest.raises(ValueError, match=r"no data; write a \.tif"):
+        write_image(tmp_path / "a.png", masked, bits=bits)
 
 
 @pytest.mark.parametrize(("stored", "white"), [(GREY, 255), (GREY > 99, 1)])
@@ -130,7 +199,9 @@ def test_exif_rotation_is_applied(tmp_path, orientation):
     tag = [(274, "H", 1, orientation)]
     tifffile.imwrite(tmp_path / "a.tif", GREY, extratags=tag)
     tifffile.imwrite(tmp_path / "b.tif", GREY / 255, extratags=tag)
-    for name in ("a.png", "a.tif", "b.tif"):
+    image.convert("YCbCr").save(tmp_path / "c.tif", tiffinfo={274: orientation})
+    Image.fromarray(GREY.astype(np.uint16) * 257).save(tmp_path / "b.png", exif=image.getexif())
+    for name in ("a.png", "b.png", "a.tif", "b.tif", "c.tif"):
         assert np.array_equal(read_image(tmp_path / name), np.asarray(ImageOps.exif_transpose(image)) / 255)
 
 
@@ -167,6 +238,33 @@ def test_a_truncated_file_gives_one_error(tmp_path, name, share):
 def test_written_images_read_back(tmp_path, name, array, signed):
     write_image(tmp_path / name, array, signed=signed)
     np.testing.assert_allclose(read_image(tmp_path / name, signed=signed), array, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("name", "array", "magic"),
+    [("a.pbm", GREY > 99, b"P4"), ("a.pgm", GREY > 99, b"P5"), ("a.ppm", GREY / 255, b"P6")],
+)
+def test_a_netpbm_file_is_of_the_kind_that_its_suffix_names(tmp_path, name, array, magic):
+    write_image(tmp_path / name, array)
+    assert (tmp_path / name).read_bytes()[:2] == magic
+    assert np.array_equal(read_image(tmp_path / name), array)
+
+
+def test_grey_is_not_forced_into_a_bitmap(tmp_path):
+    with pytest.raises(ValueError, match="only black and white"):
+        write_image(tmp_path / "a.pbm", [[0, 0.5, 1]])
+
+
+@pytest.mark.parametrize("suffix", [suffix for suffix in SUFFIXES if suffix != ".pbm"])
+def test_every_format_keeps_its_grey_levels(tmp_path, suffix):
+    write_image(path := tmp_path / f"a{suffix}", GREY / 255)
+    assert abs(255 * read_image(path) - GREY).max() < (1.001 if suffix.startswith(".j") else 1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_a_tiff_keeps_values_beyond_single_precision(tmp_path, scale):
+    write_image(tmp_path / "a.tif", GREY * scale)
+    assert np.array_equal(read_image(tmp_path / "a.tif"), GREY * scale)
 
 
 def test_values_out_of_range_are_not_clipped(tmp_path):
