@@ -94,11 +94,12 @@ def read_graph(graph: Any, couplings: dict[str, Any]) -> tuple[Nodes, dict[str, 
     """The nodes of a networkx graph, and a matrix for each coupling.
 
     A coupling names an edge attribute, or is one weight for all edges. A node with a `Clamp` as its
-    ``clamp`` attribute is a virtual cell.
+    ``clamp`` attribute is a virtual cell. The graph's defaults stand in for missing attributes.
     """
     from scipy import sparse
 
-    clamps = {node: clamp for node, clamp in graph.nodes(data="clamp") if isinstance(clamp, Clamp)}
+    marks = graph.nodes(data="clamp", default=_defaults(graph, "node").get("clamp"))
+    clamps = {node: clamp for node, clamp in marks if isinstance(clamp, Clamp)}
     labels = [node for node in graph if node not in clamps]
     if not labels:
         raise ValueError("graph: has no cells")
@@ -115,8 +116,9 @@ def read_graph(graph: Any, couplings: dict[str, Any]) -> tuple[Nodes, dict[str, 
                     columns.append(column)
                     edges.append(data)
     where = np.array(rows, int), np.array(columns, int)
+    defaults = _defaults(graph, "edge")
     matrices = {
-        name: sparse.coo_array((_weights(edges, source, name), where), (len(labels), len(index)))
+        name: sparse.coo_array((_weights(edges, defaults, source, name), where), (len(labels), len(index)))
         for name, source in couplings.items()
         if source is not None and edges
     }
@@ -126,11 +128,22 @@ def read_graph(graph: Any, couplings: dict[str, Any]) -> tuple[Nodes, dict[str, 
     return Nodes(labels, layout, tuple(clamps.values())), matrices
 
 
-def _weights(edges: list[dict[str, Any]], source: Any, name: str) -> Array:
+def _defaults(graph: Any, kind: str) -> dict[str, Any]:
+    """The default attributes of a ``"node"`` or an ``"edge"``.
+
+    networkx does not apply the defaults of a file. It keeps those of GraphML and GEXF as the graph's
+    ``edge_default``, and those of DOT as its ``edge``.
+    """
+    found = (graph.graph.get(key) for key in (f"{kind}_default", kind))
+    return next((defaults for defaults in found if isinstance(defaults, dict)), {})
+
+
+def _weights(edges: list[dict[str, Any]], defaults: dict[str, Any], source: Any, name: str) -> Array:
     if not isinstance(source, str):
         return np.full(len(edges), number(source, f"{name} (on a graph, an edge attribute or one weight)"))
-    if source != "weight" and not any(source in data for data in edges):
-        known = sorted({str(key) for data in edges for key in data})
+    if source != "weight" and not any(source in data for data in (defaults, *edges)):
+        known = sorted({str(key) for data in (defaults, *edges) for key in data})
         raise ValueError(f"{name}: no edge has the attribute {source!r}; the edges have {known}")
     # networkx reads a missing "weight" as 1.
-    return finite([data.get(source, float(source == "weight")) for data in edges], name)
+    default = defaults.get(source, float(source == "weight"))
+    return finite([data.get(source, default) for data in edges], name)
