@@ -14,6 +14,7 @@ from cnnsim.io.quantities import has_unit
 from cnnsim.io.reading import reading
 from cnnsim.io.sources import Table, as_table
 from cnnsim.io.study import Study
+from cnnsim.io.text import plain_minus
 from cnnsim.model.values import Shape
 
 
@@ -119,15 +120,18 @@ def _file(text: str) -> Table | None:
 
 def _rows(text: str) -> Table:
     """A kernel in MATLAB's or Python's notation."""
-    rows = re.split(r";|\n|\]\s*,?\s*\[", text.strip().strip("[]; "))
+    rows = re.split(r";|\n|\]\s*,?\s*\[", plain_minus(text).strip().strip("[]; "))
     for row in rows:
-        if re.search(r"\d,\d", row) and re.search(r"\d\s+[-+−.]?\d", row):
+        # Spaces part the values of "0,5 0 0,5", and commas with spaces those of "0,5, 0, 0,5".
+        spaced = re.search(r"\d,\d", row) and re.search(r"\d(?:\s*[^\W\d]+)?\s+[-+.]?\d", row)
+        items = re.split(r"\s*,\s+|\s+,", row.strip(" []\t\r,"))
+        if spaced or (len(items) > 1 and any(re.fullmatch(r"[-+]?\d+,\d[^,./]*", item) for item in items)):
             raise ValueError(
                 f"the row {row.strip()!r:.40} has both spaces and commas between digits; "
-                "write decimals with a point, not a comma"
+                "write decimals with a point, not a comma, and separate all the values alike"
             )
     # A space before a unit, as in "1 uS", does not end a value.
-    values = [re.split(r"\s*,\s*|\s+(?=[-+−.\d])", row.strip(" []\t\r,")) for row in rows if row.strip()]
+    values = [re.split(r"\s*,\s*|\s+(?=[-+.\d])", row.strip(" []\t\r,")) for row in rows if row.strip()]
     return {"value": values[0] if len(values) == 1 else values}
 
 

@@ -5,6 +5,8 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from cnnsim.io.text import plain_minus
+
 UNITS = {"F": "farads", "S": "siemens", "V": "volts", "A": "amperes", "s": "seconds"}
 # Micro is typed as u, as the micro sign, or as Greek mu; the last two fold to the same letter.
 _PREFIXES = {"": 0, "f": -15, "p": -12, "n": -9, "u": -6, "μ": -6, "m": -3, "k": 3, "meg": 6, "g": 9}
@@ -32,7 +34,7 @@ def has_unit(value: Any) -> bool:
 
 
 def _match(text: str) -> re.Match[str] | None:
-    return _QUANTITY.fullmatch(text.strip().replace("\N{MINUS SIGN}", "-"))
+    return _QUANTITY.fullmatch(plain_minus(text.strip()))
 
 
 def _parse(text: str, unit: str, name: str) -> float:

@@ -1,44 +1,108 @@
-"""Tables of numbers in text, as programs and spreadsheets save them."""
+"""Tables of numbers in text, as programs and spreadsheets save them.
+
+This module finds where the numbers start and what separates them. NumPy's parser reads them.
+"""
 
 import csv
+import io
 import re
+from collections.abc import Iterator
+from itertools import chain, islice, repeat
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from cnnsim.io.text import plain_minus
 from cnnsim.model.values import Array
 
-_NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.ASCII | re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-# A spreadsheet's "#N/A" or "#DIV/0!" is no comment.
-_EMPTY_OR_COMMENT = re.compile(r"""[\s,;"]*(?:$|[#%](?!N/A|[A-Z/0]{3,}[!?]))""")
-_REMARK = re.compile(r"(?<=[\d.;])\s+(?:#(?!N/A|[A-Z/0]{3,}[!?])|%\s*[^\W\d]).*")
+# An empty line, or one that could be a list such as "0,5, 2".
+_DECIMALS = re.compile(r'[\s,;"]*|\s*(?:-?\d+(?:,\d+(?:[eE][-+]?\d+)?)?(?:, +|[\s;]*$))+')
+# A spreadsheet's "#N/A" or "#DIV/0!", in any of its languages, is no comment.
+_HASH = r"#(?!N/[AD]|NV\b|[¡¿]?[A-ZÀ-ÝА-Я/0]{3,}[!?])"
+_COMMENT = re.compile(rf'\n[ \t,;"]*(?:%|{_HASH}).*')
+_REMARK = re.compile(rf"(?<=[\d.;])[ \t]+(?:{_HASH}|%[ \t]*[^\W\d]).*")
+# What people and programs put in a cell in place of a plain number. "nA" is a unit.
+_VALUE = re.compile(
+    r"\W*\d\S*|#\S+|[<>≤≥][^>]*|(?![\[(]\W+[\])]|===)\W{1,3}"
+    r"|\W*(?:none|null|nil|missing|undefined|true|false|nan|nat|inf|infinity|(?-i:NA|na|ND|nd)|n[/.][ad])\W*",
+    re.IGNORECASE,
+)
+_ROUGHLY = re.compile(r"\b(?:about|approx\.?|around|ca\.|circa|above|below|over|under) (?=[-+.]?\d)", re.I)
+_EMPTY = ' \t,;"\n\f\N{NO-BREAK SPACE}'
+# This many rows show the separator and the margin.
+_SAMPLE = 50
 
-Row = tuple[int, list[str]]
+
+class _Row(NamedTuple):
+    line: int
+    text: str
+    fields: list[str]
 
 
 def parse_table(text: str) -> Array:
     """The 2-D table in `text`, less its titles, header, comments, and empty rows and margins."""
     if "\0" in text:
         raise ValueError("is not UTF-8 text; save it as CSV (UTF-8), .npy, .mat or an image")
-    numbered = enumerate(text.replace("\N{MINUS SIGN}", "-").splitlines(), 1)
-    lines = [
-        (n, _REMARK.sub("", line).rstrip("; ")) for n, line in numbered if not _EMPTY_OR_COMMENT.match(line)
-    ]
-    delimiter = _delimiter([line for _, line in lines if re.match(r"""[\s,;"]*[-+.]?\d""", line)][-50:])
-    rows = [(n, _fields(line, delimiter)) for n, line in lines]
-    width = len(rows[-1][1]) if rows else 0
-    start = next((k for k, (_, fields) in enumerate(rows) if not _is_heading(fields, width)), None)
-    if start is None:
+    # Every line now follows a line end, and its index is its number.
+    text = _without_comments(f"\n{plain_minus(text)}\n")
+    end = text.find("\n", len(text.rstrip(_EMPTY)))
+    last = [line.rstrip("; ") for line in text[:end].rsplit("\n", _SAMPLE)[1:] if line.strip(_EMPTY)]
+    delimiter = _delimiter([line for line in last if re.match(r"""[\s,;"]*[-+.]?\d""", line)])
+    width = len(_fields(last[-1], delimiter)) if last else 0
+
+    heading, rows = _Row(0, "", []), _rows(text, delimiter)
+    for first in rows:
+        if not _is_heading(first, delimiter, width):
+            break
+        heading = first
+    else:
         raise ValueError("holds no row of numbers; remove any column of labels")
-    if body := _without_index(rows[max(start - 1, 0) :]) or _without_index(rows[start:]):
-        return _numbers(body, delimiter)
-    start += _is_numbered_header(rows[start:])
+    sample = [first, *islice(rows, _SAMPLE)]
+    margin = min(next((k for k, field in enumerate(row.fields) if field), 0) for row in sample)
+    body = _from_line(text, heading.line + 1)
+    # pandas writes a missing value in a single column as "".
+    if width - margin == 1 and (gap := re.search(r'\n *"" *\n', body)):
+        _refuse(_Row(body.count("\n", 0, gap.end() - 1), "", [""]), first, 0)
+
+    if (table := _with_row_numbers(text, delimiter, heading, sample)) is not None:
+        return table
     # "t,u" heads two columns, but "current, nA" may head one.
-    if delimiter == "," and not (start and re.fullmatch(r"[^,]*,[^, ][^,]*", lines[start - 1][1])):
-        _refuse_lone_commas(lines[start:])
-    rows = rows[start:]
-    margin = min(next((k for k, field in enumerate(fields) if field), 0) for _, fields in rows)
-    return _numbers([(n, fields[margin:]) for n, fields in rows], delimiter)
+    if delimiter == "," and not re.fullmatch(r"[^,]*,[^, ][^,]*", heading.text):
+        _refuse_lone_commas(body, sample)
+    table = _numbers(body, delimiter, first, margin)
+    if len(heading.fields) != width:
+        _refuse_column_numbers(body, delimiter, first, table)
+    return table
+
+
+def _without_comments(text: str) -> str:
+    if (mark := max(text.rfind("#"), text.rfind("%"))) < 0:
+        return text
+    end = text.index("\n", mark)
+    return _REMARK.sub("", _COMMENT.sub("\n", text[:end])) + text[end:]
+
+
+def _lines(text: str) -> io.TextIOWrapper:
+    """The lines one by one. A `io.StringIO` would take four bytes for each character."""
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="\n")
+
+
+def _from_line(text: str, line: int) -> str:
+    """`text` with the lines above `line` emptied, so that the rest keep their numbers."""
+    return "\n" * line + text.split("\n", line)[-1]
+
+
+def _row(text: str, line: int, delimiter: str) -> _Row:
+    found = next(islice(_lines(text), line, None)).rstrip("; \n")
+    return _Row(line, found, _fields(found, delimiter))
+
+
+def _rows(text: str, delimiter: str) -> Iterator[_Row]:
+    for n, line in enumerate(_lines(text)):
+        if line.strip(_EMPTY) and (fields := _fields(line := line.rstrip("; \n"), delimiter)):
+            yield _Row(n, line, fields)
 
 
 def _delimiter(lines: list[str]) -> str:
@@ -47,8 +111,8 @@ def _delimiter(lines: list[str]) -> str:
     for delimiter in ";\t":
         if delimiter in sample:
             return delimiter
-    bare = re.sub(r'"[^"\n]*"', "0", sample)
-    return "," if "," in bare and not re.search(r"\d +[-+]?\d", bare) else " "
+    bare = re.sub(r'"[^"\n]*"', "0", sample) if '"' in sample else sample
+    return "," if "," in bare and not (" " in bare and re.search(r"\d +[-+]?\d", bare)) else " "
 
 
 def _fields(line: str, delimiter: str) -> list[str]:
@@ -65,91 +129,132 @@ def _fields(line: str, delimiter: str) -> list[str]:
     return fields
 
 
-def _is_heading(fields: list[str], width: int) -> bool:
+def _is_heading(row: _Row, delimiter: str, width: int) -> bool:
     """Whether a line above the numbers is a title or header, and not a first row with a slip in it."""
-    filled = [field for field in fields if field]
+    filled = [field for field in row.fields if field]
+    line = " ".join(filled) + " "
+    if all(map(_VALUE.fullmatch, _ROUGHLY.sub("", line).split())):
+        # A date or "(1998)" cannot be a row of a table with several columns.
+        return len(row.fields) == 1 < width and bool(re.fullmatch(r"\d+([-/.]\d+){2}.*|\(\d+\)", filled[0]))
     numbers = sum(bool(_NUMBER.fullmatch(field)) for field in filled)
-    # Values with their units, as in "0.5 V", are a row.
-    if numbers == width and re.fullmatch(rf"(?:{_NUMBER.pattern} \S{{1,3}} )+", " ".join(filled) + " ", re.I):
-        return False
-    if numbers:
-        return len(fields) != width and 2 * numbers <= len(filled)
-    return not all(re.fullmatch(r"[-+.]?\d\S*|#\S+|n/?a", field, re.IGNORECASE) for field in filled)
+    if delimiter == " ":
+        # Values with units or notes, as in "<0.5 V", are a row. "100 samples" is a title.
+        noted = re.fullmatch(rf"(?:[^\w\s]* ?\d\S* [^\d\s]+ ){{{width}}}", line)
+        if noted and not re.match(r"\d\w* [^\W\d]{4}", line):
+            return False
+        # The spaces of "Run 3" or "Table 4.1 (nA)" may give it as many fields as a row has.
+        worded = re.fullmatch(r"[^\W\d]{3,}[.:]?", filled[0]) and not _VALUE.fullmatch(filled[0])
+        if worded and (2 * numbers < len(filled) or (len(filled) == 2 and filled[1].isdecimal())):
+            return True
+    return not numbers or (len(row.fields) != width and 2 * numbers <= len(filled))
 
 
-def _counts(fields: list[str], first: int = 0) -> bool:
-    return all(field == str(k) for k, field in enumerate(fields, first))
+def _counts(fields: list[str]) -> bool:
+    return all(field == str(k) for k, field in enumerate(fields))
 
 
-def _without_index(rows: list[Row]) -> list[Row]:
-    """The values under a header with an empty corner, beside row numbers, as pandas and R write them."""
-    (_, header), *body = rows
-    if len(header) < 2 or header[0] or not all(header[1:]) or any(len(f) != len(header) for _, f in body):
-        return []
-    index = [fields[0] for _, fields in body]
-    if all(_NUMBER.fullmatch(name) for name in header[1:]):
-        # Otherwise it may be a first row that lacks a value.
-        indexed = (_counts(header[1:]) or header[1:] == index) and all(label.isdecimal() for label in index)
-    else:
-        indexed = _is_heading(header, len(header)) and all(label.isdecimal() for label in index)
-    return [(n, fields[1:]) for n, fields in body] if indexed else []
+def _with_row_numbers(text: str, delimiter: str, heading: _Row, sample: list[_Row]) -> Array | None:
+    """The values of a table whose rows are numbered, as pandas and R write it; ``None`` for another table."""
+    header, rows = (heading, sample) if sample[0].fields[0] else (sample[0], sample[1:])
+    if not rows or not all(row.fields[0].isdecimal() for row in rows):
+        return None
+    corner, *names = header.fields or ["no header"]
+    # R's write.table leaves the corner out, and quotes the row numbers alone.
+    if corner and all(re.fullmatch(r'"\d+"[^"]+', row.text) for row in rows) and header.text.startswith('"'):
+        corner, names = "", header.fields
+    if corner or not all(names) or len(names) + 1 != len(rows[0].fields):
+        return None
+    table = _numbers(_from_line(text, rows[0].line), delimiter, rows[0], 0)
+    index = table[:, 0]
+    if header is not heading:
+        # A header of numbers may be a first row that lacks a value, unless both axes are plainly numbered.
+        labels = np.unique(index)
+        square = names == [f"{label:.0f}" for label in labels] and np.array_equal(labels, index)
+        if not square and not (_counts(names) and len(labels) == len(index)):
+            return None
+    return None if (index % 1).any() else table[:, 1:]
 
 
-def _is_numbered_header(rows: list[Row]) -> bool:
-    """Whether a first row 0, 1, 2, ... is the header that pandas gives to unnamed columns."""
-    (line, first), *body = rows
-    if not body or not _counts(first):
-        return False
-    values = [field.replace(",", ".") for _, fields in body for field in fields]
-    if not all(_NUMBER.fullmatch(value) and not value.lstrip("+-").isdecimal() for value in values):
-        return False
-    # Only Python writes all its floats just so, and it would have written a 0 among them as 0.0.
-    python = all(repr(float(value)) == value for value in values)
-    wholes = python and any(value.endswith(".0") for value in values)
-    if (wholes and len(first) > 2) or (python and sum(len(value) > 17 for value in values) > 15):
-        return True
-    if wholes or len(first) > 2:
+def _refuse_column_numbers(body: str, delimiter: str, first: _Row, table: Array) -> None:
+    """Refuse a first row 0, 1, 2, ... that may be the header which pandas gives to unnamed columns."""
+    if len(table) < 2 or not _counts(first.fields):
+        return
+    # Many signals start with 0, and small matrices and ramps with 0, 1, 2. They are taken as values if
+    # there are whole numbers in the other rows too.
+    usual = table.shape[1] <= 3 or (np.diff(table) == 1).all()
+    rest = _from_line(body, first.line + 1)
+    whole = r"(?<![\w.+-])[-+]?\d+(?![\w.])"
+    if not usual or not re.search(whole, rest if delimiter == "," else rest.replace(",", ".")):
         raise ValueError(
-            f"line {line}: {', '.join(first):.20} may be column numbers or values; remove the line if it "
-            "is a header (header=False in pandas), or else write its first value as 0.0"
+            f"line {first.line}: {', '.join(first.fields):.20} may be column numbers or values; remove the "
+            "line if it is a header (header=False in pandas), or else write its first value as 0.0"
         )
-    return False
 
 
-def _refuse_lone_commas(lines: list[tuple[int, str]]) -> None:
+def _refuse_lone_commas(body: str, sample: list[_Row]) -> None:
     """``0,5`` on every line is two columns of integers, or one of decimals; two lines are a 2×2 matrix."""
-    items = [item for _, line in lines for item in re.split(r", +", line.strip())]
-    decimals = all(re.fullmatch(r"-?\d+(,\d+([eE][-+]?\d+)?)?", item) for item in items)
-    if decimals and len(items) != 2 and any("," in item for item in items):
-        n, line = next(((n, line) for n, line in lines if "," in line), lines[0])
+    if [len(row.fields) for row in sample] == [2, 2] or not (comma := re.search(r",\d", body)):
+        return
+    if all(map(_DECIMALS.fullmatch, _lines(body))):
+        row = _row(body, body.count("\n", 0, comma.start()), ",")
         raise ValueError(
-            f"line {n}: {line.strip()!r:.40} is either two columns or a decimal comma; "
+            f"line {row.line}: {row.text.strip()!r:.40} is either two columns or a decimal comma; "
             "write decimals with a point, or put a space after each comma between columns"
         )
 
 
-def _numbers(rows: list[Row], delimiter: str) -> Array:
-    commas = [(n, field) for n, fields in rows for field in fields if "," in field]
-    if commas and (
-        any("." in field for _, fields in rows for field in fields)
-        or (delimiter != ";" and all(_THOUSANDS.fullmatch(field) for _, field in commas))
+def _numbers(body: str, delimiter: str, first: _Row, margin: int) -> Array:
+    """The rows of `body`, without the `margin` of empty columns."""
+    plain, separator = body, delimiter
+    if margin or '"' in body:
+        # No text holds a zero byte, so it can separate the fields once their quotes are gone.
+        rewritten, separator = io.StringIO(), "\0"
+        for text in _lines(body):
+            fields = _fields(text.rstrip("; \n"), delimiter) if text.strip(_EMPTY) else []
+            rewritten.write(separator.join(fields if any(fields[:margin]) else fields[margin:]) + "\n")
+        plain = rewritten.getvalue()
+    if separator != "," and "," in plain:
+        _refuse_doubtful_commas(plain, delimiter)
+    lines = _lines(plain)
+    stripped = map(str.rstrip, lines, repeat(_EMPTY.replace('"', "")))
+    if separator != ",":
+        stripped = map(str.replace, stripped, repeat(","), repeat("."))
+    try:
+        table = np.loadtxt(stripped, delimiter=separator.strip(" ") or None, comments=None, ndmin=2)
+    except ValueError:
+        # The parser takes one line at a time, so it stopped at the last that it took.
+        line = plain.count("\n") - sum(1 for _ in lines) - 1
+    else:
+        if (good := np.isfinite(table).all(axis=1)).all():
+            return table
+        filled = (n for n, text in enumerate(_lines(plain)) if text.strip(_EMPTY))
+        line = next(islice(filled, int(good.argmin()), None))
+    _refuse(_row(body, line, delimiter), first, margin)
+
+
+def _refuse_doubtful_commas(plain: str, delimiter: str) -> None:
+    """Commas within fields are decimal commas, unless some may separate thousands."""
+    fields = (field for field in re.finditer(r"[^\s;\0]+", plain) if "," in field[0].rstrip(","))
+    if (first := next(fields, None)) and (
+        "." in plain or (delimiter != ";" and all(_THOUSANDS.fullmatch(f[0]) for f in chain([first], fields)))
     ):
+        line = plain.count("\n", 0, first.start())
         raise ValueError(
-            f"line {commas[0][0]}: the comma in {commas[0][1]!r:.40} may be a decimal comma or a separator; "
+            f"line {line}: the comma in {first[0]!r:.40} may be a decimal comma or a separator; "
             "write decimals with a point, and no thousands separators"
         )
-    first, width = rows[0][0], len(rows[0][1])
-    table = []
-    for n, fields in rows:
-        try:
-            table.append(np.array([f.replace(",", ".") for f in fields] if commas else fields, float))
-            good = np.isfinite(table[-1])
-        except ValueError:
-            good = np.array([bool(_NUMBER.fullmatch(field)) for field in fields])
-        if not good.all():
-            column = int(good.argmin())
-            problem = f"{fields[column]!r:.40} is not a finite number" if fields[column] else "is empty"
-            raise ValueError(f"line {n}, column {column + 1}: {problem}; a table holds numbers only")
-        if len(fields) != width:
-            raise ValueError(f"line {n} has {len(fields)} value(s) where line {first} has {width}")
-    return np.array(table)
+
+
+def _refuse(row: _Row, first: _Row, margin: int) -> NoReturn:
+    """Say why `row` is not a row of the table that starts with `first`."""
+    for column, field in enumerate(row.fields[margin:], margin + 1):
+        if not _NUMBER.fullmatch(field) or not np.isfinite(float(field.replace(",", "."))):
+            problem = f"{field!r:.40} is not a finite number" if field else "is empty"
+            advice = " (if this line is a title, put # before it)" * (row.line == first.line)
+            raise ValueError(
+                f"line {row.line}, column {column}: {problem}; a table holds numbers only{advice}"
+            )
+    length = len(row.fields) - (0 if any(row.fields[:margin]) else margin)
+    raise ValueError(
+        f"line {row.line} has {length} value(s) where line {first.line} has {len(first.fields) - margin}"
+    )

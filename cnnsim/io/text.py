@@ -19,6 +19,11 @@ def read_text(file: Path) -> str:
     return text.rstrip("\x1a\0 \t\r\n").replace("\r\n", "\n").replace("\r", "\n") + "\n"
 
 
+def plain_minus(text: str) -> str:
+    """`text` with a hyphen for each minus sign or en dash, which word processors put before numbers."""
+    return text.replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
+
+
 def toml_advice(text: str, message: str) -> str:
     """The line that tomllib's `message` is about, and the remedy for the commonest slips."""
     if not (where := re.search(r"at line (\d+)", message)):

@@ -38,7 +38,9 @@ def test_an_image_gets_the_default_network(capsys):
     assert not err
 
 
-@pytest.mark.parametrize("kernel", ["0 0 0; 1 0 0; 0 0 0", "[[0,0,0], [1,0,0], [0,0,0]]", "1 0 0", "k.csv"])
+@pytest.mark.parametrize(
+    "kernel", ["0 0 0; 1 0 0; 0 0 0", "[[0,0,0], [1,0,0], [0,0,0]]", "1 0 0", "1.0,0, \N{EN DASH}0", "k.csv"]
+)
 def test_kernels_are_pictures_of_the_neighbourhood(kernel):
     Path("k.csv").write_text("1;0;0\n")
     options = ["--strength", "2", "--set", "feedforward=true", "--boundary", "wrap", "--decay", "1"]

@@ -75,6 +75,9 @@ def test_slips_in_a_template_are_named(capsys, name, text, cause):
     ("option", "value", "cause"),
     [
         ("--kernel", "0,5 0 0,5", "with a point"),
+        ("--kernel", "0,5, 0, 0,5", "with a point"),
+        ("--kernel", "[0 , 0,25 , 0,5]", "with a point"),
+        ("--kernel", "0,5m 0m 0,5m", "with a point"),
         ("--radius", "101", "at most 100"),
         ("--frames", "1000001", "at most 1,000,000"),
         ("--activation", "x+" * 250 + "x", "500 characters"),

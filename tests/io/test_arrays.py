@@ -1,4 +1,5 @@
 import contextlib
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -24,8 +25,9 @@ TABLE = np.array([[0.5, -1, 2], [3, 4.25, 1e-3]])
         '"a","b","c"\n"0,5","-1","2"\n"3","4,25","0,001"\n',
         "0,5 -1 2\n3 4,25 0,001\n",
         ",,,\n,0.5,-1,2\n,3,4.25,0.001\n",
-        "0,1,2\n0.5,-1.0,2.0\n3.0,4.25,0.001\n",
-        "0;1;2\n0,5;-1,0;2,0\n3,0;4,25;0,001\n",
+        '0.5,\N{EN DASH}1,2\n""\n"","",""\n3,4.25,1e-3\n',
+        "2024-01-02\nt (s),V(1),[-]\n--------\n0.5,-1,2\n3,4.25,1e-3\n",
+        '"V1" "V2" "V3"\n"1" 0.5 -1 2\n"2" 3 4.25 0.001\n',
         ",0,1,2\n0,0.5,-1.0,2.0\n1,3.0,4.25,0.001\n",
         '"","V1","V2","V3"\n"1",0.5,-1,2\n"2",3,4.25,0.001\n',
         "sep=;\r0,5;-1;2\r3;4,25;0,001\r",
@@ -52,6 +54,22 @@ def test_tables_as_people_save_them(tmp_path, text, encoding):
         ("a,b\n", "no row of numbers"),
         ("1\0,\x002", "not UTF-8"),
         ("0,1,2\n0.50,0.25,0.10\n", "column numbers or values"),
+        ("0,1,2\n0.5,-1.0,2.0\n3.0,4.25,0.001\n", "column numbers or values"),
+        ("0;1;2\n0,5;-1,0;2,0\n3,0;4,25;0,001\n", "column numbers or values"),
+        ("0 1\n0.5 0.25", "column numbers or values"),
+        ("0\n0.5\n0.25", "header=False in pandas.*as 0.0"),
+        ("0,1,2,3\n0,1,1,0\n1,0,0,1\n", "column numbers or values"),
+        ('u\n1\n""\n2\n', "line 3, column 1: is empty"),
+        ('1\n2\n""\n', "line 3, column 1: is empty"),
+        ("1\n#NV\n2\n", "line 2"),
+        ("0,5, 1,5\n", "decimal comma"),
+        ("0,5\n,\n1,5\n2,5\n", "decimal comma"),
+        ("1 2\n3,4\n5.5,6\n7,8\n", "line 1, column 1"),
+        ("None 3\n1 2\n3 4\n", "line 1, column 1: 'None'"),
+        ("title\n# note\n1,2.5\n\n,\n3,1e999\n5,6\n", "line 6, column 2: '1e999'"),
+        ('title\n# note\n,"1",2.5\n\n,\n,3,x\n,5,6\n', "line 6, column 3: 'x'"),
+        (",1,0\n1,0,1\n0,1,1\n", "line 1, column 1: is empty"),
+        (",0,1\n1,0,1\n1,1,1\n", "line 1, column 1: is empty"),
         (",5,6\n1,2,3\n", "line 1, column 1: is empty"),
         ("", "empty"),
     ],
@@ -62,9 +80,63 @@ def test_doubtful_tables_are_refused_by_cause(tmp_path, text, cause):
         read_array(tmp_path / "w.txt")
 
 
-@pytest.mark.parametrize("text", ["0 1 2\n1 0 1\n2 1 0", "0 1\n0.5 0.25", "0\n0.5\n0.25", "0 1 2"])
+@pytest.mark.parametrize(
+    "text",
+    ["0 1 2\n1 0 1\n2 1 0", "0.0 1\n0.5 0.25", "0\n0.5\n1", "0\n1\n0", "0 1 2", "0 1 2 3\n4 5 6 7"],
+)
 def test_values_that_begin_by_counting_are_no_header(text):
     assert np.array_equal(parse_table(text).ravel(), np.array(text.split(), float))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(
+            "<0.1",
+            "< 0.1",
+            "<0.1 mV",
+            "<LOD",
+            "(1.5)",
+            "~3",
+            "about 3",
+            "$5",
+            "5%",
+            "1.5*",
+            "1.5 (estimated)",
+        ),
+        *("None", "NULL", "n.d.", "<NA>", "TRUE", "-Infinity", "-", "\N{EM DASH}", "?", '""'),
+    ],
+)
+@pytest.mark.parametrize("above", ["", "u\n"])
+def test_a_first_value_that_is_no_number_is_not_skipped_as_a_title(above, value):
+    with pytest.raises(ValueError, match=f"line {1 + len(above) // 2}, column"):
+        parse_table(f"{above}{value}\n2\n3\n")
+
+
+@pytest.mark.parametrize(
+    "title", ["Run 3", "run 3", "Run #3", "100 samples of a run", "Table 4.1 (nA)", "nA", "====="]
+)
+@pytest.mark.parametrize("rows", ["-5\n2", "-5 1\n2 3", "-5 1 4\n2 3 6", "-5\t1\n2\t3"])
+def test_a_title_changes_no_value(title, rows):
+    expected = np.loadtxt(rows.splitlines(), ndmin=2)
+    assert np.array_equal(parse_table(f"{title}\n{rows}"), expected)
+    assert np.array_equal(parse_table(rows.replace("-", "\N{EN DASH}")), expected)
+
+
+def test_a_named_column_may_start_with_zero():
+    assert parse_table("u\n0\n0.5\n1.0\n").ravel().tolist() == [0, 0.5, 1]
+
+
+def test_a_long_column_takes_little_more_memory_than_its_values():
+    text = "u\n" + "1\n0\n" * 50_000
+    tracemalloc.start()
+    try:
+        table = parse_table(text)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert np.array_equal(table[:, 0], np.tile([1, 0], 50_000))
+    assert peak < 4 * table.nbytes
 
 
 @given(st.text('01.,;\t \n"-e#a', max_size=30))

@@ -91,7 +91,7 @@ def table(file):
 
 PARSERS = {
     "table.csv": (table, 'title\n,0,1\n0,0.5,"2"\n1,3.0,4e-3\n'),
-    "header.csv": (table, "0;1;2\n0,5;2,0;1,0\n"),
+    "header.csv": (table, "0;1;2\n0,5;2;1,0\n"),
     "quantity": (lambda file: quantity(file.read_text("utf-8"), "A", "gain"), "-2.5e3/8 nA"),
     "formula": (
         lambda file: activate(file.read_text("utf-8"), X),

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cnnsim.io.text import read_text
+from cnnsim.io.text import plain_minus, read_text
 
 MAX_BYTES = 1_000_000
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
@@ -47,7 +47,7 @@ def line_of(pattern: str, text: str, first: int = 1) -> int:
 
 def words(line: str) -> list[str]:
     """`line` split at spaces and punctuation, with a typeset minus made plain."""
-    return re.findall(r'[^\s,;:=\[\](){}"]+', line.replace("−", "-").replace("–", "-"))
+    return re.findall(r'[^\s,;:=\[\](){}"]+', plain_minus(line))
 
 
 def is_number(word: str) -> bool:
