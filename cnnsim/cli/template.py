@@ -1,7 +1,9 @@
 """``cnnsim template``."""
 
 import dataclasses
+import functools
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 # These would turn black and white to grey.
 _LOSSY = (".jpg", ".jpeg", ".webp")
+_Convert = Callable[["Array", str, bool], "Array"]
 
 
 def template(
@@ -29,7 +32,9 @@ def template(
     image: Annotated[
         Path | None,
         typer.Argument(
-            metavar="IMAGE", help="An image, where black is +1, or an array in -1..1.", show_default=False
+            metavar="IMAGE",
+            help="An image, where black is +1, an array in -1..1, or a mask of 0 and 1.",
+            show_default=False,
         ),
     ] = None,
     output: Annotated[
@@ -49,6 +54,9 @@ def template(
     invert: Annotated[
         bool, typer.Option("--invert", help="Take white as +1 in all images, as celnn does.")
     ] = False,
+    grey: Annotated[
+        bool, typer.Option("--grey", help="Take 0 as mid-grey even in an array of 0 and 1 alone.")
+    ] = False,
     listing: Annotated[bool, typer.Option("--list", help="List the library's templates, and stop.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -58,6 +66,7 @@ def template(
     from cnnsim import templates
     from cnnsim.io.arrays import is_image
     from cnnsim.io.images import SUFFIXES, write_image
+    from cnnsim.templates import pictures
     from cnnsim.templates.template import MAPS
 
     if listing:
@@ -75,20 +84,21 @@ def template(
     sign = -1 if invert else 1
     if boundary is not None:
         chosen = dataclasses.replace(chosen, boundary=_boundary(boundary, sign))
-    u = _picture(image, sign, files)
+    u = _picture(image, sign, grey, pictures.signed, files)
 
-    def beside(text: str | Path | None, option: str) -> Any:
+    def beside(text: str | Path | None, option: str, convert: _Convert) -> Any:
         if text is None or (isinstance(text, str) and (level := _number(text)) is not None):
             return None if text is None else level
-        if (picture := _picture(Path(text), sign, files)).shape != u.shape:
+        if (picture := _picture(Path(text), sign, grey, convert, files)).shape != u.shape:
             raise ValueError(f"{option}: {text} has the shape {picture.shape}, but {image} has {u.shape}")
         return picture
 
-    start = u if x0 and x0.lower() == "input" else beside(x0, "--x0")
-    offsets, mask = beside(bias, "--bias"), beside(frozen, "--frozen")
+    start = u if x0 and x0.lower() == "input" else beside(x0, "--x0", pictures.start_picture)
+    offsets = beside(bias, "--bias", functools.partial(pictures.bias_map, picture="bias" in chosen.needs))
+    mask = beside(frozen, "--frozen", lambda array, *_: pictures.frozen_cells(array))
     check_output(output, files, [s for s in dict.fromkeys((*SUFFIXES, *methods.EXACT)) if s not in _LOSSY])
     with progress("Settling"):
-        y = templates.apply(chosen, u, start, bias=offsets, frozen=mask)
+        y = templates.apply(chosen, u, start, bias=offsets, frozen=mask, grey=True)
     if is_image(output):
         write_image(output, sign * y, signed=True)
     else:
@@ -98,19 +108,15 @@ def template(
     report(figures | {"grey": y.size - black - white, "output": str(output)}, as_json)
 
 
-def _picture(path: Path, sign: int, files: list[Path]) -> "Array":
-    """The picture in `path`, which joins the `files` that were read."""
+def _picture(path: Path, sign: int, grey: bool, convert: _Convert, files: list[Path]) -> "Array":
+    """The picture in `path`, which joins the `files` that were read. An array file goes through `convert`."""
     import numpy as np
 
-    from cnnsim.io.arrays import dense, is_image, read_stored
+    from cnnsim.io.arrays import is_image, read_stored
 
     files.append(path)
-    picture: Array = np.atleast_2d(dense(read_stored(path, signed=True)))
-    if is_image(path):
-        return sign * picture
-    if path.suffix.lower() == ".npy" and np.load(path, mmap_mode="r").dtype == bool:
-        picture = 2 * picture - 1
-    return picture
+    picture: Array = np.atleast_2d(read_stored(path, signed=True, masks=True))
+    return sign * picture if is_image(path) else convert(picture, str(path), grey)
 
 
 def _number(text: str) -> float | None:

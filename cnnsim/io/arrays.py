@@ -42,9 +42,18 @@ def read_array(
 
 
 def read_stored(
-    path: PathLike, *, signed: bool = False, variable: str | None = None, allow_nan: bool = False
+    path: PathLike,
+    *,
+    signed: bool = False,
+    variable: str | None = None,
+    allow_nan: bool = False,
+    masks: bool = False,
 ) -> Any:
-    """As `read_array`, but rows and columns stay 2-D and a sparse matrix stays sparse."""
+    """As `read_array`, but rows and columns stay 2-D and a sparse matrix stays sparse.
+
+    With `masks`, Booleans and NumPy's integers keep their type. Text and MATLAB files do not tell integers
+    from floats, so their numbers become integers if all are 0 or 1.
+    """
     suffix = Path(path).suffix.lower()
     if variable is not None and suffix not in (".mat", ".npz"):
         raise ValueError(f"{path}: only .mat and .npz files have variables, got variable = {variable!r}")
@@ -59,10 +68,17 @@ def read_stored(
             array = _text(file)
         if hasattr(array, "toarray"):
             finite(array.data, "values")
-            return array
+            if not masks:
+                return array.astype(float, copy=False)
+            check_size(array.shape)
+            array = array.toarray()
         if array.dtype.kind not in "biuf" or not array.size:
             raise ValueError(f"expected real numbers, got {array.size} values of type {array.dtype}")
         check_size(array.shape)
+        if masks and (array.dtype == bool or (suffix in (".npy", ".npz") and array.dtype.kind != "f")):
+            return np.array(array)
+        if masks and suffix not in (".npy", ".npz") and np.isin(array, (0, 1)).all():
+            return array.astype(np.int8)
         # A copy, so that no map of the file outlives the call.
         return images.check_values(np.array(array, float, order="C"), "values", allow_nan=allow_nan)
 
@@ -103,7 +119,7 @@ def _numpy(file: Path, variable: str | None) -> Any:
 
 
 def _matlab(file: Path, variable: str | None) -> Any:
-    from scipy.io import loadmat
+    from scipy.io import loadmat, whosmat
 
     with file.open("rb") as stream:
         if stream.read(10) == b"MATLAB 7.3":
@@ -111,8 +127,11 @@ def _matlab(file: Path, variable: str | None) -> Any:
         stream.seek(0)
         with decoding("a binary MATLAB file"):
             stored = loadmat(stream, spmatrix=False)
+            logical = [name for name, _, kind in whosmat(stream) if kind == "logical"]
     arrays = {name: value for name, value in stored.items() if not name.startswith("__")}
-    return arrays[_choose(arrays, variable)]
+    name = _choose(arrays, variable)
+    # SciPy gives a logical array as bytes.
+    return arrays[name].astype(bool) if name in logical else arrays[name]
 
 
 def _choose(arrays: Mapping[str, Any], variable: str | None) -> str:

@@ -10,11 +10,11 @@ from cnnsim.errors import NotSettled, SimulationError
 from cnnsim.io.atomic import PathLike
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array, count, finite
+from cnnsim.model.values import Array, count
 from cnnsim.solvers.compiled import plan
 from cnnsim.solvers.compiled.binding import NetworkSweeper
 from cnnsim.templates.library import load
-from cnnsim.templates.pictures import checked_input, signed
+from cnnsim.templates.pictures import bias_map, checked_input, frozen_cells, signed, start_picture
 from cnnsim.templates.template import Template
 
 # Weights such as 0.1 + 0.2 - 0.3 are a tie, which must not be decided by their rounding.
@@ -47,6 +47,7 @@ def clock(
     steps: int | None = None,
     bias: ArrayLike | None = None,
     frozen: ArrayLike | None = None,
+    grey: bool = False,
 ) -> Array:
     """The output of ``x(n + 1) = Σ A y(n) + Σ B u + z``, where y is +1 if x ≥ 0 and otherwise -1.
 
@@ -54,7 +55,7 @@ def clock(
     ----------
     templates
         One template, or a list of them that take one step each, in turn. The first sets the start.
-    u, x0, bias, frozen
+    u, x0, bias, frozen, grey
         As for `apply`.
     steps
         How many steps to take. By default, until a whole round of the templates changes nothing.
@@ -73,12 +74,13 @@ def clock(
     cycle = [item if isinstance(item, Template) else load(item) for item in listed]
     if len(depths := {1 + len(template.layers) for template in cycle}) != 1:
         raise ValueError(f"templates: expected one or more, with equally many layers; got {sorted(depths)}")
-    u = checked_input(u)
+    u = checked_input(signed(u, "u", grey))
     for template in cycle:
         template.require(bias=bias, frozen=frozen)
-    start = cycle[0].start(u, None if x0 is None else signed(x0, "x0"))
-    bias = 0.0 if bias is None else signed(bias, "bias")
-    frozen = None if frozen is None else finite(signed(frozen, "frozen"), "frozen") > 0
+    start = cycle[0].start(u, None if x0 is None else start_picture(x0, "x0", grey))
+    pictured = any("bias" in template.needs for template in cycle)
+    bias = 0.0 if bias is None else bias_map(bias, "bias", grey, picture=pictured)
+    frozen = None if frozen is None else frozen_cells(frozen)
     nets = [template.network(u.shape, bias=bias, frozen=frozen, x0=start) for template in cycle]
     ticks, y = [_Tick(net, u) for net in nets], np.where(nets[0].pack(start) >= 0, 1.0, -1.0)
     if steps is None:

@@ -30,7 +30,7 @@ def skeleton(picture: ArrayLike) -> Array:
            [0, 0, 0, 0, 0, 0, 0]])
     """
     peels, tees = _steps()
-    thinned = _until_still(peels, apply("threshold", picture))
+    thinned = _until_still(peels, apply("threshold", picture, grey=True))
     return _until_still(tees + peels, thinned)
 
 

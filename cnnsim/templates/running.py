@@ -15,7 +15,7 @@ from cnnsim.solvers.compiled.cache import compiled
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.steady.links import Links, links
 from cnnsim.solvers.steady.saturation import scratch
-from cnnsim.templates.pictures import checked_input, signed
+from cnnsim.templates.pictures import bias_map, checked_input, frozen_cells, signed, start_picture
 from cnnsim.templates.template import Template
 
 _NO_CELLS, _NO_NUMBERS = np.zeros(0, bool), np.zeros(0)
@@ -28,11 +28,13 @@ def apply(
     *,
     bias: ArrayLike | None = None,
     frozen: ArrayLike | None = None,
+    grey: bool = False,
     t_max: float | None = None,
     path_rtol: float | None = None,
 ) -> Array:
-    """The output, in -1..1, at which the array comes to rest. Black is +1, or ``True`` in a Boolean picture.
+    """The output, in -1..1, at which the array comes to rest. Black is +1 and white -1.
 
+    A picture may also be a mask: Booleans, or integers that are all 0 or 1, with ``True`` or 1 for black.
     Of several layers, the last gives the output.
 
     Parameters
@@ -47,6 +49,9 @@ def apply(
         A map that is added to the template's bias.
     frozen
         A Boolean map of the cells that keep their start.
+    grey
+        Take 0 as mid-grey even in a picture of 0 and 1 alone. Otherwise such a picture is a mask if it has
+        integers, and is refused if it has floats.
     t_max, path_rtol
         As for `settle`, where the end cannot be foreseen. The default `path_rtol` is 3e-4, finer than any
         chip matches its template, or 1e-6 if there are nonlinear terms.
@@ -65,16 +70,16 @@ def apply(
         from cnnsim.templates.library import load
 
         template = load(template)
-    u = signed(u, "u")
+    u = signed(u, "u", grey)
     if u.ndim != 2 or not u.size:
         checked_input(u)
     if template.needs:
         template.require(bias=bias, frozen=frozen)
-    start = template.start(u, None if x0 is None else signed(x0, "x0"))
+    start = template.start(u, None if x0 is None else start_picture(x0, "x0", grey))
     if frozen is not None:
-        frozen = _cells(signed(frozen, "frozen"), u.shape, "frozen", whole=True).reshape(u.shape) > 0
+        frozen = _cells(frozen_cells(frozen), u.shape, "frozen", whole=True).reshape(u.shape)
     if bias is not None:
-        bias = finite(signed(bias, "bias"), "bias")
+        bias = bias_map(bias, "bias", grey, picture="bias" in template.needs)
     if template.plain and (y := _foreseen(template, u, start, bias, frozen)) is not None:
         return y
     if path_rtol is None:

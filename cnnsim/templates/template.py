@@ -90,7 +90,7 @@ class Template:
 
     def _for_each_layer(self, x0: Any) -> Any:
         if self.layers and np.ndim(x0) == 2:
-            return np.stack([x0] * (1 + len(self.layers)), axis=-1)
+            return np.stack([finite(x0, "x0")] * (1 + len(self.layers)), axis=-1)
         return x0
 
     def network(
@@ -98,7 +98,8 @@ class Template:
     ) -> Network:
         """The array for pictures of `shape`, to simulate, analyse, fabricate or export.
 
-        The map `bias` adds to z, in the first layer. The cells where `frozen` is true stay at `x0`, in all.
+        The map `bias` adds to z, in the first layer. The cells where `frozen` is true or above 0 stay at
+        `x0`, in all.
         """
         if not self.plain:
             return self._variant(shape, bias, frozen, x0)
@@ -106,7 +107,7 @@ class Template:
         z: Array = self.bias + net.per_cell(bias, "bias")
         if frozen is None:
             return net.replace(bias=net.shaped(z))
-        free = net.per_cell(frozen, "frozen") == 0
+        free = net.per_cell(frozen, "frozen") <= 0
         deaf = {name: weights.scaled(free) for name, weights in net.weights.items()}
         return net.replace(bias=net.shaped(np.where(free, z, net.per_cell(x0, "x0"))), **deaf)
 
@@ -116,7 +117,7 @@ class Template:
         net = Network(cell, lattice, feedback=self.feedback, control=self.control, **kernels)
         biases = [self.bias + net.per_cell(bias, "bias"), *map(np.asarray, self.layers)]
         if frozen is not None:
-            free = np.broadcast_to(net.per_cell(frozen, "frozen") == 0, net.size)
+            free = np.broadcast_to(net.per_cell(frozen, "frozen") <= 0, net.size)
             biases = [
                 np.where(free, z, x) for z, x in zip(biases, net.pack(self._for_each_layer(x0)), strict=True)
             ]

@@ -4,7 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from scipy import ndimage
+from scipy import ndimage, sparse
+from scipy.io import savemat
 
 from cnnsim import templates
 from cnnsim.cli import main
@@ -47,6 +48,43 @@ def run(words):
 )
 def test_binary_results_are_exactly_black_and_white(words, black):
     np.testing.assert_array_equal(run(words), np.where(black, 0, 255))
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("m.csv", lambda path, mask: np.savetxt(path, mask, "%d", ",")),
+        ("m.txt", np.savetxt),
+        ("m.npy", lambda path, mask: np.save(path, mask.astype(np.uint8))),
+        ("m.npz", np.savez),
+        ("m.mat", lambda path, mask: savemat(path, {"m": mask})),
+        ("m.mat", lambda path, mask: savemat(path, {"m": sparse.csc_array(1.0 * mask)})),
+    ],
+)
+def test_a_file_of_0_and_1_is_white_and_black(name, write):
+    for mask in (BLACK & False, BLACK):
+        write(name, mask)
+        np.testing.assert_array_equal(run(f"hole-filling {name}") == 0, ndimage.binary_fill_holes(mask))
+    write(name, MARKS)
+    np.testing.assert_array_equal(run(f"recall in.png --x0 {name}"), run("recall in.png --x0 marks.png"))
+    np.testing.assert_array_equal(run(f"masked.tem in.png --frozen {name}") == 0, MARKS)
+
+
+def test_the_edges_of_a_disc_fill_to_the_disc():
+    disc = np.hypot(*np.mgrid[-12:13, -12:13]) < 8
+    np.save("disc.npy", 1.0 + disc)
+    assert main(["edges", "disc.npy", "--method", "sobel", "-o", "e.csv"]) == 0
+    filled = run("hole-filling e.csv") == 0
+    np.testing.assert_array_equal(filled, ndimage.binary_fill_holes(np.loadtxt("e.csv", delimiter=",")))
+    assert filled[12, 12] > filled[0, 0]
+
+
+def test_floats_of_0_and_1_are_grey_only_on_request(capsys):
+    np.save("floats.npy", 1.0 * BLACK)
+    assert main(["template", "copy.toml", "floats.npy", "-o", "out.npy"]) == 2
+    assert "floats.npy: holds only 0 and 1" in capsys.readouterr().err
+    assert main(["template", "copy.toml", "floats.npy", "-o", "out.npy", "--grey"]) == 0
+    np.testing.assert_array_equal(np.load("out.npy"), 1.0 * BLACK)
 
 
 def test_greys_are_kept_and_counted(capsys):

@@ -89,3 +89,60 @@ def test_a_state_that_only_nears_its_corner_is_not_pushed_over():
     ).tolist() == [[-1, -1, -1, 1]]
     found = templates.apply(Template([[0, 3, 1]], 0, -1, boundary=0), [[0, 0, 0]], [[0.7, 0.6, -0.8]])
     assert found[0] == pytest.approx([1, -1, -1])
+
+
+RING = np.pad(~np.pad(np.ones((3, 3), bool), 1), 2)
+RUNNERS = [templates.apply, templates.clock]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, int])
+@pytest.mark.parametrize("run", RUNNERS)
+@pytest.mark.parametrize("mask", [RING, RING & False], ids=["ring", "empty"])
+def test_integers_0_and_1_are_white_and_black(run, mask, dtype):
+    assert np.array_equal(run(FILL, mask.astype(dtype)) > 0, ndimage.binary_fill_holes(mask))
+
+
+@pytest.mark.parametrize("run", RUNNERS)
+def test_a_mask_serves_as_start_bias_and_frozen_cells(run):
+    mask, blank, wanted = RING.astype(np.uint8), np.zeros(RING.shape), np.where(RING, 1, -1)
+    assert np.array_equal(run(Template(2, bias=0.5), blank, mask), wanted)
+    assert np.array_equal(run(Template(bias=0), blank, bias=mask), wanted)
+    assert np.array_equal(run(Template(needs="bias"), blank, bias=mask.astype(int)), wanted)
+    assert np.array_equal(run(Template(bias=-2), blank, 1, frozen=255 * mask), wanted)
+
+
+def test_zero_stays_a_number_where_that_is_meant():
+    levels = RING.astype(float)
+    assert np.array_equal(templates.apply(Template(control=1), levels, grey=True), levels)
+    assert np.array_equal(templates.apply(Template(control=1), RING.astype(int), grey=True), levels)
+    assert np.array_equal(templates.apply(Template(), 0 * levels, bias=levels), levels)
+    assert np.array_equal(templates.skeleton(levels), templates.skeleton(RING))
+
+
+@pytest.mark.parametrize("run", RUNNERS)
+@pytest.mark.parametrize(
+    ("name", "picture", "message"),
+    [
+        ("u", 1.0 * RING, "only 0 and 1.*grey=True"),
+        ("u", (~RING).astype(np.float32), "only 0 and 1"),
+        ("x0", 1.0 * RING, "only 0 and 1"),
+        ("x0", 255 * RING, "only 0 and 255"),
+        ("x0", 200 * RING.astype(np.uint8), "unsigned integers up to 200"),
+        ("bias", 255 * RING.astype(np.uint8), "unsigned integers up to 255"),
+        ("x0", 0 * RING, "white mask or a start at 0"),
+        ("frozen", np.where(RING, np.nan, 1), "finite"),
+        *(
+            (name, np.ma.array(RING.astype(dtype), mask=np.eye(9)), "masked entries")
+            for name in ("u", "x0", "bias", "frozen")
+            for dtype in (bool, np.uint8, float)
+        ),
+    ],
+)
+def test_a_doubtful_or_masked_picture_is_refused(run, name, picture, message):
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        run(FILL, **{"u": RING, name: picture})
+
+
+def test_a_network_freezes_only_the_black_cells_of_a_picture():
+    net = Template(bias=0.5).network((1, 2), frozen=[[1, -1]], x0=-0.25)
+    assert cnnsim.settle(net, 0).state[0] == pytest.approx([-0.25, 0.5])
