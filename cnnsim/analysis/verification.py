@@ -22,7 +22,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count
 from cnnsim.solvers.results import SteadyState
 
-SUMMARY_VERSION = 1
+FORMAT, SUMMARY_VERSION = "cnnsim verification", 1
 #: What `Verification.save` may write.
 FILES = (SUMMARY, "figure.png", "netlist.cir", "steady-state.npz", "edges.png")
 
@@ -48,7 +48,7 @@ class Verification:
         seconds = 1.0 if net.cell.physical else circuit and circuit.deck.scaling.seconds
         box = circuit and circuit.window.box
         return {
-            "format": "cnnsim verification",
+            "format": FORMAT,
             "version": SUMMARY_VERSION,
             "passed": self.passed,
             "network": repr(net),
@@ -83,7 +83,10 @@ class Verification:
         return verification_figure(title, net.cell.physical, legs.ON_THE_WAY, **parts)
 
     def save(self, folder: PathLike) -> list[Path]:
-        """Write the `FILES` of this run into `folder`, in place of an earlier run's; return their paths."""
+        """Write the `FILES` of this run into `folder`, in place of an earlier run's; return their paths.
+
+        If that would overwrite a file that was edited or has another origin, nothing is written.
+        """
         _, figure, netlist, state, edges = FILES
         end, layout = self.stability.end, self.stability.net.topology.layout
         writers: Writers = {figure: lambda path: self.plot().savefig(path, dpi=120)}

@@ -11,13 +11,13 @@ import typer
 
 from cnnsim.cli.cluster import connected
 from cnnsim.cli.options import takes_study
-from cnnsim.cli.output import Json, check_output, progress, report, same_file
-from cnnsim.io.folders import earlier_digests
+from cnnsim.cli.output import Json, check_output, check_output_folder, progress, report, same_file
 
 if TYPE_CHECKING:
     from cnnsim.hardware import MonteCarlo
     from cnnsim.io.study import Study
 
+_FORMAT = "cnnsim monte carlo"
 _FILES = ("summary.json", "mean.npy", "std.npy", "spread.png", "yield.csv", "yield.png", "worst-chip.cir")
 # A netlist of more cells is of no use to ngspice.
 _NETLIST_CELLS = 4096
@@ -67,10 +67,8 @@ def montecarlo(
     """Fabricate many chips of a network, and count those that work."""
     from cnnsim import hardware
 
-    for name in _FILES if output else ():
-        check_output(Path(output or "") / name, study.files)
     if output:
-        earlier_digests(output)
+        check_output_folder(output, _FORMAT, _FILES, study.files)
     net, goal, volts = study.network, _number(target, "--target"), "V" * study.network.cell.physical
     options: dict[str, Any] = {
         "offsets": _table(offset, "--offset"),
@@ -196,4 +194,4 @@ def _save(folder: Path, study: "Study", found: "MonteCarlo", curve: Any, figures
         writers["worst-chip.cir"] = spice.netlist(
             found.worst_chip(), study.input, study.duration, x0=study.x0
         ).save
-    save_folder(folder, {"format": "cnnsim monte carlo", "version": 1, **figures}, writers, _FILES)
+    save_folder(folder, {"format": _FORMAT, "version": 1, **figures}, writers, _FILES)

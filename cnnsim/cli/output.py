@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from cnnsim.io.folders import check_folder
+
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 
 
@@ -30,6 +32,13 @@ def check_output(path: Path, inputs: Iterable[Path], suffixes: Sequence[str] = (
         raise ValueError(f"{path}: cannot be written, because {folder} is a file")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise ValueError(f"{path}: cannot be written, because {folder} is read-only")
+
+
+def check_output_folder(folder: Path, kind: str, names: Sequence[str], inputs: Sequence[Path]) -> None:
+    """Refuse, before any work is done, a folder where writing `names` would fail or lose a file."""
+    for name in names:
+        check_output(folder / name, inputs)
+    check_folder(folder, kind, names)
 
 
 def same_file(first: Path, second: Path) -> bool:

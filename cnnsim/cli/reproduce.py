@@ -28,11 +28,12 @@ def reproduce(
 
     if output:
         check_output(output / runner.SUMMARY, ())
+        runner.check_folder(output, chapter)
     with progress("Recomputing") as advance:
         result = runner.recompute(thesis, chapter or None, progress=advance)
         written = result.save(output) if output else []
     if as_json:
-        print(json.dumps(result.summary()))
+        print(written[0].read_text("utf-8").rstrip() if written else json.dumps(result.summary()))
         return
     _print(result)
     if written:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cnnsim.cli.options import takes_study
-from cnnsim.cli.output import Json, check_output, progress
-from cnnsim.io.folders import earlier_digests
+from cnnsim.cli.output import Json, check_output_folder, progress
 
 if TYPE_CHECKING:
     from cnnsim.io.study import Study
@@ -29,10 +28,9 @@ def verify(
     """Check the circuit equations against the discrete-time equivalent and against ngspice."""
     from cnnsim.analysis import verification
 
-    for name in verification.FILES if output else ():
-        check_output(Path(output or "") / name, study.files)
     if output:
-        earlier_digests(output)
+        names = [name for name in verification.FILES if window != 0 or name != "netlist.cir"]
+        check_output_folder(output, verification.FORMAT, names, study.files)
     with progress("Verifying") as advance:
         result = verification.verify(study.network, study.input, x0=study.x0, window=window, progress=advance)
         written = result.save(output) if output else []

@@ -6,6 +6,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from cnnsim.io.atomic import temporary_prefix
+
 # The metadata and chunks of an array, in Zarr's formats 3 and 2.
 _OWN = re.compile(r"zarr\.json|\.zarray|\.zattrs|\.DS_Store|c|(c[./])?\d+([./]\d+)*")
 
@@ -59,7 +61,9 @@ def write_store(path: Path, array: Any) -> None:
     import zarr
 
     target = path.resolve()
-    new, old = (target.with_name(f".{target.name}.{secrets.token_hex(4)}.{end}") for end in ("new", "old"))
+    new = target.with_name(temporary_prefix(target.parent) + secrets.token_hex(8))
+    # Between the two renames this is the only whole array, so no later run may take it for a temporary one.
+    old = target.with_name(f".{target.name}.{secrets.token_hex(4)}.old")
     try:
         store = zarr.create_array(new, shape=array.shape, chunks=array.chunksize, dtype=array.dtype)
         array.rechunk(store.chunks).store(store, lock=False)
@@ -70,5 +74,6 @@ def write_store(path: Path, array: Any) -> None:
     finally:
         if old.exists() and not target.exists():
             old.rename(target)
-        for folder in (new, old):
-            shutil.rmtree(folder, ignore_errors=True)
+        elif old.exists() and not new.exists():
+            old.rename(new)
+        shutil.rmtree(new, ignore_errors=True)

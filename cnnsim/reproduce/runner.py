@@ -1,8 +1,9 @@
 """Finds the theses and chapters in this package, and recomputes them."""
 
 import dataclasses
+import functools
 import importlib
-import json
+import itertools
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,7 +14,8 @@ from typing import Any
 import numpy as np
 
 import cnnsim.reproduce
-from cnnsim.io.atomic import PathLike, together
+from cnnsim.io import folders
+from cnnsim.io.atomic import PathLike
 from cnnsim.io.names import known
 from cnnsim.reproduce.exhibit import Claim, Exhibit
 
@@ -48,24 +50,39 @@ class Reproduction:
         return {"version": FORMAT_VERSION, "thesis": self.thesis, "exhibits": exhibits}
 
     def save(self, folder: PathLike) -> list[Path]:
-        """Write the `summary` and a figure for each exhibit, and return the paths."""
-        import matplotlib.pyplot as plt
+        """Write the `summary` and a figure for each exhibit, and return the paths.
 
-        paths = [Path(folder) / SUMMARY]
-        with together() as staged:
-            staged(paths[0]).write_text(json.dumps(self.summary()) + "\n", encoding="utf-8")
-            for exhibit in self.exhibits:
-                stem = "-".join(re.findall(r"[a-z\d]+(?:\.\d+)*", exhibit.source.lower()))
-                names = (f"{stem}{f'-{k}' * (k > 1)}.png" for k in range(1, len(paths) + 1))
-                paths.append(next(path for name in names if (path := Path(folder) / name) not in paths))
-                figure = exhibit.plot()
-                figure.savefig(staged(paths[-1]), dpi=110)
-                plt.close(figure)
-        return paths
+        If that would overwrite a figure that was edited or has another origin, nothing is written.
+        """
+        writers: folders.Writers = {}
+        for exhibit in self.exhibits:
+            stem = "-".join(re.findall(r"[a-z\d]+(?:\.\d+)*", exhibit.source.lower()))
+            names = (f"{stem}{f'-{k}' * (k > 1)}.png" for k in itertools.count(1))
+            writers[next(name for name in names if name not in writers)] = functools.partial(_draw, exhibit)
+        return folders.save_folder(Path(folder), self.summary(), writers, (), summary=SUMMARY, indent=None)
 
     def __repr__(self) -> str:
         claims = sum(len(exhibit.claims) for exhibit in self.exhibits)
         return f"Reproduction({self.thesis}: {claims - len(self.failures)} of {claims} claims agree)"
+
+
+def _draw(exhibit: Exhibit, path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    figure = exhibit.plot()
+    figure.savefig(path, dpi=110)
+    plt.close(figure)
+
+
+def check_folder(folder: Path, chapters: Sequence[int] | None) -> None:
+    """Refuse, before `chapters` are recomputed, a folder in which their figures could overwrite another file.
+
+    The exhibits are not known yet, so every file that is named like a figure of those chapters counts.
+    """
+    numbers = "|".join(map(str, chapters)) if chapters else r"\d+"
+    pattern = rf"(?:appendix|eq|equations?|figures?|section|table)-(?:(?:{numbers})\.\d+|[a-z])\b.*"
+    names = [file.name for file in folder.resolve().glob("*.png") if re.fullmatch(pattern, file.name)]
+    folders.check_folder(folder, None, sorted(names), summary=SUMMARY)
 
 
 def theses() -> dict[str, list[int]]:

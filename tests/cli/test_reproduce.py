@@ -60,6 +60,17 @@ def test_a_folder_gets_a_figure_for_each_exhibit_and_the_json(capsys):
     assert curves["panels"][0]["curves"]["rise"] == [[0, 1, 2], [1, 2, None]]
 
 
+def test_chapters_share_a_folder_and_an_edited_figure_is_kept(capsys):
+    # As release 0.2.0 wrote it, with no digests.
+    Path("reproduction.json").write_text('{"version": 1, "thesis": "smith", "exhibits": []}')
+    for chapter in ("2", "10", "2"):
+        assert main(["reproduce", "smith", "--chapter", chapter, "-o", "."]) == 0
+    Path("table-10.1.png").write_text("mine")
+    with pytest.raises(ValueError, match=r"table-10\.1\.png: was changed"):
+        cnnsim.reproduce.recompute("smith", 10).save(".")
+    assert Path("table-10.1.png").read_text() == "mine"
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [

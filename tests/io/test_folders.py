@@ -61,3 +61,19 @@ def test_a_file_or_summary_of_the_user_s_own_is_never_lost(tmp_path):
     (tmp_path / "summary.json").write_text('{"mine": 1}')
     with pytest.raises(ValueError, match="not written by cnnsim"):
         save(tmp_path, "new", "")
+
+
+@pytest.mark.parametrize(("name", "cause"), [("a", "was changed"), ("c", "not recorded")])
+def test_a_file_that_no_run_left_is_not_overwritten(tmp_path, name, cause):
+    save(tmp_path, "old", "ab")
+    (tmp_path / name).write_text("mine")
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=f"{name}: .*{cause}"):
+        save(tmp_path / "nowhere" / "..", "new", "abc")
+    assert contents(tmp_path) == before
+
+
+def test_the_summary_of_another_command_is_not_overwritten(tmp_path):
+    save_folder(tmp_path, {"format": "cnnsim other"}, {}, ())
+    with pytest.raises(ValueError, match=r"another command \(cnnsim other\)"):
+        save(tmp_path, "new", "a")
