@@ -65,7 +65,7 @@ def read_stored(
         elif suffix in (".npy", ".npz"):
             array = _numpy(file, variable)
         else:
-            array = _text(file)
+            array = _text(file, allow_nan)
         if hasattr(array, "toarray"):
             finite(array.data, "values")
             if not masks:
@@ -96,12 +96,12 @@ def dense(array: Any) -> Array:
     return np.asarray(array, float)
 
 
-def _text(file: Path) -> Array:
+def _text(file: Path, allow_nan: bool) -> Array:
     if file.suffix.lower() in _SPREADSHEETS:
         raise ValueError("is a spreadsheet; save the sheet as CSV")
     if (size := file.stat().st_size) > MAX_TEXT_BYTES:
         raise ValueError(f"has {size:,} bytes and a text table may have {MAX_TEXT_BYTES:,}; save it as .npy")
-    return parse_table(read_text(file))
+    return parse_table(read_text(file), allow_nan=allow_nan)
 
 
 def _numpy(file: Path, variable: str | None) -> Any:

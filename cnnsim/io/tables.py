@@ -41,8 +41,11 @@ class _Row(NamedTuple):
     fields: list[str]
 
 
-def parse_table(text: str) -> Array:
-    """The 2-D table in `text`, less its titles, header, comments, and empty rows and margins."""
+def parse_table(text: str, *, allow_nan: bool = False) -> Array:
+    """The 2-D table in `text`, less its titles, header, comments, and empty rows and margins.
+
+    With `allow_nan`, a cell may be ``nan``.
+    """
     if "\0" in text:
         raise ValueError("is not UTF-8 text; save it as CSV (UTF-8), .npy, .mat or an image")
     # Every line now follows a line end, and its index is its number.
@@ -64,14 +67,14 @@ def parse_table(text: str) -> Array:
     body = _from_line(text, heading.line + 1)
     # pandas writes a missing value in a single column as "".
     if width - margin == 1 and (gap := re.search(r'\n *"" *\n', body)):
-        _refuse(_Row(body.count("\n", 0, gap.end() - 1), "", [""]), first, 0)
+        _refuse(_Row(body.count("\n", 0, gap.end() - 1), "", [""]), first, 0, allow_nan)
 
-    if (table := _with_row_numbers(text, delimiter, heading, sample)) is not None:
+    if (table := _with_row_numbers(text, delimiter, heading, sample, allow_nan)) is not None:
         return table
     # "t,u" heads two columns, but "current, nA" may head one.
     if delimiter == "," and not re.fullmatch(r"[^,]*,[^, ][^,]*", heading.text):
         _refuse_lone_commas(body, sample)
-    table = _numbers(body, delimiter, first, margin)
+    table = _numbers(body, delimiter, first, margin, allow_nan)
     if len(heading.fields) != width:
         _refuse_column_numbers(body, delimiter, first, table)
     return table
@@ -153,7 +156,9 @@ def _counts(fields: list[str]) -> bool:
     return all(field == str(k) for k, field in enumerate(fields))
 
 
-def _with_row_numbers(text: str, delimiter: str, heading: _Row, sample: list[_Row]) -> Array | None:
+def _with_row_numbers(
+    text: str, delimiter: str, heading: _Row, sample: list[_Row], allow_nan: bool
+) -> Array | None:
     """The values of a table whose rows are numbered, as pandas and R write it; ``None`` for another table."""
     header, rows = (heading, sample) if sample[0].fields[0] else (sample[0], sample[1:])
     if not rows or not all(row.fields[0].isdecimal() for row in rows):
@@ -164,7 +169,7 @@ def _with_row_numbers(text: str, delimiter: str, heading: _Row, sample: list[_Ro
         corner, names = "", header.fields
     if corner or not all(names) or len(names) + 1 != len(rows[0].fields):
         return None
-    table = _numbers(_from_line(text, rows[0].line), delimiter, rows[0], 0)
+    table = _numbers(_from_line(text, rows[0].line), delimiter, rows[0], 0, allow_nan)
     index = table[:, 0]
     if header is not heading:
         # A header of numbers may be a first row that lacks a value, unless both axes are plainly numbered.
@@ -203,7 +208,7 @@ def _refuse_lone_commas(body: str, sample: list[_Row]) -> None:
         )
 
 
-def _numbers(body: str, delimiter: str, first: _Row, margin: int) -> Array:
+def _numbers(body: str, delimiter: str, first: _Row, margin: int, allow_nan: bool) -> Array:
     """The rows of `body`, without the `margin` of empty columns."""
     plain, separator = body, delimiter
     if margin or '"' in body:
@@ -225,11 +230,11 @@ def _numbers(body: str, delimiter: str, first: _Row, margin: int) -> Array:
         # The parser takes one line at a time, so it stopped at the last that it took.
         line = plain.count("\n") - sum(1 for _ in lines) - 1
     else:
-        if (good := np.isfinite(table).all(axis=1)).all():
+        if not (bad := np.isinf(table) if allow_nan else ~np.isfinite(table)).any():
             return table
         filled = (n for n, text in enumerate(_lines(plain)) if text.strip(_EMPTY))
-        line = next(islice(filled, int(good.argmin()), None))
-    _refuse(_row(body, line, delimiter), first, margin)
+        line = next(islice(filled, int(bad.argmax()) // table.shape[1], None))
+    _refuse(_row(body, line, delimiter), first, margin, allow_nan)
 
 
 def _refuse_doubtful_commas(plain: str, delimiter: str) -> None:
@@ -245,10 +250,11 @@ def _refuse_doubtful_commas(plain: str, delimiter: str) -> None:
         )
 
 
-def _refuse(row: _Row, first: _Row, margin: int) -> NoReturn:
+def _refuse(row: _Row, first: _Row, margin: int, allow_nan: bool) -> NoReturn:
     """Say why `row` is not a row of the table that starts with `first`."""
     for column, field in enumerate(row.fields[margin:], margin + 1):
-        if not _NUMBER.fullmatch(field) or not np.isfinite(float(field.replace(",", "."))):
+        value = float(field.replace(",", ".")) if _NUMBER.fullmatch(field) else np.inf
+        if np.isinf(value) or (np.isnan(value) and not allow_nan):
             problem = f"{field!r:.40} is not a finite number" if field else "is empty"
             advice = " (if this line is a title, put # before it)" * (row.line == first.line)
             raise ValueError(

@@ -123,6 +123,15 @@ def test_a_title_changes_no_value(title, rows):
     assert np.array_equal(parse_table(rows.replace("-", "\N{EN DASH}")), expected)
 
 
+def test_nan_is_no_data_only_on_request(tmp_path):
+    (tmp_path / "u.csv").write_text("nan,1.5\n2,NaN\n")
+    np.testing.assert_array_equal(
+        read_array(tmp_path / "u.csv", allow_nan=True), [[np.nan, 1.5], [2, np.nan]]
+    )
+    with pytest.raises(ValueError, match="line 2, column 2: 'inf'"):
+        parse_table("1.5,2\nnan,inf\n", allow_nan=True)
+
+
 def test_a_named_column_may_start_with_zero():
     assert parse_table("u\n0\n0.5\n1.0\n").ravel().tolist() == [0, 0.5, 1]
 
