@@ -53,7 +53,7 @@ def edges(
     if output and strength and same_file(output, strength):
         raise ValueError(f"{strength}: is named by both --output and --strength; give each its own file")
     method = known(method, METHODS, "method")
-    find, image = _detector(method, options), methods.read(file, output, strength)
+    find, (image, _) = _detector(method, options), methods.read(file, output, strength)
     with methods.on_cluster(file, scheduler), progress("Detecting"), together() as staged:
         found = detect(image, find)
         if strength and is_store(strength):
@@ -61,12 +61,12 @@ def edges(
         elif strength:
             values = find.strength(image)
             # A detector marks pixels that no threshold can change with an infinity.
-            usual = values[np.isfinite(values)]
+            usual = np.ma.compressed(values[np.isfinite(values)])
             low, high = float(usual.min(initial=0)), float(usual.max(initial=0))
             if strength.suffix.lower() != ".npy":
                 values = values.clip(low, high)
             if strength.suffix.lower() not in methods.EXACT:
-                values = values.clip(0) / (high or 1)
+                values = np.ma.filled(values, 0).clip(0) / (high or 1)
             methods.write(staged(strength), values)
         if output:
             found = methods.write(output if is_store(output) else staged(output), found)
@@ -76,6 +76,7 @@ def edges(
         "shape": found.shape,
         "edges": marks,
         "share": marks / found.size,
+        **methods.no_data(image),
     }
     report(figures | {"output": output and str(output), "strength": strength and str(strength)}, as_json)
 

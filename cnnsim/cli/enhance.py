@@ -25,22 +25,21 @@ def enhance(
 ) -> None:
     """Sharpen the edges of an image or a signal."""
     from cnnsim.edges.enhancement import METHODS, enhancer
+    from cnnsim.edges.nodata import with_fills_masked
     from cnnsim.edges.samples import evaluated
-    from cnnsim.io.arrays import is_image
-    from cnnsim.io.images import read_picture
     from cnnsim.io.names import known
+    from cnnsim.io.stores import is_store
 
     if listing:
         return methods.list_methods(METHODS, enhancer, as_json)
     method = known(method, METHODS, "method")
-    sharpen, image = enhancer(method, **methods.settings(settings)), methods.read(file, output)
+    sharpen, (image, bits) = enhancer(method, **methods.settings(settings)), methods.read(file, output)
     if output is None:
         raise ValueError("missing --output: name the file to write, as in -o sharp.png")
     with methods.on_cluster(file, scheduler), progress("Enhancing"):
-        result = sharpen(image)
-        result = methods.write(
-            output, result, bits=read_picture(file).bits if file and is_image(file) else 32
-        )
+        result = methods.write(output, sharpen(image), bits=bits)
+        if is_store(output):
+            result = with_fills_masked(result)
         least, greatest = evaluated(result.min(), result.max())
     figures = {
         "method": method,
@@ -48,4 +47,4 @@ def enhance(
         "min": least,
         "max": greatest,
     }
-    report(figures | {"output": str(output)}, as_json)
+    report(figures | methods.no_data(image) | {"output": str(output)}, as_json)

@@ -116,10 +116,14 @@ def on_cluster(file: Path | None, scheduler: str | None) -> Iterator[None]:
             yield
 
 
-def read(file: Path | None, *outputs: Path | None) -> "Array":
-    """The array in `file`, once it is known that the `outputs` can be written."""
+def read(file: Path | None, *outputs: Path | None) -> "tuple[Array, int]":
+    """The array in `file` and the bits of its values, once it is known that the `outputs` can be written.
+
+    Unless it is lazy, it is masked where the file has no data.
+    """
+    from cnnsim.edges.nodata import with_fills_masked
     from cnnsim.io.arrays import is_image, read_array
-    from cnnsim.io.images import SUFFIXES
+    from cnnsim.io.images import SUFFIXES, read_picture
     from cnnsim.io.stores import check_store, is_store, read_store
 
     if file is None:
@@ -134,33 +138,55 @@ def read(file: Path | None, *outputs: Path | None) -> "Array":
         lazy: Array = read_store(file)
         for k, path in enumerate(paths):
             check_store(path, file, *paths[:k])
-        return lazy
-    array = read_array(file)
+        return lazy, 32
+    array, white, bits = (
+        read_picture(file, allow_nan=True) if is_image(file) else (read_array(file, allow_nan=True), 1, 32)
+    )
     for path in paths:
         check_output(path, [file], list(dict.fromkeys((*SUFFIXES, *EXACT))))
         if is_image(path) and array.ndim == 1:
             raise ValueError(f"{path}: an image needs a 2-D array, not {array.shape}; write a .npy or .csv")
-    return array
+    return with_fills_masked(array, white), bits
+
+
+def no_data(array: "Array") -> dict[str, int]:
+    """For a report: how many pixels are masked in what `read` gave, if any."""
+    import numpy as np
+
+    return {"no_data": int(array.mask.sum())} if isinstance(array, np.ma.MaskedArray) else {}
 
 
 def write(path: Path, array: "Array", *, bits: int | None = None) -> "Array":
-    """Write `array` as the suffix of `path` says, and return it: if it was lazy, as it is now stored."""
+    """Write `array` as the suffix of `path` says, and return it: if it was lazy, as it is now stored.
+
+    Masked values become NaN, or a TIFF's no data. In other images they keep the fill that they had.
+    """
     import numpy as np
 
     from cnnsim.io.atomic import replacing
+    from cnnsim.io.decoders import TIFF
     from cnnsim.io.images import write_image
     from cnnsim.io.stores import is_store, read_store, write_store
 
     suffix = path.suffix.lower()
     if is_store(path):
-        write_store(path, array)
+        from cnnsim.edges.nodata import filled_with
+
+        write_store(path, filled_with(array, np.nan))
         array = read_store(path)
     elif suffix == ".npy":
         with replacing(path) as temporary, temporary.open("wb") as file:
-            np.save(file, array)
+            np.save(file, np.ma.filled(array, np.nan))
     elif suffix in (".csv", ".txt"):
         with replacing(path) as temporary:
-            np.savetxt(temporary, array, fmt="%.17g", delimiter="," if suffix == ".csv" else " ")
+            np.savetxt(
+                temporary,
+                np.ma.filled(array, np.nan),
+                fmt="%.17g",
+                delimiter="," if suffix == ".csv" else " ",
+            )
     else:
-        write_image(path, array, bits=bits)
+        data = np.ma.getdata(array)
+        shown = suffix not in TIFF and np.ma.is_masked(array) and 0 <= data.min() <= data.max() <= 1
+        write_image(path, data if shown else array, bits=bits)
     return array

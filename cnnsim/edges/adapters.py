@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from skimage.filters import threshold_otsu
 
 from cnnsim.edges.detectors import Detector
+from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, Shape, finite
@@ -23,7 +24,7 @@ class Function(Detector):
 
     function: Callable[[Array], ArrayLike]
 
-    def strength(self, image: ArrayLike) -> Array:
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         shape = pixels(image).shape
         # The function gets a copy, so that it cannot change what the next detector sees.
         values = finite(self.function(np.array(image)), "the function's map")
@@ -79,7 +80,7 @@ class Settled(Detector):
         """The shape of the only images that the arrays take."""
         return self.arrays[0].shape
 
-    def strength(self, image: ArrayLike) -> Array:
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         from cnnsim.analysis.edges import strength
         from cnnsim.solvers.settle import settle
 
@@ -114,5 +115,6 @@ def adapted(method: Any) -> Detector:
 
 
 def _otsu(strength: Array) -> float:
+    strength = np.ma.compressed(strength)
     flat = np.ptp(strength) <= _ROUNDING * np.abs(strength).max()
-    return float(strength.max() if flat else threshold_otsu(strength.ravel()))
+    return float(strength.max() if flat else threshold_otsu(strength))

@@ -66,6 +66,9 @@ def detector(method: Method = "shunting", **options: Any) -> Detector:
 def detect(image: ArrayLike, method: Method = "shunting", **options: Any) -> Array:
     """The Boolean map of the edges in a grey image or a 1-D signal.
 
+    NaN, masked pixels and fills such as -9999 are no data: they and their neighbours are never edges, and
+    they enter no statistics.
+
     A Dask array gives a Dask array. The call reads it for its statistics; the map itself is lazy.
     """
     find = detector(method, **options)

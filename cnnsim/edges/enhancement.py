@@ -32,6 +32,7 @@ def enhance(image: ArrayLike, method: str | Enhancer = "shunting", **options: An
     ----------
     image
         Intensities, none negative. A Dask array is read once for its white, and gives a lazy one.
+        NaN, masked pixels and fills such as -9999 are no data, and stay as they are.
     method
         ``"shunting"``, ``"gradient-like"``, ``"tanh"``, ``"log"``, ``"power"``, or an `Enhancer`.
     **options

@@ -27,19 +27,41 @@ def points(image: Any, *indices: Array) -> Array:
     return np.asarray((image.vindex if is_lazy(image) else image)[indices])
 
 
-def regular(image: Array, about: int = 50_000) -> Array:
-    """Pixels at an even stride in reading order: `about` so many, or all."""
+def regular(image: Array, about: int = 50_000, valid: Array | None = None) -> Array:
+    """Pixels at an even stride in reading order: `about` so many, or all that are `valid`."""
+    if valid is not None:
+        return boxes(image, valid, (1, 1), about).ravel()
     stride = image.size // about | 1
     if is_lazy(image):
         return points(image, *np.unravel_index(np.arange(0, image.size, stride), image.shape))
     return image.flat[::stride]
 
 
-def marked(mask: Any, about: int) -> tuple[Array, Array]:
-    """The rows and columns of a 2-D mask's true pixels, at an even stride in reading order."""
+def boxes(image: Array, valid: Array, sides: tuple[int, ...], about: int, least: int = 1) -> Array:
+    """`about` so many rectangles of a filled image, centred on every `least` valid pixels at most.
+
+    Those that reach into a gap are left out, but for the fullest if too few would remain.
+    """
+    image, valid = np.atleast_2d(image), np.atleast_2d(valid)
+    rows, columns = (
+        (centres - side // 2).clip(0, length - side)[:, None] + np.arange(side)
+        for centres, side, length in zip(marked(valid, about, least), sides, image.shape, strict=True)
+    )
+    places = np.broadcast_arrays(rows[:, :, None], columns[:, None])
+    return points(image, *places)[fullest(points(valid, *places))]
+
+
+def fullest(valid: Array) -> Array:
+    """Which of a stack of rectangles are wholly `valid`, or else among the fullest tenth."""
+    counts = valid.sum(axis=(1, 2))
+    return np.asarray(counts >= (np.quantile(counts, 0.9, method="lower") if len(counts) else 0))
+
+
+def marked(mask: Any, about: int, least: int = 1) -> tuple[Array, Array]:
+    """The rows and columns of a 2-D mask's true pixels, in reading order at a stride of `least` or more."""
     if not is_lazy(mask):
         places = np.flatnonzero(mask)
-        return np.divmod(places[:: len(places) // about | 1], mask.shape[1])
+        return np.divmod(places[:: max(len(places) // about, least) | 1], mask.shape[1])
     import dask.base
     from dask.delayed import delayed
 
@@ -50,7 +72,7 @@ def marked(mask: Any, about: int) -> tuple[Array, Array]:
         mask.map_blocks(np.sum, 1, keepdims=True, chunks=shape, dtype=int, meta=tops[:0, None])
     )
     ends = counts.cumsum()
-    wanted = np.arange(0, ends[-1], ends[-1] // about | 1)
+    wanted = np.arange(0, ends[-1], max(ends[-1] // about, least) | 1)
     run = np.searchsorted(ends, wanted, "right")
     rank = wanted - (ends - counts.ravel())[run]
     rows, across = np.divmod(run, counts.shape[1])

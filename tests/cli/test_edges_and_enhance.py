@@ -4,11 +4,13 @@ from pathlib import Path
 import dask
 import numpy as np
 import pytest
+import tifffile
 import zarr
 from PIL import Image
 
 from cnnsim.cli import main
 from cnnsim.edges import detect, detection, detector, enhance, enhancement
+from cnnsim.io.arrays import read_array
 from cnnsim.io.images import read_image
 
 SIGNAL = np.repeat([7.5, 12.5], 30)
@@ -135,11 +137,11 @@ def test_zarr_arrays_are_worked_on_by_a_cluster(client, capsys):
 
 def test_a_failed_run_leaves_the_older_store(capsys):
     stored("in.zarr", GREY)
-    stored("bad.zarr", np.pad(GREY, (0, 1), constant_values=np.nan))
+    stored("bad.zarr", np.pad(GREY, (0, 1), constant_values=np.inf))
     assert main(["enhance", "in.zarr", "-o", "out.zarr"]) == 0
     with dask.config.set(scheduler="synchronous"):
         assert main(["edges", "bad.zarr", "-o", "out.zarr", "--method", "sobel", "--threshold", "1"]) == 2
-    assert "NaN" in capsys.readouterr().err
+    assert "inf at" in capsys.readouterr().err
     np.testing.assert_allclose(zarr.open_array("out.zarr"), enhance(GREY))
     assert not list(Path().glob(".out*"))
 
@@ -158,3 +160,62 @@ def test_a_store_replaces_only_an_older_array(output, message, capsys):
     zarr.create_group("group.zarr")
     assert main(["edges", "in.zarr", "-o", output]) == 2
     assert message in capsys.readouterr().err
+
+
+GAP = np.indices(GREY.shape).sum(axis=0) > 80
+COUNTS = np.rint(1000 * GREY)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "white"),
+    [
+        ("a.npy", lambda p: np.save(p, np.where(GAP, np.nan, COUNTS)), 1),
+        ("a.tif", lambda p: tifffile.imwrite(p, np.where(GAP, -9999, COUNTS).astype("i2")), 32767),
+        ("a.png", lambda p: Image.fromarray(np.where(GAP, 65535, COUNTS).astype("u2")).save(p), 65535),
+        (
+            "a.tif",
+            lambda p: tifffile.imwrite(p, (COUNTS * ~GAP).astype("u2"), extratags=[(42113, "s", 0, "0")]),
+            65535,
+        ),
+    ],
+    ids=["NaN", "-9999", "65535", "tag"],
+)
+def test_both_commands_take_a_file_with_no_data(capsys, name, write, white):
+    write(name)
+    image = np.where(GAP, np.nan, COUNTS / white)
+    for strength in ("s.png", "s.tif", "s.npy"):
+        assert main(["edges", name, "-o", "map.png", "--strength", strength, "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["no_data"] == GAP.sum()
+    np.testing.assert_array_equal(read_image("map.png"), detect(image))
+    np.testing.assert_array_equal(np.load("s.npy"), detector().strength(image).filled(np.nan))
+    for output in ("b.npy", "b.tif"):
+        assert main(["enhance", name, "-o", output, "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["max"] == pytest.approx(np.nanmax(image))
+        np.testing.assert_allclose(read_array(output, allow_nan=True), enhance(image), 1e-6, 1e-5)
+
+
+def test_a_png_keeps_its_fill_and_cannot_hold_nan(capsys):
+    Image.fromarray(np.where(GAP, 65535, COUNTS).astype("u2")).save("a.png")
+    assert main(["enhance", "a.png", "-o", "b.png"]) == 0
+    np.testing.assert_array_equal(read_image("b.png") == 1, GAP)
+    np.save("a.npy", np.where(GAP, np.nan, GREY))
+    assert main(["enhance", "a.npy", "-o", "c.png"]) == 2
+    assert "no data; write a .tif" in capsys.readouterr().err
+
+
+def test_a_zarr_array_may_have_no_data(capsys):
+    stored("in.zarr", image := np.where(GAP, -9999, GREY))
+    with dask.config.set(scheduler="synchronous"):
+        assert main(["enhance", "in.zarr", "-o", "sharp.zarr", "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["min"] >= 0
+        assert main(["edges", "in.zarr", "-o", "map.zarr", "--strength", "s.zarr"]) == 0
+    np.testing.assert_allclose(zarr.open_array("sharp.zarr"), enhance(image))
+    np.testing.assert_array_equal(zarr.open_array("map.zarr"), detect(image))
+    np.testing.assert_allclose(zarr.open_array("s.zarr"), detector().strength(image).filled(np.nan))
+
+
+@pytest.mark.parametrize("command", ["template hole-filling a.tif -o b.png", "simulate a.tif"])
+def test_a_network_takes_no_file_with_no_data(capsys, command):
+    tifffile.imwrite("a.tif", (COUNTS * ~GAP).astype("u2"), extratags=[(42113, "s", 0, "0")])
+    assert main(command.split()) == 2
+    assert "no data at" in capsys.readouterr().err

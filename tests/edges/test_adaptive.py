@@ -184,7 +184,7 @@ def test_strips_leave_no_seam():
 @pytest.mark.parametrize(
     ("image", "options", "message"),
     [
-        ([[1, np.nan]], {}, r"NaN at \(0, 1\)"),
+        ([[1, np.inf]], {}, r"inf at \(0, 1\)"),
         (np.ones((8, 8, 3)), {}, "make it grey"),
         (np.ones(9), {"scales": 100}, "scales"),
         (np.ones(9), {"signifcance": 2}, "did you mean 'significance'"),

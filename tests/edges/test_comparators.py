@@ -52,9 +52,9 @@ def test_finds_next_to_nothing_in_noise(method):
     assert detect(np.random.default_rng(0).normal(size=(128, 128)), method).mean() < 0.003
 
 
-def test_refuses_nan(method):
-    with pytest.raises(ValueError, match="NaN"):
-        detect(np.where(DISC > 1, np.nan, DISC), method)
+def test_refuses_infinity(method):
+    with pytest.raises(ValueError, match="inf at"):
+        detect(np.where(DISC > 1, np.inf, DISC), method)
 
 
 @pytest.mark.parametrize("method", ["log", "adaline", "hopfield"])

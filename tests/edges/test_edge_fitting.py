@@ -115,9 +115,9 @@ def test_strength_looks_no_further_than_the_reach(method):
 
 
 @every_method
-def test_nan_is_refused(method):
+def test_infinity_is_refused(method):
     with pytest.raises(ValueError, match="image"):
-        detect(np.array([[1, np.nan, 2]]), method)
+        detect(np.array([[1, np.inf, 2]]), method)
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,7 @@ def test_a_pixel_depends_only_on_white_and_those_within_reach(rng, method, monke
 @pytest.mark.parametrize(
     ("image", "options", "message"),
     [
-        ([1, np.nan], {}, "NaN"),
+        ([1, np.inf], {}, "inf"),
         ([1, -2], {}, "cannot be negative, got -2"),
         (np.ones((4, 4, 3)), {}, "grey"),
         (STEP, {"method": "tan"}, "did you mean 'tanh'"),

@@ -103,10 +103,10 @@ def test_a_method_without_a_bounded_reach_is_refused_by_name(method, name):
 @pytest.mark.parametrize(
     "run", [edges.detect, edges.enhance, edges.detector("pontecorvo"), edges.detector("sobel")]
 )
-def test_nan_is_reported_at_its_place_in_the_whole_image(run):
+def test_infinity_is_reported_at_its_place_in_the_whole_image(run):
     image = picture(40, 40)
-    image[33, 27] = np.nan
-    with pytest.raises(ValueError, match=r"must be finite, got NaN at \(33, 27\)"):
+    image[33, 27] = np.inf
+    with pytest.raises(ValueError, match=r"must be finite, got inf at \(33, 27\)"):
         run(da.from_array(image, 20)).compute()
 
 

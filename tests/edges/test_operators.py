@@ -177,7 +177,7 @@ def test_options_of_an_operator_can_be_replaced():
         (lambda: Operator(masks=[1, -1]), "rows × columns"),
         (lambda: Operator(masks=np.zeros((3, 3))), "largest weight"),
         (lambda: Operator(masks=[[1, -2, 1]]).orientation(noise(4, 4)), "no orientation"),
-        (lambda: detect(np.array([[0, np.nan]]), "sobel"), r"NaN at \(0, 1\)"),
+        (lambda: detect(np.array([[0, np.inf]]), "sobel"), r"inf at \(0, 1\)"),
         (lambda: detect(np.array([[0, 1e308]]), "sobel"), "overflow"),
         (lambda: detect(np.zeros((4, 4, 3), np.uint8), "sobel"), "make it grey"),
     ],

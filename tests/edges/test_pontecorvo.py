@@ -174,7 +174,7 @@ def test_a_constant_image_has_no_edges(shape, options):
 
 
 @pytest.mark.parametrize("options", [{}, {"decay": 1}, {"smoothing": True}, {"iterations": 2}])
-@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN at"), (np.inf, "inf at"), (-9999, "negative")])
+@pytest.mark.parametrize(("value", "message"), [(-np.inf, "inf at"), (np.inf, "inf at"), (-9000, "negative")])
 def test_one_bad_pixel_is_refused(value, message, options):
     for place in ((0, 0), (501, 599), (150, 257)):
         image = speckled((502, 600))

@@ -43,9 +43,9 @@ def test_black_regions_hide_no_other_edge(method):
     assert detect(image, method)[:, [50, 100]].all()
 
 
-def test_refuses_nan(method):
-    with pytest.raises(ValueError, match="NaN"):
-        detect(np.where(SCENE.truth, np.nan, IMAGE), method)
+def test_refuses_infinity(method):
+    with pytest.raises(ValueError, match="inf at"):
+        detect(np.where(SCENE.truth, np.inf, IMAGE), method)
 
 
 def test_takes_the_threshold_of_its_base(method):

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim.edges.abdou.texture import step_ceiling
 from cnnsim.edges.detectors import Detector
+from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.samples import evaluated, regular
 from cnnsim.edges.tiles import tiled
@@ -157,9 +158,9 @@ class EdgeFit(Detector):
                 np.ldexp(abs(slope), power), width + 1, eighths * np.pi / 4, np.ldexp(error, 2 * power)
             )
 
-    def strength(self, image: ArrayLike) -> Array:
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         if is_lazy(image):
-            return tiled(self.strength, scene(image), self.reach)
+            return tiled(self._strength, scene(image), self.reach)
         return np.asarray(self._run(image, 1)[0][0])
 
     def orientation(self, image: ArrayLike) -> Array:
@@ -178,11 +179,11 @@ class EdgeFit(Detector):
         clean = EdgeFit(size=self.size).strength(step)
         return float(min(chance, 0.8 * clean.max()))
 
-    def __call__(self, image: ArrayLike) -> Array:
+    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
         if self.noise is not None or self.threshold is not None:
-            return super().__call__(image)
+            return super()._marks(image, valid)
         array = scene(image)
-        return replace(self, noise=least_contrast(array))(array)
+        return replace(self, noise=least_contrast(array, valid))._marks(array, valid)
 
     def _run(self, image: ArrayLike, planes: int) -> tuple[Array, int]:
         """What `_fit` gives, in units of two to the power that is returned with it."""
@@ -208,7 +209,7 @@ class EdgeFit(Detector):
         return out.reshape(planes, *array.shape), power
 
 
-def least_contrast(array: Array) -> float:
+def least_contrast(array: Array, valid: Valid = None) -> float:
     """A tenth of the image's deviation, or less if it is clean between its edges.
 
     In a quantised image it is at least one grey level (but that at most 1/32 of the range).
@@ -216,9 +217,9 @@ def least_contrast(array: Array) -> float:
     peak = max(evaluated(array.max(), -array.min()))
     if not peak:
         return 0.0
-    sample = regular(array).astype(float) / peak
+    sample = regular(array, valid=valid).astype(float) / peak
     gaps = np.diff(np.unique(sample))
     quantised = gaps.size and np.median(gaps) < 1.5 * gaps.min()
     level = min(gaps.min(), np.ptp(sample) / 32) if quantised else 0
-    faint = np.clip(step_ceiling(array) / peak, sample.std() / 50, sample.std() / 10)
+    faint = np.clip(step_ceiling(array, valid) / peak, sample.std() / 50, sample.std() / 10)
     return peak * float(max(level, faint))

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from cnnsim.edges.abdou.correlation import correlate, in_strips, passes
 from cnnsim.edges.abdou.fitting import window_size
 from cnnsim.edges.abdou.operators import Operator
+from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.tiles import tiled
 from cnnsim.io.names import known
@@ -55,11 +56,11 @@ class Fourier(Operator):
         j = np.arange(self.size) - self.size // 2
         return np.asarray(np.exp(2j * np.pi * (u * j - v * j[:, None]) / self.size) / self.size**2)
 
-    def strength(self, image: ArrayLike) -> Array:
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         if is_lazy(image):
-            return tiled(self.strength, scene(image), self.reach)
+            return tiled(self._strength, scene(image), self.reach)
         if self.feature == "edges":
-            return super().strength(image)
+            return super()._strength(image, valid)
         return self._lines(image, angles=False)
 
     def orientation(self, image: ArrayLike) -> Array:

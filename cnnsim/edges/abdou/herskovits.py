@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from cnnsim.edges.abdou.fitting import least_contrast
 from cnnsim.edges.detectors import Detector
+from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels, scene
-from cnnsim.edges.pontecorvo.local_variance import estimate_noise
+from cnnsim.edges.pontecorvo.local_variance import noise_of_windows, windows
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array, count, not_negative
 from cnnsim.solvers.chunked.chunks import is_lazy
@@ -50,9 +51,9 @@ class Herskovits(Detector):
         """How far a pixel's strength looks."""
         return 3 * self.interval + 1
 
-    def strength(self, image: ArrayLike) -> Array:
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         if is_lazy(image):
-            return tiled(self.strength, scene(image), self.reach)
+            return tiled(self._strength, scene(image), self.reach)
         array = pixels(image)
         size, turn, rising = self._best(array)
         centre, peaks = _inner(size, 1), np.zeros(np.atleast_2d(array).shape, bool)
@@ -74,13 +75,13 @@ class Herskovits(Detector):
         """Between the side lobes of a step, at 1/2, and its peak."""
         return 0.6 if strength.ndim == 2 else max(0.6, 1 - 0.75 / self.interval)
 
-    def __call__(self, image: ArrayLike) -> Array:
+    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
         if self.cutoff is not None or self.threshold is not None:
-            return super().__call__(image)
+            return super()._marks(image, valid)
         array = scene(image)
         # A signal has no lines beside it to outvote the noise, whose second difference deviates by √6 σ.
-        noise = estimate_noise(array) if array.ndim == 1 else 0
-        return replace(self, cutoff=6**0.5 * max(least_contrast(array), noise))(array)
+        noise = noise_of_windows(windows(array, 5, valid)) if array.ndim == 1 else 0
+        return replace(self, cutoff=6**0.5 * max(least_contrast(array, valid), noise))._marks(array, valid)
 
     def _best(self, array: Array) -> tuple[Array, Array, Array]:
         """The largest |F_S|, with a margin of one pixel; its direction; and whether the image rises so."""

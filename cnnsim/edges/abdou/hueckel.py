@@ -10,6 +10,7 @@ from cnnsim.edges.abdou.correlation import correlate, in_strips, passes, unit
 from cnnsim.edges.abdou.fitting import window_size
 from cnnsim.edges.abdou.texture import FAINTEST, step_ceiling
 from cnnsim.edges.detectors import Detector
+from cnnsim.edges.nodata import Valid, masked, zeroed
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array, positive
@@ -113,21 +114,22 @@ class Hueckel(Detector):
         powers = np.transpose([x ** (n - k) * y**k for n in range(4) for k in range(n + 1)])
         return np.asarray((root * np.linalg.qr(root * powers)[0]).T[1:].reshape(9, self.size, self.size))
 
-    def strength(self, image: ArrayLike) -> Array:
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         if is_lazy(image):
-            return tiled(self.strength, scene(image), self.reach)
+            return tiled(self._strength, scene(image), self.reach)
         array = pixels(image)
         strength = self._fit(array, angles=False)
         _clear_creases(np.atleast_2d(strength), np.atleast_2d(array), self.reach)
         return strength
 
-    def __call__(self, image: ArrayLike) -> Array:
+    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
         if self.threshold is not None:
-            return super().__call__(image)
+            return super()._marks(image, valid)
         # The strength is zero at most pixels of any image, so the texture is read from the image itself.
-        strength = self.strength(array := scene(image))
-        needed = max(step_ceiling(array), FAINTEST * float(strength.max()))
-        return strength > min(self.choose_threshold(strength), needed)
+        strength = self._own_strength(array := scene(image), valid)
+        shown = masked(strength, valid)
+        needed = max(step_ceiling(array, valid), FAINTEST * float(shown.max()))
+        return strength > min(self.choose_threshold(shown), needed)
 
     def orientation(self, image: ArrayLike) -> Array:
         """The direction from dark to bright in multiples of π/32. Of a line, its normal, in [0, π)."""
@@ -135,8 +137,9 @@ class Hueckel(Detector):
 
     def choose_threshold(self, strength: Array) -> float:
         """Three times the RMS strength, but no more than half the greatest."""
+        strength, _, size = zeroed(strength)
         peak = float(strength.max())
-        return peak and peak * min(3 * float(np.sqrt(np.mean((strength / peak) ** 2))), 0.5)
+        return peak and peak * min(3 * float(np.sqrt(np.sum((strength / peak) ** 2) / size)), 0.5)
 
     def _grid(self) -> tuple[Array, Array]:
         rows, columns = np.indices((self.size, self.size), float).reshape(2, -1) - self.reach

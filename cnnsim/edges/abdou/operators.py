@@ -14,6 +14,7 @@ from cnnsim.edges.abdou.correlation import Taps, correlate, in_strips, passes, u
 from cnnsim.edges.abdou.masks import FAMILIES
 from cnnsim.edges.abdou.texture import FAINTEST, faintest_crest, texture_ceiling
 from cnnsim.edges.detectors import Detector
+from cnnsim.edges.nodata import Valid, masked, zeroed
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.samples import evaluated, regular
 from cnnsim.edges.tiles import tiled
@@ -89,26 +90,26 @@ class Operator(Detector):
         """How many pixels away the image can affect the strength."""
         return int(max(self.masks.shape[1:]) // 2)
 
-    def strength(self, image: ArrayLike) -> Array:
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         """The output A of the thesis, in the image's units or, if `adaptive`, over the local level."""
-        return self._strength(image, 0)
+        return self._response(image, 0)
 
-    def __call__(self, image: ArrayLike) -> Array:
+    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
         if self.adaptive is None or self.threshold is not None:
-            return super().__call__(image)
+            return super()._marks(image, valid)
         # Noise over a level near zero would outshine every edge. Weighting each pixel by itself finds the
         # level of the lit part, however small that is.
         array = scene(image)
-        sample = abs(regular(array).astype(float))
+        sample = abs(regular(array, valid=valid).astype(float))
         peak = float(sample.max())
         lit = peak and peak * float(np.average(sample / peak, weights=sample / peak))
-        strength = self._strength(array, _DARKEST * lit)
-        return strength > self.choose_threshold(strength)
+        strength = self._response(array, _DARKEST * lit)
+        return strength > self.choose_threshold(masked(strength, valid))
 
-    def _strength(self, image: ArrayLike, darkest: float) -> Array:
+    def _response(self, image: ArrayLike, darkest: float) -> Array:
         """The strength, with the level no lower than that of a window of grey `darkest`."""
         if is_lazy(image):
-            return tiled(partial(self._strength, darkest=darkest), scene(image), self.reach)
+            return tiled(partial(self._response, darkest=darkest), scene(image), self.reach)
 
         def join(strip: Array, plans: list[list[Taps]], scale: float) -> Array:
             out = np.zeros(strip.shape)
@@ -164,13 +165,14 @@ class Operator(Detector):
         It is at most three quarters of a peak that stands out, so that an image full of edges keeps them,
         and no higher than the texture needs, so that a clean image keeps its faint steps.
         """
+        strength, valid, size = zeroed(strength)
         peak = float(strength.max())
         scale = unit(peak)
         values = strength if scale == 1 else strength / scale
         squares = (values * values).sum() if is_lazy(values) else np.einsum("i,i", *[values.ravel()] * 2)
-        mean, squares = evaluated(values.mean(), squares)
-        mean, rms = mean * scale, math.sqrt(squares / values.size) * scale
-        needed = max(texture_ceiling(strength, self.reach), FAINTEST * peak)
+        total, squares = evaluated(values.sum(), squares)
+        mean, rms = total / size * scale, math.sqrt(squares / size) * scale
+        needed = max(texture_ceiling(strength, self.reach, valid), FAINTEST * peak)
         usual = min(max(2 * rms, 2.5 * mean), 0.75 * peak if peak > 1.25 * mean else peak)
         if needed < usual / 2:
             # Going lower than the faintest edge needs would only thicken the others.

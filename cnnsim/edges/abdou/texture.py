@@ -1,8 +1,11 @@
 """How rough an image is between its edges, which bounds an automatic threshold."""
 
+import math
+
 import numpy as np
 
-from cnnsim.edges.samples import crossed, marked, points
+from cnnsim.edges.nodata import Valid
+from cnnsim.edges.samples import boxes, crossed, marked, points
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array
 
@@ -13,20 +16,24 @@ _HEADROOM = 10
 FAINTEST = 1 / 64
 
 
-def texture_ceiling(strength: Array, reach: int = 1) -> float:
+def texture_ceiling(strength: Array, reach: int = 1, valid: Valid = None) -> float:
     """A strength that noise and texture stay below; 0 if the image is flat between its edges.
 
     It is a multiple of the RMS lower quartile of up to 16 × 16 evenly spaced blocks. Edges alone leave a
     quarter of each block flat, whereas a photograph, even on a blank background, fills some blocks.
     """
     rows, side = np.atleast_2d(strength), 8 * (reach + 1)
-    down, right = (
-        np.linspace(0, max(n - side, 0), min(-(-n // side), _BLOCKS), dtype=int)[:, None]
-        + np.arange(min(side, n))
-        for n in rows.shape
-    )
-    cut = crossed(rows, down.ravel(), right.ravel()).reshape(*down.shape, *right.shape)
-    blocks = cut.swapaxes(1, 2).reshape(len(down) * len(right), -1)
+    if valid is None:
+        down, right = (
+            np.linspace(0, max(n - side, 0), min(-(-n // side), _BLOCKS), dtype=int)[:, None]
+            + np.arange(min(side, n))
+            for n in rows.shape
+        )
+        cut = crossed(rows, down.ravel(), right.ravel()).reshape(*down.shape, *right.shape)
+        blocks = cut.swapaxes(1, 2).reshape(len(down) * len(right), -1)
+    else:
+        cut = boxes(rows, valid, sides := tuple(min(side, n) for n in rows.shape), _BLOCKS**2)
+        blocks = cut.reshape(len(cut), math.prod(sides))
     quarter = blocks.shape[1] // 4
     quartiles = np.partition(blocks, quarter)[:, quarter].astype(float)
     return _HEADROOM * float(np.hypot.reduce(quartiles / len(quartiles) ** 0.5))
@@ -43,10 +50,10 @@ def faintest_crest(strength: Array, low: float, high: float) -> float:
     return float(around[4].min(initial=high, where=around[4] >= around.max(axis=0) * (1 - 1e-6)))
 
 
-def step_ceiling(image: Array) -> float:
+def step_ceiling(image: Array, valid: Valid = None) -> float:
     """The `texture_ceiling` of the differences between neighbouring pixels."""
     rows = np.atleast_2d(image) / 4
-    return 4 * texture_ceiling(tiled(_steps, rows, 1, rows.dtype))
+    return 4 * texture_ceiling(tiled(_steps, rows, 1, rows.dtype), valid=valid)
 
 
 def _steps(rows: Array) -> Array:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim.edges.comparators.slopes import normalised, rms_slope, white_noise
 from cnnsim.edges.detectors import Detector
+from cnnsim.edges.nodata import Valid
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array, count, not_negative, number, positive
 
@@ -59,14 +60,14 @@ class Adaline(Detector):
         if not 4 <= count(self.matches, "matches") <= 6:
             raise ValueError(f"matches: must be 4, 5 or 6, to take in both sides, got {self.matches}")
 
-    def strength(self, image: ArrayLike) -> Array:
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         array, span = normalised(image)
         if not span:
             return array
-        noise = white_noise(array) if self.noise is None else self.noise / span
+        noise = white_noise(array, valid) if self.noise is None else self.noise / span
         if self.amplitude is None:
             # A step spans at most the image's range, however many steps there are.
-            half = min(max(2.5 * rms_slope(array), 3 * noise), 0.5)
+            half = min(max(2.5 * rms_slope(array, valid), 3 * noise), 0.5) or 0.5
         else:
             half = self.amplitude / span / 2
         band = self.probability * noise**2 / half + half / 2

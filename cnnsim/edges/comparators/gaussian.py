@@ -10,6 +10,7 @@ from skimage import feature, morphology
 
 from cnnsim.edges.comparators.slopes import check_sigma, smoothed
 from cnnsim.edges.detectors import Detector
+from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array, positive
@@ -33,9 +34,13 @@ class LaplacianOfGaussian(Detector):
         super().__post_init__()
         check_sigma(self.sigma)
 
-    def strength(self, image: ArrayLike) -> Array:
+    @property
+    def _depth(self) -> int:
+        return int(6 * self.sigma) + 6
+
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         # A third derivative passes over twice the noise of a first.
-        smooth = smoothed(image, self.sigma, margin=7)
+        smooth = smoothed(image, self.sigma, valid, margin=7)
         return tiled(self._jumps, smooth, 2, smooth.dtype)
 
     def _jumps(self, smooth: Array) -> Array:
@@ -69,8 +74,8 @@ class Canny(Detector):
         if positive(self.low, "low") > 1:
             raise ValueError(f"low: is a fraction of the threshold, so at most 1, got {self.low:g}")
 
-    def strength(self, image: ArrayLike) -> Array:
-        smooth = self._plane(image)
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
+        smooth = self._plane(image, valid)
         ridges = _canny(smooth, 1e-6, 1e-6) * np.hypot(*(ndimage.sobel(smooth, axis) for axis in (0, 1)))
         # Hysteresis at every threshold at once: a peak spreads along its ridge as the lower one allows.
         linked = morphology.reconstruction(ridges, ridges / self.low) / _SOBEL
@@ -79,15 +84,15 @@ class Canny(Detector):
     def choose_threshold(self, strength: Array) -> float:
         return 1.5
 
-    def __call__(self, image: ArrayLike) -> Array:
-        smooth = self._plane(image)
+    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
+        smooth = self._plane(image, valid)
         high = self.choose_threshold(smooth) if self.threshold is None else max(self.threshold, 1e-6)
         found = _canny(smooth, self.low * high, high)
         return found if np.ndim(image) == 2 else found[1]
 
-    def _plane(self, image: ArrayLike) -> Array:
+    def _plane(self, image: ArrayLike, valid: Valid) -> Array:
         """The blurred image; a signal becomes three equal rows."""
-        smooth = smoothed(pixels(image), self.sigma)
+        smooth = smoothed(pixels(image), self.sigma, valid)
         if min(smooth.shape) < 3:
             raise ValueError(
                 f"image: Canny's detector leaves out the border, so each side needs 3 pixels, got shape "

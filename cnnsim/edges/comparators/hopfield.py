@@ -9,6 +9,7 @@ from scipy import sparse
 
 from cnnsim.edges.comparators.slopes import check_sigma, slope, smoothed
 from cnnsim.edges.detectors import Detector
+from cnnsim.edges.nodata import Valid, split
 from cnnsim.edges.pixels import pixels
 from cnnsim.model.cells import HopfieldTank
 from cnnsim.model.network import Network
@@ -52,10 +53,15 @@ class Hopfield(Detector):
 
     def neurons(self, image: ArrayLike) -> Neurons | None:
         """The network for `image`, or ``None`` if no pixel is steep enough to need a neuron."""
-        smooth = smoothed(pixels(image), self.sigma) / self.level
+        return self._neurons(*split(image, None))
+
+    def _neurons(self, image: ArrayLike, valid: Valid) -> Neurons | None:
+        smooth = smoothed(pixels(image), self.sigma, valid) / self.level
         slopes = slope(smooth)
         # Below this, the support of both neighbours on a contour cannot turn a neuron on.
         where = slopes > np.exp(-2 * _SUPPORT)
+        if valid is not None:
+            where &= valid
         if not where.any():
             return None
         grey = smooth[where].astype(float)
@@ -70,8 +76,8 @@ class Hopfield(Detector):
         start = cell.width * np.arctanh(0.99 * (2 * grey / smooth.max() - 1))
         return Neurons(Network.from_matrices(cell, feedback=weights), drive, start, where)
 
-    def strength(self, image: ArrayLike) -> Array:
-        neurons = self.neurons(image)
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
+        neurons = self._neurons(image, valid)
         strength = np.zeros(np.shape(image))
         if neurons:
             network, drive, start, where = neurons

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.ndimage import convolve1d
 
+from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.pontecorvo.directional import Directional
 from cnnsim.edges.pontecorvo.weighting import RADIUS_IN_SIGMAS
@@ -37,11 +38,11 @@ class Linear(Directional):
             np.negative(found[2 * turn], out=found[2 * turn + 1])
         return found
 
-    def strength(self, image: ArrayLike) -> Array:
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         # The units cancel, but their squares might not fit a float.
         array = scene(image)
         power = int(np.frexp(max(evaluated(array.max(), -array.min())))[1])
-        return super().strength(np.ldexp(array, -power))
+        return super()._strength(np.ldexp(array, -power), valid)
 
     def _across(self, array: Array, axis: int) -> Array:
         """What is differentiated along `axis`."""

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
+from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import scene
-from cnnsim.edges.samples import evaluated, regular
+from cnnsim.edges.samples import boxes, evaluated, regular
 from cnnsim.edges.tiles import survey, tiled
 from cnnsim.model.values import Array, positive
 from cnnsim.solvers.chunked.chunks import is_lazy
@@ -28,9 +29,12 @@ def normalised(image: ArrayLike) -> tuple[Array, float]:
     return shifted, span
 
 
-def white_noise(image: Array) -> float:
+def white_noise(image: Array, valid: Valid = None) -> float:
     """The deviation of the white noise in `image`, from the median of its second differences."""
     axes = [axis for axis, length in enumerate(image.shape) if length > 2]
+    if valid is not None:
+        sides = tuple(3 if length > 2 else 1 for length in np.atleast_2d(image).shape)
+        image, axes = boxes(image, valid, sides, 2**15), [axis - image.ndim for axis in axes]
     for axis in axes:
         image = np.diff(image, 2, axis)
     # A few differences cannot tell noise from an edge.
@@ -53,8 +57,11 @@ def slope(image: Array) -> Array:
     return np.asarray(np.sqrt(sum(d * d for d in differences(image))))
 
 
-def rms_slope(image: Array) -> float:
+def rms_slope(image: Array, valid: Valid = None) -> float:
     """The root mean square of the gradient's magnitude."""
+    if valid is not None:
+        total, size = evaluated((tiled(slope, image, 1) ** 2 * valid).sum(), valid.sum())
+        return float(np.sqrt(total / size))
 
     def squares(block: Array, inside: tuple[slice, ...] = ()) -> float:
         return float(sum(np.square(d, out=d)[inside].sum(dtype=float) for d in differences(block)))
@@ -62,7 +69,7 @@ def rms_slope(image: Array) -> float:
     return float(np.sqrt((sum(survey(squares, image, 1)) if is_lazy(image) else squares(image)) / image.size))
 
 
-def smoothed(image: ArrayLike, sigma: float, *, margin: float = 3.0) -> Array:
+def smoothed(image: ArrayLike, sigma: float, valid: Valid = None, *, margin: float = 3.0) -> Array:
     """`image` under a Gaussian of width `sigma`, in units of its root mean square slope.
 
     The unit is at most a quarter of the slope of a step that spans the image's range, so that an image full
@@ -74,7 +81,7 @@ def smoothed(image: ArrayLike, sigma: float, *, margin: float = 3.0) -> Array:
     smooth: Array = tiled(blur, array, int(4 * sigma) + 1, array.dtype) if is_lazy(array) else blur(array)
     impulse = ndimage.gaussian_filter1d(np.pad([1.0], int(4 * sigma) + 2), sigma)
     across = np.linalg.norm(impulse) if array.ndim == 2 and min(array.shape) > 1 else 1
-    floor = margin * white_noise(array) * np.linalg.norm(np.gradient(impulse)) * across
+    floor = margin * white_noise(array, valid) * np.linalg.norm(np.gradient(impulse)) * across
     ceiling = impulse[len(impulse) // 2 :][:2].mean() / 4
-    smooth /= float(max(min(rms_slope(smooth), ceiling), floor)) or 1.0
+    smooth /= float(max(min(rms_slope(smooth, valid), ceiling), floor)) or 1.0
     return smooth

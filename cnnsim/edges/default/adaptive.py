@@ -11,6 +11,7 @@ from cnnsim import memory
 from cnnsim.edges.default import chains, front_end, ridges
 from cnnsim.edges.default.noise_law import WIDEST_GRAIN, NoiseLaw, noise_law
 from cnnsim.edges.detectors import Detector
+from cnnsim.edges.nodata import Valid, masked, unmasked
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array, finite, not_negative, positive
@@ -71,24 +72,30 @@ class Adaptive(Detector):
         looks = (3 + 2 * ridges.FLANK) * sum(blurs) + sum(ridges.FOOT + ridges.TAILS * b for b in blurs[:-1])
         return math.ceil(3 * _CLUTTER + looks + chains.LONG * len(blurs) + chains.GAP + chains.TAIL)
 
-    def strength(self, image: ArrayLike) -> Array:
+    @property
+    def _depth(self) -> int:
+        # Further in, only a chain's evidence could tell, and `reach` would be many times as costly.
+        return math.ceil(max(3 * _CLUTTER, 8 * self.scales[-1]))
+
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         """The height of the step at each edge pixel, in standard deviations of the noise; zero elsewhere."""
-        return self._map(image, None)
+        return self._map(image, None, valid)
 
-    def __call__(self, image: ArrayLike) -> Array:
-        return self._map(image, self.threshold or 0.0)
+    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
+        return self._map(image, self.threshold or 0.0, valid)
 
-    def _map(self, image: ArrayLike, threshold: float | None) -> Array:
+    def _map(self, image: ArrayLike, threshold: float | None, valid: Valid) -> Array:
         """The strength, or where it exceeds `threshold`."""
         array = scene(image)
-        law = noise_law(np.atleast_2d(array))
+        law = noise_law(np.atleast_2d(array), valid)
 
         def tile(block: Array) -> Array:
-            strength = self.apply(np.ascontiguousarray(np.atleast_2d(block)), law).reshape(block.shape)
+            values, shown = unmasked(np.atleast_2d(block))
+            strength = self.apply(np.ascontiguousarray(values), law, shown).reshape(block.shape)
             return strength if threshold is None else strength > threshold
 
         dtype = np.float32 if threshold is None else bool
-        return tiled(tile, array, self.reach, dtype, area=_TILE, strips=crew.available())
+        return tiled(tile, masked(array, valid), self.reach, dtype, area=_TILE, strips=crew.available())
 
     def choose_threshold(self, strength: Array) -> float:
         return 0.0
@@ -112,7 +119,7 @@ class Adaptive(Detector):
         kernels = lines if u.ndim == 1 else [*lines[:, :, None], *lines[:, None]]
         return [(Network(cell, Lattice(u.shape), inhibition=kernel), u) for kernel in kernels]
 
-    def apply(self, block: Array, law: NoiseLaw) -> Array:
+    def apply(self, block: Array, law: NoiseLaw, valid: Valid = None) -> Array:
         """`strength` for a contiguous 2-D part of an image whose noise follows `law`."""
         height, width = block.shape
         memory.require(32 * block.size, f"detecting edges in {height} x {width} pixels", "use a Dask array")
@@ -140,6 +147,8 @@ class Adaptive(Detector):
             compiled(ridges.score)(
                 gx, gy, calm, least, rows, columns, blur, self.significance, not last, found, scores
             )
+            if valid is not None and not valid.all():
+                _discount(scores[:-1, :-1], valid, blur, self.significance)
             needed = max((_ENOUGH if last else _SURE) * min(blur, room), 1.5 if last else 5)
             new = compiled(chains.link)(scores, self.significance - 0.3, needed, shortest, cells[count:])
             compiled(ridges.take)(cells[count : count + new], blur, gx, gy, least, found)
@@ -157,6 +166,15 @@ def _gaussian(scale: float) -> Array:
     reach = round(2.8 * scale)
     weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / scale) ** 2)
     return np.asarray(weights / weights.sum(), np.float32)
+
+
+def _discount(scores: Array, valid: Array, blur: float, significance: float) -> None:
+    """Lower the `scores` in and near gaps, where a Gaussian pools a pixel and also its mirror images."""
+    share = np.empty(valid.shape, np.float32)
+    compiled(front_end.smooth)(np.asarray(~valid, np.float32, order="C"), _gaussian(blur), 1, 1, share)
+    # On a straight border half the weight lies in the gap, and the variance of the noise is doubled.
+    scores /= np.sqrt(1 + 2 * share)
+    scores[(share > 0.5) | ((share > 0) & (scores <= significance))] = 0
 
 
 def _mirrored(length: int, blur: float) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from cnnsim.edges.default import patches
+from cnnsim.edges.nodata import Valid
 from cnnsim.model.values import Array
 
 # A decay that makes the noise additive, in units of the median intensity.
@@ -41,9 +42,9 @@ class NoiseLaw(NamedTuple):
         return self.gain * (self.decay + abs(intensity))
 
 
-def noise_law(image: Any) -> NoiseLaw:
-    """Fit the law to a 2-D array, of which only a regular sample is read."""
-    cut = patches.sample(image)
+def noise_law(image: Any, valid: Valid = None) -> NoiseLaw:
+    """Fit the law to a 2-D array, of which only a regular sample of the `valid` pixels is read."""
+    cut = patches.sample(image, valid)
     # A sample that is all black says nothing of the scale.
     unit = float(np.median(np.abs(cut[cut != 0][::7])) if cut.any() else abs(image).max()) or 1.0
     cut = np.clip(cut, -1e50 * unit, 1e50 * unit) / unit

@@ -6,19 +6,24 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from cnnsim.edges.samples import crossed
+from cnnsim.edges.nodata import Valid
+from cnnsim.edges.samples import boxes, crossed, fullest
 from cnnsim.model.values import Array, finite
 
 # Patches are small so that most hold no edge, and at most 4,096 are read.
 _AREA, _PATCHES = 64, 4096
 _MAD = 0.6745
+# A constant is no part of the picture if it lies this many times their range from the other values.
+_APART = 2
 
 
-def sample(image: Any) -> Array:
-    """Patches on a regular grid: square if they fit, and otherwise long."""
+def sample(image: Any, valid: Valid = None) -> Array:
+    """Patches on a regular grid, or spread over the `valid` pixels. They are square if they fit."""
     short = min(*image.shape, math.isqrt(_AREA))
     thin = int(np.argmin(image.shape))
     sides = [short if axis == thin else min(n, _AREA // short) for axis, n in enumerate(image.shape)]
+    if valid is not None:
+        return _unfilled(finite(boxes(image, valid, tuple(sides), _PATCHES, _AREA // 2), "image"))
     counts = [n // side for n, side in zip(image.shape, sides, strict=True)]
     counts[thin] = min(counts[thin], math.isqrt(_PATCHES))
     counts[1 - thin] = min(counts[1 - thin], _PATCHES // counts[thin])
@@ -27,7 +32,23 @@ def sample(image: Any) -> Array:
         for n, side, number in zip(image.shape, sides, counts, strict=True)
     )
     cut = finite(crossed(image, rows, columns), "image")
-    return cut.reshape(counts[0], sides[0], counts[1], sides[1]).swapaxes(1, 2).reshape(-1, *sides)
+    return _unfilled(cut.reshape(counts[0], sides[0], counts[1], sides[1]).swapaxes(1, 2).reshape(-1, *sides))
+
+
+def _unfilled(patches: Array) -> Array:
+    """`patches` without a constant that lies far from all their other values, if those are many.
+
+    It may be a fill of any value or a saturated region, and in either case its outline is not noise.
+    """
+    values = np.unique(patches.ravel()[:: patches.size // 2000 | 1]) / 4
+    if len(values) < 16:
+        return patches
+    for end, rest in (values[0], values[1:]), (values[-1], values[:-1]):
+        if np.abs(rest - end).min() / _APART > np.ptp(rest) and (fill := patches / 4 == end).mean() > 0.01:
+            kept = fullest(~fill) & ~fill.all(axis=(1, 2))
+            holed = np.where(fill[kept], np.nan, patches[kept])
+            return np.where(fill[kept], np.nanmedian(holed, axis=(1, 2), keepdims=True), holed)
+    return patches
 
 
 def spreads(patches: Array, axes: list[int]) -> Array:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim import memory
 from cnnsim.edges.methods import check_switches
+from cnnsim.edges.nodata import restored, split
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.samples import evaluated
 from cnnsim.edges.tiles import tiled
@@ -52,14 +53,15 @@ class Enhancer:
 
     def fitted(self, image: ArrayLike) -> Self:
         """A copy with its `white` taken from `image`, which can then be enhanced piece by piece."""
-        return dataclasses.replace(self, white=self.white or float(np.max(image)) or 1.0)
+        return dataclasses.replace(self, white=self.white or float(scene(split(image, 0)[0]).max()) or 1.0)
 
     def sharpen(self, u: Array, white: float) -> Array:
         """The enhanced `u`, which is the image divided by `white`."""
         raise NotImplementedError
 
     def __call__(self, image: ArrayLike) -> Array:
-        array = scene(image)
+        filled, valid = split(image, 2 * self.reach)
+        array = scene(filled)
         least, greatest = evaluated(array.min(), array.max())
         _check_least(least)
         white = self.white or greatest or 1.0
@@ -71,7 +73,7 @@ class Enhancer:
             out = self.sharpen(np.divide(block, white, dtype=float), white) * white
             return out.clip(0, ceiling, out=out) if self.clip is None or self.clip else out
 
-        return tiled(tile, array, self.reach, area=_TILE)
+        return restored(tiled(tile, array, self.reach, area=_TILE), image, valid)
 
 
 def intensities(image: ArrayLike) -> Array:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim.edges.enhancers.enhancer import Enhancer
 from cnnsim.edges.extremes import extremes
-from cnnsim.model.values import Array, number, positive
+from cnnsim.model.values import Array, finite, number, positive
 
 
 def optimal_alpha(intensity: ArrayLike, contrast: ArrayLike, *, radius: int, sigma: float) -> Array:
@@ -20,8 +20,8 @@ def optimal_alpha(intensity: ArrayLike, contrast: ArrayLike, *, radius: int, sig
     >>> print(f"{optimal_alpha(10, 0.25, radius=5, sigma=3):.5f}")
     0.03283
     """
-    mean, r = np.asarray(intensity), radius
-    unlike = -np.expm1(-2 * (np.asarray(contrast) * mean / sigma) ** 2)
+    mean, r = finite(intensity, "intensity"), radius
+    unlike = -np.expm1(-2 * (finite(contrast, "contrast") * mean / sigma) ** 2)
     like = 1 - unlike
     return np.asarray(
         (2 * r + 1) * (r + 1 + 3 * r * like) / (2 * r * (r + 1) * mean * unlike * (r + 1 + r * like))
@@ -66,8 +66,7 @@ class GradientLikeEnhancer(Enhancer):
             return np.asarray(low_pass * (1 + self.alpha * white * high_pass))
         low, high = extremes(u, self.radius)
         with np.errstate(all="ignore"):
-            alpha = optimal_alpha(
-                (high + low) / 2, (high - low) / (high + low), radius=self.radius, sigma=sigma
-            )
+            contrast = (high - low) / (high + low + np.finfo(float).tiny)
+            alpha = optimal_alpha((high + low) / 2, contrast, radius=self.radius, sigma=sigma)
         # A flat window has no optimum and needs none. In an image, each row of the window adds to the sum.
         return np.asarray(low_pass * (1 + np.where(np.isfinite(alpha), alpha, 0) * high_pass * (side / size)))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.edges.detectors import Detector
+from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.pontecorvo.directional import facing, pooled
 from cnnsim.edges.pontecorvo.moments import Moments
@@ -48,18 +49,26 @@ class Complementary(Detector):
             facing(response, direction)[...] = _subtract(forward, reverse)
         return found
 
-    def strength(self, image: ArrayLike) -> Array:
+    @property
+    def _depth(self) -> int | None:
+        return self.base._depth
+
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         if is_lazy(image):
-            fixed = replace(self, base=self.base.calibrate(image := scene(image)))
-            moments = pooled(fixed._measure, image, reach := fixed.base.reach + 1)
+            fixed = replace(self, base=self.base._calibrated(image := scene(image), valid))
+            moments = pooled(fixed._measure, image, reach := fixed.base.reach + 1, valid)
             return tiled(partial(fixed._apply, moments=moments), image, reach)
+        if valid is not None:
+            fixed = replace(self, base=self.base._calibrated(image := pixels(image), valid))
+            return fixed._apply(image, fixed._measure(image, (), valid))
         responses = self.responses(array := pixels(image))
         counted = True if array.min() > 0 else self._counted(array)
         return self.base.standardise(responses, Moments.of(responses, counted))
 
-    def _measure(self, block: Array, inside: tuple[slice, ...]) -> Moments:
+    def _measure(self, block: Array, inside: tuple[slice, ...], valid: Valid = None) -> Moments:
         part = (slice(None), *inside)
-        return Moments.of(self._differences(self.base._unchecked(block))[part], self._counted(block)[part])
+        counted = self._counted(block) if valid is None else self._counted(block) & valid
+        return Moments.of(self._differences(self.base._unchecked(block))[part], counted[part])
 
     def _apply(self, block: Array, moments: Moments) -> Array:
         return self.base.standardise(self._differences(self.base._unchecked(block)), moments)

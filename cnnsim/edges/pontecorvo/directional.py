@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.edges.detectors import Detector
+from cnnsim.edges.nodata import Valid, masked, unmasked
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.pontecorvo.moments import Moments
 from cnnsim.edges.pontecorvo.weighting import checked_radius
@@ -34,9 +35,14 @@ def crossings(deviations: Array) -> Array:
     return rises
 
 
-def pooled(measure: Callable[[Array, tuple[slice, ...]], Moments], image: Array, reach: int) -> Moments:
+def pooled(measure: Callable[..., Moments], image: Array, reach: int, valid: Valid = None) -> Moments:
     """The statistics of a Dask array, from what `measure` gives for its tiles."""
-    moments = reduce(Moments.__add__, survey(measure, image, reach))
+
+    def tile(block: Array, inside: tuple[slice, ...]) -> Moments:
+        values, shown = unmasked(block)
+        return measure(values, inside) if shown is None else measure(values, inside, shown)
+
+    moments = reduce(Moments.__add__, survey(tile, masked(image, valid), reach))
     if not np.isfinite(moments.squares).all():
         raise ValueError("image: the responses are not finite; scale it down, or change the activation")
     return moments
@@ -77,6 +83,10 @@ class Directional(Detector):
         """This detector with all that it estimates, such as the noise level, fixed as for `image`."""
         return self
 
+    def _calibrated(self, image: Array, valid: Valid) -> "Directional":
+        """`calibrate` on the `valid` pixels of a filled image."""
+        return self.calibrate(image)
+
     @property
     def reach(self) -> int:
         """How far away a pixel can affect the result of `apply`."""
@@ -106,10 +116,11 @@ class Directional(Detector):
             np.maximum(turned, score if self.decision == "maximum" else crossings(score), out=turned)
         return best
 
-    def measure(self, block: ArrayLike, inside: tuple[slice, ...] = ()) -> Moments:
-        """The statistics of the responses `inside` a block, which is to say without its overlap."""
+    def measure(self, block: ArrayLike, inside: tuple[slice, ...] = (), valid: Valid = None) -> Moments:
+        """The statistics of the `valid` responses `inside` a block, which is to say without its overlap."""
         responses, part = self._unchecked(block), (slice(None), *inside)
-        return Moments.of(responses[part], np.broadcast_to(self.counted(block), responses.shape)[part])
+        counted = self.counted(block) if valid is None else self.counted(block) & valid
+        return Moments.of(responses[part], np.broadcast_to(counted, responses.shape)[part])
 
     def apply(self, block: ArrayLike, moments: Moments) -> Array:
         """The strength in a block, given the statistics of the whole image."""
@@ -119,11 +130,14 @@ class Directional(Detector):
         """The `responses`, without any check that only the whole image can pass or fail."""
         return self.responses(block)
 
-    def strength(self, image: ArrayLike) -> Array:
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         if is_lazy(image):
-            fixed = self.calibrate(image := scene(image))
-            moments = pooled(fixed.measure, image, fixed.reach)
+            fixed = self._calibrated(image := scene(image), valid)
+            moments = pooled(fixed.measure, image, fixed.reach, valid)
             return tiled(partial(fixed.apply, moments=moments), image, fixed.reach)
+        if valid is not None:
+            fixed = self._calibrated(image := pixels(image), valid)
+            return fixed.apply(image, fixed.measure(image, (), valid))
         responses = self.responses(image)
         return self.standardise(responses, self.moments(responses, image))
 

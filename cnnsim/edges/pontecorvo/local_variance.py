@@ -4,9 +4,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
+from cnnsim.edges.nodata import Valid, split
 from cnnsim.edges.pixels import scene
 from cnnsim.edges.pontecorvo.weighting import checked_radius
-from cnnsim.edges.samples import crossed, evaluated
+from cnnsim.edges.samples import boxes, crossed, evaluated
 from cnnsim.model.values import Array
 from cnnsim.solvers.chunked.chunks import is_lazy
 from cnnsim.solvers.compiled.cache import compiled
@@ -58,16 +59,18 @@ def _spread(size: int, most: int) -> Array:
     return np.concatenate([half, size - 1 - half[::-1]])
 
 
-def windows(image: Array, radius: int) -> Array:
+def windows(image: Array, radius: int, valid: Valid = None) -> Array:
     """Runs of ``2 * radius + 1`` pixels, one to a row, on an even grid along the rows and down the columns.
 
-    Black runs are left out, for they tell nothing of the noise.
+    Black runs and those that are not `valid` are left out, for they tell nothing of the noise.
     """
     image = np.atleast_2d(image)
     length = min(2 * radius + 1, max(image.shape))
     found = []
-    for side in (image, image.T):
-        if side.shape[1] >= length:
+    for side, run in (image, (1, length)), (image.T, (length, 1)):
+        if side.shape[1] >= length and valid is not None:
+            found.append(boxes(image, valid, run, _WINDOWS))
+        elif side.shape[1] >= length:
             height, starts = len(side), side.shape[1] - length + 1
             rows = _spread(height, max(2, round((_WINDOWS * height / starts) ** 0.5) // 2 * 2))
             columns = _spread(starts, max(2, _WINDOWS // len(rows)))
@@ -90,12 +93,12 @@ def noise_of_windows(sample: Array) -> float:
     return float(unit * _root_median(variances(line, sample.shape[1], len(sample))[0]))
 
 
-def check_intensities(image: Array, radius: int) -> None:
+def check_intensities(image: Array, radius: int, valid: Valid = None) -> None:
     """Refuse an image that lies further below zero than its noise can explain."""
     lowest, highest = evaluated(image.min(), image.max())
     if lowest >= -1e-6 * max(highest, 0):
         return
-    sample = windows(image, radius)
+    sample = windows(image, radius, valid)
     sigma = noise_of_windows(sample)
     # Noise about a level of zero gives 0.4 σ / √length, and the last term allows for chance.
     shortfall = -np.minimum(sample.mean(axis=1), 0).sum() / max(len(sample), 1)
@@ -117,4 +120,5 @@ def estimate_noise(image: ArrayLike, *, radius: int = 5) -> float:
     >>> round(estimate_noise(np.random.default_rng(0).normal(50, 2, (100, 100))), 1)
     1.9
     """
-    return noise_of_windows(windows(scene(image), checked_radius(radius)))
+    filled, valid = split(image, 2 * checked_radius(radius))
+    return noise_of_windows(windows(scene(filled), radius, valid))

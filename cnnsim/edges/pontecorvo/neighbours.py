@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from cnnsim.edges.detection import detector
 from cnnsim.edges.detectors import Detector
+from cnnsim.edges.nodata import masked, unmasked
 from cnnsim.edges.pixels import pixels
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array, count
@@ -27,7 +28,7 @@ def prune(edges: ArrayLike, *, size: int = 3, neighbours: int | None = None) -> 
     array([0, 0, 0, 1, 1, 0])
     """
     marks = np.asarray(edges)
-    if marks.dtype != bool or marks.ndim not in (1, 2):
+    if marks.dtype != bool or np.ma.is_masked(edges) or marks.ndim not in (1, 2):
         values = pixels(edges)
         marks = values != 0
         if values[marks].min(initial=np.inf) < values.max() or values.min() < 0:
@@ -58,13 +59,14 @@ class NeighbourCounting(Detector):
         return detector(self.base).chunked
 
     def strength(self, image: ArrayLike) -> Array:
-        strength = detector(self.base).strength(image)
+        strength, valid = unmasked(detector(self.base).strength(image))
         if not (needed := _needed(self.size, self.neighbours, strength.ndim)):
-            return strength
+            return masked(strength, valid)
         # A pixel above the threshold is itself one of those in its window.
         lowest = float(strength.min())
         rank = partial(ndimage.rank_filter, rank=-needed - 1, size=self.size, mode="constant", cval=lowest)
-        return tiled(lambda block: np.minimum(block, rank(block)), strength, self.size // 2, strength.dtype)
+        ranked = tiled(lambda block: np.minimum(block, rank(block)), strength, self.size // 2, strength.dtype)
+        return masked(ranked, valid)
 
     def choose_threshold(self, strength: Array) -> float:
         return detector(self.base).threshold_for(strength)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.ndimage import correlate1d
 
+from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.pontecorvo import weighting
 from cnnsim.edges.pontecorvo.decay import NOISES, decay_factor, optimal_attenuation, pnr_decay
@@ -129,9 +130,15 @@ class Pontecorvo(Directional):
         return self._state(self._network(u.shape, self.kernel[None], decay), u).reshape(rows.shape)
 
     def calibrate(self, image: ArrayLike) -> "Pontecorvo":
-        _, decay, u = self._fit(image := scene(image))
-        if is_lazy(image):
-            check_intensities(image, self.radius)
+        return self._fixed(scene(image), None)
+
+    def _calibrated(self, image: Array, valid: Valid) -> "Pontecorvo":
+        return self.calibrate(image) if valid is None else self._fixed(image, valid)
+
+    def _fixed(self, image: Array, valid: Valid) -> "Pontecorvo":
+        _, decay, u = self._fit(image, valid)
+        if is_lazy(image) or valid is not None:
+            check_intensities(image, self.radius, valid)
         return replace(self, shape=self._shape(u.ndim), decay=decay)
 
     def networks(self, image: ArrayLike) -> list[tuple[Network, Array]]:
@@ -160,21 +167,22 @@ class Pontecorvo(Directional):
             facing(cells, direction)[...] = correlate1d(facing(u, direction), kernel, mode="nearest") > 0
         return np.asarray(lit & (u != 0))
 
-    def measure(self, block: ArrayLike, inside: tuple[slice, ...] = ()) -> Moments:
-        return (
-            self._passes(pixels(block)).measure(inside)[0] if self._fused else super().measure(block, inside)
-        )
+    def measure(self, block: ArrayLike, inside: tuple[slice, ...] = (), valid: Valid = None) -> Moments:
+        if self._fused and (valid is None or valid.all()):
+            return self._passes(pixels(block)).measure(inside)[0]
+        return super().measure(block, inside, valid)
 
     def apply(self, block: ArrayLike, moments: Moments) -> Array:
         return self._passes(pixels(block)).apply(moments) if self._fused else super().apply(block, moments)
 
-    def strength(self, image: ArrayLike) -> Array:
-        return self._detect(image, None) if self._fused and not is_lazy(image) else super().strength(image)
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
+        fused = self._fused and not is_lazy(image) and valid is None
+        return self._detect(image, None) if fused else super()._strength(image, valid)
 
-    def __call__(self, image: ArrayLike) -> Array:
+    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
         threshold = MULTIPLIER if self.threshold is None else self.threshold
-        fused = self._fused and not is_lazy(image)
-        marks = self._detect(image, threshold) if fused else super().__call__(image)
+        fused = self._fused and not is_lazy(image) and valid is None
+        marks = self._detect(image, threshold) if fused else super()._marks(image, valid)
         # In a shorter line, the response to a step raises the mean and the deviation enough to hide it.
         least = max(2 * self.radius + 1, self.radius + 6)
         for axis, size in enumerate(marks.shape):
@@ -184,6 +192,10 @@ class Pontecorvo(Directional):
                     f"got shape {marks.shape}; pad the image, or lower the radius or the threshold"
                 )
         return marks
+
+    @property
+    def _depth(self) -> int | None:
+        return None if self.iterations is None else super()._depth
 
     @property
     def _fused(self) -> bool:
@@ -222,12 +234,12 @@ class Pontecorvo(Directional):
             self.weights, self.radius, shape=shape, total=self.total, symmetric=self.symmetric
         )
 
-    def _fit(self, image: Array) -> tuple[Array, float, Array]:
+    def _fit(self, image: Array, valid: Valid = None) -> tuple[Array, float, Array]:
         """The kernel, the decay and the input of the networks for `image`."""
         kernel, u = self._kernel(self._shape(image.ndim)), self._smooth(image)
         if not self._estimates:
             return kernel, float(self.decay), u
-        if not np.isfinite(sample := windows(u, self.radius)).all() or not sample.size:
+        if not np.isfinite(sample := windows(u, self.radius, valid)).all() or not sample.size:
             scene(image)
         level = abs(sample.mean()) if sample.size else float(np.abs(u).max())
         return kernel, float(self._decay(kernel, noise_of_windows(sample), level or 1, u.ndim)), u

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim.edges.detectors import Detector
 from cnnsim.edges.extremes import widened
+from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import scene
 from cnnsim.edges.pontecorvo.directional import Directional, crossings, facing, pooled
 from cnnsim.edges.pontecorvo.local_variance import check_intensities
@@ -64,13 +65,21 @@ class Guided(Detector):
         """The detectors, in the order in which they run."""
         raise NotImplementedError
 
-    def strength(self, image: ArrayLike) -> Array:
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         array = scene(image)
-        stages = [measured(stage, array) for stage in self.stages()]
+        stages = [measured(stage, array, valid) for stage in self.stages()]
         if not is_lazy(array):
             return self.apply(array, stages)
-        reach = sum(stage.detector.reach + stage.half_width for stage in self.stages())
-        return tiled(partial(self.apply, stages=stages), array, reach, np.float32)
+        return tiled(partial(self.apply, stages=stages), array, self._reach, np.float32)
+
+    @property
+    def _reach(self) -> int:
+        return sum(stage.detector.reach + stage.half_width for stage in self.stages())
+
+    @property
+    def _depth(self) -> int | None:
+        # The stages look along rows and columns only, so no diagonal adds to the distance.
+        return None if self.base.iterations is None else self._reach
 
     def apply(self, block: Array, stages: list[Measured]) -> Array:
         """The strength in a block, given the stages as `measured` on the whole image."""
@@ -191,11 +200,15 @@ def _best_near(scores: Array, centres: Array, half_width: int) -> Array:
     return np.take_along_axis(valid, best, -1)[..., 0]
 
 
-def measured(stage: Stage, image: Array) -> Measured:
+def measured(stage: Stage, image: Array, valid: Valid = None) -> Measured:
     """`stage` with all that it takes from the whole image."""
-    check_intensities(image, stage.detector.radius)
-    fixed = replace(stage.detector, decision="maximum").calibrate(image)
-    moments = pooled(fixed.measure, image, fixed.reach) if is_lazy(image) else fixed.measure(image)
+    check_intensities(image, stage.detector.radius, valid)
+    fixed = replace(stage.detector, decision="maximum")._calibrated(image, valid)
+    moments = (
+        pooled(fixed.measure, image, fixed.reach, valid)
+        if is_lazy(image)
+        else fixed.measure(image, (), valid)
+    )
     return Measured(stage, fixed, moments)
 
 
