@@ -14,7 +14,7 @@ from cnnsim.model.activations import Expr
 from cnnsim.model.equation import Equation
 from cnnsim.model.formulas import derivative
 from cnnsim.model.lattice import Stencil
-from cnnsim.model.network import Network
+from cnnsim.model.network import Network, Weights
 from cnnsim.model.values import Array
 from cnnsim.solvers.algebra.linear import linear_solver
 
@@ -97,13 +97,13 @@ class Adjoint:
 
         return pull_back
 
-    def carried(self, name: str) -> tuple[Array, Any]:
-        """For each weight of a coupling, the signal that it multiplies and the cell that it leads into.
+    def carried(self, name: str, weights: Weights) -> tuple[Array, Any]:
+        """For each of a coupling's `weights`, the signal that it multiplies and the cell that it leads into.
 
-        Both broadcast with the coupling's ``values``.
+        Both broadcast with ``weights.values``.
         """
         net, c = self.net, list(self.net.weights).index(name)
-        signal, weights = self._table(net.cell.equation.sends)[c], net.weights[name]
+        signal = self._table(net.cell.equation.sends)[c]
         if isinstance(weights, Stencil):
             views = weights.neighbours(signal, net.clamped[c].sum())
             return np.reshape(views, (-1, net.size)), np.arange(net.size)

@@ -1,22 +1,28 @@
 """How much each parameter, weight and input moves the steady state, to first order."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
+from cnnsim import memory
 from cnnsim.hardware.adjoint import Adjoint
+from cnnsim.model.graph import Wiring
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.lattice import Stencil
-from cnnsim.model.network import Network
+from cnnsim.model.network import Network, Weights
 from cnnsim.model.values import Array, number
 from cnnsim.solvers.settle import settle
 
 #: The spread of every state takes one solve for each, so its time grows with the square of their number.
 MAX_STATES = 128 * 128
+#: Up to this many cells, a derivative by a matrix covers every pair of them, which takes about 50 MB.
+MAX_DENSE = 2048
 
 
 class Influence(NamedTuple):
@@ -71,14 +77,23 @@ class Sensitivity:
     def derivative(self, name: str) -> Any:
         """The objective's derivative by each cell's ``"input"`` or parameter, or each weight of a coupling.
 
-        Those by weights are laid out as `Network` takes weights: a kernel for each cell, or a sparse matrix.
-        Only connections that exist are filled in.
+        Those by weights are laid out as `Network` takes weights, and a weight of zero has its slope too. On a
+        lattice, each cell has a kernel of the shape that was given. Otherwise it is a sparse matrix of every
+        pair of cells or, above 2,048 cells, of the pairs that any coupling connects.
         """
-        net, slopes = self._adjoint.net, self._slopes(name)
+        net = self._adjoint.net
         if name not in net.weights:
-            return net.shaped(slopes)
-        laid_out = net.weights[name].with_values(slopes)
-        return laid_out.kernel if isinstance(laid_out, Stencil) else laid_out.matrix
+            return net.shaped(self._slopes(name))
+        if isinstance(given := net.weights[name], Stencil):
+            needed = 32 * net.size * math.prod(given.box)
+            memory.require(needed, f"the derivative by {name}", "use a smaller array or kernel")
+            every = given.lattice.connect(np.ones(given.box), name)
+            return self._by_weight(name, every).T.reshape(net.shape + given.box)
+        if net.size <= MAX_DENSE:
+            pairs = Wiring(sparse.csr_array(np.ones(given.matrix.shape)))
+        else:
+            pairs = Wiring(sparse.csr_array(sum(abs(weights.matrix) for weights in net.weights.values())))
+        return pairs.with_values(self._by_weight(name, pairs)).matrix
 
     @functools.cached_property
     def ranking(self) -> dict[str, Influence]:
@@ -124,7 +139,11 @@ class Sensitivity:
         adjoint = self._adjoint
         if self._known(name) in adjoint.own:
             return np.asarray(adjoint.by_own(name)(self._multiplier)[0])
-        signals, cells = adjoint.carried(name)
+        return self._by_weight(name, adjoint.net.weights[name])
+
+    def _by_weight(self, name: str, weights: Weights) -> Array:
+        adjoint = self._adjoint
+        signals, cells = adjoint.carried(name, weights)
         by_sum = adjoint.by_sum(self._multiplier, list(adjoint.net.weights).index(name))
         return np.asarray(signals * by_sum[0, cells])
 
@@ -200,7 +219,7 @@ def _variance(adjoint: Adjoint, name: str) -> Callable[[Array], Array]:
     if name in adjoint.own:
         slopes, squares = adjoint.by_own(name), np.broadcast_to(adjoint.own[name][1] ** 2, net.size)
     else:
-        signals, cells = adjoint.carried(name)
+        signals, cells = adjoint.carried(name, net.weights[name])
         terms = (signals * net.weights[name].values) ** 2
         squares = np.bincount(np.broadcast_to(cells, terms.shape).ravel(), terms.ravel(), net.size)
         slopes = functools.partial(adjoint.by_sum, coupling=list(net.weights).index(name))

@@ -100,14 +100,14 @@ class Lattice:
         taps = array.reshape(-1, math.prod(box)).T
         used = np.flatnonzero(taps.any(axis=1))
         offsets = np.transpose(np.unravel_index(used, box)) - np.array(box) // 2
-        return Stencil(self, offsets, frozen(taps[used], name))
+        return Stencil(self, offsets, frozen(taps[used], name))._within(box)
 
 
 @dataclass(frozen=True, eq=False)
 class Stencil:
     """Weights on a lattice: cell ``i`` hears cell ``i + offsets[k]`` with the weight ``values[k, i]``.
 
-    `values` has a single column if all cells share the kernel.
+    `values` has a single column if all cells share the kernel. Taps that are zero in every cell are left out.
     """
 
     lattice: Lattice
@@ -118,6 +118,16 @@ class Stencil:
     def reach(self) -> Shape:
         """The radius along each axis."""
         return tuple(np.abs(self.offsets).max(axis=0, initial=0).tolist())
+
+    # Not a field, because zeros around a kernel must not change the fingerprint of a checkpoint.
+    @cached_property
+    def box(self) -> Shape:
+        """The shape of the kernel as it was given, with its zeros."""
+        return tuple(2 * r + 1 for r in self.reach)
+
+    def _within(self, box: Shape) -> "Stencil":
+        vars(self)["box"] = box
+        return self
 
     @property
     def uniform(self) -> bool:
@@ -147,13 +157,13 @@ class Stencil:
     def kernel(self) -> Array:
         """The weights as `Lattice.connect` takes them."""
         cells = () if self.uniform else self.lattice.shape
-        kernel = np.zeros((self.values.shape[1], *(2 * r + 1 for r in self.reach)))
-        kernel[:, *(self.offsets + self.reach).T] = self.values.T
-        return kernel.reshape(cells + kernel.shape[1:])
+        kernel = np.zeros((self.values.shape[1], *self.box))
+        kernel[:, *(self.offsets + np.array(self.box) // 2).T] = self.values.T
+        return kernel.reshape(cells + self.box)
 
     def with_values(self, values: Array) -> "Stencil":
         """The same connections with other weights."""
-        return Stencil(self.lattice, self.offsets, frozen(values, "weights"))
+        return Stencil(self.lattice, self.offsets, frozen(values, "weights"))._within(self.box)
 
     def scaled(self, factor: Array) -> "Stencil":
         """Multiply the weights into each cell by `factor`, one number or one for each cell."""

@@ -6,7 +6,8 @@ from examples import PAIR, RING8, Adapting, array, gap, shunting
 
 import cnnsim
 from cnnsim import Lattice, Network
-from cnnsim.hardware import monte_carlo, sensitivity
+from cnnsim.hardware import fabricate, monte_carlo, sensitivity
+from cnnsim.model.mixtures import mix_kernels
 
 SHAPE = (4, 5)
 IMAGE = np.random.default_rng(0).uniform(0.5, 2, SHAPE)
@@ -52,6 +53,61 @@ def test_every_derivative_agrees_with_finite_differences(net, input, rng):
         change = 1e-5 * value * rng.normal(size=slopes.shape)
         difference = (objective(name, value + change) - objective(name, value - change)) / 2
         assert (slopes * change).sum() == pytest.approx(difference, rel=1e-5, abs=1e-12), name
+
+
+LINE = np.array([1.0, 2, 3, 4])
+PER_CELL = np.array([[0, 0.2, 0, 0.1, 0]]) * LINE[:, None]
+SPARSE = np.array([[0, 0.5, 0, 0], [0, 0, 0, 0.2], [0.1, 0, 0, 0], [0, 0, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("topology", "given", "shape"),
+    [
+        (Lattice(4), [0.5, 0, 0.5], (4, 3)),
+        (Lattice(4, "wrap"), [0, 0, 0.5, 0, 0], (4, 5)),
+        (Lattice(4, 0.7), [0, 0, 0], (4, 3)),
+        (Lattice(4), None, (4, 1)),
+        (Lattice(4, "nearest"), PER_CELL, (4, 5)),
+        (Lattice((2, 2)), [[0, 0, 0], [0.5, 0, 0], [0, 0, 0]], (2, 2, 3, 3)),
+        (shunting(SPARSE).topology, SPARSE, (4, 4)),
+        (shunting(SPARSE).topology, None, (4, 4)),
+        (nx.DiGraph([(0, 1, {"w": 0.5}), (1, 2, {"w": 0.0}), (2, 3, {"w": 0.2})]), "w", (4, 4)),
+    ],
+)
+def test_a_zero_weight_has_a_slope(topology, given, shape):
+    net = Network(cnnsim.Shunting(), topology, inhibition=given)
+    input, weights = LINE.reshape(net.shape), net.weights["inhibition"]
+    slopes = sensitivity(net, input).derivative("inhibition")
+    assert slopes.shape == shape
+    if isinstance(topology, Lattice):
+        base = np.broadcast_to(0.0 if given is None else given, shape)
+    else:
+        base, slopes = weights.matrix.toarray(), slopes.toarray()
+
+    def mean(change):
+        return cnnsim.settle(net.replace(inhibition=base + change), input, rtol=1e-13).state.mean()
+
+    # A conductance cannot be negative, so the difference is one-sided, and of second order.
+    steps, here = 1e-5 * np.eye(slopes.size).reshape(-1, *shape), mean(0)
+    differences = [(4 * mean(step) - mean(2 * step) - 3 * here) / 2e-5 for step in steps]
+    assert slopes.ravel() == pytest.approx(differences, rel=1e-5)
+
+
+def test_a_large_graph_has_slopes_wherever_any_coupling_connects():
+    net = Network(cnnsim.ChuaYang(), nx.cycle_graph(3000), control=0.1)
+    slopes = sensitivity(net, 1.0, 0).derivative("feedback")
+    # Every output is 0.2, and cell 0 adds what it hears with a gain of 1.
+    assert slopes.nnz == 6000
+    assert slopes[[0], :].toarray()[0, [1, -1]] == pytest.approx(0.2)
+
+
+def test_a_kernel_keeps_its_zeros_and_the_sums_skip_them():
+    net = array(4, [0, 0, 0.5, 0.25, 0], boundary=1.0)
+    assert net.weights["inhibition"].offsets.tolist() == [[0], [1]]
+    membrane, _ = cnnsim.to_membrane(net, 1.0)
+    for changed in net.replace(decay=2), membrane, fabricate(net, {"inhibition": 0.01}, seed=0):
+        assert changed.weights["inhibition"].kernel.shape[-1] == 5
+    assert mix_kernels([0, 1, 0], 2, [False, True]).tolist() == [[0, 1, 0], [0, 2, 0]]
 
 
 def test_monte_carlo_spreads_as_predicted_at_one_per_cent():
