@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cnnsim.analysis.corners import own_sizes
 from cnnsim.analysis.verdicts import stability
 from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
@@ -41,10 +42,14 @@ def lyapunov_exponent(
     rate = dynamics.fastest_rate(net, ours.x, report.u)
     interval = min(t / 20, 5 / rate if rate and not ours.stiff(piece) else np.inf)
     count = int(np.clip(3e7 / ours.work, 100, 3000) if t_end is None else max(10, (limit - t) / interval))
-    scale = np.maximum(ours.peak, 1e-290)[:, None]
+    sizes = np.zeros(ours.x.shape)
     other = AutoStepper(net, ours.x, rtol=_RTOL, scale=ours.peak)
     offset, growths = np.random.default_rng(seed).standard_normal(ours.x.shape), []
-    for _ in range(count):
+    for k in range(count):
+        # Each cell is measured on its own scale, which is taken from a few of the intervals left out.
+        if k < count // 10 and not k & (k + 1):
+            sizes = np.maximum(sizes, own_sizes(dynamics.jacobian(net, ours.x, report.u), ours.x))
+            scale = np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=max(ours.peak.max(), 1e-290)))
         offset *= _SEPARATION / np.linalg.norm(offset)
         other.x[:] = ours.x + scale * offset
         for stepper in (ours, other):

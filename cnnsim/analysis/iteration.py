@@ -46,11 +46,12 @@ def followed(net: Network, x0: Array, u: Array) -> DiscreteVerdict:
     except SimulationError as error:
         return DiscreteVerdict("undecided", error.finding)
     found = f"from this start it stops within about {steps:,} steps"
+    around = corners.Surroundings(net, x, u, x0)
     try:
-        slopes = [_slope(net, near, u) for near in corners.kinked(net, x, u)] or [_slope(net, x, u)]
+        slopes = [_slope(net, near, u) for near in around.kinked()] or [_slope(net, x, u)]
     except np.linalg.LinAlgError:
         return DiscreteVerdict("undecided", f"{found}, where the map has no slope")
-    if corners.on_jump(net, x, u):
+    if around.on_jump():
         return DiscreteVerdict("undecided", f"{found}, on a jump of the map")
     rate, exact = spectrum.radius(corners.outweighing(slopes) if slopes[1:] else slopes[0])
     exact = exact and not slopes[1:]

@@ -141,18 +141,21 @@ class Stability:
         side = spectrum.side(self.jacobian, self._abscissa)
         if side > 0:
             return "unstable", f"{found}; no real circuit stays there"
-        if not side or self.end.residual > 1e-4:
+        around = corners.Surroundings(
+            self.net, self.net.pack(self.equilibrium), self.u, self.net.pack(self.x0)
+        )
+        # The residual is a share of the rate's terms, and so stays large where those all tend to zero.
+        if not side or (self.end.residual > 1e-4 and not around.at_rest()):
             return "undecided", f"{found}, which decides nothing"
-        if not self._stable_on_all_sides():
+        if not self._stable_on_all_sides(around):
             return "undecided", f"{found} on one side of a corner of the activation, which decides nothing"
         return "locally stable", found
 
-    def _stable_on_all_sides(self) -> bool:
+    def _stable_on_all_sides(self, around: corners.Surroundings) -> bool:
         """At a corner, whether a matrix that outweighs the slopes of all sides, entry by entry, is stable."""
-        net, x = self.net, self.net.pack(self.equilibrium)
-        if corners.on_jump(net, x, self.u):
+        if around.on_jump():
             return False
-        if not (sides := [dynamics.jacobian(net, near, self.u) for near in corners.kinked(net, x, self.u)]):
+        if not (sides := [dynamics.jacobian(self.net, near, self.u) for near in around.kinked()]):
             return True
         worst, own = corners.outweighing(sides), np.max([side.diagonal() for side in sides], axis=0)
         worst = worst - sparse.diags_array(worst.diagonal()) + sparse.diags_array(own)

@@ -108,6 +108,49 @@ def test_an_equilibrium_on_a_corner_that_gives_way_is_not_called_stable():
     assert stability(chua_yang([[2]], bias=-1), 0, x0=1).local[0] == "undecided"
 
 
+@dataclass(frozen=True)
+class Resonator(cnnsim.Cell):
+    """v'' + v' + v = u, whose second state is zero at rest."""
+
+    states = ("v", "w")
+
+    def rate(self, v, w, u):
+        return w, u - v - w
+
+
+@pytest.mark.parametrize(
+    ("net", "u", "x0", "abscissa"),
+    [
+        *((chua_yang([[0.5, -1], [1, 0.5]]), 0, x0, -0.5) for x0 in (None, [0.3, 0.1], [30, 5], 1e-30)),
+        (Network(Resonator(), Lattice(1)), 1, None, -0.5),
+        (Network(Resonator(), Lattice(1)), 0, [1, 0], -0.5),
+        (shunting(ONE_WAY_RING, activation="x**2"), 0, [1, 2, 3], -1),
+        (Network(cnnsim.Polynomial(linear=-1), Lattice(1)), 0, 1, -1),
+    ],
+)
+def test_a_state_that_rests_at_zero_is_decided(net, u, x0, abscissa):
+    report = stability(net, u, x0=x0)
+    assert (report.verdict, report.abscissa) == ("locally stable", pytest.approx(abscissa))
+
+
+@pytest.mark.parametrize("other", [0, 1])
+def test_a_corner_at_zero_that_gives_way_is_seen_from_its_stable_side(other):
+    @dataclass(frozen=True)
+    class OneSided(cnnsim.Cell):
+        def rate(self, x, u):
+            return u - x + 2 * cnnsim.model.activations.clip(x, 0, 1)
+
+    verdict, reason = stability(Network(OneSided(), Lattice(2)), [0, other], x0=[-1, 0]).local
+    assert verdict == "undecided"
+    assert "corner" in reason
+
+
+def test_a_bright_cell_does_not_put_dim_ones_on_a_corner():
+    # The pair rests at (0.04, 0.08), and a ten-millionth of the third state would reach past 1.
+    net = chua_yang([[0.5, -1, 0], [1, 0.5, 0], [0, 0, 0]], [0.1, 0, 1e7])
+    assert stability(net, 0, x0=[0.04, 0.08, 1e7]).verdict == "locally stable"
+
+
 def test_black_cells_on_the_corner_of_a_rectifier_are_still_stable():
     assert stability(shunting(PAIR, activation="rectified"), [0, 1]).local[0] == "locally stable"
 
