@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.integrate import RK45
 
 from cnnsim.analysis.theorems import state_bound
+from cnnsim.model import dynamics
 from cnnsim.model.copies import join, join_values
 from cnnsim.model.inputs import constant_input, held
 from cnnsim.model.network import Network
@@ -53,11 +54,44 @@ class Problem:
         reach = np.full(len(rest), bound) if bound else 10 * np.maximum(unit, 1)
         one_signed = bool(form and form.shunt.any() and not form.gain.any() and form.drive.min() >= 0)
         origin = net.unpack(rest).ravel()
-        return cls(net, u, origin, np.tile(unit, net.size), np.tile(reach, net.size), one_signed)
+        unit = np.minimum(unit[:, None], _own_scales(net, u, np.minimum(unit, 1)[:, None]))
+        return cls(net, u, origin, unit.T.ravel(), np.tile(reach, net.size), one_signed)
+
+    def around(self, rows: Array, error: Array) -> "Problem":
+        """The problem with its scales fitted to the equilibria `rows`, but well above their `error`."""
+        extent = (np.abs(rows) + 1e6 * error * (rows != 0)).max(axis=0, initial=0)
+        unit = np.where(extent > 0, np.minimum(self.unit, extent), self.unit)
+        return replace(self, unit=unit, reach=np.maximum(self.reach, extent))
 
     def state(self, rows: Array) -> Array:
         """Rows as users see states."""
         return (rows + self.origin).reshape(*rows.shape[:-1], *self.net.unpack(self.net.pack(None)).shape)
+
+
+@np.errstate(all="ignore")
+def _own_scales(net: Network, u: Array, undriven: Array) -> Array:
+    """How far each packed state is driven: the sizes of the terms that push it, over its own slope.
+
+    A dim cell thus has its own scale beside a bright one. A state that nothing drives gets `undriven`.
+    """
+    equation, count = net.cell.equation, len(net.cell.states)
+    weights = [abs(coupling.matrix) for coupling in net.weights.values()]
+    scales = largest = np.zeros((count, net.size))
+    # Each pass carries the drive one cell further.
+    for _ in range(scales.size + 1):
+        sent = np.abs(np.hstack([dynamics.table(net, equation.sends, scales, u), net.clamped]))
+        sums, before = np.array([w @ signal for w, signal in zip(weights, sent, strict=True)]), scales
+        scales = np.empty(scales.shape)
+        for m, terms in enumerate(equation.terms):
+            others = before * (np.arange(count) != m)[:, None]
+            slope, *pushes = np.abs(
+                dynamics.table(net, (equation.own_slopes[m * (count + 1)], *terms), others, u, sums)
+            )
+            scales[m] = np.nan_to_num(sum(pushes) / slope, posinf=1e100)
+        if (scales <= 2 * largest).all():
+            break
+        largest = np.maximum(largest, scales)
+    return np.where(largest > 0, largest, undriven)
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,7 +73,8 @@ class Bifurcation:
 
     def __repr__(self) -> str:
         changes = ", ".join(f"{value:.4g}" for value in self.changes)
-        doubt = "; more starts may find more" * (not all(found.well_sampled for found in self.equilibria))
+        unproven = sum(not found.well_sampled for found in self.equilibria)
+        doubt = f"; not proven complete at {unproven} of the values" * bool(unproven)
         return (
             f"Bifurcation({self.parameter} from {self.values[0]:g} to {self.values[-1]:g}, "
             f"branches={len(self.branches)}, changes=[{changes}]{doubt})"
@@ -151,8 +152,16 @@ def _variation(net: Network, input: ArrayLike, parameter: str) -> Callable[[floa
 def _steps(found: dict[float, Equilibria]) -> list[tuple[float, float]]:
     """Neighbouring values between which the count changes, unless a thin search may be to blame."""
     counts = {value: (len(e), len(e.stable), not len(e.continuum)) for value, e in found.items()}
-    trusted = sorted(value for value in found if found[value].well_sampled)
-    return [(low, high) for low, high in pairwise(trusted) if counts[low] != counts[high]]
+    # Even a thin search shows a change if it finds more than a complete one beside it.
+    steps = [
+        (low, high)
+        for low, high in pairwise(sorted(found))
+        if any(found[a].well_sampled and len(found[a]) < len(found[b]) for a, b in ((low, high), (high, low)))
+    ]
+    for low, high in pairwise(sorted(value for value in found if found[value]._plausible)):
+        if counts[low] != counts[high] and not any(low <= start < high for start, _ in steps):
+            steps.append((low, high))
+    return sorted(steps)
 
 
 def _link(found: dict[float, Equilibria]) -> tuple[Branch, ...]:
@@ -162,17 +171,19 @@ def _link(found: dict[float, Equilibria]) -> tuple[Branch, ...]:
     extent = np.maximum(extent, np.max([e.problem.unit for e in found.values()], axis=0))
     curves: list[list[tuple[float, Equilibrium]]] = []
     ends, before = dict[int, int](), everything[:0]
+    complete = False
     for value in sorted(found):
         now = found[value].states
         cost = cdist(before / extent, now / extent, "sqeuclidean")
         pairs = zip(*linear_sum_assignment(cost), strict=True)
         # Where the count is the same, a long way is a coarse step; elsewhere it is another branch.
-        ends = {j: ends[i] for i, j in pairs if cost[i, j] < 0.01 or (len(now) == len(before) < 10)}
+        same = len(now) == len(before) and (len(now) < 10 or (complete and found[value].well_sampled))
+        ends = {j: ends[i] for i, j in pairs if same or cost[i, j] < 0.01}
         for j, point in enumerate(found[value]):
             if ends.setdefault(j, len(curves)) == len(curves):
                 curves.append([])
             curves[ends[j]].append((value, point))
-        before = now
+        before, complete = now, found[value].well_sampled
     rows = ([(value, p.state.ravel(), p.stability == "stable") for value, p in curve] for curve in curves)
     return tuple(Branch(*map(np.array, zip(*curve, strict=True))) for curve in rows)
 
