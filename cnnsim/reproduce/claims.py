@@ -24,4 +24,7 @@ def leading(label: str, printed: Sequence[str], scores: Mapping[str, float], *, 
     order = sorted(scores, key=scores.__getitem__, reverse=not low)
     shown = order[: max(len(printed), 2)]
     text = ", ".join(f"{name} {scores[name]:.3g}" for name in shown)
-    return Claim(label, ", ".join(printed), text, order[: len(printed)] == list(printed))
+    # A tie, or a score that is not a number, must not pass by the order in which it was given.
+    sign, others = -1 if low else 1, [name for name in scores if name not in printed]
+    pairs = [*pairwise(printed), *((printed[-1], name) for name in others)]
+    return Claim(label, ", ".join(printed), text, all(sign * scores[a] > sign * scores[b] for a, b in pairs))

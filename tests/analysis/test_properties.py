@@ -36,6 +36,14 @@ def draw(rng, kind, symmetric):
     )
 
 
+def allowed_error(found, rtol):
+    """The proven bound. Near the rounding there may be none, and then `rtol` must be met all the same."""
+    if found.error_bound is None:
+        assert rtol <= 1e-9
+        return rtol
+    return found.error_bound
+
+
 kinds = st.sampled_from([*EXACT, "x**2", "chua-yang", "chua-yang"])
 
 
@@ -56,7 +64,7 @@ def test_a_proven_verdict_is_never_contradicted_by_simulation(rng, kind, symmetr
 def test_the_true_error_never_passes_the_bound_or_the_brackets(rng, kind, rtol):
     net, u, _ = draw(rng, kind, symmetric=False)
     rest, weights = cnnsim.settle(net, u, rtol=rtol), net.matrix("inhibition").toarray()
-    assume(rest.error_bound is not None or rtol > 1e-9)
+    bound = allowed_error(rest, rtol)
     low, high = analysis.brackets(net, u, int(rng.integers(2, 400)))
 
     def rates(*x):
@@ -66,7 +74,7 @@ def test_the_true_error_never_passes_the_bound_or_the_brackets(rng, kind, rtol):
     with mpmath.workdps(40):
         exact = mpmath.findroot(rates, rest.state.tolist())
         for i in np.flatnonzero(u):
-            assert abs(rest.state[i] / exact[int(i)] - 1) <= rest.error_bound <= rtol
+            assert abs(rest.state[i] / exact[int(i)] - 1) <= bound <= rtol
             assert low[i] <= exact[int(i)] <= high[i]
     assert not rest.state[u == 0].any()
 
@@ -79,6 +87,7 @@ def test_the_lyapunov_function_never_rises(rng, kind, symmetric):
     x0 = start() * (1 if symmetric or kind == "chua-yang" else u > 0)
     run = cnnsim.simulate(net, u, 20, x0=x0, t_eval=np.geomspace(1e-4, 20, 200), rtol=1e-11)
     values = analysis.energy(net, u, run.state)
+    assert np.isfinite(values).all()
     assert np.diff(values).max() <= 1e-7 * (1 + np.abs(values).max())
 
 
@@ -101,7 +110,7 @@ def draw_line(rng, kind, symmetric):
 def test_the_bounds_hold_for_membranes_clamps_and_feedforward_cells(rng, kind, rtol):
     net, u, rest, volt, _ = draw_line(rng, kind, symmetric=False)
     found, (low, high) = cnnsim.settle(net, u, rtol=rtol), analysis.brackets(net, u, 300)
-    assume(found.error_bound is not None or rtol > 1e-9)
+    bound = allowed_error(found, rtol)
     weights, membrane = (
         mpmath.matrix(net.weights["inhibition"].matrix.toarray()),
         isinstance(net.cell, Membrane),
@@ -116,7 +125,7 @@ def test_the_bounds_hold_for_membranes_clamps_and_feedforward_cells(rng, kind, r
             return [u[i] / (leak + sums[i]) - x[i] for i in range(len(x))]
 
         for i, swing in enumerate(mpmath.findroot(errors, (found.state - rest).tolist())):
-            assert abs((mpmath.mpf(found.state[i]) - rest) / swing - 1) <= found.error_bound <= rtol
+            assert abs((mpmath.mpf(found.state[i]) - rest) / swing - 1) <= bound <= rtol
             assert low[i] <= rest + swing <= high[i]
 
 
@@ -129,6 +138,7 @@ def test_the_energy_of_membranes_clamps_and_feedforward_cells_never_rises(rng, k
     values = analysis.energy(net, u, run.state)
     assert report.proven
     assert np.abs(run.state - rest).max() <= report.state_bound * (1 + 1e-6)
+    assert np.isfinite(values).all()
     assert np.diff(values).max() <= 1e-7 * np.abs(values).max()
 
 

@@ -55,6 +55,25 @@ COMPLEMENTARY = {
     0.25: [(0.188, 0.209), (0.539, 0.713), (0.821, 0.992)],
     0.5: [(0.189, 0.162), (0.551, 0.598), (0.861, 0.985)],
 }
+# The statements that do not reproduce. docs/reproduction.md gives the reasons.
+EXCEPTIONS = {
+    # CHAPTER_8 and COMPLEMENTARY refute these too.
+    **{f"Figure 8.{k}": ["Best exact HR at 5 dB"] for k in (1, 2, 3)},
+    "Eq. 7.2, Figure 7.15": ["Best HR at c = 0.25, 5 dB, as the limit implies"],
+    # The thesis does not give the valid regions.
+    "Figures 7.10, 7.11": [
+        "Least ESD of the schemes, mean over ENR",
+        "Least ESD against each output, mean over ENR",
+    ],
+    # These rank detectors on an image that stands in for the thesis's.
+    "Figures 7.3 to 7.5": ["7.4: least NSR"],
+    "Figures 7.7 to 7.9": ["Greatest area at p = 0.5"],
+    "Figures 7.12, 7.13, 7.16, 7.17": ["7.17: least NSR"],
+    "Figures 7.18, 7.19": ["Best count at 5 dB", "Best count at 10 dB"],
+    "Figures 8.4, 8.5": ["Greatest MOP at 5 dB"],
+    "Figures 8.6, 8.7": ["Greatest area at 0 dB"],
+    "Figures 8.8, 8.9": ["Greatest area at 0 dB"],
+}
 
 
 def rectangular(enr, contrast=0.25):
@@ -105,23 +124,51 @@ def test_four_detectors_on_a_step(noise, enr):
         assert (exact.deviation, exact.bias) == pytest.approx(expected[2:], abs=1.5), method
 
 
-def verdicts(chapter):
-    exhibits = chapter.exhibits()
-    for exhibit in exhibits:
-        assert exhibit.note or all(claim.agrees for claim in exhibit.claims)
-        for panel in exhibit.panels:
-            assert all(np.isfinite([x, y]).all() for x, y in panel.curves.values())
-    return {exhibit.source: {claim.label: claim.agrees for claim in exhibit.claims} for exhibit in exhibits}
+@pytest.fixture(scope="module")
+def exhibits():
+    return {exhibit.source: exhibit for chapter in (chapter7, chapter8) for exhibit in chapter.exhibits()}
 
 
-def test_chapter_7_confirms_tracking_and_refutes_the_contrast_limit():
-    found = verdicts(chapter7)
-    assert all((found["Figure 7.1"] | found["Figure 7.6"]).values())
-    assert list(found["Eq. 7.2, Figure 7.15"].values()) == [True, True, True, True, False]
+def test_every_statement_of_the_thesis_holds_but_for_those_listed(exhibits):
+    claims = [(source, claim) for source, exhibit in exhibits.items() for claim in exhibit.claims]
+    failed = {(source, c.label) for source, c in claims if not c.agrees and ": NSR, " not in c.label}
+    assert len(claims) == 97
+    assert failed == {(source, label) for source, labels in EXCEPTIONS.items() for label in labels}
+    for exhibit in exhibits.values():
+        assert all(np.isfinite([x, y]).all() for panel in exhibit.panels for x, y in panel.curves.values())
 
 
-def test_chapter_8_orders_hit_rates_only_within_a_sample():
-    found = verdicts(chapter8)
-    for figure in "Figure 8.1", "Figure 8.2", "Figure 8.3":
-        assert found[figure]["Best HR within a sample at 5 dB"]
-        assert not found[figure]["Best exact HR at 5 dB"]
+def test_each_nsr_is_near_the_printed_one(exhibits):
+    # The thesis's image is not available, and an NSR depends on its share of edge pixels.
+    claims = [claim for exhibit in exhibits.values() for claim in exhibit.claims if ": NSR, " in claim.label]
+    assert len(claims) == 32
+    for claim in claims:
+        # Figure 7.8 prints a tenth of what the thesis's other figures have for the same noise.
+        printed = claim.printed * (10 if claim.label.startswith("7.8") else 1)
+        assert 0.5 < claim.recomputed / printed < 2.4, claim.label
+        assert claim.agrees == (0.75 <= claim.recomputed / claim.printed <= 1.25)
+
+
+@pytest.mark.parametrize(("figure", "noise"), [("Figure 8.1", "multiplicative"), ("Figure 8.2", "gaussian")])
+def test_chapter_8_plots_and_judges_the_independent_figures(exhibits, figure, noise):
+    hit_rates, deviations, biases = (
+        np.array([*panel.curves.values()])[:, 1] for panel in exhibits[figure].panels[:3]
+    )
+    for enr in 0, 5, 10:
+        column, expected = chapter8.ENRS.index(enr), np.transpose(CHAPTER_8[noise, enr])
+        # The exhibit has 2,000 trials, and at 10 dB a few far misses make up the deviation.
+        assert hit_rates[:, column] == pytest.approx(expected[0], abs=0.03)
+        assert deviations[:, column] == pytest.approx(expected[2], abs=3)
+        assert biases[:, column] == pytest.approx(expected[3], abs=3)
+    for claim, rates in zip(exhibits[figure].claims, np.transpose(CHAPTER_8[noise, 5])[:2], strict=False):
+        assert claim.agrees == (claim.printed == ", ".join(np.take(chapter8.NAMES, np.argsort(-rates))))
+
+
+def test_chapter_7_judges_the_independent_figures(exhibits):
+    tracked, plain = exhibits["Figure 7.1"].claims[:2]
+    assert (tracked.recomputed, plain.recomputed) == pytest.approx((0.335, 0.184), abs=0.02)
+    complementary = exhibits["Eq. 7.2, Figure 7.15"]
+    assert complementary.claims[0].recomputed == pytest.approx(3 - np.sqrt(8))
+    rates = np.transpose([y for _, y in complementary.panels[0].curves.values()])
+    rows = [chapter7.ENRS.index(enr) for enr in (0, 5, 10)]
+    assert rates[rows] == pytest.approx(np.array(COMPLEMENTARY[0.1]), abs=0.03)

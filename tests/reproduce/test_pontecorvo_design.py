@@ -5,7 +5,7 @@ import pytest
 
 from cnnsim.edges import Pontecorvo
 from cnnsim.metrics import noisy, patchwork
-from cnnsim.reproduce.claims import near, ranked
+from cnnsim.reproduce.claims import leading, near, ranked
 from cnnsim.reproduce.pontecorvo import appendix_a, chapter4, chapter5, chapter6, decay_tables, trials
 
 
@@ -16,6 +16,8 @@ def failures(exhibits):
 def test_a_claim_can_fail():
     assert [near("", 10, value, rel=0.1).agrees for value in (9.1, 11.1, np.nan)] == [True, False, False]
     assert [ranked("", {"a": 1, "b": b}).agrees for b in (2, 1, 0, np.nan)] == [True, False, False, False]
+    assert [leading("", ["a"], {"a": 1, "b": b}).agrees for b in (0, 1, 2, np.nan)] == [True] + [False] * 3
+    assert [leading("", "ab", {"a": 1, "b": 2, "c": c}, low=True).agrees for c in (3, 2)] == [True, False]
     assert ranked("", {"a": 1, "b": 0}).recomputed == "b (0) < a (1)"
 
 

@@ -1,6 +1,7 @@
 """Abdou 1978, chapter 5: the figure of merit of the 2×2 and 3×3 operators."""
 
 from collections.abc import Mapping
+from itertools import permutations
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,13 +54,19 @@ def _figure(source: str, kind: str, curves: Curves) -> Exhibit:
     every = [curve for named in curves.values() for curve in named.values()]
     rising = sum(bool((np.diff(curve.merit) > 0).all()) for curve in every)
     claims = [near("curves that rise with the SNR", len(every), rising)]
-    leaders = [max(named.items(), key=lambda item: item[1].merit.mean())[0] for named in curves.values()]
-    claims.append(Claim("best on each edge", "the same", "; ".join(leaders), leaders[0] == leaders[1]))
+    merits = {name: np.array([named[name].merit for named in curves.values()]) for name in curves["vertical"]}
+    leads = {(a, b): (merits[a] - merits[b]).min() for a, b in permutations(merits, 2)}
+    better, worse = max(leads, key=leads.__getitem__)
+    found = f"{better} over {worse}, by {leads[better, worse]:.3f} or more"
+    claims.append(
+        Claim("superior to another on all test images", "some", found, bool(leads[better, worse] > 0))
+    )
     panels = [
         merit_panel(f"{edge} edge", every[0].snr, {name: curve.merit for name, curve in named.items()})
         for edge, named in curves.items()
     ]
-    note = f"{_READING} The best has the highest mean over the five SNRs."
+    leaders = (max(named, key=lambda name: named[name].merit.mean()) for named in curves.values())
+    note = f"{_READING} The highest mean over the five SNRs, on each edge in turn: {'; '.join(leaders)}."
     return Exhibit(source, f"Figure of merit of the {kind}", claims, panels, note)
 
 

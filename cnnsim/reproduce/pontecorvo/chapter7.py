@@ -52,8 +52,12 @@ def _tracked(method: ScaleTracking | WeightTracking) -> dict[str, Array]:
 def _change(label: str, printed: str, values: Array, slack: float) -> Claim:
     """The claim that `values` end above, below or within `slack` of where they start."""
     first, last = values[0], values[-1]
-    trend = "constant" if abs(last - first) <= slack else "rises" if last > first else "falls"
-    return Claim(label, printed, f"{first:.3g} to {last:.3g}", trend == printed)
+    trends = {
+        "constant": abs(last - first) <= slack,
+        "rises": last - first > slack,
+        "falls": first - last > slack,
+    }
+    return Claim(label, printed, f"{first:.3g} to {last:.3g}", bool(trends[printed]))
 
 
 def _trends(scores: dict[str, Array]) -> list[Claim]:
