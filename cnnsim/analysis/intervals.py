@@ -113,7 +113,10 @@ class Ranges:
             return functools.reduce(np.maximum if kind is sympy.Max else np.minimum, map(self, expr.args))
         if kind in _RISING:
             function, start = _RISING[kind]
-            return outward(function(self._from(start, self(expr.args[0]))), _LIBRARY_ULPS)
+            value = function(self._from(start, self(expr.args[0])))
+            # An exponential that underflows is still above zero, and may multiply one that overflows.
+            value[1] += 1e-300 * (kind is sympy.exp)
+            return outward(value, _LIBRARY_ULPS)
         if kind is sympy.Abs:
             return _magnitude(self(expr.args[0]))
         if kind is sympy.cosh:
