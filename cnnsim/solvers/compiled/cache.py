@@ -1,57 +1,101 @@
-"""Keeps generated source in the user's cache folder, where Numba keeps its machine code beside it."""
+"""Compiles generated source, and keeps the machine code in the user's cache folder.
 
-import atexit
+Numba's ``cache=True`` raises on a truncated file or a full disk, and numbers its files in an index that
+two processes can write at once. Here each entry is one file with a checksum, and a bad one is compiled again.
+"""
+
+import contextlib
 import functools
 import hashlib
-import importlib.util
 import os
-import shutil
+import pickle
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import llvmlite
+import numba
+import numpy as np
 import platformdirs
+from numba.core import caching, ccallback, compiler, registry, serialize, sigutils
 
 from cnnsim.io.atomic import replacing
 
 _LOCK = threading.RLock()
 _STUB = """\
-from numba import njit
+from cnnsim.solvers.compiled.cache import cached_jit
 from cnnsim.solvers.compiled.memory_access import jit
 from {module} import {name}
 inner = jit({name})  # {digest}
 
-@njit(cache=True, nogil=True)
+@cached_jit
 def run(*args):
     return inner(*args)
 """
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-@functools.cache
-def _folder() -> Path:
-    """The cache folder or, if it cannot be written, one that lasts as long as the process."""
-    folder = Path(os.environ.get("CNNSIM_CACHE") or platformdirs.user_cache_dir("cnnsim"))
-    try:
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        folder = Path(tempfile.mkdtemp(prefix="cnnsim-"))
-        atexit.register(_remove, folder, os.getpid())
-    return folder
+class _DiskCache(caching.NullCache):  # type: ignore[misc]
+    """The machine code of a function of a module that `load` made, with a file for each signature."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._name = f"{function.__module__}.{function.__name__}"
+
+    def _path(self, signature: Any) -> Path:
+        """Machines that share a home folder may differ in their processors and their libraries."""
+        versions = numba.__version__, llvmlite.__version__, np.__version__, sys.implementation.cache_tag
+        processor = registry.cpu_target.target_context.codegen().magic_tuple()
+        digest = hashlib.sha256(repr((str(signature), versions, processor)).encode()).hexdigest()
+        folder = Path(os.environ.get("CNNSIM_CACHE") or platformdirs.user_cache_dir("cnnsim"))
+        return folder / f"{self._name}.{digest[:24]}.nbc"
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()
+        try:
+            data = self._path(sig).read_bytes()
+        except OSError:
+            return None
+        checksum, pickled = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+        if hashlib.sha256(pickled).digest() != checksum:
+            return None
+        return compiler.CompileResult._rebuild(target_context, *pickle.loads(pickled))
+
+    def save_overload(self, sig: Any, result: Any) -> None:
+        # Such code holds addresses that are valid only in this process.
+        if result.library.has_dynamic_globals:
+            return
+        path, pickled = self._path(sig), serialize.dumps(result._reduce())
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with replacing(path) as temporary:
+                temporary.write_bytes(hashlib.sha256(pickled).digest() + pickled)
 
 
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
+def cached_jit(function: Callable[..., Any]) -> Any:
+    """``numba.njit(nogil=True)`` with the disk cache, for generated source."""
+    dispatcher: Any = numba.njit(function, nogil=True)
+    dispatcher._cache = _DiskCache(function)
+    return dispatcher
+
+
+def cached_cfunc(signature: str, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """``numba.cfunc`` with the disk cache, for generated source."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        callback = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)
+        callback._cache = _DiskCache(function)
+        callback.compile()
+        return callback
+
+    return decorate
 
 
 @functools.cache
 def _engine_digest() -> bytes:
-    """Numba watches only a cached function's own file, so the name must cover all that it calls."""
+    """Generated source calls this package, so a change here must rename every entry."""
     sources = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
@@ -61,16 +105,10 @@ def load(source: str) -> ModuleType:
     name = "cnnsim_" + hashlib.sha256(_engine_digest() + source.encode()).hexdigest()[:24]
     with _LOCK:
         if name not in sys.modules:
-            path = _folder() / f"{name}.py"
-            if not path.exists() or path.read_bytes() != source.encode():
-                with replacing(path) as temporary:
-                    temporary.write_bytes(source.encode())
-            spec = importlib.util.spec_from_file_location(name, path)
-            assert spec
-            assert spec.loader
-            sys.modules[name] = module = importlib.util.module_from_spec(spec)
+            # Numba looks the module up by its name when it loads machine code.
+            sys.modules[name] = module = ModuleType(name)
             try:
-                spec.loader.exec_module(module)
+                exec(compile(source, f"<{name}>", "exec"), vars(module))
             except BaseException:
                 del sys.modules[name]
                 raise

@@ -14,18 +14,18 @@ from cnnsim.solvers.compiled.cache import load
 
 _HEAD = """\
 import math
-from numba import cfunc
 from numpy import int64, {real} as real
 from cnnsim.solvers.compiled import elementary, entry
+from cnnsim.solvers.compiled.cache import cached_cfunc
 from cnnsim.solvers.compiled.memory_access import OPTIONS, pointer
 """
 _ENGINE = """
-@cfunc("void(int64, int64, int64, int64, int64, int64)", cache=True, **OPTIONS)
+@cached_cfunc("void(int64, int64, int64, int64, int64, int64)", **OPTIONS)
 def enter(tasks, plan, clock, thread, shift, repeat):
     entry.enter(tasks, plan, clock, thread, shift, repeat, real)
 """
 _LOOP = """
-@cfunc("void(int64, int64, int64)", cache=True, **OPTIONS)
+@cached_cfunc("void(int64, int64, int64)", **OPTIONS)
 def {name}(address, n, uniform):
     table = pointer(address, int64)
 {pointers}
