@@ -1,9 +1,13 @@
 """The connection that ``--scheduler`` asks for."""
 
 import contextlib
+import logging
 import sys
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from typing import Any
+
+from cnnsim.errors import SimulationError
 
 _CONNECT_SECONDS = 3
 
@@ -27,7 +31,32 @@ def connected(address: str | None) -> Iterator[Any]:
         raise ValueError(
             f"--scheduler: no Dask scheduler answers at {address} ({error}); start one with `dask scheduler`"
         ) from None
-    with client:
-        if not client.nthreads():
-            print(f"cnnsim: waiting for a worker; start one with: dask worker {address}", file=sys.stderr)
-        yield client
+    with _quiet("distributed.client"), client:
+        try:
+            if not client.nthreads():
+                print(f"cnnsim: waiting for a worker; start one with: dask worker {address}", file=sys.stderr)
+            yield client
+        except distributed.KilledWorker:
+            raise SimulationError(
+                "every worker that tried one of the tasks died; see the workers' logs, and give them more "
+                "memory if they ran out of it"
+            ) from None
+        except Exception as error:
+            # What Dask raises depends on which call it was in when the connection closed.
+            lost = isinstance(error, CancelledError | distributed.comm.core.CommClosedError)
+            if not lost and client.status == "running":
+                raise
+            raise SimulationError(
+                f"lost the Dask scheduler at {address}; start it again, and repeat the command"
+            ) from None
+
+
+@contextlib.contextmanager
+def _quiet(name: str) -> Iterator[None]:
+    """Silence a logger. Dask's client logs a traceback when it is closed while it tries to reconnect."""
+    logger = logging.getLogger(name)
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
