@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import TypeVar
 
+from cnnsim import resources
 from cnnsim.model.values import count
 
 Item = TypeVar("Item")
@@ -35,7 +36,7 @@ def available() -> int:
         return _LIMIT.get()
     if text := os.environ.get("CNNSIM_THREADS"):
         return count(int(text) if text.isdecimal() else text, "CNNSIM_THREADS", 1)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return resources.cores()
 
 
 @functools.cache
