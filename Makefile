@@ -1,11 +1,12 @@
 # Each target sets up what it needs. To choose an interpreter: make demo PYTHON=python3.12
 VENV := .venv
 BIN := $(VENV)/bin
+LOWEST := .venv-lowest
 RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for p in python3 python python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && exit; done; echo python3)
 
-.PHONY: demo test bench ngspice
+.PHONY: demo test test-lowest bench ngspice
 
 demo: $(VENV)/.test ngspice
 	$(BIN)/cnnsim verify -o out/demo
@@ -16,6 +17,11 @@ test: $(VENV)/.test ngspice
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
+
+# The core tests, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest: $(LOWEST)/.test ngspice
+	$(LOWEST)/bin/pytest -n 2 --disable-warnings tests/model tests/solvers tests/io tests/cli/test_commands.py \
+		tests/spice/test_netlist.py
 
 bench: $(VENV)/.bench ngspice
 	$(BIN)/python -m benchmarks
@@ -33,4 +39,10 @@ $(BIN)/pip:
 $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	@echo "Installing cnnsim and its '$*' extra into $(VENV); this takes a minute or two."
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+$(LOWEST)/.test: $(VENV)/.test
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[dask]'
+	$(BIN)/uv pip install --quiet --python $(LOWEST) hypothesis pytest pytest-xdist
 	@touch $@
