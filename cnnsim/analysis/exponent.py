@@ -42,14 +42,19 @@ def lyapunov_exponent(
     rate = dynamics.fastest_rate(net, ours.x, report.u)
     interval = min(t / 20, 5 / rate if rate and not ours.stiff(piece) else np.inf)
     count = int(np.clip(3e7 / ours.work, 100, 3000) if t_end is None else max(10, (limit - t) / interval))
-    sizes = np.zeros(ours.x.shape)
-    other = AutoStepper(net, ours.x, rtol=_RTOL, scale=ours.peak)
+    sizes, peak = np.zeros(ours.x.shape), np.maximum(ours.peak, 1e-290)
+    other = AutoStepper(net, ours.x, rtol=_RTOL, scale=peak)
     offset, growths = np.random.default_rng(seed).standard_normal(ours.x.shape), []
     for k in range(count):
         # Each cell is measured on its own scale, which is taken from a few of the intervals left out.
         if k < count // 10 and not k & (k + 1):
             sizes = np.maximum(sizes, own_sizes(dynamics.jacobian(net, ours.x, report.u), ours.x))
-            scale = np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=max(ours.peak.max(), 1e-290)))
+            scale = np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=peak.max()))
+            # If the pair parts in dim cells, the solver's error must be small on their scale too.
+            state, cell = np.unravel_index(np.abs(offset).argmax(), offset.shape)
+            if k and 1e-12 < scale[state, cell] / peak[state] < 1e-2:
+                atol = _RTOL * min(scale[state, cell], peak[peak > 1e-290].min())
+                ours, other = (AutoStepper(net, ours.x, rtol=_RTOL, atol=atol, scale=peak) for _ in range(2))
         offset *= _SEPARATION / np.linalg.norm(offset)
         other.x[:] = ours.x + scale * offset
         for stepper in (ours, other):

@@ -121,6 +121,11 @@ def test_the_largest_lyapunov_exponent(net, u, x0, expected, slack):
     assert analysis.lyapunov_exponent(net, u, x0=x0) == pytest.approx(expected, abs=slack)
 
 
+def test_a_bright_cell_does_not_change_the_exponent_of_dim_ones():
+    net = chua_yang(np.pad(CHAOS, (0, 1)), [0, 0, 0, 1e5])
+    assert analysis.lyapunov_exponent(net, 0, x0=0.1, t_end=1500) == pytest.approx(0.15, abs=0.04)
+
+
 def test_a_diverging_run_has_no_exponent():
     with pytest.raises(NotSettled, match="diverges"):
         analysis.lyapunov_exponent(shunting(PAIR), -5)
