@@ -105,7 +105,9 @@ def approach(net: Network, u: Array, x0: Array, rest: Array, tolerance: float, d
         t = times[-1]
         # Stride on while little happens, and look closely while cells arrive.
         idle = t > 0 and abs(distances[-1] - distances[-2]) < 1e-4 * distances[-1]
-        end = t * (1.3 if idle and stuck < 3 else 3 if idle else growth) or first
+        # A ringing cell's last swing may leave the band only briefly.
+        closing = net.size < 1e4 and tolerance / 2 < distances[-1] < 1.5 * tolerance
+        end = t * (1.3 if idle and stuck < 3 else 3 if idle else 1.003 if closing else growth) or first
         stepper.advance(Piece.holding(u, t, end), nothing, nothing, Watch(end))
         now = gaps()
         if distances[-1] > tolerance:

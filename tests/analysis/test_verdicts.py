@@ -137,10 +137,15 @@ def test_a_state_that_rests_at_zero_is_decided(net, u, x0, abscissa):
 def test_a_corner_at_zero_that_gives_way_is_seen_from_its_stable_side(other):
     @dataclass(frozen=True)
     class OneSided(cnnsim.Cell):
-        def rate(self, x, u):
-            return u - x + 2 * cnnsim.model.activations.clip(x, 0, 1)
+        couplings = ("feedback",)
 
-    verdict, reason = stability(Network(OneSided(), Lattice(2)), [0, other], x0=[-1, 0]).local
+        def rate(self, x, u, feedback):
+            return u - x + feedback
+
+        def output(self, x):
+            return cnnsim.model.activations.clip(x, 0, 1)
+
+    verdict, reason = stability(Network(OneSided(), Lattice(2), feedback=2), [0, other], x0=[-1, 0]).local
     assert verdict == "undecided"
     assert "corner" in reason
 
