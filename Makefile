@@ -19,9 +19,10 @@ test: $(VENV)/.test ngspice
 	$(BIN)/pytest -n 2
 
 # The core tests, with each dependency at the lowest version that pyproject.toml allows.
+# The one test left out compiles the engine three times, which would add half a minute.
 test-lowest: $(LOWEST)/.test ngspice
 	$(LOWEST)/bin/pytest -n 2 --disable-warnings tests/model tests/solvers tests/io tests/cli/test_commands.py \
-		tests/spice/test_netlist.py
+		tests/spice/test_netlist.py -k 'not first_runs_may_race'
 
 bench: $(VENV)/.bench ngspice
 	$(BIN)/python -m benchmarks
