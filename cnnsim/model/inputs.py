@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cnnsim.model.breakpoints import find_breakpoints, inside
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, finite, frozen
 
@@ -29,7 +30,7 @@ class Frames:
             isinstance(values, list | tuple)
             and len(shapes := list({np.shape(v) for v in values} - {()})) == 1
         ):
-            values = [np.broadcast_to(value, shapes[0]) for value in values]
+            values = [np.broadcast_to(finite(value, "Frames.values"), shapes[0]) for value in values]
         times, frames = frozen(t, "Frames.t"), frozen(values, "Frames.values")
         if times.ndim != 1 or not times.size or (np.diff(times) <= 0).any():
             raise ValueError(f"Frames.t: expected times that increase, got {times}")
@@ -77,11 +78,14 @@ def constant_input(net: Network, input: Any) -> Array:
 
 
 def pieces(net: Network, input: Input, t_end: float, breakpoints: ArrayLike = ()) -> Iterator[Piece]:
-    """Cut the time from 0 to `t_end` at the frames and `breakpoints`."""
+    """Cut the time from 0 to `t_end` at the frames, the `breakpoints`, and a function's jumps and pulses."""
     cuts = finite(breakpoints, "breakpoints").ravel().tolist() if np.size(breakpoints) else []
     if isinstance(input, Frames):
         cuts += input.t.tolist()
-    for start, end in itertools.pairwise([0.0, *sorted({t for t in cuts if 0 < t < t_end}), t_end]):
+    edges = [0.0, *sorted({t for t in cuts if 0 < t < t_end}), t_end]
+    if callable(input) and not isinstance(input, Frames):
+        edges = sorted({*edges, *find_breakpoints(net, input, edges)})
+    for start, end in itertools.pairwise(edges):
         if not callable(input):
             yield held(net, input, start, end)
         elif isinstance(input, Frames) and (
@@ -110,11 +114,9 @@ def _ramp(first: Array, last: Array, start: float, end: float) -> Piece:
 
 
 def _varying(net: Network, function: Callable[[float], ArrayLike], start: float, end: float) -> Piece:
-    # Stay a few roundings inside, so that a step at either end is seen from this side.
-    margin = min(4 * float(np.spacing(end)), (end - start) / 2)
-
     def u(t: float) -> Array:
-        value = net.per_cell(function(min(max(t, start + margin), end - margin)), f"input at t = {t:g}")
+        # A copy, because a function may fill the same array each time.
+        value = net.per_cell(function(inside(t, start, end)), f"input at t = {t:g}").copy()
         net.cell.check_input(value)
         return value
 

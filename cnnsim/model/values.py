@@ -12,7 +12,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 def finite(value: ArrayLike, name: str) -> Array:
     """`value` as a float64 array, copied only if its type differs."""
-    if hasattr(value, "mask") and np.ma.is_masked(value):
+    if _masked(value):
         raise ValueError(f"{name}: has masked entries; fill them first")
     try:
         array = np.asarray(value)
@@ -27,6 +27,13 @@ def finite(value: ArrayLike, name: str) -> Array:
         where = f" at {first} ({good.size - good.sum()} in all)" if first else ""
         raise ValueError(f"{name}: must be finite, got {'NaN' if np.isnan(array[first]) else 'inf'}{where}")
     return array
+
+
+def _masked(value: Any) -> bool:
+    """Whether any entry is masked. NumPy drops the masks of arrays that it finds in a list."""
+    if isinstance(value, list | tuple):
+        return any(_masked(item) for item in value if not isinstance(item, float | int))
+    return hasattr(value, "mask") and bool(np.ma.is_masked(value))
 
 
 def aligned(shape: Shape) -> Array:

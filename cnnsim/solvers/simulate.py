@@ -52,10 +52,10 @@ def simulate(
         Each step's error is held below ``atol + rtol * |x|`` in every cell, with x counted from rest.
         By default `atol` follows the signal: a tenth of `rtol` times its peak.
     max_step
-        The longest step. For a function input it is ``t_end / 100`` by default, so that a solver at rest
-        does not step over a pulse.
+        The longest step. For a function input it is ``t_end / 100`` by default.
     breakpoints
-        Times at which a function input steps; they are hit exactly.
+        Times at which a function input steps. They are found without this, unless they bound a lone pulse
+        that is shorter than ``t_end / 1000``.
     dtype
         ``float64``, or ``float32`` with ``method="auto"``, which cannot use an `rtol` below 1e-6.
     progress

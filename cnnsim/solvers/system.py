@@ -30,7 +30,7 @@ class System:
         if isinstance(input, Piece):
             self.piece = input
         elif callable(input):
-            self.piece = Piece(0, np.inf, lambda t: constant_input(net, input(t)), False)
+            self.piece = Piece(0, np.inf, lambda t: constant_input(net, input(t)).copy(), False)
         else:
             self.piece = held(net, input, 0, np.inf)
 
