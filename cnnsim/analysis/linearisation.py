@@ -105,7 +105,7 @@ def linearise(net: Network, level: float, x0: ArrayLike | None) -> Linearisation
     # In a uniform field every neighbour is the cell itself.
     fields = {name: values.flat[0] for name, values in net.cell.parameters.items()}
     totals = {name: stencil.values.sum() for name, stencil in stencils.items()}
-    single = Network(net.replace(**fields).cell, Lattice(1), **totals)
+    single = Network(net.cell.with_parameters(fields), Lattice(1), **totals)
     try:
         x = single.pack(settle(single, level, x0=x0, rtol=1e-12, allow_unstable=True).state)
     except NotSettled as error:

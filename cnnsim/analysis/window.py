@@ -1,6 +1,5 @@
 """A part of a network that is small enough for ngspice."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -54,5 +53,5 @@ def busiest(net: Network, interest: Array, side: int) -> Window:
     nodes = Nodes([net.topology.labels[i] for i in cells], layout, net.topology.clamps)
     matrices = {name: weights.matrix[cells][:, columns] for name, weights in net.weights.items()}
     pairs = zip(net.cell.parameters, net.parameters, strict=True)
-    cell = dataclasses.replace(net.cell, **{name: value[cells] for name, value in pairs if value.ndim})
+    cell = net.cell.with_parameters({name: value[cells] for name, value in pairs if value.ndim})
     return Window(Network(cell, nodes, **matrices), cells, None)

@@ -97,12 +97,9 @@ def side_by_side(process: Process, seeds: Sequence[Seed]) -> Network:
         weights[name] = Stencil(
             stack, np.pad(old.offsets, ((0, 0), (1, 0))), new.reshape(len(new), -1 if len(new) else 1)
         )
-    fields = {
-        name: np.tile(value, (count, 1))
-        for name, value in zip(net.cell.parameters, net.parameters, strict=True)
-        if value.ndim
-    }
-    fields = {
-        name: value.reshape(stack.shape) if value.ndim else value for name, value in (fields | values).items()
-    }
-    return Network(altered(net.cell, fields), stack, **weights)
+    pairs = zip(net.cell.parameters, net.parameters, strict=True)
+    cell = net.cell.with_parameters(
+        {name: np.tile(v, count).reshape(stack.shape) for name, v in pairs if v.ndim}
+    )
+    drawn = {name: value.reshape(stack.shape) if value.ndim else value for name, value in values.items()}
+    return Network(altered(cell, drawn), stack, **weights)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from cnnsim.analysis.settling import settling_time
 from cnnsim.model import branches, dynamics
 from cnnsim.model.activations import Expr
-from cnnsim.model.cell import Cell
+from cnnsim.model.cell import Cell, attributes, rebuilt
 from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.network import Network
@@ -161,8 +161,9 @@ def _metered(net: Network, watts: tuple[Expr, ...]) -> Network:
     """`net` with two more states, which integrate `watts` under the solver's own error control."""
     cell = net.cell
     base: type = type(cell)
-    fields = {field.name: getattr(cell, field.name) for field in dataclasses.fields(cell)}
-    return Network(_metered_cell(cell.equation, watts, base)(**fields), net.topology, **net.weights)
+    return Network(
+        rebuilt(_metered_cell(cell.equation, watts, base), attributes(cell)), net.topology, **net.weights
+    )
 
 
 @functools.cache

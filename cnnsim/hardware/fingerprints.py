@@ -17,6 +17,8 @@ import numpy as np
 import scipy.sparse
 import sympy
 
+from cnnsim.model.cell import Cell, attributes
+
 _INSTALLED: tuple[str | Path, ...] = (
     sysconfig.get_path("stdlib"),
     *site.getsitepackages(),
@@ -93,6 +95,8 @@ def _parts(value: Any) -> Any:
             return value.func, value.args, value.keywords
         inner = value.__wrapped__ if inspect.ismemberdescriptor(inner) else inner
         return [inner] if _installed(type(value).__module__) else [inner, type(value), _attributes(value)]
+    if isinstance(value, Cell):
+        return type(value), attributes(value)
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
         return type(value), fields

@@ -2,19 +2,19 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import sympy
 
 from cnnsim.model.activations import Expr, clip
-from cnnsim.model.cell import Cell, call_by_name
+from cnnsim.model.cell import Cell, attributes, call_by_name, rebuilt
 
 # A cell slows to a stop over this share of its swing.
 _SOFT_END = 0.02
 FLAWS = ("input_gain", "input_offset", "stuck", "stuck_at", "swing_low", "swing_high", "pace")
 
 
-class Flawed:
+class Flawed(Cell):
     """Wraps the equation of the cell class that follows it. A flaw that is ``None`` leaves no trace there."""
 
     input_gain: Any
@@ -26,15 +26,14 @@ class Flawed:
     swing_high: Any
     #: The rate at which a state that is disturbed past its limit, or from its stuck level, returns.
     pace: Any
-    states: tuple[str, ...]
-    sound: type[Cell]
+    sound: ClassVar[type[Cell]]
 
     def _heard(self, symbols: dict[str, Expr]) -> dict[str, Expr]:
         u = symbols["u"] if self.input_gain is None else self.input_gain * symbols["u"]
         return symbols | {"u": u if self.input_offset is None else u + self.input_offset}
 
     def rate(self, **symbols: Expr) -> list[Expr]:
-        rates = call_by_name(super().rate, self._heard(symbols))  # type: ignore[misc]
+        rates = call_by_name(super().rate, self._heard(symbols))
         first, *others = rates if isinstance(rates, tuple | list) else [rates]
         x = symbols[self.states[0]]
         if self.swing_low is not None:
@@ -52,11 +51,17 @@ class Flawed:
         return None if self.stuck is None else (self.stuck, self.stuck_at)
 
     def send(self, **symbols: Expr) -> Any:
-        return call_by_name(super().send, self._heard(symbols))  # type: ignore[misc]
+        return call_by_name(super().send, self._heard(symbols))
+
+    @property
+    def nominal(self) -> Cell:
+        return rebuilt(self.sound, {name: v for name, v in attributes(self).items() if name not in FLAWS})
+
+    def replace(self, **changes: Any) -> Cell:
+        return altered(self, changes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fields: Any = dataclasses.fields(self)  # type: ignore[arg-type]
-        return _build, (self.sound, {field.name: getattr(self, field.name) for field in fields})
+        return _build, (self.sound, attributes(self))
 
 
 @functools.cache
@@ -71,13 +76,13 @@ def _flawed(sound: type[Cell]) -> type[Cell]:
 
 
 def _build(sound: Any, values: dict[str, Any]) -> Cell:
-    return _flawed(sound)(**values)
+    return rebuilt(_flawed(sound), values)
 
 
 def altered(cell: Cell, values: dict[str, Any]) -> Cell:
     """`cell` with other `values`, which may include `FLAWS`."""
-    if isinstance(cell, Flawed) or not values.keys() & set(FLAWS):
-        return dataclasses.replace(cell, **values)
-    return _build(
-        type(cell), {field.name: getattr(cell, field.name) for field in dataclasses.fields(cell)} | values
-    )
+    if not isinstance(cell, Flawed) and not values.keys() & set(FLAWS):
+        return cell.replace(**values)
+    flaws = {name: (attributes(cell) | values).get(name) for name in FLAWS}
+    sound = cell.nominal.replace(**{name: value for name, value in values.items() if name not in FLAWS})
+    return _build(type(sound), attributes(sound) | flaws)

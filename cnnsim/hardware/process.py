@@ -1,6 +1,5 @@
 """A fabrication process, and the values that it gives each chip."""
 
-import dataclasses
 import math
 import zlib
 from collections.abc import Mapping, Sequence
@@ -145,7 +144,7 @@ class Process:
         cell = self.net.cell
         try:
             if name in cell.parameters:
-                dataclasses.replace(cell, **{name: -1.0})
+                cell.replace(**{name: -1.0})
         except ValueError:
             return True
         return name in cell.conductances

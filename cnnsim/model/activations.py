@@ -62,7 +62,12 @@ def activate(activation: str, x: Expr, beta: Expr = 1) -> Expr:
     """Apply a named activation, or a formula in ``x`` and ``beta``, to the expression `x`."""
     if not isinstance(activation, str):
         raise ValueError(f"activation: expected a name or a formula such as 'x**2', got {activation!r}")
-    return _parse(activation.strip().lower()).xreplace({X: x, BETA: sympy.sympify(beta, strict=True)})
+    return _applied(activation.strip().lower(), *(sympy.sympify(e, strict=True) for e in (x, beta)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _applied(text: str, x: Expr, beta: Expr) -> Expr:
+    return _parse(text).xreplace({X: x, BETA: beta})
 
 
 @functools.lru_cache(maxsize=256)

@@ -11,6 +11,9 @@ from cnnsim.model.cells import Shunting
 from cnnsim.model.equation import Equation
 from cnnsim.model.network import Network
 
+# No cell has a conductance this large. In (u - v) / tau the terms are volts, and tau is no capacitance.
+_MOST_SIEMENS = 0.1
+
 
 class Circuit(NamedTuple):
     """The capacitor of a cell, its voltage counted from rest, and the currents that charge it."""
@@ -32,24 +35,55 @@ def circuit_of(net: Network, caller: str) -> Circuit:
         raise ValueError(f"{caller}: needs a cell in volts and seconds, and {kind} is normalised; {remedy}")
     if len(cell.states) > 1:
         raise ValueError(f"{caller}: needs a cell with one state, and {kind} has {cell.states}")
+    return _circuit(cell.equation, required_capacitance(net, caller))
+
+
+def required_capacitance(net: Network, caller: str) -> Expr:
+    """The capacitance that holds a physical cell's first state. Raises ``ValueError`` if it is not known."""
     if (capacitance := capacitance_of(net, 0)) is None:
         raise ValueError(
-            f"{caller}: found no capacitance in {kind}; write its rate as a sum of currents over a parameter"
+            f"{caller}: found no capacitance in {type(net.cell.nominal).__name__}, since its rate is not "
+            "clearly a sum of currents over a positive one; define capacitances(self) to return it"
         )
-    return _circuit(cell.equation, capacitance)
+    return capacitance
 
 
 def capacitance_of(net: Network, state: int) -> Expr | None:
-    """The positive parameter that divides the rate of a physical cell's `state`, if there is one."""
-    equation = net.cell.equation
-    every = equation.terms[state] if net.cell.physical else ()
-    # The pull on a stuck or clamped cell is given as a rate, so the capacitance need not divide every term.
-    driven = [term for term in every if term.has(equation.input) and not term.has(sympy.Max)]
-    for terms in (every, driven):
-        for parameter, value in zip(equation.parameters, net.parameters, strict=True):
-            if terms and (value > 0).all() and all(1 / parameter in sympy.Mul.make_args(t) for t in terms):
-                return parameter
-    return None
+    """The capacitance that a physical cell declares for `state`, or else the one that divides its rate."""
+    if not net.cell.physical:
+        return None
+    equation = net.cell.nominal.equation
+    found = equation.capacitances[state] if equation.capacitances else _divisor(equation, state)
+    return found if found is not None and (net.evaluate((found,))[0] > 0).all() else None
+
+
+@functools.cache
+def _divisor(equation: Equation, state: int) -> Expr | None:
+    """What the rate is divided by, if that leaves a sum of currents and can be read in one way only."""
+    drives = (equation.input, *equation.sums)
+    variables = (*equation.states, *drives)
+    outer, total = equation.written[0][state].as_independent(*variables, as_Add=False)
+    inner, total = sympy.factor_terms(total, clear=False).as_independent(*variables, as_Add=False)
+    number, outer = outer.as_independent(*equation.parameters, as_Add=False)
+    spread, inner = inner.as_independent(*equation.parameters, as_Add=False)
+    common, total = outer * inner, spread * total
+    gain, divisor = common.as_numer_denom() if not common.is_Add else (common, sympy.S.One)
+    currents = sympy.Add.make_args(sympy.expand_mul(gain * total))
+    terms = [current.as_independent(*variables, as_Add=False) for current in currents]
+    if divisor.is_number or any(
+        factor.is_number and abs(factor) >= _MOST_SIEMENS and signal != 1 and not signal.has(*drives)
+        for factor, signal in terms
+    ):
+        return None
+    # SymPy spreads a number over a sum, as in (u - g v) / 4 / c, so one that all terms share is taken back.
+    numbers = [
+        abs(float(factor.as_independent(*equation.parameters, as_Add=False)[0])) for factor, _ in terms
+    ]
+    shared = numbers[0] if len(set(numbers)) == 1 else 1.0
+    scale = abs(number) * (1 if shared == 1 else shared)
+    # A number in front belongs to the capacitance only if that leaves the input as it is, in amperes.
+    bare = any(f.is_number and abs(float(f)) == shared and signal.has(equation.input) for f, signal in terms)
+    return divisor / scale if bare or (scale == 1 and min(numbers) == 1) else None
 
 
 def noisy_conductance(equation: Equation, capacitance: Expr) -> Expr:

@@ -3,17 +3,20 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import sympy
 
 from cnnsim.model.activations import Expr, clip
 from cnnsim.model.equation import Equation
+from cnnsim.model.tracing import Trace, Tracer
 from cnnsim.model.values import Array, frozen
 
-_EQUATIONS: dict[tuple[Any, ...], Equation] = {}
+#: Marks the copy of a cell that a network holds.
+_IN_USE = "_in_use"
+Kind = TypeVar("Kind", bound="Cell")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,10 +24,12 @@ class Cell:
     """Subclass this as a frozen dataclass, and write `rate`.
 
     Numeric fields are parameters: each takes one value or one per cell, and changing it never recompiles.
-    Other fields (text, ``bool``, ``None``, and those annotated ``int``) choose the equation's form.
+    So are the floats that ``__post_init__`` or ``__init__`` stores. Other fields (text, ``bool``, ``None``,
+    and those annotated ``int``) choose the equation's form.
 
-    The methods are called once, with SymPy symbols for the parameters and for the arguments, which they
-    pick by name: any of `states`, the input ``u``, and in `rate` the neighbour sums named in `couplings`.
+    The methods are called when a network is built, with symbols for the parameters and for the arguments,
+    which they pick by name: any of `states`, the input ``u``, and in `rate` the neighbour sums named in
+    `couplings`.
 
     Examples
     --------
@@ -48,7 +53,7 @@ class Cell:
     physical: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        for name, value in self.parameters.items():
+        for name, value in _numeric_fields(self, given=True).items():
             object.__setattr__(self, name, value if value.ndim else float(value))
 
     def rate(self, *args: Any, **kwargs: Any) -> Any:
@@ -67,6 +72,10 @@ class Cell:
         """The value from which each state starts and its error is measured; by default zero."""
         return [0] * len(self.states)
 
+    def capacitances(self) -> Any:
+        """The farads that hold each state of a physical cell; by default what its rate is divided by."""
+        return []
+
     def pinned(self) -> tuple[Any, Any] | None:
         """Which cells have a first state that no start can change, and its value; by default none."""
         return None
@@ -76,32 +85,104 @@ class Cell:
 
     @functools.cached_property
     def parameters(self) -> dict[str, Array]:
-        """The numeric fields, by name."""
-        return {
-            field.name: frozen(value, f"{type(self).__name__}.{field.name}")
-            for field in dataclasses.fields(self)
-            if _is_parameter(field, value := getattr(self, field.name))
-        }
+        """The numeric fields, and the other floats of the cell that its equation uses, by name."""
+        parameters = _numeric_fields(self)
+        for name, value in _derived(self).items():
+            if _symbol(self, name) in self.equation.parameters:
+                parameters[name] = frozen(value, f"{type(self).__name__}.{name}")
+        return parameters
 
     @functools.cached_property
     def equation(self) -> Equation:
-        """The equation in symbols."""
-        form = (getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in self.parameters)
-        key = (type(self), *self.parameters, *form)
-        if key not in _EQUATIONS:
-            _EQUATIONS.setdefault(key, _derive(self))
-        return _EQUATIONS[key]
+        """The equation in symbols. Cells whose methods give the same expressions share one."""
+        return _trace(self)
 
     @property
     def binary(self) -> bool:
         """Whether the output is a Chua-Yang cell's, which is read by its sign."""
         return bool(self.equation.output == clip(self.equation.states[0])) and not self.conductances
 
+    def replace(self, **changes: Any) -> "Cell":
+        """A copy with other values for some fields, and with all that the cell computes from them renewed."""
+        if not changes:
+            return self
+        kind, fields = type(self), [field.name for field in dataclasses.fields(self) if field.init]
+        arguments = inspect.signature(kind).parameters
+        if blocked := [
+            name for name in (*changes, *arguments) if name not in fields or name not in arguments
+        ]:
+            raise ValueError(
+                f"{kind.__name__}: cannot change {', '.join(changes)}, because {blocked[0]} is not both a "
+                "dataclass field and an argument of __init__; build a new cell, or make it a field"
+            )
+        return kind(**{name: getattr(self, name) for name in arguments} | changes)
+
+    def with_parameters(self, values: Mapping[str, Array]) -> Self:
+        """The same equation for other cells of the same array. Nothing is checked or computed again."""
+        arrays = {name: frozen(value, name) for name, value in values.items()}
+        kept = {"equation": self.equation, "parameters": self.parameters | arrays, _IN_USE: True}
+        return rebuilt(type(self), attributes(self) | arrays | kept)
+
+    @property
+    def nominal(self) -> "Cell":
+        """The cell without the flaws of fabrication."""
+        return self
+
+    def in_use(self) -> Self:
+        """The copy that a network keeps, so that nothing which changes later can reach it."""
+        return self if _IN_USE in vars(self) else rebuilt(type(self), attributes(self) | {_IN_USE: True})
+
     def _repr_latex_(self) -> str:
         return f"$${self.equation.latex()}$$"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "equation"}
+        return attributes(self)
+
+
+def attributes(cell: Cell) -> dict[str, Any]:
+    """The fields of `cell`, and whatever else its own code has stored in it, without cached results."""
+    kind = type(cell)
+    stored = {field.name: getattr(cell, field.name) for field in dataclasses.fields(cell)} | vars(cell)
+    return {
+        name: value
+        for name, value in stored.items()
+        if name != _IN_USE and not isinstance(getattr(kind, name, None), functools.cached_property)
+    }
+
+
+def rebuilt(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
+    """A cell with these attributes, made without its ``__init__`` and its checks."""
+    cell = object.__new__(kind)
+    vars(cell).update(values)
+    return cell
+
+
+def _numeric_fields(cell: Cell, given: bool = False) -> dict[str, Array]:
+    """With `given`, only those that ``__init__`` takes; ``__post_init__`` may not have set the others yet."""
+    return {
+        field.name: frozen(value, f"{type(cell).__name__}.{field.name}")
+        for field in dataclasses.fields(cell)
+        if (field.init or not given) and _is_parameter(field, value := getattr(cell, field.name))
+    }
+
+
+def _derived(cell: Cell) -> dict[str, Array]:
+    """The floats and arrays of floats that the cell holds beside its fields."""
+    fields = {field.name for field in dataclasses.fields(cell)}
+    return {
+        name: np.asarray(value)
+        for name, value in attributes(cell).items()
+        if name not in fields
+        and isinstance(value, float | np.floating | np.ndarray)
+        and np.asarray(value).dtype.kind == "f"
+        and np.isfinite(value).all()
+    }
+
+
+def _symbol(cell: Cell, attribute: str) -> Expr:
+    """The symbol of an attribute that is no field, whose name may be private or taken."""
+    taken = attribute[0] == "_" or attribute in (*cell.states, "u", *cell.couplings)
+    return sympy.Symbol(f"own_{attribute}" if taken else attribute, real=True)
 
 
 def _is_parameter(field: dataclasses.Field[Any], value: Any) -> bool:
@@ -123,53 +204,71 @@ def call_by_name(method: Callable[..., Any], symbols: dict[str, Expr]) -> Any:
     return method(**{name: symbols[name] for name in wanted})
 
 
+def as_list(result: Any) -> list[Expr]:
+    """What a cell's method has returned, one expression or several, as a list of SymPy's."""
+    items = result if isinstance(result, tuple | list) else [result]
+    return [sympy.sympify(item, strict=True) for item in items]
+
+
+class _NotTraceable(ValueError):
+    """A method does something to a symbol that only numbers allow."""
+
+
 def _expressions(method: Callable[..., Any], symbols: dict[str, Expr], size: int) -> tuple[Expr, ...]:
     try:
-        result = call_by_name(method, symbols)
-        items = result if isinstance(result, tuple | list) else [result]
-        exprs = tuple(sympy.sympify(item, strict=True) for item in items)
-    except (TypeError, sympy.SympifyError) as error:
-        raise ValueError(
+        exprs = as_list(call_by_name(method, symbols))
+    except (TypeError, AttributeError, sympy.SympifyError) as error:
+        raise _NotTraceable(
             f"{method.__qualname__}: it is called with SymPy symbols, so use SymPy's functions and "
             f"Piecewise in place of NumPy's and `if` ({error})"
         ) from error
     if len(exprs) != size:
         raise ValueError(f"{method.__qualname__}: must return {size} expression(s), got {len(exprs)}")
-    return exprs
+    return tuple(exprs)
 
 
-def _derive(cell: Cell) -> Equation:
-    kind = type(cell).__name__
+def _trace(cell: Cell) -> Equation:
+    kind, fields = type(cell).__name__, _numeric_fields(cell)
     if isinstance(cell.states, str) or isinstance(cell.couplings, str) or not cell.states:
         raise ValueError(f"{kind}: states and couplings are tuples of names, such as ('x',)")
-    names = [*cell.states, "u", *cell.couplings, *cell.parameters]
+    names = [*cell.states, "u", *cell.couplings, *fields]
     if len(set(names)) < len(names) or not all(n.isidentifier() and n[0] != "_" for n in names):
         raise ValueError(f"{kind}: names must be distinct identifiers that start with a letter, got {names}")
-    symbol = {name: sympy.Symbol(name, real=True) for name in names}
-    twin = object.__new__(type(cell))
-    vars(twin).update(vars(cell))
-    for name in cell.parameters:
-        object.__setattr__(twin, name, symbol[name])
+    # A method may need a stored value as a number, say to index a table, or need a real SymPy symbol.
+    for derived in (_derived(cell), {}):
+        held = {n: sympy.Symbol(n, real=True) for n in fields} | {n: _symbol(cell, n) for n in derived}
+        trace = Trace({held[name]: value for name, value in (fields | derived).items()})
+        try:
+            return _equation(cell, held, trace)
+        except _NotTraceable:
+            if trace.compared and not derived:
+                raise
+    return _equation(cell, held, None)
 
-    states = tuple(symbol[name] for name in cell.states)
-    sums = tuple(symbol[name] for name in cell.couplings)
-    own = {name: symbol[name] for name in (*cell.states, "u")}
-    rates = _expressions(twin.rate, own | dict(zip(cell.couplings, sums, strict=True)), len(states))
-    sends = _expressions(twin.send, own, len(sums))
-    outputs = _expressions(twin.output, {name: symbol[name] for name in cell.states}, 1)
-    rest = _expressions(twin.rest, {}, len(states))
-    if stray := set().union(*(e.free_symbols for e in rates + sends + outputs + rest)) - {*symbol.values()}:
-        raise ValueError(f"{kind}: symbol {stray.pop()} is not an argument or a field of the cell")
 
-    shift = {state: state + origin for state, origin in zip(states, rest, strict=True) if origin != 0}
-    return Equation(
-        states=states,
-        input=symbol["u"],
-        sums=sums,
-        parameters=tuple(symbol[name] for name in cell.parameters),
-        rates=tuple(rate.xreplace(shift) for rate in rates),
-        sends=tuple(send.xreplace(shift) for send in sends),
-        output=outputs[0].xreplace(shift),
-        rest=rest,
-        written=(rates, sends),
-    )
+def _equation(cell: Cell, held: dict[str, Expr], trace: Trace | None) -> Equation:
+    """Call the methods with symbols for the arguments, and for the attributes that are `held`."""
+
+    def wrap(expr: Expr) -> Any:
+        return Tracer(expr, trace) if trace else expr
+
+    symbol = {name: sympy.Symbol(name, real=True) for name in (*cell.states, "u", *cell.couplings)}
+    twin = rebuilt(type(cell), attributes(cell) | {name: wrap(s) for name, s in held.items()})
+
+    def call(method: Callable[..., Any], names: Iterable[str], size: int) -> tuple[Expr, ...]:
+        return _expressions(method, {name: wrap(symbol[name]) for name in names}, size)
+
+    count = len(cell.states)
+    rates, sends = call(twin.rate, symbol, count), call(twin.send, (*cell.states, "u"), len(cell.couplings))
+    (output,), rest = call(twin.output, cell.states, 1), call(twin.rest, (), count)
+    declared = cell.physical and type(cell).capacitances is not Cell.capacitances
+    farads = call(twin.capacitances, (), count) if declared else ()
+    used = set().union(*(e.free_symbols for e in (*rates, *sends, output, *rest, *farads)))
+    if stray := used - {*symbol.values(), *held.values()}:
+        raise ValueError(
+            f"{type(cell).__name__}: symbol {stray.pop()} is not an argument or a field of the cell"
+        )
+    states, sums = (tuple(symbol[name] for name in names) for names in (cell.states, cell.couplings))
+    fields = {field.name for field in dataclasses.fields(cell)}
+    parameters = tuple(s for name, s in held.items() if name in fields or s in used)
+    return Equation.of(states, symbol["u"], sums, parameters, rates, sends, output, rest, farads)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import sympy
 
-from cnnsim.model.activations import Expr, activate, clip
+from cnnsim.model.activations import Expr, X, activate, clip
 from cnnsim.model.cell import Cell
 from cnnsim.model.values import Array
 
@@ -196,4 +196,4 @@ def _check(cell: Cell, positive: tuple[str, ...], non_negative: tuple[str, ...] 
         if least < 0 or (least == 0 and name in positive):
             rule = "must be positive" if name in positive else "cannot be negative"
             raise ValueError(f"{type(cell).__name__}.{name}: {rule}, got {least:g}")
-    _ = cell.equation
+    activate(getattr(cell, "activation", "linear"), X)

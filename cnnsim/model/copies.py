@@ -1,6 +1,5 @@
 """Many networks as one, so that a single pass of the equation moves them all."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -55,7 +54,7 @@ def join(nets: Sequence[Network]) -> Network:
 
     clamps = tuple(clamp for net in distinct for clamp in net.topology.clamps)
     nodes = Nodes(range(len(shift)), (len(shift),), clamps)
-    joined = Network(dataclasses.replace(cell, **parameters), nodes, **matrices)
+    joined = Network(cell.with_parameters(parameters), nodes, **matrices)
     # A virtual cell has the mean parameters of its own network, not those of all.
     vars(joined)["clamped"] = np.hstack([net.clamped for net in distinct])
     return joined

@@ -25,7 +25,7 @@ class Shared:
     def network(self, shape: Shape, maps: Iterator[Array]) -> Network:
         """The network of a box of this `shape`, which takes its part of each of the `maps` of `split`."""
         lattice = Lattice(shape, self.boundary)
-        cell = dataclasses.replace(self.cell, **{name: next(maps) for name in self.varying})
+        cell = self.cell.with_parameters({name: next(maps) for name in self.varying})
         weights = {
             name: Stencil(
                 lattice, offsets, np.stack([next(maps).ravel() for _ in offsets]) if w is None else w
@@ -45,7 +45,7 @@ def split(net: Network) -> tuple[Shared, list[Array]]:
     varying = {name: v for name, v in zip(net.cell.parameters, net.parameters, strict=True) if v.ndim}
     taps = [tap for w in stencils.values() if not w.uniform for tap in w.values]
     shared = Shared(
-        dataclasses.replace(net.cell, **{name: v[0] for name, v in varying.items()}),
+        net.cell.with_parameters({name: v[0] for name, v in varying.items()}),
         net.topology.boundary,
         net.clamped,
         list(varying),

@@ -1,7 +1,7 @@
 """A cell's equation in symbols, and what follows from it."""
 
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import sympy
 
@@ -26,7 +26,37 @@ class Equation:
     rest: tuple[Expr, ...]
     #: The rates and sends as they were written, before the states were counted from rest.
     written: tuple[tuple[Expr, ...], tuple[Expr, ...]]
+    #: What a physical cell declares to hold each state; empty if it declares nothing.
+    capacitances: tuple[Expr, ...]
     _formulas: dict[tuple[Expr, ...], Formulas] = field(default_factory=dict, init=False, repr=False)
+
+    @staticmethod
+    @cache
+    def of(
+        states: tuple[Expr, ...],
+        input: Expr,
+        sums: tuple[Expr, ...],
+        parameters: tuple[Expr, ...],
+        rates: tuple[Expr, ...],
+        sends: tuple[Expr, ...],
+        output: Expr,
+        rest: tuple[Expr, ...],
+        capacitances: tuple[Expr, ...],
+    ) -> "Equation":
+        """The one equation with these expressions, as a cell writes them."""
+        shift = {state: state + origin for state, origin in zip(states, rest, strict=True) if origin != 0}
+        return Equation(
+            states=states,
+            input=input,
+            sums=sums,
+            parameters=parameters,
+            rates=tuple(rate.xreplace(shift) for rate in rates),
+            sends=tuple(send.xreplace(shift) for send in sends),
+            output=output.xreplace(shift),
+            rest=rest,
+            written=(rates, sends),
+            capacitances=capacitances,
+        )
 
     def formulas(self, exprs: tuple[Expr, ...]) -> Formulas:
         """`exprs` as a function of the states, the input and the sums, in that order."""

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from cnnsim import memory
 from cnnsim.model.activations import Expr
-from cnnsim.model.cell import Cell, call_by_name
+from cnnsim.model.cell import Cell, as_list, attributes, call_by_name, rebuilt
 from cnnsim.model.cells import Parameter
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.made import made
-from cnnsim.model.values import Array, finite
+from cnnsim.model.values import Array, finite, frozen
 
 _SIDES = ("first", "second")
 
@@ -31,15 +31,19 @@ class Mixed(Cell):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for part in self._parts():
+        for side, part in zip(_SIDES, self._parts(), strict=True):
             part.__post_init__()
+            vars(self).update(_prefixed(side, part))
 
     def _parts(self) -> list[Cell]:
         """The two cells, made without their checks, since their fields may be symbols."""
-        parts = [object.__new__(kind) for kind in self.kinds]
-        for side, part in zip(_SIDES, parts, strict=True):
-            vars(part).update({f.name: getattr(self, f"{side}_{f.name}") for f in dataclasses.fields(part)})
-        return parts
+        own = attributes(self)
+        return [rebuilt(kind, _unprefixed(side, own)) for side, kind in zip(_SIDES, self.kinds, strict=True)]
+
+    def replace(self, **changes: Any) -> Cell:
+        pairs = zip(_SIDES, self._parts(), strict=True)
+        first, second = (part.replace(**_unprefixed(side, changes)) for side, part in pairs)
+        return _mixed(first, second, changes.get("where", self.where)) if changes else self
 
     def _ask(self, part: Cell, method: str, symbols: dict[str, Expr]) -> list[Expr]:
         """Call a method of `part` under its own names for the states."""
@@ -49,11 +53,10 @@ class Mixed(Cell):
             for name, ours in zip(part.states, self.states, strict=False)
             if ours in symbols
         }
-        answer = call_by_name(getattr(part, method), own)
-        return list(answer) if isinstance(answer, tuple | list) else [answer]
+        return as_list(call_by_name(getattr(part, method), own))
 
     def _either(self, first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr]:
-        pairs = zip(first, second, strict=True)
+        pairs = zip(as_list(first), as_list(second), strict=True)
         return [a if a == b else sympy.Piecewise((b, self.where > 0.5), (a, True)) for a, b in pairs]
 
     def rate(self, **symbols: Expr) -> list[Expr]:
@@ -72,12 +75,12 @@ class Mixed(Cell):
         return self._either(*(self._ask(part, "output", symbols) for part in self._parts()))
 
     def send(self, **symbols: Expr) -> list[Expr]:
-        parts, rows = self._parts(), []
+        parts, rows, states = self._parts(), [], as_list([symbols[name] for name in self.states])
         sends = [dict(zip(p.couplings, self._ask(p, "send", symbols), strict=True)) for p in parts]
         for part, own, other in zip(parts, sends, sends[::-1], strict=True):
             (output,) = self._ask(part, "output", {name: symbols[name] for name in self.states})
             # All cells have an input, so a coupling that carries nothing else is the same from both types.
-            inputs = {c: e for c, e in other.items() if not sympy.S(e).has(*map(symbols.get, self.states))}
+            inputs = {c: e for c, e in other.items() if not e.has(*states)}
             rows.append([(inputs | own).get(name, output) for name in self.couplings])
         return self._either(*rows)
 
@@ -94,6 +97,21 @@ class Mixed(Cell):
 
 def _currents(rate: Expr) -> Any:
     return sympy.Add.make_args(sympy.expand_mul(rate))
+
+
+def _prefixed(side: str, cell: Cell) -> dict[str, Any]:
+    return {f"{side}_{name}": value for name, value in attributes(cell).items()}
+
+
+def _unprefixed(side: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(f"{side}_"): v for name, v in values.items() if name.startswith(f"{side}_")}
+
+
+def _mixed(first: Cell, second: Cell, where: Any) -> Cell:
+    kinds: Any = type(first), type(second)
+    values = {"where": frozen(where, "where")} | _prefixed("first", first) | _prefixed("second", second)
+    mixed: Cell = rebuilt(made(Mixed, _plan, *kinds), values)
+    return mixed
 
 
 def _plan(*kinds: type[Cell]) -> tuple[list[Any], dict[str, Any]]:
@@ -134,13 +152,12 @@ def mix_cells(first: Cell, second: Cell, where: ArrayLike) -> Cell:
     >>> settle(Network(cell, Lattice(2), feedback=[1, 0, 0]), 1.0).state
     array([0.25, 0.75])
     """
-    values = {"where": _mask(where)}
+    mask = _mask(where)
     for side, cell in zip(_SIDES, (first, second), strict=True):
         if not isinstance(cell, Cell):
             raise ValueError(f"{side}: expected a cell such as Shunting(), got {cell!r:.60}")
         if type(cell).pinned is not Cell.pinned:
             raise ValueError(f"{side}: may have stuck cells; mix the cells first, then fabricate the network")
-        values |= {f"{side}_{field.name}": getattr(cell, field.name) for field in dataclasses.fields(cell)}
     if first.physical != second.physical:
         raise ValueError(
             "mix_cells: one cell is in volts and seconds and the other is normalised; convert one"
@@ -149,9 +166,7 @@ def mix_cells(first: Cell, second: Cell, where: ArrayLike) -> Cell:
         late = [getattr(cell, cell.delays[name]) if name in cell.delays else 0 for cell in (first, second)]
         if not np.array_equal(late[0], late[1]):
             raise ValueError(f"mix_cells: {name} can have one delay, got {late[0]} and {late[1]}; rename one")
-    kinds: Any = type(first), type(second)
-    mixed: Cell = made(Mixed, _plan, *kinds)(**values)
-    return mixed
+    return _mixed(first, second, mask)
 
 
 def mix_kernels(first: ArrayLike, second: ArrayLike, where: ArrayLike) -> Array:

@@ -58,7 +58,7 @@ class Network:
     def __init__(self, cell: Cell, topology: Any, **couplings: Any) -> None:
         if not isinstance(cell, Cell):
             raise ValueError(f"Network.cell: expected a cell such as Shunting(), got {cell!r}")
-        kind = type(cell).__name__
+        cell, kind = cell.in_use(), type(cell).__name__
         _ = cell.equation
         if unknown := [name for name in couplings if name not in cell.couplings]:
             raise ValueError(f"{kind} has no coupling {unknown[0]!r}; it has {list(cell.couplings)}")
@@ -93,7 +93,7 @@ class Network:
         fields = [field.name for field in dataclasses.fields(self.cell)]
         if unknown := [name for name in changes if name not in fields]:
             raise ValueError(f"replace: {unknown[0]!r} is none of {', '.join([*fields, *weights])}")
-        return Network(dataclasses.replace(self.cell, **changes), self.topology, **weights)
+        return Network(self.cell.replace(**changes), self.topology, **weights)
 
     @property
     def shape(self) -> Shape:

@@ -57,7 +57,7 @@ def _turned(net: Network, axis: int) -> Network:
         values = old.values if old.uniform else old.values.reshape(-1, *net.shape).swapaxes(axis, -1)
         weights[name] = Stencil(lattice, old.offsets[:, order], values.reshape(old.values.shape))
     fields = {name: _swap(net, value, axis, name) for name, value in net.cell.parameters.items()}
-    return Network(dataclasses.replace(net.cell, **fields), lattice, **weights)
+    return Network(net.cell.with_parameters(fields), lattice, **weights)
 
 
 def _turned_input(net: Network, input: Any, axis: int) -> Any:

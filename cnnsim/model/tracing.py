@@ -1,0 +1,107 @@
+"""Symbols for a user's equation that compare by value.
+
+For a SymPy symbol, ``gain == 0`` is false and ``bool(gain)`` true whatever the value is. A `Tracer` answers
+from the parameters' values. Where that cannot be done it gives SymPy's `Eq`, which `Piecewise` takes and
+``if`` refuses.
+"""
+
+import operator
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+
+from cnnsim.model.activations import Expr
+from cnnsim.model.formulas import Formulas
+from cnnsim.model.values import Array
+
+
+@dataclass
+class Trace:
+    """The values of the parameters' symbols, and whether the traced code has asked about one."""
+
+    values: Mapping[Expr, Array]
+    compared: bool = False
+
+    def value(self, expr: Expr) -> float | None:
+        """The value of `expr`, if it depends on parameters only and is the same in all cells."""
+        self.compared = True
+        if not expr.free_symbols <= self.values.keys():
+            return None
+        (found,) = Formulas([expr], [], list(self.values))(list(self.values.values()))
+        return None if np.ptp(found) else float(found.flat[0])
+
+
+class Tracer:
+    """A SymPy expression in a `Trace`."""
+
+    # SymPy then leaves ``expression * tracer`` to the tracer.
+    _op_priority = 100.0
+
+    def __init__(self, expr: Expr, trace: Trace) -> None:
+        self._expr, self._trace = expr, trace
+
+    def _sympy_(self) -> Expr:
+        return self._expr
+
+    def _apply(self, function: Callable[..., Any], *operands: Any) -> Any:
+        result = function(*map(_plain, operands))
+        scalar = isinstance(result, sympy.Expr) and not result.is_Matrix
+        return Tracer(result, self._trace) if scalar else result
+
+    def _equals(self, other: Any) -> Any:
+        if not isinstance(other := _plain(other), sympy.Expr | int | float | np.number):
+            return False
+        equal = sympy.Eq(self._expr, other)
+        known = self._trace.value(sympy.Piecewise((1, equal), (0, True)))
+        return equal if known is None else bool(known)
+
+    def __eq__(self, other: object) -> Any:
+        return self._expr == _plain(other) if _called_by_sympy() else self._equals(other)
+
+    def __ne__(self, other: object) -> Any:
+        equal = self._expr == _plain(other) if _called_by_sympy() else self._equals(other)
+        return not equal if isinstance(equal, bool) else ~equal
+
+    def __bool__(self) -> bool:
+        return bool(self._expr) if _called_by_sympy() else not self._equals(0)
+
+    def __hash__(self) -> int:
+        """A parameter is found by its value in a set or dictionary of numbers."""
+        value = None if _called_by_sympy() else self._trace.value(self._expr)
+        return hash(self._expr if value is None else value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._expr, name)
+
+    def __repr__(self) -> str:
+        return str(self._expr)
+
+
+def _plain(value: Any) -> Any:
+    return value._sympy_() if isinstance(value, Tracer) else value
+
+
+def _called_by_sympy() -> bool:
+    """Whether SymPy itself compares or hashes a tracer, as its caches do; it means the expression tree."""
+    return str(sys._getframe(2).f_globals.get("__name__")).startswith("sympy.")
+
+
+def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *other: self._apply(function, self, *other)
+
+
+def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, other: self._apply(function, other, self)
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
+    setattr(Tracer, f"__{_name}__", _forward(getattr(operator, _name)))
+    setattr(Tracer, f"__r{_name}__", _reflected(getattr(operator, _name)))
+for _name in ("neg", "pos", "abs", "lt", "le", "gt", "ge"):
+    setattr(Tracer, f"__{_name}__", _forward(getattr(operator, _name)))
