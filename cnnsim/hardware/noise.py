@@ -35,8 +35,8 @@ _STAGES = recipe(
 )
 #: The step times the rate at which neighbours act. No mode's variance is then off by more than 0.7%.
 _COUPLING = 0.15
-#: The predictor's error may be this share of the signal's peak, plus this share of the thermal noise.
-_OF_PEAK, _OF_NOISE = 1e-4, 0.2
+#: The predictor's error may be this share of a cell's own signal, plus this share of the thermal noise.
+_OF_SIGNAL, _OF_NOISE = 1e-4, 0.2
 #: Steps between two looks at the coupling, and about how many microseconds the shortest step takes.
 _LOOK, _COST = 32, 20
 
@@ -130,7 +130,8 @@ class _Stepper:
     ) -> None:
         self.net, self.rng, self.watch, self.max_step = net, rng, watch, max_step
         self.sweeper = NetworkSweeper(net, _exact_step(net.cell.equation, circuit), extra=_FIELDS)
-        self.sweeper.array(p.K)[:] = x
+        self.sweeper.array(p.K)[:] = self.sweeper.array(p.Y)[:] = x
+        self.sweeper.readings["most"] = np.inf
         for index, value in (
             (_DRAW, 0.0),
             (_THERMAL, Boltzmann * temperature),
@@ -179,9 +180,10 @@ class _Stepper:
             inputs = [piece.u(self.t + share * step) for share in (0, 0.5, 1)]
             for stage, u in enumerate(inputs + inputs[:2], start=1):
                 sweeper.set_input(u, stage)
+        sweeper.readings["floor"] = self.floor / _OF_SIGNAL + 1e-9 * self.peak + 1e-290
         reading = sweeper.run(_STAGES, accept=False)[0]
         peak = max(float(reading["peak"]), self.peak)
-        error = float(reading["absolute"]) / (_OF_PEAK * peak + self.floor + 1e-300)
+        error = float(reading["relative"]) / _OF_SIGNAL
         if not (error <= 1 and peak < math.inf):
             self.step = step * (max(0.1, 0.9 / math.sqrt(error)) if error > 1 else 0.1)
             return False

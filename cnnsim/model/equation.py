@@ -82,6 +82,15 @@ class Equation:
             sympy.sign, sympy.Piecewise, sympy.Heaviside, sympy.floor, sympy.ceiling, sympy.Mod
         )
 
+    @cached_property
+    def shunting(self) -> bool:
+        """Whether the rate is one drive less a multiple of the state, so that no terms cancel at zero."""
+        (x, *others), live = self.states, (s for s, r in zip(self.sums, self.recurrent, strict=True) if r)
+        drives = [
+            term for term in self.terms[0] if x not in (f.as_base_exp()[0] for f in sympy.Mul.make_args(term))
+        ]
+        return not others and len(drives) <= 1 and not sympy.Tuple(*drives).has(x, *live)
+
     def _moves_through(self, *functions: type) -> bool:
         parts = (part for expr in self.rates + self.sends for part in expr.atoms(*functions))
         return any(part.has(*self.states, *self.sums) for part in parts)

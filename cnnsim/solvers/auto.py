@@ -11,6 +11,7 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.compiled.stepper import CompiledStepper
 from cnnsim.solvers.implicit import ImplicitStepper
 from cnnsim.solvers.results import Stats
+from cnnsim.solvers.scale import corner_step
 from cnnsim.solvers.watch import Watch
 
 # Costs in microseconds, roughly: fixed, and for each unit of work. They are not timed, so that a run is
@@ -18,6 +19,9 @@ from cnnsim.solvers.watch import Watch
 _STEP, _JACOBI, _NEWTON = (1.0, 2e-4), (3e4, 0.1), (1e5, 3.0)
 _PYTHON_INPUT, _BATCH = 200.0, 5e4
 _FIRST_LOOK = 32
+_LIMITS = ("h", "rtol", "atol", "least", "share")
+# After this many time constants, a state that approaches a corner has reached it to the last bit.
+_ARRIVAL = 40
 
 
 class AutoStepper:
@@ -29,6 +33,9 @@ class AutoStepper:
         self.net, self._explicit = net, CompiledStepper(net, x, **options)
         self.implicit: ImplicitStepper | None = None
         self.work, self._next_look = self._explicit.sweeper.work, _FIRST_LOOK
+        self._max_step, self._stiff_since = options.get("max_step", np.inf), np.inf
+        #: Long implicit steps overshoot, so they wait this long for the states that are nearing a corner.
+        self._wait = _ARRIVAL * step if (step := corner_step(net)) < np.inf else 0.0
 
     @property
     def x(self) -> Array:
@@ -72,8 +79,12 @@ class AutoStepper:
             if steps >= self._next_look:
                 self._next_look = steps * 3 // 2
                 # A run of unknown length is taken to go on for as long again.
-                if self._implicit_pays(piece, cost * max((watch.t_end - t) / clock["h"], steps)):
-                    limits = {name: float(clock[name]) for name in ("h", "rtol", "atol", "floor", "max_step")}
+                ahead = max((watch.t_end - t) / min(clock["h"], clock["max_step"]), steps)
+                self._stiff_since = (
+                    min(self._stiff_since, t) if self._implicit_pays(piece, cost * ahead) else np.inf
+                )
+                if t - self._stiff_since >= self._wait:
+                    limits = {name: float(clock[name]) for name in _LIMITS} | {"max_step": self._max_step}
                     self.implicit, done = (
                         ImplicitStepper(self.net, self.x, self.peak, **limits),
                         clock["frame"],
@@ -94,4 +105,4 @@ class AutoStepper:
         """Whether stability limits the explicit step, as it does near h ρ = 3."""
         clock = self._explicit.clock
         radius = dynamics.fastest_rate(self.net, self.x.astype(float), piece.u(float(clock["t"])))
-        return bool(min(clock["h"], clock["max_step"]) * radius > 1.5)
+        return bool(min(clock["h"], self._max_step) * radius > 1.5)

@@ -35,11 +35,12 @@ class ExplicitMap:
         """The present iterate, until the next step."""
         return self._sweeper.array(p.K)
 
-    def advance(self, steps: int) -> tuple[Array, Array]:
-        """Take one step or more; return for each state the largest change in the last, and its peak."""
+    def advance(self, steps: int, floor: Array | float = 0.0) -> tuple[float, Array]:
+        """Take one step or more. Return the last one's largest change over ``floor + |x|``, and the peaks."""
+        self._sweeper.readings["floor"] = floor
         for done in range(0, steps, p.STAGES):
             readings = self._sweeper.run(_plain(min(p.STAGES, steps - done)))
-        return readings["absolute"].copy(), readings["peak"].copy()
+        return float(readings["relative"].max()), readings["peak"].copy()
 
 
 class ImplicitMap:
@@ -50,11 +51,13 @@ class ImplicitMap:
         self.work = 1e7 + 1e3 * x0.size
         self.advance(1)
 
-    def advance(self, steps: int) -> tuple[Array, Array]:
+    def advance(self, steps: int, floor: Array | float = 0.0) -> tuple[float, Array]:
         """As `ExplicitMap.advance`."""
         for _ in range(steps):
             before, self.x = self.x, self._root()
-        return np.abs(self.x - before).max(axis=1), np.abs(before).max(axis=1)
+        with np.errstate(all="ignore"):
+            changes = np.abs(self.x - before) / (np.abs(before) + np.reshape(floor, (-1, 1)))
+        return float(changes.max()), np.abs(before).max(axis=1)
 
     def _root(self) -> Array:
         """Newton steps, shortened into implicit Euler steps of 1/shift wherever a cell strays from them."""
@@ -69,7 +72,8 @@ class ImplicitMap:
                 singular = ~(np.abs(np.linalg.slogdet(matrix)[1]) < np.inf)
                 matrix[singular] = identity
                 step = np.linalg.solve(matrix, rates.T[..., None])[..., 0].T
-                small = np.abs(step).max(axis=0) <= 1e-12 * max(np.abs(x).max(), np.abs(self.x).max())
+                sizes = np.maximum(np.abs(x), np.abs(self.x)).max(axis=0)
+                small = np.abs(step).max(axis=0) <= 1e-12 * (sizes + 1e-2 * sizes.max())
                 found = ~rates.any(axis=0) | (small & ~singular & (shift == 0))
                 if found.all():
                     return np.asarray(x + step)

@@ -10,6 +10,7 @@ from cnnsim.model import dynamics
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
+from cnnsim.solvers.scale import allowance, fading
 from cnnsim.solvers.stage_solvers import Jacobi, Newton
 from cnnsim.solvers.watch import Watch, blow_up
 
@@ -38,7 +39,7 @@ _JACOBI_REACH = 8.0
 class ImplicitStepper:
     """Carries the packed state `x` through pieces of input, starting with a step of `h`.
 
-    A cell's error is relative to its own value plus `floor` times the `peak` so far, or plus `atol`/`rtol`.
+    Errors are measured as in `CompiledStepper`, whose `peak` so far and limits it takes over.
     """
 
     def __init__(
@@ -50,11 +51,13 @@ class ImplicitStepper:
         h: float,
         rtol: float,
         atol: float,
-        floor: float,
+        least: float,
+        share: float,
         max_step: float,
     ) -> None:
         self.net, self.x, self.peak, self.h = net, x.astype(float), peak.copy(), h
-        self.rtol, self.atol, self.floor, self.max_step = rtol, atol, floor, max_step
+        self.rtol, self.atol, self.least, self.share, self.max_step = rtol, atol, least, share, max_step
+        self._sizes, self._fade = np.abs(self.x), fading(net)
         self.steps = self.rejected = self._held_back = 0
         self._jacobi, self._newton = Jacobi(net), Newton(net)
         self._scratch = np.empty((2, *x.shape))
@@ -98,14 +101,17 @@ class ImplicitStepper:
                 done += 1
             self.h = max((end - t) * min(factor, 10), min(self.h, (end - t) * factor))
             self.x, slopes[0], t, self.steps = y, slopes[-1], end, self.steps + 1
+            np.maximum(self._fade * self._sizes, np.abs(y), out=self._sizes)
             np.maximum(self.peak, np.abs(y).max(axis=1), out=self.peak)
             watch(t, self.steps, 300, self.net.cell.equation.jumps)
 
     def _attempt(self, solver: Jacobi | Newton, piece: Piece, t: float, h: float) -> tuple[Array, float]:
         """The state after a step, and its worst error over what is allowed."""
         slopes, (known, guess) = self._slopes, self._scratch
-        floor = np.full(len(self.x), self.atol / self.rtol) if self.atol else self.floor * self.peak + 1e-290
-        solver.begin(self.x, piece.u(t), GAMMA * h, floor, self.rtol / 20)
+        least = self.share if h < 1e-12 * t else self.least
+        floor = np.full(len(self.x), self.atol / self.rtol) if self.atol else least * self.peak
+        own = allowance(np.zeros(()), self._sizes, floor, self.share * self.peak * (not self.atol))
+        solver.begin(self.x, piece.u(t), GAMMA * h, own, self.rtol / 20)
         for stage, row in enumerate(_ROWS, start=1):
             np.einsum("s,smn->mn", np.multiply(h, row), slopes[:stage], out=known)
             known += self.x
@@ -115,10 +121,7 @@ class ImplicitStepper:
                 return self.x, np.inf
             np.multiply(np.subtract(y, known, out=guess), 1 / (GAMMA * h), out=slopes[stage])
         assert y is not None
-        error = (
-            np.abs(np.einsum("s,smn->mn", h * _ERROR, slopes) / (floor[:, None] + np.abs(y))).max()
-            / self.rtol
-        )
+        error = np.abs(np.einsum("s,smn->mn", h * _ERROR, slopes) / (own + np.abs(y))).max() / self.rtol
         return y.copy(), float(error) if error < np.inf else np.inf
 
 

@@ -12,6 +12,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, tolerance
 from cnnsim.solvers.discrete import ExplicitMap, ImplicitMap, discrete_map
 from cnnsim.solvers.orientation import lying_down
+from cnnsim.solvers.scale import least_scale
 
 _BATCH = 6
 _ROUNDING = 16 * float(np.finfo(float).eps)
@@ -78,47 +79,49 @@ def start(net: Network, u: Array, x0: ArrayLike | None) -> Array:
 
 
 def converge(net: Network, x0: Array, u: Array, rtol: float) -> Limit:
-    """Iterate from the packed state `x0` until the estimated distance to the limit is `rtol` of the peak."""
+    """Iterate from the packed state `x0` until each cell is within an estimated `rtol` of its limit."""
     iteration = discrete_map(net, x0, u)
-    most = int(np.clip(2e11 / iteration.work, 20_000, 600_000))
-    floor = 1e-6 * np.abs(x0).max(axis=1) + 1e-300
+    most, least = int(np.clip(2e11 / iteration.work, 20_000, 600_000)), least_scale(net, rtol)
+    peaks, faintest = np.abs(iteration.x).max(axis=1), min(least, 1e-6) * np.abs(x0).max(axis=1) + 1e-290
     # Brent's search for a cycle: compare with a mark that moves on at ever longer intervals.
-    mark, mark_change, mark_step = x0, np.inf, 1
+    mark, mark_change, mark_step, travelled = x0, np.inf, 1, 0.0
     previous = np.inf
     for step in range(1 + _BATCH, most, _BATCH):
-        changes, peaks = iteration.advance(_BATCH)
-        if not np.isfinite(changes).all():
+        floor = np.nan_to_num(least * peaks + faintest)
+        change, peaks = iteration.advance(_BATCH, floor)
+        if not np.isfinite(peaks).all() or np.isnan(change):
             raise _diverges(step)
-        scale = peaks + floor
-        change = float((changes / np.maximum(scale, changes)).max())
-        if change <= _ROUNDING:
+        change = min(change, 1.0)
+        rate, travelled = (change / previous) ** (1 / _BATCH), travelled + _BATCH * change
+        if change <= _ROUNDING or (0 < rate < 1 and change <= rtol * (1 - rate)):
             return Limit(iteration.x, step)
-        rate = (change / previous) ** (1 / _BATCH)
-        if 0 < rate < 1 and change <= rtol * (1 - rate):
-            return Limit(iteration.x, step)
-        if abs(change - mark_change) <= 1e-9 * change + _ROUNDING:
-            same = (1e-10 * changes + _ROUNDING * scale)[:, None]
+        if abs(change - mark_change) <= 1e-3 * change + rtol:
+            same = (1e-10 * change + _ROUNDING) * np.abs(mark) + rtol / 2 * floor[:, None]
             if (np.abs(iteration.x - mark) <= same).all():
                 if change <= rtol:
                     return Limit(iteration.x, step)
-                raise _cycles(iteration, 100 * same, step - mark_step, float(changes.max()))
+                raise _cycles(iteration, 100 * same, step - mark_step)
         if step > 2 * mark_step and step < most * 0.7:
-            mark, mark_change, mark_step = iteration.x.copy(), change, step
+            mark, mark_change, mark_step, travelled = iteration.x.copy(), change, step, 0.0
         previous = change
-    if change > 0.99 * mark_change:
+    moved = np.abs(iteration.x - mark) / (np.minimum(np.abs(iteration.x), np.abs(mark)) + floor[:, None])
+    if change > 0.99 * mark_change and moved.max() < travelled / 4:
         raise NotSettled(
             f"the iteration oscillates: its steps have not shrunk in {most:,} of them", "oscillates"
         )
     raise NotSettled(
-        f"the iteration is slow: after {most:,} steps it still moves by {change:.2g} of its peak; use settle",
+        f"the iteration is slow: after {most:,} steps a cell still moves by {change:.2g} of its size; "
+        "use settle",
         "slow",
     )
 
 
-def _cycles(iteration: ExplicitMap | ImplicitMap, same: Array, longest: int, swing: float) -> NotSettled:
-    first = iteration.x.copy()
+def _cycles(iteration: ExplicitMap | ImplicitMap, same: Array, longest: int) -> NotSettled:
+    first, swing = iteration.x.copy(), 0.0
     for period in range(1, longest + 1):
+        before = iteration.x.copy()
         iteration.advance(1)
+        swing = max(swing, float(np.abs(iteration.x - before).max()))
         if period > 1 and (np.abs(iteration.x - first) <= same).all():
             break
     return NotSettled(

@@ -1,8 +1,9 @@
-"""How large a signal will be, so that absolute tolerances suit any units."""
+"""The sizes against which errors are measured, so that tolerances suit any units and any range of light."""
 
 from collections.abc import Iterable
 
 import numpy as np
+import sympy
 
 from cnnsim.model import dynamics
 from cnnsim.model.inputs import Piece
@@ -11,6 +12,8 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.watch import NOT_FINITE
 
 _SAMPLES = 100
+#: A signal that spreads from cell to cell has ever fainter fronts, which cannot all be followed.
+_DIMMEST, _DIMMEST_SHUNTED = 1e-10, 1e-20
 #: Error estimates assume a smooth equation, and read some tens of times low in a step that passes a corner.
 CORNER_MARGIN = 50.0
 
@@ -50,3 +53,38 @@ def _excursion(net: Network, x0: Array, u: Array, h: float) -> Array:
 def corner_margin(net: Network) -> float:
     """The factor by which step tolerances are tightened for `net`."""
     return 1.0 if net.cell.equation.smooth else CORNER_MARGIN
+
+
+def corner_step(net: Network) -> float:
+    """The longest step that cannot overshoot, and so push over a corner a state that only comes near it."""
+    equation = net.cell.equation
+    leaks = equation.own_slopes[:: len(equation.states) + 1]
+    if equation.smooth or not sympy.Tuple(*leaks).free_symbols <= {*equation.parameters}:
+        return np.inf
+    leak = max(float(-slope.min()) for slope in net.evaluate(leaks))
+    return 1 / leak if leak > 0 else np.inf
+
+
+def least_scale(net: Network, rtol: float, real: str = "float64") -> float:
+    """The share of the array's peak below which a cell is no longer held to `rtol` of its own size."""
+    if net.cell.equation.shunting:
+        return _DIMMEST_SHUNTED
+    # Large terms that cancel leave their rounding, which no step size removes.
+    return min(max(_DIMMEST, 30 * float(np.finfo(real).eps) / rtol), 0.1)
+
+
+def fading(net: Network) -> float:
+    """What each step leaves of a cell's remembered size.
+
+    A state that swings through zero keeps its scale that way, and one that has dimmed soon has a new one.
+    A shunting cell seldom changes sign, and needs no memory. Steps between corners are some 50 times shorter.
+    """
+    equation = net.cell.equation
+    if equation.shunting:
+        return 0.0
+    return 0.7 if equation.smooth else 0.993
+
+
+def allowance(x: Array, sizes: Array, floor: Array, most: Array) -> Array:
+    """The size against which the error of each packed state is measured, as the compiled engine has it."""
+    return np.asarray(np.abs(x) + np.minimum(np.abs(sizes), most[:, None]) + floor[:, None] + 1e-290)

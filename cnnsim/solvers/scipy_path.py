@@ -14,7 +14,7 @@ from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.results import Stats
-from cnnsim.solvers.scale import corner_margin
+from cnnsim.solvers.scale import corner_margin, corner_step
 from cnnsim.solvers.system import System
 from cnnsim.solvers.watch import Watch, blow_up
 
@@ -59,7 +59,7 @@ class ScipyStepper:
         tighten = 10 if issubclass(self.solver, integrate.LSODA) else max(10, math.sqrt(self.x.size))
         tighten *= corner_margin(net)
         options = self._jacobian_options(system.jacobian)
-        done = 0
+        done, explicit = 0, not options
         with np.errstate(all="ignore"):
             solver = self.solver(
                 system,
@@ -68,7 +68,7 @@ class ScipyStepper:
                 piece.end,
                 rtol=max(self.rtol / tighten, _LEAST_RTOL),
                 atol=np.tile(self.atol / tighten, net.size),
-                max_step=self.max_step,
+                max_step=min(self.max_step, corner_step(net)) if explicit else self.max_step,
                 **options,
             )
             while solver.status == "running":

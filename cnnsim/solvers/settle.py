@@ -51,9 +51,9 @@ def settle(
     ----------
     rtol
         The distance allowed from that equilibrium. Where the result has an ``error_bound`` it is proven,
-        cell by cell; otherwise it is estimated, relative to the peak.
+        cell by cell; otherwise it is estimated, relative to each cell's own size.
     allow_unstable
-        Return an unstable equilibrium on which a symmetric start has stopped, instead of raising.
+        Return an unstable equilibrium on which a symmetric start or a tie has stopped, instead of raising.
     t_max
         How long to follow the trajectory, if that is needed to tell its end. By default, until it is clear
         that it oscillates or diverges, or for about a minute of work.
@@ -113,12 +113,11 @@ def _followed(
 ) -> Solution:
     form = form if form and not net.state_delays and saturation.applies(form) else None
     end = _foresee(form, limits, x0) if form else None
-    if end and end.stats.method == _FORESEEN:
-        # Each state was computed as the balance of its currents, and found to be saturated.
-        return Solution(end.x, math.inf, 0.0, end.stats)
     if form and not end and (shrink := form.row_sum * np.abs(form.gain / form.decay).max()) < 0.995:
-        # The discrete map contracts, so there is one equilibrium, and this many steps reach it.
-        steps = math.ceil(math.log(limits.rtol * (1 - shrink) / 4) / math.log(max(shrink, 1e-3)))
+        # The discrete map contracts, so there is one equilibrium. This many steps reach it, in dim cells too.
+        steps = math.ceil(
+            math.log(max(1e-8 * limits.rtol, 1e-16) * (1 - shrink)) / math.log(max(shrink, 1e-3))
+        )
         iteration = discrete_map(net, np.zeros(x0.shape), u)
         iteration.advance(steps)
         end = End(iteration.x.copy(), 0.0, Stats("iteration", steps, 0, steps))
@@ -129,7 +128,19 @@ def _followed(
             "and no real circuit stays; pass an x0 that breaks the symmetry, or allow_unstable=True",
             "unstable",
         )
-    return Solution(end.x, math.inf, dynamics.residual(net, end.x, u), end.stats)
+    if not allow_unstable and (not form or (np.abs(np.abs(end.x) - 1) < 1e-6).any()):
+        from cnnsim.solvers.steady.newton import corner_growth_rate
+
+        if growth := corner_growth_rate(net, end.x, u):
+            raise NotSettled(
+                "the run ends in a tie, exactly on a corner of the activation: on one side disturbances "
+                f"grow at the rate {growth:.3g}, so noise decides where a real circuit ends; change the "
+                "input or a weight slightly, or pass allow_unstable=True",
+                "unstable",
+            )
+    # A foreseen state was computed as the balance of its currents.
+    residual = 0.0 if end.stats.method == _FORESEEN else dynamics.residual(net, end.x, u)
+    return Solution(end.x, math.inf, residual, end.stats)
 
 
 def _foresee(form: Bilinear, limits: _Limits, x: Array) -> End | None:

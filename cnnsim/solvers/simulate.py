@@ -50,7 +50,7 @@ def simulate(
         class that `scipy.integrate.solve_ivp` takes runs that solver instead, unless there are delays.
     rtol, atol
         Each step's error is held below ``atol + rtol * |x|`` in every cell, with x counted from rest.
-        By default `atol` follows the signal: a tenth of `rtol` times its peak.
+        By default `atol` follows each cell's own size, so a dim cell is as accurate as a bright one.
     max_step
         The longest step. For a function input it is ``t_end / 100`` by default.
     breakpoints
@@ -103,7 +103,9 @@ def simulate(
 
         solver = solver_class(method)
         net.require_undelayed(f"method {solver.__name__}", "use method='auto'")
-        floor = np.full(len(x), atol) if atol else rtol / 10 * signal_scale(net, x, schedule, t_end)
+        # From zero, SciPy's solvers would want a step below the resolution of time to do better than this.
+        least = min(1e-13 / rtol, 0.1)
+        floor = np.full(len(x), atol) if atol else rtol * least * signal_scale(net, x, schedule, t_end)
         stepper = ScipyStepper(net, x, solver, rtol, floor, max_step)
 
     frames = np.empty((len(times), *x.shape), real)

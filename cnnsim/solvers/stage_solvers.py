@@ -45,10 +45,15 @@ class Jacobi:
         results, extra = _own_newton_step(self.net.cell.equation)
         return NetworkSweeper(self.net, results, extra=extra)
 
+    @functools.cached_property
+    def _floor(self) -> Array:
+        self._sweeper.readings["most"] = np.inf
+        return self._sweeper.keep_sizes(fade=1.0)
+
     def begin(self, x: Array, u: Array, step: float, floor: Array, tolerance: float) -> None:
         """Prepare for the stages of one step from `x`; `tolerance` is relative to ``floor + |Y|``."""
         self._sweeper.set_field(0, np.array(step))
-        self._sweeper.readings["floor"], self._tolerance = floor, tolerance
+        self._floor[:], self._tolerance = floor, tolerance
 
     def solve(self, known: Array, guess: Array, u: Array) -> Array | None:
         """Y, until the next call."""
@@ -78,9 +83,11 @@ class Newton:
         from cnnsim.solvers.algebra.linear import linear_solver
 
         self._linear = linear_solver(
-            sparse.eye_array(x.size) - step * dynamics.jacobian(self.net, x, u), 1e-3
+            sparse.eye_array(x.size) - step * dynamics.jacobian(self.net, x, u),
+            1e-3,
+            (floor + np.abs(x)).ravel(),
         )
-        self._step, self._floor, self._tolerance = step, floor[:, None], tolerance
+        self._step, self._floor, self._tolerance = step, floor, tolerance
 
     def solve(self, known: Array, guess: Array, u: Array) -> Array | None:
         """Y."""

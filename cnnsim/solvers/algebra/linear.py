@@ -15,15 +15,22 @@ _DIRECT_SIZE = 400
 _ITERATIONS = 150
 
 
-def linear_solver(matrix: Any, rtol: float) -> Callable[[Array], Array]:
+def linear_solver(matrix: Any, rtol: float, sizes: Array | None = None) -> Callable[[Array], Array]:
     """A function that solves ``matrix @ x = b``; it raises ``RuntimeError`` if the matrix is singular.
 
     A cell's own leak is most of its row, so a few iterations scaled by the diagonal beat a factorisation.
-    That is kept for small matrices, and for those on which the iteration fails.
+    That is kept for small matrices, and for those on which the iteration fails. The iteration's error is
+    relative to the unknowns' `sizes`, so that a large one does not hide a small one.
     """
     size, diagonal = matrix.shape[0], matrix.diagonal()
     iterate = size > _DIRECT_SIZE and diagonal.all()
-    scaled = sparse.csr_array(sparse.diags_array(1 / diagonal) @ matrix) if iterate else None
+    units = np.ones(size) if sizes is None else np.maximum(sizes / sizes.max(), 1e-30)
+    diagonal = diagonal * units
+    scaled = (
+        sparse.csr_array(sparse.diags_array(1 / diagonal) @ matrix @ sparse.diags_array(units))
+        if iterate
+        else None
+    )
 
     @functools.cache
     def factors() -> Any:
@@ -38,7 +45,7 @@ def linear_solver(matrix: Any, rtol: float) -> Callable[[Array], Array]:
                 return np.zeros(size)
             x, failed = linalg.bicgstab(scaled, b / diagonal / unit, rtol=rtol, maxiter=_ITERATIONS)
             if not failed:
-                return np.asarray(x * unit)
+                return np.asarray(x * unit * units)
         return np.asarray(factors().solve(b))
 
     return solve

@@ -49,9 +49,12 @@ def propose(plan: Any, clock: Any) -> None:
             mix.weight[j] = 0.0
             for power in range(3, -1, -1):
                 mix.weight[j] = x * (mix.weight[j] + h * method.dense[j, power])
+    # No step across a jump is accurate for a cell that has been zero so far, so the shortest ones pass.
+    least = clock.share if h < 1e-12 * clock.t else clock.least
     for m in range(plan.states):
         reading = p.state_at(plan.readings, m)
-        reading.floor = clock.atol / clock.rtol if clock.atol else clock.floor * reading.highest
+        reading.floor = clock.atol / clock.rtol if clock.atol else least * reading.highest
+        reading.most = 0.0 if clock.atol else clock.share * reading.highest
 
 
 @inline

@@ -94,12 +94,24 @@ def magnitude(value: float) -> Any:
 
 
 @jit
-def measure(gauge: Any, error: int, state: int, floor: float, n: int, real: Any) -> None:
-    """Raise the maxima in `gauge` to those of this line."""
-    errors, states = pointer(error, real), pointer(state, real)
+def measure(
+    gauge: Any, reading: Any, error: int, state: int, start: int, sizes: int, n: int, real: Any
+) -> None:
+    """Raise the maxima in `gauge` to those of this line, and update the cells' `sizes` if there are any.
+
+    Sizes follow the step's `start`, which stands even if the step is rejected.
+    """
+    errors, states, own = pointer(error, real), pointer(state, real), pointer(sizes or start, real)
     relative, absolute, peak = gauge.relative, gauge.absolute, gauge.peak
+    floor, most, fade = reading.floor, reading.most, real(reading.fade)
+    if sizes:
+        starts = pointer(start, real)
+        for i in range(n):
+            # The small term keeps a size from fading into the subnormal numbers, which are slow.
+            own[i] = max(fade * own[i] + real(4) * np.finfo(real).tiny, abs(starts[i]))
     for i in range(n):
-        relative = max(relative, magnitude(errors[i] / (floor + abs(states[i]))))
+        size = floor + abs(states[i]) + min(abs(own[i]), most)
+        relative = max(relative, magnitude(errors[i] / size))
         absolute = max(absolute, magnitude(errors[i]))
         peak = max(peak, magnitude(states[i]))
     gauge.relative, gauge.absolute, gauge.peak = relative, absolute, peak

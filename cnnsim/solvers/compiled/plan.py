@@ -32,8 +32,10 @@ TILE = _table("top bottom left right")
 WORKER = _table("first_tile last_tile rings sources table gauges counters")
 #: A worker's largest errors and value of one state, as the bits of floats.
 GAUGE = _table("relative absolute peak")
-#: The same over all workers; errors are `relative` to ``floor + |Y|``. `highest` is the peak so far.
-STATE = _table("", "relative absolute peak floor highest")
+#: The same over all workers; `highest` is the peak so far. Errors are `relative` to ``floor + |Y|`` plus the
+#: cell's size, up to `most`. That is its state at the sweep's start or, if there is an array of `sizes`, the
+#: larger of this and its last size times `fade`.
+STATE = _table("sizes", "relative absolute peak floor most fade highest")
 PLAN = _table(
     "buffers links mixes tiles crew readings counters first_phase last_phase "
     "workers stages frames uniform states fields couplings send rate "
@@ -50,7 +52,7 @@ TABLEAU = _table(
 #: A transient's step control. `h` is the step to try next, and `step` the one being tried.
 CLOCK = _table(
     "tableau steps rejected status frame frame_count frame_room times output",
-    "t t_next end h step max_step rtol atol floor last_error",
+    "t t_next end h step max_step rtol atol least share last_error",
 )
 
 buffer_at, link_at, tap_at, mix_at, tile_at = map(records, (BUFFER, LINK, TAP, MIX, TILE))

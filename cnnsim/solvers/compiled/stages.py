@@ -170,4 +170,7 @@ def finish(plan: Any, worker: Any, patch: Patch, skip: int, n: int, real: Any) -
         for slot, target in ((p.K, p.NEXT_K), (p.Y, p.NEXT_Y)):
             last = _locate(plan, worker, (slot + plan.stages) * plan.states + m, patch) + skip
             copy(_locate(plan, worker, target * plan.states + m, patch) + skip, last, n, plan.item, real)
-        measure(p.gauge_at(worker.gauges, m), spare, last, p.state_at(plan.readings, m).floor, n, real)
+        reading = p.state_at(plan.readings, m)
+        start = _locate(plan, worker, p.Y * plan.states + m, patch) + skip
+        sizes = reading.sizes + patch[3] * plan.item + skip if reading.sizes else 0
+        measure(p.gauge_at(worker.gauges, m), reading, spare, last, start, sizes, n, real)

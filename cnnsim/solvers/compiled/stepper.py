@@ -13,7 +13,7 @@ from cnnsim.solvers.compiled.binding import NetworkSweeper
 from cnnsim.solvers.compiled.sweeper import address
 from cnnsim.solvers.compiled.tableau import BS3, TSIT5
 from cnnsim.solvers.results import Stats
-from cnnsim.solvers.scale import corner_margin
+from cnnsim.solvers.scale import allowance, corner_margin, corner_step, fading, least_scale
 from cnnsim.solvers.watch import NOT_FINITE, blow_up
 
 _STEP = entry.PROPOSE | entry.SWEEP | entry.JUDGE
@@ -26,7 +26,8 @@ class CompiledStepper:
     """Carries a packed state through pieces of input.
 
     `scale` is a first estimate of each state's peak; it may be zero where the input is constant. Without
-    `atol`, a cell's error is relative to its own value plus `floor` times the peak.
+    `atol`, a cell's error is relative to its own value plus its recent size, which counts up to `share`
+    of the array's peak.
     """
 
     def __init__(
@@ -37,7 +38,7 @@ class CompiledStepper:
         rtol: float,
         atol: float | None = None,
         scale: Array | float = 0.0,
-        floor: float = 0.1,
+        share: float = 0.1,
         max_step: float = np.inf,
         real: str = "float64",
         frames: int = 1,
@@ -52,8 +53,15 @@ class CompiledStepper:
         cheap = not net.cell.equation.smooth and rtol > 3e-8
         self._method = BS3 if cheap else TSIT5
         margin = min(3.0 if cheap else corner_margin(net), rtol / _LEAST_RTOL[real])
-        clock["rtol"], clock["atol"], clock["max_step"] = rtol / margin, (atol or 0) / margin, max_step
-        clock["floor"], clock["last_error"], clock["frame_room"] = floor, 1, frames
+        clock["rtol"], clock["atol"], clock["max_step"] = (
+            rtol / margin,
+            (atol or 0) / margin,
+            min(max_step, corner_step(net)),
+        )
+        clock["least"], clock["share"] = min(least_scale(net, rtol / margin, real), share), share
+        clock["last_error"], clock["frame_room"] = 1, frames
+        if fade := fading(net):
+            self.sweeper.keep_sizes(fade)
         clock["tableau"], self._starts = address(self._method.table), 0
 
     @property
@@ -65,6 +73,11 @@ class CompiledStepper:
     def peak(self) -> Array:
         """The highest value of each state so far."""
         return self.sweeper.readings["highest"]
+
+    def allowance(self, x: Array) -> Array:
+        """The size against which the error of each packed state in `x` is measured."""
+        readings = self.sweeper.readings
+        return allowance(x, self.x, readings["floor"], readings["most"])
 
     @property
     def stats(self) -> Stats:

@@ -82,7 +82,7 @@ class Sweeper:
             kernel, topology.shape, patterns, boundary, self.work, crew.available()
         )
         self.workers = layout.workers
-        needed = (13 if self._graph else 4) * kernel.states * self.size * self.real.itemsize
+        needed = (14 if self._graph else 5) * kernel.states * self.size * self.real.itemsize
         memory.require(needed + self.workers * layout.ring_bytes, "an array of this size", "use fewer cells")
 
         self._plan, self._buffers = layout.plan.copy(), layout.buffers.copy()
@@ -179,6 +179,14 @@ class Sweeper:
             first, last = tiles * worker // self.workers, tiles * (worker + 1) // self.workers
             rows.append((first, last, *(start + at for at in (small, 0, sources, sources + table, counters))))
         return np.array(rows, np.int64)
+
+    def keep_sizes(self, fade: float) -> Array:
+        """Remember each cell's size from sweep to sweep, and return the array of those sizes."""
+        raw, start = self._aligned(self.kernel.states * self.size * self.real.itemsize)
+        raw[:] = 0
+        self.readings["sizes"] = start + self.size * self.real.itemsize * np.arange(self.kernel.states)
+        self.readings["fade"] = fade
+        return raw.view(self.real).reshape(-1, self.size)
 
     def set_field(self, index: int, value: Array, stage: int | None = None) -> None:
         """Give a field one number, or one for each cell, in one stage or in all."""

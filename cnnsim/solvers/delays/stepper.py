@@ -174,12 +174,14 @@ class DelayedStepper(CompiledStepper):
 
     def _repeat(self, t: float, step: Step) -> Step | None:
         """Sweep again on the step's own result until that stands; None if it does not."""
-        before, floor = np.inf, np.repeat(self.sweeper.readings["floor"], self.net.size) + 1e-290
+        before = np.inf
         for _ in range(_REPEATS):
             last, step = step.end, self._sweep(t, step.h)
             self._starts += len(self._method.nodes) - 1
             with np.errstate(all="ignore"):
-                change = float((np.abs(step.end - last) / (np.abs(step.end) + floor)).max())
+                change = float(
+                    (np.abs(step.end - last) / self.allowance(step.end.reshape(self.x.shape)).ravel()).max()
+                )
             if change <= max(self.clock["rtol"] / 30, 2 * np.finfo(self.sweeper.real).eps):
                 return step
             if not change < before:

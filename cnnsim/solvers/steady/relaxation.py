@@ -13,10 +13,12 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.auto import AutoStepper
 from cnnsim.solvers.delays.stepper import DelayedStepper
 from cnnsim.solvers.results import Stats
+from cnnsim.solvers.scale import least_scale
 from cnnsim.solvers.watch import CHATTERS, Watch
 
-# Dim cells can tip as well as bright ones, so errors stay relative down to a small share of the peak.
-PATH_RTOL, _FLOOR = 1e-6, 1e-4
+PATH_RTOL = 1e-6
+# A cell that comes to rest at zero counts as there within this share of its own peak, times the tolerance.
+_FLOOR = 1e-4
 # Without t_max a run gives up after about a minute's work on a large array, or this many steps.
 _MOST_WORK, _MOST_STEPS = 4e11, 3e6
 # Growth counts as unbounded when it has gone on for this many times the time at which it began.
@@ -36,13 +38,14 @@ class End(NamedTuple):
 class _Trajectory:
     def __init__(self, net: Network, x: Array, u: Array, t_max: float, rtol: float) -> None:
         self.net, self.u, self.t_max, self.rtol = net, u, t_max, rtol
-        limits: dict[str, Any] = {"rtol": rtol, "floor": min(_FLOOR * max(rtol / PATH_RTOL, 1) ** 2, 1)}
+        limits: dict[str, Any] = {"rtol": rtol, "share": min(0.1 * max(rtol / PATH_RTOL, 1), 1)}
         if rtol > PATH_RTOL and not net.cell.equation.smooth:
             # Longer steps overshoot, and would push over a corner a state that only comes near it.
             leak = np.abs(
                 dynamics.table(net, net.cell.equation.own_slopes, x, u, dynamics.sums(net, x, u))
             ).max()
             limits["max_step"] = 0.5 / leak if leak else np.inf
+        self.sizes = np.abs(x)
         self.stepper = (
             DelayedStepper(net, x, [Piece.holding(u)], **limits)
             if net.state_delays
@@ -57,6 +60,16 @@ class _Trajectory:
     def scale(self) -> Array:
         return np.maximum(self.stepper.peak, 1e-290)[:, None]
 
+    @property
+    def own_scale(self) -> Array:
+        """Each state's own peak so far, but no less than can be told from zero beside the array's."""
+        return np.asarray(self.sizes + least_scale(self.net, _FLOOR) / _FLOOR * self.scale)
+
+    @property
+    def kick_scale(self) -> Array:
+        """The sizes of a test disturbance. Outside a shunting array, a bright cell's reaches the dim ones."""
+        return self.own_scale if self.net.cell.equation.shunting and not self.net.state_delays else self.scale
+
     def past_within(self, reach: Array) -> bool:
         """Whether all that delays have yet to deliver lies within `reach` of the present state."""
         stepper = self.stepper
@@ -69,6 +82,7 @@ class _Trajectory:
         piece, nothing = Piece.holding(self.u, self.t, end), np.empty(0)
         self.stepper.advance(piece, nothing, nothing, Watch(end, self._check_budget))
         self.t = end
+        np.maximum(self.sizes, np.abs(self.stepper.x), out=self.sizes)
 
     def _check_budget(self, share: float) -> None:
         implicit = self.stepper.implicit
@@ -93,7 +107,7 @@ class _Trajectory:
         if net.state_delays or not net.cell.equation.jumps:
             return False
         here = dynamics.rate(net, x, self.u)
-        nudge = min(100 * self.rtol, 1e-2) * self.scale * np.sign(here)
+        nudge = min(100 * self.rtol, 1e-2) * self.own_scale * np.sign(here)
         beyond = dynamics.rate(net, x + nudge, self.u)
         smooth = (abs(dynamics.jacobian(net, x, self.u)) @ np.abs(nudge).ravel()).reshape(x.shape)
         return bool(((beyond * nudge < 0) & (np.abs(beyond - here) > 10 * smooth)).any())
@@ -108,8 +122,8 @@ class _Trajectory:
             path += np.abs(x - last)
             last[:], low, high = x, np.minimum(low, x), np.maximum(high, x)
         swing = high - low
-        real = swing > 1e-4 * (np.abs(last) + _FLOOR * self.scale)
-        self.swings.append(float((swing / self.scale)[real & (path > 4 * swing)].sum()))
+        real = swing > 1e-4 * (np.abs(last) + _FLOOR * self.own_scale)
+        self.swings.append(float((swing / self.own_scale)[real & (path > 4 * swing)].sum()))
 
     def oscillation(self) -> NotSettled:
         span = f"between t = {self.t / 1.4**4:.4g} and {self.t:.4g}"
@@ -177,14 +191,18 @@ def _follow(
         if foresee and taken > 30 and (foreseen := foresee(x)):
             return foreseen._replace(stats=stepper.stats)
 
-        near = 1e-4 * (np.abs(x) + _FLOOR * scale)
+        own = path.own_scale
+        near = 1e-4 * (np.abs(x) + _FLOOR * own)
         if (np.abs(x - before) <= 30 * near).all() and path.past_within(near):
-            size = np.maximum(np.abs(x).max(axis=1, keepdims=True), 1e-3 * scale)
-            rest = polish(
-                net, x.copy(), u, shift=1e-4 / path.t, reach=near, tolerance=max(rtol / 4, 2e-14) * size
-            )
-            if rest is not None:
-                if rate := 0.0 if stable else growth_rate(net, rest, u, scale):
+            share = max(rtol / 4, 2e-14)
+            tolerance = share * (np.abs(x) + 1e-5 * own + least_scale(net, share) * scale)
+            rest = polish(net, x.copy(), u, shift=1e-4 / path.t, reach=near, tolerance=tolerance)
+            # A cell that started bright may still be far from a dim end, and could yet turn to another.
+            if (
+                rest is not None
+                and ((np.abs(x - rest) <= 1e-2 * np.abs(rest)) | (np.abs(rest) <= 100 * tolerance)).all()
+            ):
+                if rate := 0.0 if stable else growth_rate(net, rest, u, path.kick_scale):
                     # It may only be passing by. Wait until an offset of 1e-12 would have shown.
                     path.advance(path.t + 16 / rate)
                 if not rate or ((np.abs(stepper.x - rest) <= near).all() and path.past_within(2 * near)):
