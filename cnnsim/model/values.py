@@ -12,6 +12,9 @@ Shape: TypeAlias = tuple[int, ...]
 
 def finite(value: ArrayLike, name: str) -> Array:
     """`value` as a float64 array, copied only if its type differs."""
+    if hasattr(value, "dask"):
+        # NumPy would drop the masks of its chunks.
+        value = value.compute()
     if _masked(value):
         raise ValueError(f"{name}: has masked entries; fill them first")
     try:

@@ -8,7 +8,7 @@ import pytest
 import sympy
 
 import cnnsim
-from cnnsim import ChuaYang, Frames, Lattice, Membrane, Network, NotSettled, Shunting, hardware
+from cnnsim import ChuaYang, Frames, Lattice, Network, NotSettled, Shunting, hardware
 
 #: The roots of x² - 10 x + 1, where two x² cells with input 10 that inhibit each other come to rest.
 LOSER, WINNER = 5 - math.sqrt(24), 5 + math.sqrt(24)
@@ -79,9 +79,19 @@ def test_a_dim_cycle_of_the_iteration_is_seen():
         cnnsim.iterate(net, [5, 5, 1e14])
 
 
+@dataclass(frozen=True)
+class SquareLaw(cnnsim.Cell):
+    beta: float
+    c: float = 1e-12
+    physical = True
+
+    def rate(self, x, u):
+        return (u - self.beta * x**2) / self.c
+
+
 def test_a_dim_cell_in_a_noisy_run():
-    # The dim cell inhibits itself: 1 pF, 0.1 pA and 1000 S/V give 10 nV times tanh(t / 0.1 µs).
-    net = Network(Membrane(leak=0, v_scale=[1e-9, 1e6]), Lattice(2), inhibition=1e-6)
+    # 0.1 pA into 1 pF against 1000 A/V² gives 10 nV times tanh(t / 0.1 µs).
+    net = Network(SquareLaw([1e3, 0]), Lattice(2))
     run = hardware.simulate_noise(net, [1e-13, 1e-5], 1e-7, temperature=0, shot=False, t_eval=[1e-7])
     assert run.state[0, 0] == pytest.approx(1e-8 * math.tanh(1), rel=1e-4, abs=0)
 
