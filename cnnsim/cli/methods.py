@@ -182,7 +182,8 @@ def write(path: Path, array: "Array", *, bits: int | None = None) -> "Array":
             np.savetxt(
                 temporary,
                 np.ma.filled(array, np.nan),
-                fmt="%.17g",
+                # A float keeps its point, so that a first 0 is not taken for a column's number.
+                fmt="%s" if array.dtype.kind == "f" else "%d",
                 delimiter="," if suffix == ".csv" else " ",
             )
     else:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cnnsim.model.values import Array
 
 # These would turn black and white to grey.
-_LOSSY = (".jpg", ".jpeg", ".webp")
+_LOSSY = (".jpg", ".jpeg")
 _Convert = Callable[["Array", str, bool], "Array"]
 
 

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import splu
 from cnnsim.errors import SimulationError
 from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
+from cnnsim.model.cell import attributes, given_fields
 from cnnsim.model.equation import Equation
 from cnnsim.model.formulas import derivative
 from cnnsim.model.lattice import Stencil
@@ -41,7 +42,9 @@ class Adjoint:
         equation = net.cell.equation
         self.net, self.x, self.u, self._sums = net, x, u, dynamics.sums(net, x, u)
         #: The symbol and the value of the input and of each parameter.
-        self.own = {s.name: (s, value) for s, value in zip(equation.parameters, net.parameters, strict=True)}
+        self.own = dict(
+            zip(net.cell.parameters, zip(equation.parameters, net.parameters, strict=True), strict=True)
+        )
         self.own["input"] = (equation.input, u)
         self._hears = self._table(equation.sum_slopes).reshape(len(x), -1, net.size)
         jacobian = dynamics.jacobian(net, x, u)
@@ -78,6 +81,27 @@ class Adjoint:
 
     def by_own(self, name: str) -> Callable[[Array], Array]:
         """The function from multipliers to the derivatives by each cell's input, or one of its parameters."""
+        parts = [(self._by_symbol(other), gain) for other, gain in self._followers(name).items()]
+        return lambda multiplier: sum((part(multiplier) * gain for part, gain in parts), np.zeros(()))
+
+    def _followers(self, name: str) -> dict[str, Array | float]:
+        """The slopes by `name` of itself, and of the values that the cell's own code computes from it."""
+        net, cell = self.net, self.net.cell
+        if name not in (fields := given_fields(cell)) or attributes(cell).keys() == set(fields):
+            return {name: 1.0}
+        value = cell.parameters[name]
+        step = 1e-6 * np.where(value == 0, 1, np.abs(value))
+        above, below = (net.replace(**{name: v}) for v in (value + step, value - step * (value != 0)))
+        if not above.cell.equation is below.cell.equation is cell.equation:
+            raise ValueError(
+                f"sensitivity: {type(cell).__name__} turns {name} into a part of its equation that has no "
+                "slope, such as a table; compute that in rate, or use monte_carlo"
+            )
+        span = net.per_cell(step * (1 + (value != 0)), name)
+        changes = zip(cell.parameters, above.parameters, below.parameters, strict=True)
+        return {other: (high - low) / span for other, high, low in changes if np.any(high != low)}
+
+    def _by_symbol(self, name: str) -> Callable[[Array], Array]:
         net, equation = self.net, self.net.cell.equation
         rates, sends = _slopes(equation, self.own[name][0])
         direct, sent = self._table(rates), self._table(sends)

@@ -79,7 +79,7 @@ class Sensitivity:
 
         Those by weights are laid out as `Network` takes weights, and a weight of zero has its slope too. On a
         lattice, each cell has a kernel of the shape that was given. Otherwise it is a sparse matrix of every
-        pair of cells or, above 2,048 cells, of the pairs that any coupling connects.
+        pair of cells or, above 2,048 cells, of the pairs that any coupling was given for.
         """
         net = self._adjoint.net
         if name not in net.weights:
@@ -92,7 +92,9 @@ class Sensitivity:
         if net.size <= MAX_DENSE:
             pairs = Wiring(sparse.csr_array(np.ones(given.matrix.shape)))
         else:
-            pairs = Wiring(sparse.csr_array(sum(abs(weights.matrix) for weights in net.weights.values())))
+            patterns = (w.given for w in net.weights.values() if isinstance(w, Wiring))
+            ones = (sparse.csr_array((np.ones(m.nnz), m.indices, m.indptr), m.shape) for m in patterns)
+            pairs = Wiring(sparse.csr_array(sum(ones)))
         return pairs.with_values(self._by_weight(name, pairs)).matrix
 
     @functools.cached_property

@@ -37,6 +37,8 @@ _STAGES = recipe(
 _COUPLING = 0.15
 #: The predictor's error may be this share of a cell's own signal, plus this share of the thermal noise.
 _OF_SIGNAL, _OF_NOISE = 1e-4, 0.2
+#: Below this share of the peak, a cell is no longer followed on its own scale.
+_DIMMEST = 1e-9
 #: Steps between two looks at the coupling, and about how many microseconds the shortest step takes.
 _LOOK, _COST = 32, 20
 
@@ -131,7 +133,6 @@ class _Stepper:
         self.net, self.rng, self.watch, self.max_step = net, rng, watch, max_step
         self.sweeper = NetworkSweeper(net, _exact_step(net.cell.equation, circuit), extra=_FIELDS)
         self.sweeper.array(p.K)[:] = self.sweeper.array(p.Y)[:] = x
-        self.sweeper.readings["most"] = np.inf
         for index, value in (
             (_DRAW, 0.0),
             (_THERMAL, Boltzmann * temperature),
@@ -180,10 +181,13 @@ class _Stepper:
             inputs = [piece.u(self.t + share * step) for share in (0, 0.5, 1)]
             for stage, u in enumerate(inputs + inputs[:2], start=1):
                 sweeper.set_input(u, stage)
-        sweeper.readings["floor"] = self.floor / _OF_SIGNAL + 1e-9 * self.peak + 1e-290
+        sweeper.readings["floor"] = self.floor / _OF_SIGNAL + 1e-290
         reading = sweeper.run(_STAGES, accept=False)[0]
         peak = max(float(reading["peak"]), self.peak)
-        error = float(reading["relative"]) / _OF_SIGNAL
+        error = (
+            min(float(reading["relative"]), float(reading["absolute"]) / (_DIMMEST * peak + 1e-300))
+            / _OF_SIGNAL
+        )
         if not (error <= 1 and peak < math.inf):
             self.step = step * (max(0.1, 0.9 / math.sqrt(error)) if error > 1 else 0.1)
             return False

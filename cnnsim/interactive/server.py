@@ -17,6 +17,7 @@ from typing import Any
 
 from cnnsim.interactive.controls import ACTIVATIONS
 from cnnsim.interactive.widget import Explorer
+from cnnsim.io.atomic import temporary_prefix
 from cnnsim.io.study import Study
 
 _WIDGET = "cnnsim-explorer"
@@ -45,7 +46,7 @@ def resume() -> Explorer:
 
 def serve(study: Study, port: int | None, browser: bool, announce: Callable[[str], None]) -> None:
     """Run the server until Ctrl-C, and tell `announce` its address. The process should end with it."""
-    with tempfile.TemporaryDirectory(prefix="cnnsim-explore-") as name:
+    with tempfile.TemporaryDirectory(prefix=temporary_prefix(Path(tempfile.gettempdir()))) as name:
         folder = Path(name)
         _prepare(folder, study)
         # Jupyter reads no configuration but this folder's, so none can widen the address or drop the token.

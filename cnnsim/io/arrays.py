@@ -36,7 +36,12 @@ def read_array(
     allow_nan
         Give NaN where a TIFF, NumPy or MATLAB file has no data, instead of refusing the file.
     """
-    array = dense(read_stored(path, signed=signed, variable=variable, allow_nan=allow_nan))
+    return as_read(path, read_stored(path, signed=signed, variable=variable, allow_nan=allow_nan))
+
+
+def as_read(path: PathLike, stored: Any) -> Array:
+    """What `read_array` makes of the array that `read_stored` gives."""
+    array = dense(stored)
     always_2d = not is_image(path) and Path(path).suffix.lower() not in (".npy", ".npz")
     return array.ravel() if always_2d and array.ndim == 2 and 1 in array.shape else array
 
@@ -48,6 +53,7 @@ def read_stored(
     variable: str | None = None,
     allow_nan: bool = False,
     masks: bool = False,
+    in_study: bool = False,
 ) -> Any:
     """As `read_array`, but rows and columns stay 2-D and a sparse matrix stays sparse.
 
@@ -65,7 +71,7 @@ def read_stored(
         elif suffix in (".npy", ".npz"):
             array = _numpy(file, variable)
         else:
-            array = _text(file, allow_nan)
+            array = _text(file, allow_nan, in_study)
         if hasattr(array, "toarray"):
             finite(array.data, "values")
             if not masks:
@@ -96,12 +102,12 @@ def dense(array: Any) -> Array:
     return np.asarray(array, float)
 
 
-def _text(file: Path, allow_nan: bool) -> Array:
+def _text(file: Path, allow_nan: bool, in_study: bool) -> Array:
     if file.suffix.lower() in _SPREADSHEETS:
         raise ValueError("is a spreadsheet; save the sheet as CSV")
     if (size := file.stat().st_size) > MAX_TEXT_BYTES:
         raise ValueError(f"has {size:,} bytes and a text table may have {MAX_TEXT_BYTES:,}; save it as .npy")
-    return parse_table(read_text(file), allow_nan=allow_nan)
+    return parse_table(read_text(file), allow_nan=allow_nan, in_study=in_study)
 
 
 def _numpy(file: Path, variable: str | None) -> Any:

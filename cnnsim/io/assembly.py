@@ -38,7 +38,7 @@ _GRAPH_BYTES_PER_CELL = 3000
 
 def assemble(tables: Table, file: Path | None = None) -> Study:
     """The study that `tables` state, in the form of a study file; `file` is the one they came from."""
-    sources = Sources(file.parent, [file]) if file else Sources(Path())
+    sources = Sources(file.parent, [file], in_study=True) if file else Sources(Path())
     fields, run = dict(tables["cell"]), tables.get("run", {})
     kind = CELLS[known(fields.pop("type"), CELLS, "cell.type")]
     units = _MEMBRANE_UNITS | {"input": "S" if "v_excite" in fields else "A"} if kind is Membrane else {}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.io.arrays import is_image, read_array, read_stored
+from cnnsim.io.arrays import as_read, is_image, read_stored
 from cnnsim.io.names import expanded
 from cnnsim.io.quantities import UNITS, has_unit, quantity
 from cnnsim.model.values import Array
@@ -34,6 +34,8 @@ class Sources:
 
     folder: Path
     files: list[Path] = field(default_factory=list)
+    #: Whether the values are those of a study file, rather than of a command line.
+    in_study: bool = False
 
     def __call__(
         self, value: Any, unit: str, name: str, *, signed: bool = False, stored: bool = False
@@ -53,8 +55,9 @@ class Sources:
         if from_file:
             # Forward slashes work on every system, so a study written on Windows opens elsewhere.
             self.files.append(self.folder / expanded(table["file"].replace("\\", "/")))
-            read = read_stored if stored else read_array
-            array = read(self.files[-1], signed=table.get("signed", signed), variable=table.get("variable"))
+            how = {"signed": table.get("signed", signed), "variable": table.get("variable")}
+            array = read_stored(self.files[-1], in_study=self.in_study, **how)
+            array = array if stored else as_read(self.files[-1], array)
         else:
             array = _inline(table["value"], inner_unit(table, unit), name)
         return scaled(array, table, unit, name)

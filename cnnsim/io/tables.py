@@ -41,10 +41,10 @@ class _Row(NamedTuple):
     fields: list[str]
 
 
-def parse_table(text: str, *, allow_nan: bool = False) -> Array:
+def parse_table(text: str, *, allow_nan: bool = False, in_study: bool = False) -> Array:
     """The 2-D table in `text`, less its titles, header, comments, and empty rows and margins.
 
-    With `allow_nan`, a cell may be ``nan``.
+    With `allow_nan`, a cell may be ``nan``. A table `in_study` has the meaning of that format's version 1.
     """
     if "\0" in text:
         raise ValueError("is not UTF-8 text; save it as CSV (UTF-8), .npy, .mat or an image")
@@ -75,6 +75,8 @@ def parse_table(text: str, *, allow_nan: bool = False) -> Array:
     if delimiter == "," and not re.fullmatch(r"[^,]*,[^, ][^,]*", heading.text):
         _refuse_lone_commas(body, sample)
     table = _numbers(body, delimiter, first, margin, allow_nan)
+    if in_study and len(table) > 1 and _counts(first.fields):
+        return table[_study_has_header(_from_line(body, first.line + 1), delimiter, first) :]
     if len(heading.fields) != width:
         _refuse_column_numbers(body, delimiter, first, table)
     return table
@@ -190,10 +192,28 @@ def _refuse_column_numbers(body: str, delimiter: str, first: _Row, table: Array)
     rest = _from_line(body, first.line + 1)
     whole = r"(?<![\w.+-])[-+]?\d+(?![\w.])"
     if not usual or not re.search(whole, rest if delimiter == "," else rest.replace(",", ".")):
-        raise ValueError(
-            f"line {first.line}: {', '.join(first.fields):.20} may be column numbers or values; remove the "
-            "line if it is a header (header=False in pandas), or else write its first value as 0.0"
-        )
+        _refuse_numbered(first)
+
+
+def _study_has_header(rest: str, delimiter: str, first: _Row) -> bool:
+    """Whether a first row 0, 1, 2, ... is a header. Stored studies must keep this meaning."""
+    values = re.findall(r"[^\s,;\"]+", rest if delimiter == "," else rest.replace(",", "."))
+    if any(value.lstrip("+-").isdecimal() for value in values):
+        return False
+    python = all(repr(float(value)) == value for value in values)
+    wholes, wide = python and any(value.endswith(".0") for value in values), len(first.fields) > 2
+    if (wholes and wide) or (python and sum(len(value) > 17 for value in values) > 15):
+        return True
+    if wholes or wide:
+        _refuse_numbered(first)
+    return False
+
+
+def _refuse_numbered(first: _Row) -> NoReturn:
+    raise ValueError(
+        f"line {first.line}: {', '.join(first.fields):.20} may be column numbers or values; remove the "
+        "line if it is a header (header=False in pandas), or else write its first value as 0.0"
+    )
 
 
 def _refuse_lone_commas(body: str, sample: list[_Row]) -> None:

@@ -106,7 +106,7 @@ class Cell:
         """A copy with other values for some fields, and with all that the cell computes from them renewed."""
         if not changes:
             return self
-        kind, fields = type(self), [field.name for field in dataclasses.fields(self) if field.init]
+        kind, fields = type(self), given_fields(self)
         arguments = inspect.signature(kind).parameters
         if blocked := [
             name for name in (*changes, *arguments) if name not in fields or name not in arguments
@@ -148,6 +148,11 @@ def attributes(cell: Cell) -> dict[str, Any]:
         for name, value in stored.items()
         if name != _IN_USE and not isinstance(getattr(kind, name, None), functools.cached_property)
     }
+
+
+def given_fields(cell: Cell) -> list[str]:
+    """The names of the fields that ``__init__`` takes."""
+    return [field.name for field in dataclasses.fields(cell) if field.init]
 
 
 def rebuilt(kind: type[Kind], values: Mapping[str, Any]) -> Kind:

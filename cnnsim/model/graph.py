@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,15 @@ class Wiring:
     """Weights as a sparse matrix: row ``i`` leads into cell ``i``; virtual cells have the last columns."""
 
     matrix: "csr_array"
+
+    @cached_property
+    def given(self) -> "csr_array":
+        """A matrix with an entry for each connection that was given, even with a weight of zero."""
+        return self.matrix
+
+    def _given_as(self, given: "csr_array") -> "Wiring":
+        vars(self)["given"] = given
+        return self
 
     @property
     def values(self) -> Array:
@@ -42,7 +52,8 @@ class Wiring:
     def with_values(self, values: Array) -> "Wiring":
         """The same connections with other weights."""
         matrix = self.matrix
-        return Wiring(type(matrix)((finite(values, "weights"), matrix.indices, matrix.indptr), matrix.shape))
+        other = type(matrix)((finite(values, "weights"), matrix.indices, matrix.indptr), matrix.shape)
+        return Wiring(other)._given_as(self.given)
 
     def scaled(self, factor: Array) -> "Wiring":
         """Multiply the weights into each cell by `factor`, one number or one for each cell."""
@@ -86,8 +97,9 @@ class Nodes:
         matrix.data = finite(matrix.data, name)
         matrix.resize(shape)
         matrix.sum_duplicates()
+        given = matrix if matrix.data.all() else matrix.copy()
         matrix.eliminate_zeros()
-        return Wiring(matrix)
+        return Wiring(matrix)._given_as(given)
 
 
 def read_graph(graph: Any, couplings: dict[str, Any]) -> tuple[Nodes, dict[str, Any]]:

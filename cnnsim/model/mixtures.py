@@ -119,7 +119,8 @@ def _plan(*kinds: type[Cell]) -> tuple[list[Any], dict[str, Any]]:
     for side, kind in zip(_SIDES, kinds, strict=True):
         for field in dataclasses.fields(kind):
             default = None if field.default is dataclasses.MISSING else field.default
-            fields.append((f"{side}_{field.name}", field.type, dataclasses.field(default=default)))
+            made_field = dataclasses.field(default=default, init=field.init)
+            fields.append((f"{side}_{field.name}", field.type, made_field))
         delays |= {coupling: f"{side}_{name}" for coupling, name in kind.delays.items()}
     first, second = kinds
     return fields, {

@@ -10,7 +10,7 @@ Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 
-def finite(value: ArrayLike, name: str) -> Array:
+def finite(value: Any, name: str) -> Array:
     """`value` as a float64 array, copied only if its type differs."""
     if hasattr(value, "dask"):
         # NumPy would drop the masks of its chunks.

@@ -1,11 +1,14 @@
 """The sizes against which errors are measured, so that tolerances suit any units and any range of light."""
 
+import functools
 from collections.abc import Iterable
 
 import numpy as np
 import sympy
 
 from cnnsim.model import dynamics
+from cnnsim.model.activations import Expr
+from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
@@ -58,11 +61,21 @@ def corner_margin(net: Network) -> float:
 def corner_step(net: Network) -> float:
     """The longest step that cannot overshoot, and so push over a corner a state that only comes near it."""
     equation = net.cell.equation
-    leaks = equation.own_slopes[:: len(equation.states) + 1]
-    if equation.smooth or not sympy.Tuple(*leaks).free_symbols <= {*equation.parameters}:
+    if equation.smooth:
+        return np.inf
+    leaks = _flat_side_slopes(equation)
+    if not sympy.Tuple(*leaks).free_symbols <= {*equation.parameters}:
         return np.inf
     leak = max(float(-slope.min()) for slope in net.evaluate(leaks))
     return 1 / leak if leak > 0 else np.inf
+
+
+@functools.cache
+def _flat_side_slopes(equation: Equation) -> tuple[Expr, ...]:
+    """Each rate's slope by its own state, outside the sloping part of any clip that it holds."""
+    slopes = sympy.Tuple(*equation.own_slopes[:: len(equation.states) + 1])
+    switches = (part for part in slopes.atoms(sympy.Piecewise) if part.has(*equation.states))
+    return tuple(slopes.xreplace({switch: switch.args[-1].expr for switch in switches}))
 
 
 def least_scale(net: Network, rtol: float, real: str = "float64") -> float:

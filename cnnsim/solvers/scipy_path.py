@@ -53,7 +53,9 @@ class ScipyStepper:
 
     def advance(self, piece: Piece, times: Array, frames: Array, watch: Watch) -> None:
         """Integrate over `piece`, writing the state at `times` into `frames`."""
-        net, system = self.net, System(self.net, piece)
+        # The solver counts time from the piece's start, where a cell that leaves zero needs very short steps.
+        net, start = self.net, piece.start
+        system, times = System(net, piece._replace(u=lambda t: piece.u(start + t))), times - start
         # SciPy bounds the root mean square over the cells; √N times tighter bounds the worst cell too.
         # LSODA uses the maximum norm itself.
         tighten = 10 if issubclass(self.solver, integrate.LSODA) else max(10, math.sqrt(self.x.size))
@@ -63,9 +65,9 @@ class ScipyStepper:
         with np.errstate(all="ignore"):
             solver = self.solver(
                 system,
-                piece.start,
+                0.0,
                 self.x.T.flatten(),
-                piece.end,
+                piece.end - start,
                 rtol=max(self.rtol / tighten, _LEAST_RTOL),
                 atol=np.tile(self.atol / tighten, net.size),
                 max_step=min(self.max_step, corner_step(net)) if explicit else self.max_step,
@@ -76,16 +78,18 @@ class ScipyStepper:
                 try:
                     solver.step()
                 except (RuntimeError, np.linalg.LinAlgError) as error:
-                    raise BlowUp(f"{self.solver.__name__} failed at t = {before:.6g}: {error}") from error
+                    raise BlowUp(
+                        f"{self.solver.__name__} failed at t = {start + before:.6g}: {error}"
+                    ) from error
                 if solver.status == "failed" or solver.t == before or not np.isfinite(solver.y).all():
-                    raise blow_up(before, solver.y, net.cell.equation.jumps)
+                    raise blow_up(start + before, solver.y, net.cell.equation.jumps)
                 self.steps += 1
                 if (reached := int(np.searchsorted(times, solver.t, side="right"))) > done:
                     dense = solver.dense_output()
                     for k in range(done, reached):
                         frames[k] = system.packed(dense(times[k]))
                     done = reached
-                watch(solver.t, self.steps, 300, net.cell.equation.jumps)
+                watch(start + solver.t, self.steps, 300, net.cell.equation.jumps)
         self.x = np.ascontiguousarray(system.packed(solver.y))
         self.evaluations += solver.nfev
 

@@ -8,12 +8,11 @@ from numpy.typing import ArrayLike
 from scipy.constants import Boltzmann, elementary_charge, zero_Celsius
 
 from cnnsim.model import dynamics, values
-from cnnsim.model.branches import noisy_conductance
+from cnnsim.model.branches import noisy_conductance, required_capacitance
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.results import SteadyState
 from cnnsim.spice.bench import Bench
-from cnnsim.spice.subcircuit import capacitance
 from cnnsim.spice.syntax import number
 
 
@@ -150,7 +149,7 @@ def _generators(bench: Bench, siemens_per_ampere: float) -> list[str]:
     parts = [(source.node_names[1], abs(source.dc_value) * siemens_per_ampere) for source in sources]
     if bench.ideal:
         x, u = deck.x0, bench.u
-        conductance = noisy_conductance(net.cell.equation, capacitance(net, 0))
+        conductance = noisy_conductance(net.cell.equation, required_capacitance(net, "noise"))
         (thermal,) = dynamics.table(net, (conductance,), x, u, dynamics.sums(net, x, u))
         parts += zip((probe[2:-1] for probe in deck.probes), thermal, strict=True)
     return [

@@ -159,7 +159,8 @@ def _options(block: Block, t_end: float, states: int) -> dict[str, float | str]:
     if not block.ideal:
         return {**_DEVICE_OPTIONS, **block.options}
     scaling, reltol = block.scaling, 1e-9 if states <= _SMALL else 1e-8
-    volts = scaling.signal * scaling.volts
+    # Three decades below the peak are within the margin of reltol; dimmer cells need lower floors.
+    volts = scaling.signal * scaling.volts * np.clip(1e3 * scaling.dimmest, 1e-6, 1)
     charge = float((volts * block.capacitances).min())
     seconds = t_end * scaling.seconds
     return {

@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from cnnsim.errors import NgspiceMissing, SimulationError
+from cnnsim.io.atomic import temporary_prefix
 from cnnsim.spice.raw import Plot, Transient, read_plots, read_transient
 
 Result = TypeVar("Result")
@@ -86,7 +87,7 @@ def plots(text: str, titles: Sequence[str], timeout: float | None) -> list[Plot]
 
 def _run(text: str, timeout: float | None, read: Callable[[Path], Result]) -> tuple[int | None, Result, str]:
     """The exit status, what `read` makes of the raw file, and ngspice's complaints."""
-    with tempfile.TemporaryDirectory(prefix="cnnsim-") as name:
+    with tempfile.TemporaryDirectory(prefix=temporary_prefix(Path(tempfile.gettempdir()))) as name:
         folder = Path(name)
         (folder / "deck.cir").write_text(text, encoding="utf-8")
         return _execute(folder, timeout), read(folder / "deck.raw"), _complaints(folder / "deck.log")

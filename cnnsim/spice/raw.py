@@ -75,7 +75,7 @@ def read_plots(path: Path) -> list[Plot]:
                 # The number of points stays 0 until the analysis ends.
                 points = int(fields.get("No. Points", 0)) * len(names)
                 kind = np.complex128 if "complex" in fields.get("Flags", "") else np.float64
-                data = np.fromfile(file, kind, points or -1)
+                data = np.fromfile(file, kind, min(points, size) or -1)
                 if rows := data.size // len(names):
                     samples = data[: rows * len(names)].reshape(rows, -1)
                     plots.append(Plot(fields.get("Plotname", ""), names, samples))

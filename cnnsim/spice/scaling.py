@@ -28,6 +28,8 @@ class Scaling:
     signal: Array
     #: An estimate of the shortest time in which something happens, in the network's units.
     fastest: float
+    #: The dimmest cell's input or start, as a share of the brightest's.
+    dimmest: float
 
     @classmethod
     def of(cls, net: Network, x0: Array, waveform: Waveform) -> "Scaling":
@@ -43,13 +45,14 @@ class Scaling:
         rate = max(_largest(speed / signal), _largest(slopes))
         fastest = min(1 / max(rate, 1 / t_end), *(piece.end - piece.start for piece in waveform.peaks))
         input_volts = _near_a_volt(_largest(u))
+        dimmest = min(_dimmest(waveform.values), _dimmest(x0))
         if net.cell.physical:
-            return cls(1.0, 1.0, input_volts, (1.0,) * len(net.weights), signal, fastest)
+            return cls(1.0, 1.0, input_volts, (1.0,) * len(net.weights), signal, fastest, dimmest)
         # Unless Gershgorin's discs rule out growth, a small signal may be the seed of one of unit size.
         peak = signal if (slopes + 2 * jacobian.diagonal() <= 0).all() else np.maximum(signal, 1)
         sends = dynamics.table(net, net.cell.equation.sends, np.broadcast_to(peak[:, None], x0.shape), u)
         send_volts = tuple(_near_a_volt(_largest(send)) for send in sends)
-        return cls(SECOND, _near_a_volt(_largest(peak)), input_volts, send_volts, signal, fastest)
+        return cls(SECOND, _near_a_volt(_largest(peak)), input_volts, send_volts, signal, fastest, dimmest)
 
 
 def decade(value: float) -> float:
@@ -59,6 +62,11 @@ def decade(value: float) -> float:
 
 def _largest(values: Array) -> float:
     return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
+def _dimmest(values: Array) -> float:
+    peaks = np.abs(values).max(axis=0)
+    return float(peaks[peaks > 0].min() / peaks.max()) if peaks.any() else 1.0
 
 
 def _near_a_volt(size: float) -> float:

@@ -176,3 +176,11 @@ def test_bad_arguments_are_explained():
     for mismatch, message in ({"leak": 0.1}, "none of decay"), ({"decay": -1}, "negative"), (0.01, "dict"):
         with pytest.raises(ValueError, match=message):
             sensitivity(net, IMAGE).spread(mismatch)
+
+
+def test_an_edge_of_weight_zero_in_a_large_graph_has_its_slope():
+    graph = nx.empty_graph(3000, nx.DiGraph)
+    graph.add_edge(0, 1, weight=0.0)
+    net = cnnsim.Network(cnnsim.Shunting(decay=1), graph, inhibition="weight")
+    # The second state is u / (1 + w u).
+    assert sensitivity(net, 2.0, 1).derivative("inhibition")[1, 0] == pytest.approx(-4)

@@ -137,3 +137,17 @@ def test_any_value_of_the_wrong_type_gives_a_study_or_an_error(read, wrong):
         for line in re.finditer(r"(?m) = (.*)$", text):
             with contextlib.suppress(ValueError):
                 assert read(text[: line.start(1)] + wrong + text[line.end(1) :]).network.size
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("0\n0.5\n0.25\n", [0, 0.5, 0.25]),
+        ("0,1,2,3\n4,4,4,4\n", [[0, 1, 2, 3], [4, 4, 4, 4]]),
+        ("0,1,2\n0.5,1.0,0.25\n2.5,2.0,0.5\n", [[0.5, 1, 0.25], [2.5, 2, 0.5]]),
+    ],
+)
+def test_a_stored_studys_table_keeps_its_meaning(tmp_path, text, values):
+    (tmp_path / "u.csv").write_text(text)
+    (tmp_path / "s.toml").write_text('version = 1\ncell.type = "shunting"\ninput.file = "u.csv"\n')
+    assert read_study(tmp_path / "s.toml").input.tolist() == values

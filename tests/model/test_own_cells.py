@@ -82,6 +82,7 @@ def test_it_follows_the_field_that_it_comes_from(kind):
     chip = hardware.fabricate(net, {"tau": 0.1}, swing=(-9, 9), seed=1)
     assert np.ptp(chip.cell.tau) > 0.1
     assert cnnsim.settle(chip, 1.0).state == pytest.approx(chip.cell.tau)
+    assert hardware.sensitivity(chip, 3.0, 1).derivative("tau") == pytest.approx([0, 3, 0, 0, 0])
     mixed = Network(cnnsim.mix_cells(kind(2.0), kind(3.0), [0, 1]), Lattice(2))
     assert cnnsim.settle(mixed.replace(second_tau=5.0), 1.0).state == pytest.approx([2, 5])
 

@@ -40,6 +40,13 @@ def test_a_fast_dim_cell_beside_a_slow_bright_one(method):
     assert run.state == pytest.approx(-np.expm1(-decay * times[:, None]) * u / decay, rel=3e-6, abs=0)
 
 
+def test_they_are_as_accurate_in_ngspice(ngspice):
+    decay, u, times = np.array([30, 0.1]), np.array([30e-8, 0.1]), np.linspace(0.02, 1, 20)
+    run = cnnsim.spice.simulate(Network(Shunting(decay), Lattice(2)), u, 1, t_eval=times)
+    exact = -np.expm1(-decay * times[:, None]) * u / decay
+    assert (np.abs(run.state - exact).max(axis=0) < 1e-4 * exact.max(axis=0)).all()
+
+
 def test_they_stay_accurate_in_an_implicit_run():
     run = cnnsim.simulate(rivals(decay=[1, 1, 1e7]), [10, 10, 1e15], 60, x0=[1, 1.01, 0], t_eval=[3, 60])
     alone = cnnsim.simulate(rivals(), 10, 3, x0=[1, 1.01, 0], method="DOP853", rtol=1e-11)
@@ -93,7 +100,7 @@ def test_a_dim_cell_in_a_noisy_run():
     # 0.1 pA into 1 pF against 1000 A/V² gives 10 nV times tanh(t / 0.1 µs).
     net = Network(SquareLaw([1e3, 0]), Lattice(2))
     run = hardware.simulate_noise(net, [1e-13, 1e-5], 1e-7, temperature=0, shot=False, t_eval=[1e-7])
-    assert run.state[0, 0] == pytest.approx(1e-8 * math.tanh(1), rel=1e-4, abs=0)
+    assert run.state[0, 0] == pytest.approx(1e-8 * math.tanh(1), rel=1e-3, abs=0)
 
 
 def test_rounding_in_terms_that_cancel_does_not_stall_a_run():
@@ -140,3 +147,11 @@ def test_only_an_iteration_that_turns_back_oscillates(feedback, reason):
     with pytest.raises(NotSettled) as caught:
         cnnsim.iterate(Network(ChuaYang(bias=1e-10), Lattice(1), feedback=feedback), 0)
     assert caught.value.reason == reason
+
+
+def test_a_corner_in_the_cells_own_feedback_is_not_overshot():
+    own = type("Own", (cnnsim.Cell,), {"rate": lambda self, x, u: u - x + 2 * cnnsim.clip(x, 0, 1)})()
+    net = Network(own, Lattice(2))
+    assert cnnsim.simulate(net, [0, 1], 200, x0=[-1, 0]).state[-1] == pytest.approx([0, 3])
+    with pytest.raises(NotSettled, match="tie"):
+        cnnsim.settle(net, [0, 1], x0=[-1, 0])

@@ -45,6 +45,9 @@ class _Trajectory:
                 dynamics.table(net, net.cell.equation.own_slopes, x, u, dynamics.sums(net, x, u))
             ).max()
             limits["max_step"] = 0.5 / leak if leak else np.inf
+        if rtol > PATH_RTOL and net.cell.binary:
+            # A coarse path is for templates, whose cells all have the scale of their saturation.
+            limits["atol"] = 3 * rtol
         self.sizes = np.abs(x)
         self.stepper = (
             DelayedStepper(net, x, [Piece.holding(u)], **limits)
@@ -113,7 +116,10 @@ class _Trajectory:
         return bool(((beyond * nudge < 0) & (np.abs(beyond - here) > 10 * smooth)).any())
 
     def survey(self, end: float) -> None:
-        """Advance to `end`, and add this window to `swings`."""
+        """Advance to `end`, and add this window to `swings` unless `t_max` cuts off most of it."""
+        if self.t_max < (self.t + end) / 2:
+            self.advance(end)
+            return
         last = self.stepper.x.copy()
         low, high, path = last.copy(), last.copy(), np.zeros_like(last)
         for t in self.t + (min(end, self.t_max) - self.t) * _LOOKS:
