@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
@@ -18,6 +19,16 @@ def ngspice():
     """Skip without ngspice, except in CI, where its absence must fail."""
     if not spice.available() and not os.environ.get("CI"):
         pytest.skip("ngspice is not installed")
+
+
+@pytest.fixture(scope="session")
+def pdk_root():
+    """The foundry models: under $PDK_ROOT, or where `make test` puts them. In CI their absence must fail."""
+    root = Path(os.environ.get("PDK_ROOT") or Path(__file__).parents[1] / ".pdks").absolute()
+    if not root.is_dir():
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"there are no foundry models in {root}; `make test` fetches them")
+    return root
 
 
 @pytest.fixture

@@ -108,6 +108,8 @@ def stop(process):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_code_blocks_run(page, tmp_path, monkeypatch, request, ngspice):
+    if any(re.search(r"\bpdk\b|PDK_ROOT", block) for _, block in blocks(page)):
+        monkeypatch.setenv("PDK_ROOT", str(request.getfixturevalue("pdk_root")))
     monkeypatch.chdir(tmp_path)
     with contextlib.ExitStack() as stack:
         stack.callback(plt.close, "all")

@@ -10,6 +10,7 @@ from cnnsim.spice.fitting import Fit, fit
 from cnnsim.spice.limits import check_size
 from cnnsim.spice.models import Models
 from cnnsim.spice.ngspice import available
+from cnnsim.spice.pdk import pdk
 
 __all__ = [
     "Deck",
@@ -26,6 +27,7 @@ __all__ = [
     "netlist",
     "noise",
     "operating_point",
+    "pdk",
     "run_all",
     "simulate",
 ]

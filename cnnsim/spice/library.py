@@ -1,8 +1,14 @@
-"""Read the user's SPICE files: what they define, and how a netlist refers to them."""
+"""Read the user's SPICE files: what they define, and how a netlist refers to them.
+
+A netlist refers to a file by its path where ngspice would read it as it is meant. Otherwise that file's
+statements are copied in, and the files that it includes are still referred to.
+"""
 
 import codecs
+import functools
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,28 +18,31 @@ from cnnsim.io.names import expanded
 from cnnsim.io.text import read_text
 from cnnsim.spice.spelling import check_names, check_numbers, respelled
 
-_REFERENCE = re.compile(r"""(\.inc\w*|\.lib)\s+("[^"]+"|'[^']+'|\S+)\s*(\S*)""", re.IGNORECASE)
-_RUNS = re.compile(r"\*#|\.(control|tran|op|ac|dc|noise)\b", re.IGNORECASE)
+_REFERENCE = re.compile(
+    r"""(\.inc\w*|\.lib\w*)\s+("[^"]+"|'[^']+'|[^\s;]+)(?:\s+["']?([\w.+-]+))?""", re.IGNORECASE
+)
+_RUNS = re.compile(r"\.(control|tran|op|ac|dc|noise)\b", re.IGNORECASE)
+#: ngspice runs what follows *# as a command. In its commands, a row of # is a comment.
+_COMMAND = re.compile(r"^\s*\*#(?![# \t]*$)", re.MULTILINE)
+_COMMENT = re.compile(r";.*|(^|\s)(\$|//).*")
 #: ngspice has no escapes in a path, and reads ; and $ as comments even between quotes.
-_PLAIN_PATH = re.compile(r"[A-Za-z0-9_./:\\+@~ -]+")
+PLAIN_PATH = re.compile(r"[A-Za-z0-9_./:\\+@~ -]+")
 _EXPRESSION = re.compile(r"\{[^}]*\}|'[^']*'|\([^)]*\)")
-#: ngspice goes by how a keyword starts, so that .params is .param.
-_KEYWORDS = (".param", ".subckt", ".ends", ".model")
+_ASSIGNED = re.compile(r"(\w+)\s*=(?!=)")
 _LONE_RETURN = re.compile(rb"\r[^\r\n]")
 _DEEPEST = 32
 
 
 class Definition(NamedTuple):
-    """A ``.subckt``'s pins, the parameters that it takes, and those that its own ``.param`` lines set."""
+    """A ``.subckt``'s pins and parameters. A ``.param`` inside it is a default, as on its first line."""
 
     pins: list[str]
     parameters: list[str]
-    fixed: list[str]
 
 
 @dataclass(frozen=True)
 class Library:
-    """A file, or one section of it, with all that it includes. Names are in lower case."""
+    """Files, or sections of them, with all that they include. Names are in lower case."""
 
     path: Path
     #: The type of each ``.model``, such as ``nmos``.
@@ -41,51 +50,47 @@ class Library:
     subcircuits: dict[str, Definition]
     #: What the ``.param`` lines outside any subcircuit set.
     fixed: list[str]
+    #: Whether a subcircuit holds a model in several bins, as SKY130's transistors do.
+    has_inner_bins: bool
+    #: Every statement, each on one line.
+    lines: list[str]
     #: What a netlist says to load it.
     statement: str
 
     @classmethod
     def read(cls, path: PathLike, section: str | None = None) -> "Library":
         """Read `path`, or the part between ``.lib section`` and ``.endl``."""
-        if section is not None and not re.fullmatch(r"[\w.+-]+", str(section), re.ASCII):
-            raise ValueError(f"section: expected a name such as 'tt', got {section!r:.60}")
-        path = expanded(path).absolute()
-        files: list[Path] = []
-        written = list(_statements(path, section and section.lower(), _DEEPEST, files))
-        lines = [respelled(line) for line in written]
+        return cls.read_all([(located(path), section)])
+
+    @classmethod
+    def read_all(cls, files: Sequence[tuple[Path, str | None]]) -> "Library":
+        """Read several files or sections, in order. Errors name the first that has a section."""
+        parts = [_load(path, section) for path, section in files]
+        path = next((path for path, section in files if section), files[0][0])
+        lines = [line for part in parts for line in part.lines]
         check_names(lines, path)
-        check_numbers(lines, path)
-        models, subcircuits, depth = {}, {}, 0
+        models, subcircuits, depth, bins = {}, {}, 0, False
         outer: list[str] = []
         inner: list[str] = []
-        for line in lines:
-            key, *words = re.sub(r"\s*=\s*", "=", line.lower().replace("(", " ")).split() or [""]
-            key = next((known for known in _KEYWORDS if key.startswith(known)), key)
-            bare = _EXPRESSION.sub("", line.lower())
-            if key == ".subckt" and "," in bare.partition("=")[2]:
-                raise ValueError(
-                    f"{str(path)!r} has {line!r:.80}, on which ngspice hangs; separate the parameters with "
-                    "spaces, not commas"
-                )
-            if key == ".param" and depth < 2:
-                (inner if depth else outer).extend(re.findall(r"(\w+)\s*=(?!=)", bare))
-            elif key == ".model" and len(words) > 1 and not depth:
+        # ngspice goes by how a keyword starts, so that .params is .param.
+        for line in (line.lower() for line in lines if line[0] == "."):
+            if line.startswith(".param") and depth < 2:
+                (inner if depth else outer).extend(_ASSIGNED.findall(_EXPRESSION.sub("", line)))
+            elif model := re.match(r"\.model\S*\s+(\S+?)(\.\d+)?\s+(\w+)", line):
                 # The bins of one model are called name.1, name.2 and so on.
-                models[re.sub(r"\.\d+$", "", words[0])] = words[1]
-            elif key == ".subckt" and words and not depth:
-                rest = [word.removeprefix("params:") for word in words[1:] if word != "params:"]
-                count = next((k for k, word in enumerate(rest) if "=" in word), len(rest))
-                named = [word.partition("=")[0] for word in rest if "=" in word]
-                subcircuits[words[0]] = Definition(rest[:count], named, inner := [])
-            depth += (key == ".subckt") - (key == ".ends")
-        # ngspice cuts the path of a .lib at its first space, quoted or not.
-        if not _PLAIN_PATH.fullmatch(str(path)) or (section and " " in str(path)):
-            statement = "\n".join(["* Copied in, because ngspice cannot read the file's path.", *lines])
-        elif lines != written or any(map(_is_misread, set(files))):
-            statement = "\n".join(["* Copied in, because ngspice cannot read the file's encoding.", *lines])
-        else:
-            statement = f'.lib "{path}" {section}' if section else f'.include "{path}"'
-        return cls(path, models, subcircuits, outer, statement + "\n")
+                bins |= bool(depth and model[2])
+                if not depth:
+                    models[model[1]] = model[3]
+            elif line.startswith(".subckt"):
+                words = re.sub(r"\s*=\s*", "=", line.replace("(", " ").replace("params:", " ")).split()[1:]
+                if words and not depth:
+                    count = next((k for k, word in enumerate(words) if "=" in word), len(words))
+                    inner = _ASSIGNED.findall(_EXPRESSION.sub("", line))
+                    subcircuits[words[0]] = Definition(words[1:count], inner)
+                depth += 1
+            elif line.startswith(".ends"):
+                depth -= 1
+        return cls(path, models, subcircuits, outer, bins, lines, "".join(part.statement for part in parts))
 
     def subcircuit(self, name: str, pins: list[str], *parameters: str) -> Definition:
         """The subcircuit `name`, which must have as many pins as `pins`, and take `parameters`."""
@@ -99,92 +104,177 @@ class Library:
                 f"but needs these {len(pins)}, in order: {', '.join(pins)}"
             )
         for wanted in parameters:
-            if wanted in found.fixed:
-                raise ValueError(
-                    f".subckt {name} sets {wanted} with .param, which hides the value that it is given; "
-                    f"declare {wanted}=1 after its pins instead"
-                )
             if wanted not in found.parameters:
                 raise ValueError(
                     f".subckt {name} takes no {wanted}; add {wanted}=1 after its pins and use it"
                 )
         return found
 
+    def mentions(self, name: str) -> bool:
+        """Whether any statement sets or uses the parameter `name`."""
+        word = re.compile(rf"\b{re.escape(name)}\b", re.IGNORECASE)
+        return name in self.fixed or any(map(word.search, self.lines))
 
-def listed(names: list[str]) -> str:
+
+def listed(names: list[str], most: int = 12) -> str:
     """What there is to choose from, for an error."""
-    return f"it has {', '.join(names[:12]) or 'none'}{', ...' * (len(names) > 12)}"
+    return f"it has {', '.join(names[:most]) or 'none'}{', ...' * (len(names) > most)}"
 
 
-def _is_misread(path: Path) -> bool:
-    """Whether the file has a byte-order mark or ends its lines with CR alone. ngspice takes neither."""
-    data = path.read_bytes()
-    marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return data.startswith(marks) or bool(_LONE_RETURN.search(data))
+def located(path: PathLike, folder: Path = Path()) -> Path:
+    """The absolute path, with ``~`` and variables such as ``$PDK_ROOT`` filled in."""
+    literal = (folder / expanded(path)).absolute()
+    if "$" not in str(path) or literal.exists():
+        return literal
+    filled = os.path.expandvars(path)
+    if unset := re.search(r"\$\{?(\w+)", filled):
+        raise ValueError(f"cannot find {str(path)!r}: the environment variable {unset[1]} is not set")
+    return (folder / expanded(filled)).absolute()
 
 
-def _statements(path: Path, section: str | None, depth: int, files: list[Path]) -> Iterator[str]:
-    """The statements of `path` and of what it includes. Each file that is read joins `files`."""
-    files.append(path)
-    if not depth:
-        raise ValueError(f"{str(path)!r} includes itself; remove the .include or .lib that does so")
-    sections: list[str] = []
-    inside = None
-    for line in _lines(path, whole=section is None and depth == _DEEPEST):
-        key, reference = line.split()[0].lower(), _REFERENCE.match(line)
-        if key == ".lib" and reference and not reference[3]:
-            sections.append(inside := reference[2].lower())
-        elif key == ".endl":
-            inside = None
-        elif inside != section or key in (".end", ".title"):
-            continue
-        elif _RUNS.match(line):
-            raise ValueError(
-                f"{str(path)!r} has {line!r:.40}, which ngspice would run; keep only definitions"
-            )
-        elif reference:
-            target = path.parent / expanded(reference[2].strip("\"'"))
-            yield from _statements(target, reference[3].lower() if key == ".lib" else None, depth - 1, files)
-        else:
-            yield line
-    if section not in sections and (section or sections):
-        problem = f"has no section {section!r}" if section else "is in sections, so name one as section="
-        raise ValueError(f"{str(path)!r} {problem}; {listed(sections)}")
-
-
-def _lines(path: Path, *, whole: bool) -> list[str]:
-    """The statements of one file, each on one line and without comments.
-
-    A `whole` file is loaded from its first line, which ngspice then does not skip as a title.
-    """
-    try:
-        text = read_text(path)
-    except OSError as error:
-        raise ValueError(f"cannot read the SPICE file {str(path)!r}: {error.strerror}") from None
-    if "\0" in text:
-        raise ValueError(f"{str(path)!r} is not UTF-8 text; save it as UTF-8")
-    lines: list[str] = []
-    for k, raw in enumerate(text.split("\n")):
-        line = re.sub(r"^\s*\*(?!#).*|;.*|(^|\s)(\$|//).*", "", raw).strip()
-        if whole and not k and line and line[0] not in ".*":
-            raise ValueError(
-                f"{str(path)!r} starts with {line!r:.60}; if that is a title, put * before it, and if it is "
-                "an element, put a comment line above it"
-            )
-        if line.startswith("+") and lines:
-            lines[-1] += " " + line[1:]
-        elif line:
-            lines.append(line)
-    return lines
+def sections(path: Path) -> list[str]:
+    """The names of a file's ``.lib`` sections, in lower case."""
+    return [name for name in _file(path).sections if name]
 
 
 def contents(path: PathLike, section: str | None = None) -> list[str]:
     """The statements of a file or of its section, with all that it includes."""
-    return list(_statements(expanded(path).absolute(), section and section.lower(), _DEEPEST, []))
+    return _load(located(path), section).lines
 
 
 def included(path: PathLike) -> list[Path]:
     """A file, and all that it includes."""
-    files: list[Path] = []
-    list(_statements(expanded(path).absolute(), None, _DEEPEST, files))
-    return files
+    return _load(located(path), None).files
+
+
+class _File(NamedTuple):
+    #: The statements of each section, and under None those outside any.
+    sections: dict[str | None, tuple[str, ...]]
+    #: The first line, if it is neither a comment nor a dot statement.
+    title: str
+    #: What in the file ngspice would misread or run, if anything.
+    obstacle: str
+
+
+class _Loaded(NamedTuple):
+    lines: list[str]
+    files: list[Path]
+    statement: str
+    is_copied: bool
+
+
+def _load(path: Path, section: str | None, depth: int = 0) -> _Loaded:
+    """A file or its section, with all that it includes."""
+    if section is not None and not re.fullmatch(r"[\w.+-]+", str(section), re.ASCII):
+        raise ValueError(f"section: expected a name such as 'tt', got {section!r:.60}")
+    if depth == _DEEPEST:
+        raise ValueError(f"{str(path)!r} includes itself; remove the .include or .lib that does so")
+    file, key = _file(path), None if section is None else str(section).lower()
+    if key not in file.sections or (not key and len(file.sections) > 1):
+        problem = f"has no section {key!r}" if key else "is in sections, so name one as section="
+        raise ValueError(f"{str(path)!r} {problem}; {listed(sections(path))}")
+    # ngspice does not skip the first line of an included file as a title.
+    if file.title and not section and not depth:
+        raise ValueError(
+            f"{str(path)!r} starts with {file.title!r:.60}; if that is a title, put * before it, and if it "
+            "is an element, put a comment line above it"
+        )
+    _check(path, file.sections[key])
+    obstacle = file.obstacle
+    # ngspice cuts the path of a .lib at its first space, quoted or not.
+    if not PLAIN_PATH.fullmatch(str(path)) or (section and " " in str(path)):
+        obstacle = "cannot read the file's path"
+    lines, files, copy = [], [path], []
+    for line in file.sections[key]:
+        if not (reference := _REFERENCE.match(line)):
+            lines.append(line)
+            copy.append(line + "\n")
+            continue
+        name, is_lib = reference[2].strip("\"'"), reference[1].lower().startswith(".lib")
+        target = located(name, path.parent)
+        part = _load(target, reference[3] if is_lib else None, depth + 1)
+        lines += part.lines
+        files += part.files
+        copy.append(part.statement)
+        # ngspice 39 expands no variables and needs a section after .lib. It looks for a relative .lib
+        # beside the netlist or the outer library, which need not be where this file is.
+        is_lost = is_lib and not Path(name).is_absolute() and not (section and target.parent == path.parent)
+        if part.is_copied or "$" in name or is_lost or (is_lib and not reference[3]):
+            obstacle = obstacle or "cannot load a file that it includes"
+    if obstacle:
+        return _Loaded(lines, files, "".join([f"* Copied in, because ngspice {obstacle}.\n", *copy]), True)
+    return _Loaded(lines, files, f'.lib "{path}" {section}\n' if section else f'.include "{path}"\n', False)
+
+
+@functools.lru_cache(maxsize=1024)
+def _check(path: Path, lines: tuple[str, ...]) -> None:
+    """Refuse what ngspice would run, hang on, or misread without an error."""
+    for line in lines:
+        if _RUNS.match(line):
+            raise ValueError(
+                f"{str(path)!r} has {line!r:.40}, which ngspice would run; keep only definitions"
+            )
+        if line[:7].lower() == ".subckt" and "," in _EXPRESSION.sub("", line).partition("=")[2]:
+            raise ValueError(
+                f"{str(path)!r} has {line!r:.80}, on which ngspice hangs; separate the parameters with "
+                "spaces, not commas"
+            )
+    check_numbers(lines, path)
+
+
+def _file(path: Path) -> _File:
+    try:
+        return _parse(path, path.read_bytes())
+    except OSError as error:
+        raise ValueError(f"cannot read the SPICE file {str(path)!r}: {error.strerror}") from None
+
+
+# The bytes are the key, since two quick edits can share a modification time, and reading is cheap.
+@functools.lru_cache(maxsize=1024)
+def _parse(path: Path, data: bytes) -> _File:
+    text = read_text(path)
+    if "\0" in text:
+        raise ValueError(f"{str(path)!r} is not UTF-8 text; save it as UTF-8")
+    written = _statements(text)
+    lines = [respelled(line) for line in written]
+    found: dict[str | None, list[str]] = {None: []}
+    inside = None
+    last_end = max((k for k, line in enumerate(lines) if line[:5].lower() == ".endl"), default=0)
+    for k, line in enumerate(lines):
+        key, reference = line.split(maxsplit=1)[0].lower(), _REFERENCE.match(line)
+        # .lib and one word starts a section, unless the word is a file to include whole.
+        word = reference[2].strip("\"'") if reference and key.startswith(".lib") and not reference[3] else ""
+        if word and not inside and k < last_end and not re.search(r"[/\\$]|\.[a-z]", word):
+            found.setdefault(inside := word.lower(), [])
+        elif key == ".endl":
+            inside = None
+        elif key not in (".end", ".title"):
+            found[inside].append(written[k] if reference else line)
+    obstacle = ""
+    marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    if lines != written or data.startswith(marks) or _LONE_RETURN.search(data):
+        obstacle = "cannot read the file's encoding"
+    elif "*#" in text and _COMMAND.search(text):
+        obstacle = "would run a comment of the file as a command"
+    title = _COMMENT.sub("", text.partition("\n")[0]).strip()
+    return _File({k: tuple(v) for k, v in found.items()}, title * (title[:1] not in ".*"), obstacle)
+
+
+def _statements(text: str) -> list[str]:
+    """The statements of one file, each on one line and without comments."""
+    statements: list[list[str]] = []
+    goes_on = False
+    for raw in text.split("\n"):
+        line = raw.strip()
+        if line.startswith("*"):
+            continue
+        if reference := _REFERENCE.match(line):
+            line = reference[0]
+        elif ";" in line or "$" in line or "//" in line:
+            line = _COMMENT.sub("", line).rstrip()
+        if statements and (goes_on or line.startswith("+")):
+            statements[-1].append(line.removeprefix("+").removesuffix("\\\\"))
+        elif line.removesuffix("\\\\"):
+            statements.append([line.removesuffix("\\\\")])
+        goes_on = line.endswith("\\\\")
+    return [" ".join(parts) for parts in statements]

@@ -1,17 +1,25 @@
 """The transistors that the built-in circuits are made of, and the curves from which they are sized."""
 
-from dataclasses import KW_ONLY, dataclass
+import difflib
+import hashlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import constants
 from scipy.interpolate import CubicSpline
 
 from cnnsim.io.atomic import PathLike
+from cnnsim.model import values
 from cnnsim.model.values import Array, positive
-from cnnsim.spice import ngspice
-from cnnsim.spice.library import Library, listed
+from cnnsim.spice import corners, ngspice
+from cnnsim.spice.corners import Files
+from cnnsim.spice.library import Library, listed, located
 from cnnsim.spice.syntax import number
 
 _VTO, _KP = 0.7, {"nmos": 100e-6, "pmos": 40e-6}
@@ -21,11 +29,16 @@ _GENERIC = {
     "pmos": f"pmos level=1 vto={-_VTO} kp={_KP['pmos']}",
     "npn": f"npn is={_IS} bf=200 vaf={_VAF:g} cje=20f cjc=10f",
 }
+_NAMED = {"nmos": "nmos|nfet|nch", "pmos": "pmos|pfet|pch", "npn": "npn"}
 #: At ngspice's default temperature of 27 °C.
 _THERMAL = constants.k * 300.15 / constants.e
 _POINTS = 2001
 _HIGHEST_VBE = 0.85
 _TIMEOUT = 300.0
+_GRID = 0.005
+
+#: Values by name. `Models` keeps them as sorted pairs, which can be hashed.
+Parameters: TypeAlias = Mapping[str, float] | tuple[tuple[str, float], ...]
 
 
 class Device(NamedTuple):
@@ -62,21 +75,32 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Models:
-    """A file of device models, such as a PDK's library.
+    """Files of device models, such as a PDK's library.
 
     Parameters
     ----------
     path, section
-        The file, and its ``.lib`` section if it has them. Without a path the devices are generic.
+        The file, and its ``.lib`` section if it has them; or a list of paths and ``(path, section)`` pairs.
+        Without a path the devices are generic.
     nmos, pmos, npn
         The name of each device's ``.model`` or ``.subckt``; not needed for the only model of its type.
     supply
         The volts across the circuit; by default 5, or 3.3 for the log-domain cell.
     scale
-        Metres for one unit of W and L: 1e-6 if the library sets ``.option scale=1u``.
+        Metres for one unit of W and L: 1e-6 if the library takes them in µm.
+    grid
+        The µm of which every drawn size is a multiple; by default 0.005, or 0 (any size) for generic devices.
+    parameters
+        Values for the library's ``.param`` names, which replace its own.
+    mismatch
+        The parameters that switch on the library's device mismatch, with their values when it is on.
+    osdi
+        Compiled Verilog-A modules that the models need.
+    pdk
+        The name of the PDK, if `pdk` found the files.
     """
 
-    path: PathLike | None = None
+    path: PathLike | Sequence[PathLike | tuple[PathLike, str | None]] | None = None
     section: str | None = None
     _: KW_ONLY
     nmos: str | None = None
@@ -84,26 +108,139 @@ class Models:
     npn: str | None = None
     supply: float | None = None
     scale: float = 1.0
+    grid: float = _GRID
+    parameters: Parameters = ()
+    mismatch: Parameters = ()
+    osdi: Sequence[PathLike] = ()
+    pdk: str | None = None
 
     def __post_init__(self) -> None:
-        positive(self.scale, "Models.scale")
+        def keep(name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
+
+        keep("scale", positive(self.scale, "Models.scale"))
         if self.supply is not None:
-            positive(self.supply, "Models.supply")
-        if not self.library and (self.section or self.nmos or self.pmos or self.npn or self.scale != 1):
-            raise ValueError("Models.path: a section, a scale or a device's name needs the file that has it")
+            keep("supply", positive(self.supply, "Models.supply"))
+        keep("grid", values.number(self.grid, "Models.grid"))
+        if self.grid < 0:
+            raise ValueError(f"Models.grid: expected a step in µm, or 0 for any size, got {self.grid:g}")
+        if self.path is None:
+            named = self.section or self.nmos or self.pmos or self.npn
+            if named or self.scale != 1 or self.parameters or self.mismatch or self.osdi:
+                raise ValueError(
+                    "Models.path: a section, scale, parameter or device's name needs the file that has it"
+                )
+            keep("grid", 0.0 if self.grid is _GRID else self.grid)
+        else:
+            files = _files(self.path, self.section)
+            keep("path", files if len(files) > 1 else files[0][0])
+            keep("section", None if len(files) > 1 else files[0][1])
+        modules = [self.osdi] if isinstance(self.osdi, str | os.PathLike) else self.osdi
+        keep("osdi", tuple(map(located, modules)))
+        ngspice.load_modules(self.osdi)
+        for name in ("parameters", "mismatch"):
+            keep(name, _parameters(getattr(self, name), self.library, f"Models.{name}"))
         for kind in _GENERIC:
             if getattr(self, kind) is not None:
                 self._name(kind)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    @property
+    def files(self) -> Files:
+        """Each file with its section, in the order in which they load."""
+        return () if self.path is None else _files(self.path, self.section)
+
     @cached_property
     def library(self) -> Library | None:
-        """What the file defines."""
-        return None if self.path is None else Library.read(self.path, self.section)
+        """What the files define."""
+        return Library.read_all(self.files) if self.files else None
+
+    @property
+    def corner(self) -> str:
+        """The present corner: tt, ss, ff, fs, sf, or the name of another section."""
+        return corners.present(self.files)
+
+    @property
+    def corners(self) -> tuple[str, ...]:
+        """Those of tt, ss, ff, fs and sf that the files have; if none, the present section."""
+        return corners.available(self.files) or (self.corner,)
+
+    def at(self, corner: str) -> "Models":
+        """The same devices at a corner, or at a section of the library's own, with its statistics off."""
+        return self._switched(corners.at(self.files, corner), mismatch=False)
+
+    def typical(self) -> "Models":
+        """The typical corner if there is one, with the library's statistics off."""
+        return self.at("tt" if "tt" in self.corners else self.corner)
+
+    def with_mismatch(self) -> "Models":
+        """The same corner, with the library's device mismatch on and its global statistics off."""
+        on = self._switched(corners.with_mismatch(self.files), mismatch=True)
+        if on == self._switched(corners.without_statistics(self.files), mismatch=False):
+            subject = f"{str(self.library.path)!r} has" if self.library else "the generic devices have"
+            raise ValueError(
+                f"models: {subject} no device mismatch that cnnsim knows how to switch on; use spice.pdk(), "
+                "or name your library's switch as in Models(..., mismatch={'parameter': 1})"
+            )
+        return on
+
+    def _switched(self, files: Files, *, mismatch: bool) -> "Models":
+        if not self.library:
+            return self
+        switches = dict.fromkeys(corners.GLOBAL_SWITCHES, 0.0)
+        switches |= dict.fromkeys(corners.MISMATCH_SWITCHES, float(mismatch))
+        library = self.library if files == self.files else Library.read_all(files)
+        chosen = {name: value for name, value in switches.items() if name in library.fixed}
+        chosen |= {name: on if mismatch else float(not on) for name, on in dict(self.mismatch).items()}
+        return replace(self, path=files, section=None, parameters=dict(self.parameters) | chosen)
+
+    def record(self) -> dict[str, Any]:
+        """These models as JSON values. A PDK is recorded by its name, so that it opens on another machine."""
+        record = self.__getstate__() | {
+            name: dict(getattr(self, name)) for name in ("parameters", "mismatch")
+        }
+        del record["path"], record["section"]
+        record["osdi"] = list(map(str, self.osdi))
+        if not self.pdk:
+            return record | {"files": [[str(path), section] for path, section in self.files]}
+        from cnnsim.spice.pdk import portable
+
+        return portable(record, self.files)
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Models":
+        """The models that `record` describes."""
+        from cnnsim.spice.pdk import restored
+
+        try:
+            options = dict(record)
+            return restored(**options) if options.get("pdk") else cls(options.pop("files") or None, **options)
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"models: {record!r:.80} is not what Models.record() gives: {error}") from None
+
+    def contents(self) -> list[str]:
+        """All that decides how the devices behave, as it is in the files now."""
+        lines = Library.read_all(self.files).lines if self.files else []
+        modules = [hashlib.sha256(Path(module).read_bytes()).hexdigest() for module in self.osdi]
+        return [*lines, *self._settings(), *modules]
 
     def statement(self, *kinds: str) -> str:
-        """The lines that define these kinds of device."""
-        generic = (f".model generic_{kind} {_GENERIC[kind]}\n" for kind in kinds)
-        return self.library.statement if self.library else "".join(generic)
+        """The lines that define these kinds of device, with all that ngspice needs to load them."""
+        if not self.library:
+            return "".join(f".model generic_{kind} {_GENERIC[kind]}\n" for kind in kinds)
+        start = ngspice.HSPICE_MODE * self.library.has_inner_bins + ngspice.load_modules(self.osdi)
+        return start + self.library.statement + "".join(line + "\n" for line in self._settings())
+
+    def _settings(self) -> list[str]:
+        # Of two .param lines for one name, ngspice takes the later.
+        lines = [f".param {name}={number(value)}" for name, value in dict(self.parameters).items()]
+        return lines + [f".option scale={number(self.scale)}"] * (self.scale != 1)
+
+    def is_subcircuit(self, kind: str) -> bool:
+        """Whether the ``"nmos"``, ``"pmos"`` or ``"npn"`` is a ``.subckt``, and not a plain ``.model``."""
+        return self.library is not None and self._name(kind) in self.library.subcircuits
 
     def line(self, name: str, nodes: str, device: Device, m: str = "") -> str:
         """`m` transistors on the drain, gate and source `nodes`. A MOSFET's bulk is its source."""
@@ -170,9 +307,7 @@ class Models:
         fitting = [name for name, found in library.models.items() if found == kind]
         if given is None and len(fitting) == 1:
             return fitting[0]
-        if (name := str(given).lower()) in fitting:
-            return name
-        if name in library.subcircuits:
+        if (name := str(given).lower()) in library.subcircuits:
             substrate = ["substrate"] * (len(library.subcircuits[name].pins) > 3)
             bipolar = ["collector", "base", "emitter", *substrate]
             if kind == "npn":
@@ -180,9 +315,37 @@ class Models:
             else:
                 library.subcircuit(name, ["drain", "gate", "source", "bulk"], "w", "l")
             return name
+        if name in fitting:
+            return name
         problem = f"has no {kind} model or .subckt {given!r:.60}" if given else f"has no single {kind} model"
-        choices = listed(fitting + list(library.subcircuits))
+        names = list(dict.fromkeys([*fitting, *library.subcircuits]))
+        # A PDK has a hundred subcircuits, so those that are named like this kind of device come first.
+        choices = listed(sorted(names, key=lambda n: n not in fitting and not re.search(_NAMED[kind], n)), 20)
         raise ValueError(f"{str(library.path)!r} {problem}; {choices}. Name one with Models({kind}=...)")
+
+
+def _files(path: Any, section: str | None) -> Files:
+    """Absolute paths, each with its own section or else with `section`."""
+    entries = path if isinstance(path, list | tuple) else [path]
+    pairs = [entry if isinstance(entry, list | tuple) else (entry, section) for entry in entries]
+    if not pairs or any(len(pair) != 2 or not isinstance(pair[0], str | os.PathLike) for pair in pairs):
+        raise ValueError(
+            f"Models.path: expected a path, or a list of paths and (path, section) pairs, got {path!r:.80}"
+        )
+    return tuple((located(file), None if name is None else str(name).lower()) for file, name in pairs)
+
+
+def _parameters(given: Parameters, library: Library | None, what: str) -> Parameters:
+    """Sorted pairs. ngspice would accept a misspelt name, and go on with the library's own value."""
+    try:
+        named = {str(name).lower(): value for name, value in dict(given).items()}
+    except (TypeError, ValueError):
+        raise ValueError(f"{what}: expected values by name, as in {{'name': 1}}, got {given!r:.60}") from None
+    for name in named:
+        if library and not (re.fullmatch(r"[a-z_]\w*", name, re.ASCII) and library.mentions(name)):
+            near = difflib.get_close_matches(name, set(library.fixed), 12, 0)
+            raise ValueError(f"{what}: {str(library.path)!r} has no parameter {name!r:.60}; {listed(near)}")
+    return tuple((name, values.number(named[name], f"{what}[{name!r}]")) for name in sorted(named))
 
 
 def _generic(device: Device, output: float, control: Array) -> Curve:

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from cnnsim.errors import NgspiceMissing, SimulationError
-from cnnsim.io.atomic import temporary_prefix
+from cnnsim.io.atomic import PathLike, temporary_prefix
 from cnnsim.spice.raw import Plot, Transient, read_plots, read_transient
 
 Result = TypeVar("Result")
@@ -21,6 +21,9 @@ _TOO_SMALL = (
     " The state may blow up there or chatter at a jump, or t_end may be too long for so fast an event"
 )
 _LOG_TAIL = 2**16
+#: A netlist cannot choose its own mode, so it holds this comment, which `_run` obeys. In HSPICE mode ngspice
+#: gives each transistor only the bin of its size. Otherwise it copies every bin for each, which is slow.
+HSPICE_MODE = "* Run this netlist in HSPICE mode: ngspice -D ngbehavior=hsa -D ng_nomodcheck -b FILE\n"
 
 
 def executable() -> str:
@@ -45,6 +48,21 @@ def available() -> bool:
     except NgspiceMissing:
         return False
     return True
+
+
+def load_modules(modules: Sequence[PathLike]) -> str:
+    """The lines with which a netlist loads compiled Verilog-A modules."""
+    for module in modules:
+        if not Path(module).is_file():
+            raise ValueError(f"Models.osdi: there is no file {str(module)!r}; compile it with openvaf-r")
+        # The path is part of a command, in which ngspice would act on quotes, $ and the like.
+        if not re.fullmatch(r"[A-Za-z0-9_./:+@-]+", Path(module).as_posix()):
+            raise ValueError(
+                f"Models.osdi: ngspice cannot load {str(module)!r}; copy it to a path of plain letters, "
+                "digits and _ . + - with no spaces"
+            )
+    commands = "".join(f"pre_osdi {Path(module).as_posix()}\n" for module in modules)
+    return commands and f".control\n{commands}.endc\n"
 
 
 def transient(text: str, vectors: Sequence[str], stop: float, timeout: float | None) -> Transient:
@@ -90,13 +108,14 @@ def _run(text: str, timeout: float | None, read: Callable[[Path], Result]) -> tu
     with tempfile.TemporaryDirectory(prefix=temporary_prefix(Path(tempfile.gettempdir()))) as name:
         folder = Path(name)
         (folder / "deck.cir").write_text(text, encoding="utf-8")
-        return _execute(folder, timeout), read(folder / "deck.raw"), _complaints(folder / "deck.log")
+        mode = ["-D", "ngbehavior=hsa", "-D", "ng_nomodcheck"] if HSPICE_MODE in text else []
+        return _execute(folder, mode, timeout), read(folder / "deck.raw"), _complaints(folder / "deck.log")
 
 
-def _execute(folder: Path, timeout: float | None) -> int | None:
+def _execute(folder: Path, mode: list[str], timeout: float | None) -> int | None:
     """The exit status, or None if the time ran out."""
     # Without -n, ngspice runs the commands in the user's .spiceinit.
-    command = [executable(), "-b", "-n", "-r", "deck.raw", "deck.cir"]
+    command = [executable(), *mode, "-b", "-n", "-r", "deck.raw", "deck.cir"]
     environment = {name: value for name, value in os.environ.items() if name != "SPICE_ASCIIRAWFILE"}
     # BSIM models start a second thread that spins, which on a busy machine is tens of times slower than one.
     environment.setdefault("OMP_THREAD_LIMIT", "1")

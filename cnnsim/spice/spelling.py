@@ -6,6 +6,7 @@ typing are listed here, so that a foundry's files pass. Everything else is for n
 
 import itertools
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 #: What text that is pasted from a paper or a datasheet has for a hyphen and for a space.
@@ -52,7 +53,7 @@ def check_names(lines: list[str], path: Path) -> None:
                 )
 
 
-def check_numbers(lines: list[str], path: Path) -> None:
+def check_numbers(lines: Iterable[str], path: Path) -> None:
     """Refuse a value of which ngspice would read only the start."""
     for line in lines:
         if found := _MISREAD.search(_values(line)):

@@ -69,6 +69,20 @@ def test_own_cell_follows_the_pin_contract(ngspice, tmp_path, synapse):
     assert error(LINE, INPUT, circuit=cell) < 1e-3
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        CELL.replace("PARAMS:", "\n.param"),
+        CELL.replace("PARAMS:", "\n.params"),
+        CELL.replace("C1", ".param c={1} decay=1\nC1"),
+        CELL.replace("weight=1\n", "\n.param weight=1\n"),
+    ],
+)
+def test_a_param_inside_a_subcircuit_takes_the_networks_value(ngspice, tmp_path, text):
+    cell = spice.Subcircuit(write(tmp_path / "cell.sub", text), "mine", synapse="link", **UNITS)
+    assert error(LINE, INPUT, circuit=cell) < 1e-3
+
+
 def test_own_cell_with_two_couplings_and_a_voltage_input(ngspice, tmp_path):
     text = """.subckt cy x u y a v b bias=0\nC1 x 0 1p\nR1 x 0 1meg\nI1 0 x {bias*1u}
         B1 y 0 v=max(-1,min(1,v(x)))\nE1 v 0 u 0 1\nVa a x 0\nVb b x 0\n.ends\n"""
@@ -141,10 +155,7 @@ def test_any_path_is_only_a_path(ngspice, tmp_path, folder):
         (CELL, "mine", {"supplies": {"v dd": 3}}, "letters and digits"),
         (CELL, "mine", {"input": "light"}, "'current' or 'voltage'"),
         (CELL + ".control\n.endc", "mine", {}, "would run"),
-        (CELL.replace("PARAMS:", "\n.param"), "mine", {}, "sets decay with .param"),
-        (CELL.replace("C1", ".param c={1} decay=1\nC1"), "mine", {}, "sets decay with .param"),
         (".param decay=1\n" + CELL, "fixed", {}, "takes no decay"),
-        (CELL.replace("G1", ".param weight=1\nG1"), "mine", {"synapse": "link"}, "sets weight with .param"),
         (CELL.replace("PARAMS:", "params: c=1p,"), "mine", {}, "not commas"),
         ("My cells\n" + CELL, "mine", {}, "starts with 'My cells'; if that is a title"),
         (".include cell.sub", "mine", {}, "includes itself"),

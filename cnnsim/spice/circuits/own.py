@@ -96,7 +96,7 @@ class Subcircuit:
                 self.synapse, ["the sender's output", "the receiver's sum", *supplies], "weight"
             )
         shared = task.models.library.fixed if task.models.library else []
-        named = {*found.parameters, *found.fixed, *library.fixed, *shared}
+        named = {*found.parameters, *library.fixed, *shared}
         rates, sends = net.cell.equation.written
         used = set(map(str, sympy.Tuple(*rates, *sends, *net.cell.equation.rest).free_symbols))
         varying = {}

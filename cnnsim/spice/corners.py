@@ -1,0 +1,125 @@
+"""Process corners and device mismatch, as libraries name their sections and switches."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from cnnsim.spice.library import listed, sections
+
+#: Files, each with its section in lower case if it has one.
+Files: TypeAlias = tuple[tuple[Path, str | None], ...]
+
+#: The words for each corner in a section's name. IHP's bipolars have a worst and a best case.
+_WORDS = {
+    "tt": ("tt", "typical", "typ", "nominal", "nom"),
+    "ss": ("ss", "slow", "wcs"),
+    "ff": ("ff", "fast", "bcs"),
+    "fs": ("fs",),
+    "sf": ("sf",),
+}
+#: Words that stand where a corner would, in sections that draw the process at random.
+_RANDOM = ("mc", "statistical")
+_MISMATCH_ENDINGS = ("_mm", "_mismatch")
+#: GF180MCU's and SKY130's parameters that switch on each device's own variation, and the whole wafer's.
+MISMATCH_SWITCHES = ("sw_stat_mismatch", "mc_mm_switch")
+GLOBAL_SWITCHES = ("sw_stat_global", "mc_pr_switch")
+
+
+def available(files: Files) -> tuple[str, ...]:
+    """Which of tt, ss, ff, fs and sf the files have. Files without sections are typical."""
+    if not any(section for _, section in files):
+        return ("tt",)
+    return tuple(corner for corner in _WORDS if any(_find(files, k, corner) for k in range(len(files))))
+
+
+def present(files: Files) -> str:
+    """The corner that the files are at, or else the section that sets them apart from the typical one."""
+    fixed = without_statistics(files)
+    for corner in available(files):
+        if _moved(files, corner) == fixed:
+            return corner
+    unusual = [now for now, typical in zip(fixed, _moved(files, "tt"), strict=True) if now != typical]
+    return next(section for _, section in [*unusual, *fixed] if section)
+
+
+def at(files: Files, corner: str) -> Files:
+    """The files at a corner, or with one of their own sections in place of the typical one."""
+    wanted = str(corner).strip().lower()
+    wanted = next((name for name, words in _WORDS.items() if wanted in words), wanted)
+    if wanted in (usual := available(files)):
+        return _moved(files, wanted)
+    typical = _moved(files, "tt")
+    holders = [k for k, (path, section) in enumerate(typical) if section and wanted in sections(path)]
+    if not holders:
+        where = ", ".join(dict.fromkeys(repr(str(path)) for path, _ in files)) or "the generic devices"
+        names = (name for path, _ in files for name in sections(path) if not _is_random(path, name))
+        choices = listed(list(dict.fromkeys([*usual, *names])), 20)
+        raise ValueError(f"corner: there is no {corner!r:.60} in {where}; {choices}")
+    if _is_random(files[holders[0]][0], wanted):
+        raise ValueError(
+            f"corner: the section {wanted!r} draws devices at random, and is no corner; name a corner such "
+            "as 'tt', and ask for mismatch with a design's seed or with Models.with_mismatch()"
+        )
+    # One file can be loaded twice, as GF180MCU's is for MOSFETs and for bipolars.
+    alike = [k for k in holders if _pattern(typical[k][1]) == _pattern(wanted)] or holders[:1]
+    return tuple((path, wanted if k in alike else section) for k, (path, section) in enumerate(typical))
+
+
+def without_statistics(files: Files) -> Files:
+    """The same corner, in sections that draw nothing at random."""
+    fixed = tuple((path, section and _without_ending(path, section)) for path, section in files)
+    return tuple(
+        (path, _find(fixed, k, "tt") or section if section and _is_random(path, section) else section)
+        for k, (path, section) in enumerate(fixed)
+    )
+
+
+def with_mismatch(files: Files) -> Files:
+    """The same corner, in the sections that add mismatch, where the files have them."""
+    return tuple(
+        (path, section and (_first(path, [section + ending for ending in _MISMATCH_ENDINGS]) or section))
+        for path, section in without_statistics(files)
+    )
+
+
+def _moved(files: Files, corner: str) -> Files:
+    """Each file at `corner` if it has it, and otherwise typical."""
+    return tuple(
+        (path, _find(files, k, corner) or _find(files, k, "tt") or section)
+        for k, (path, section) in enumerate(without_statistics(files))
+    )
+
+
+def _find(files: Files, k: int, corner: str) -> str | None:
+    """The section that takes the place of the one of file `k` at `corner`."""
+    path, section = files[k]
+    if not section:
+        return None
+    pattern = _pattern(section := _without_ending(path, section))
+    names = [pattern.replace("*", word) for word in _WORDS[corner] if "*" in pattern]
+    # SKY130 has sections such as ll and ss_ll, whose typical corner is plain tt.
+    is_alone = not any(other == path for other, _ in files[:k])
+    if is_alone and not ("*" in pattern and _first(path, [pattern.replace("*", w) for w in _WORDS["tt"]])):
+        names += _WORDS[corner]
+    return section if section in names else _first(path, names)
+
+
+def _pattern(section: str | None) -> str:
+    """A section's name with * for its corner: bjt_* for bjt_typical."""
+    known = {word for words in (*_WORDS.values(), _RANDOM) for word in words}
+    return "_".join("*" if word in known else word for word in (section or "").split("_"))
+
+
+def _without_ending(path: Path, section: str) -> str:
+    stems = [section.removesuffix(end) for end in (*_MISMATCH_ENDINGS, "_stat") if section.endswith(end)]
+    return _first(path, stems) or section
+
+
+def _is_random(path: Path, section: str) -> bool:
+    return _without_ending(path, section) != section or any(word in _RANDOM for word in section.split("_"))
+
+
+def _first(path: Path, names: Sequence[str]) -> str | None:
+    """The first of `names` that is a section of the file."""
+    existing = sections(path) if names else []
+    return next((name for name in names if name in existing), None)
