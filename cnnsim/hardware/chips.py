@@ -65,9 +65,8 @@ def _chip(net: Network, values: dict[str, Array], k: int) -> Network:
     weights = {
         name: old.with_values(own.pop(name)) if name in own else old for name, old in net.weights.items()
     }
-    return Network(
-        altered(net.cell, {name: net.shaped(value) for name, value in own.items()}), net.topology, **weights
-    )
+    cell = altered(net.cell, {name: net.shaped(value) for name, value in own.items()})
+    return Network(cell, net.topology, **weights).made_from(net)
 
 
 def side_by_side(process: Process, seeds: Sequence[Seed]) -> Network:

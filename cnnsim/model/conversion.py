@@ -26,9 +26,10 @@ def to_shunting(net: Network, current: Input, *, time_unit: float = 1e-6) -> tup
     gain = positive(time_unit, "time_unit") / np.asarray(cell.capacitance)
     twin = Shunting(decay=cell.leak * gain, activation=cell.activation, beta=cell.beta)
     rest, scale = np.mean(cell.v_rest), np.mean(cell.v_scale)
-    return _convert(net, twin, gain, lambda v: (v - rest) / scale), _scaled(
-        current, gain / cell.v_scale, time_unit
-    )
+    shunting = _convert(net, twin, gain, lambda v: (v - rest) / scale)
+    if net.nominal is not net:
+        shunting.made_from(to_shunting(net.nominal, 0.0, time_unit=time_unit)[0])
+    return shunting, _scaled(current, gain / cell.v_scale, time_unit)
 
 
 def to_membrane(
@@ -57,7 +58,11 @@ def to_membrane(
         beta=cell.beta,
     )
     current = _scaled(input, siemens * v_scale, 1 / time_unit)
-    return _convert(net, twin, siemens, lambda x: v_rest + v_scale * x), current
+    membrane = _convert(net, twin, siemens, lambda x: v_rest + v_scale * x)
+    if net.nominal is not net:
+        units = {"capacitance": capacitance, "time_unit": time_unit, "v_scale": v_scale, "v_rest": v_rest}
+        membrane.made_from(to_membrane(net.nominal, 0.0, **units)[0])
+    return membrane, current
 
 
 def _convert(net: Network, cell: Membrane | Shunting, gain: Array, state: Callable[[Any], Any]) -> Network:

@@ -89,11 +89,28 @@ class Network:
 
     def replace(self, **changes: Any) -> "Network":
         """A copy with other values for some of the cell's fields, or other kernels or matrices."""
+        meant = {
+            name: value
+            for name, value in changes.items()
+            if hasattr(self.nominal.cell, name) or name in self.weights
+        }
         weights = {name: changes.pop(name, old) for name, old in self.weights.items()}
         fields = [field.name for field in dataclasses.fields(self.cell)]
         if unknown := [name for name in changes if name not in fields]:
             raise ValueError(f"replace: {unknown[0]!r} is none of {', '.join([*fields, *weights])}")
-        return Network(self.cell.replace(**changes), self.topology, **weights)
+        copy = Network(self.cell.replace(**changes), self.topology, **weights)
+        return copy if self.nominal is self else copy.made_from(self.nominal.replace(**meant))
+
+    @property
+    def nominal(self) -> "Network":
+        """The network as it was before `hardware.fabricate`. Circuits are sized for it, not for a chip."""
+        nominal: Network = vars(self).get("_nominal", self)
+        return nominal
+
+    def made_from(self, nominal: "Network") -> "Network":
+        """Note that this new network is a fabricated chip of `nominal`, and return it."""
+        vars(self)["_nominal"] = nominal.nominal
+        return self
 
     @property
     def shape(self) -> Shape:

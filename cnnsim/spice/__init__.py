@@ -5,15 +5,20 @@ from cnnsim.spice.analyses import NoiseSpectrum, Response, ac, noise, operating_
 from cnnsim.spice.batch import run_all
 from cnnsim.spice.circuits.own import Subcircuit
 from cnnsim.spice.deck import Deck
+from cnnsim.spice.design_file import load
+from cnnsim.spice.designs import Design, design
 from cnnsim.spice.export import netlist, simulate
 from cnnsim.spice.fitting import Fit, fit
 from cnnsim.spice.limits import check_size
 from cnnsim.spice.models import Models
 from cnnsim.spice.ngspice import available
 from cnnsim.spice.pdk import pdk
+from cnnsim.spice.supplies import Clock
 
 __all__ = [
+    "Clock",
     "Deck",
+    "Design",
     "Fit",
     "Models",
     "NgspiceMissing",
@@ -23,7 +28,9 @@ __all__ = [
     "ac",
     "available",
     "check_size",
+    "design",
     "fit",
+    "load",
     "netlist",
     "noise",
     "operating_point",

@@ -13,6 +13,8 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.results import SteadyState
 from cnnsim.spice.bench import Bench
+from cnnsim.spice.designs import Design
+from cnnsim.spice.export import network_of
 from cnnsim.spice.syntax import number
 
 
@@ -61,7 +63,7 @@ class NoiseSpectrum:
         )
 
 
-def operating_point(net: Network, input: ArrayLike, **options: Any) -> SteadyState:
+def operating_point(net: Network | Design, input: ArrayLike, **options: Any) -> SteadyState:
     """ngspice's operating point, seeded with `cnnsim.settle` and checked to be that equilibrium.
 
     `options` are ``x0`` and ``allow_unstable`` as in `cnnsim.settle`, ``timeout``, and those of `netlist`.
@@ -70,7 +72,7 @@ def operating_point(net: Network, input: ArrayLike, **options: Any) -> SteadySta
 
 
 def ac(
-    net: Network,
+    net: Network | Design,
     input: ArrayLike,
     signal: ArrayLike = 1.0,
     *,
@@ -88,6 +90,7 @@ def ac(
         The lowest and highest frequency, by default well beyond the cells' own, and the points in between.
     """
     bench = Bench(net, input, **options)
+    net = bench.deck.net
     deck, amplitudes = bench.deck, np.broadcast_to(net.per_cell(signal, "signal"), net.size)
     if not deck.inputs:
         raise ValueError(f"ac: {type(net.cell).__name__} has no input to which a signal could be applied")
@@ -100,11 +103,11 @@ def ac(
 
 
 def noise(
-    net: Network,
+    net: Network | Design,
     input: ArrayLike,
     cell: int | tuple[int, ...] | None = None,
     *,
-    temperature: float = 300.0,
+    temperature: float | None = None,
     shot: bool = True,
     band: tuple[float, float] | None = None,
     per_decade: int = 10,
@@ -112,10 +115,20 @@ def noise(
 ) -> NoiseSpectrum:
     """The noise of the whole array at one `cell`, by default the middle one.
 
-    `temperature` and `shot` are as in `cnnsim.hardware.simulate_noise`; see `ac` for the rest.
+    `temperature` and `shot` are as in `cnnsim.hardware.simulate_noise`, except that a `Design` has
+    its own temperature. See `ac` for the rest.
     """
-    temperature = values.positive(temperature, "temperature")
-    if options.get("circuit") is None and not (net.cell.physical and len(net.cell.states) == 1):
+    subject, net = net, network_of(net)
+    if isinstance(subject, Design):
+        if temperature is not None:
+            raise ValueError("temperature: a Design has its own; use design.at(temperature=...), in °C")
+        temperature = subject.temperature + zero_Celsius
+    temperature = values.positive(300.0 if temperature is None else temperature, "temperature")
+    if (
+        subject is net
+        and options.get("circuit") is None
+        and not (net.cell.physical and len(net.cell.states) == 1)
+    ):
         raise ValueError(
             f"noise: needs one state in volts, which {type(net.cell).__name__} does not have; "
             "choose a transistor circuit=, or convert a Shunting network with cnnsim.to_membrane"
@@ -126,7 +139,7 @@ def noise(
         index = int(np.ravel_multi_index(place, net.shape))
     except (IndexError, TypeError, ValueError):
         raise ValueError(f"cell: expected the index of a cell in shape {net.shape}, got {cell!r}") from None
-    bench = Bench(net, input, **options)
+    bench = Bench(subject, input, **options)
     deck = bench.deck
     deck.options["temp"] = temperature - zero_Celsius
     lines = _generators(bench, shot * elementary_charge / (2 * Boltzmann * temperature))

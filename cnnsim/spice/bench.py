@@ -15,7 +15,8 @@ from cnnsim.solvers.results import Axes, Stats, SteadyState
 from cnnsim.solvers.settle import settle
 from cnnsim.spice import ngspice
 from cnnsim.spice.deck import TIMEOUT
-from cnnsim.spice.export import netlist
+from cnnsim.spice.designs import Design
+from cnnsim.spice.export import netlist, network_of
 from cnnsim.spice.limits import check_size
 from cnnsim.spice.raw import Plot
 from cnnsim.spice.syntax import continued, number
@@ -29,7 +30,7 @@ class Bench:
 
     def __init__(
         self,
-        net: Network,
+        subject: Network | Design,
         input: ArrayLike,
         *,
         x0: Any = None,
@@ -37,7 +38,7 @@ class Bench:
         timeout: float | None = TIMEOUT,
         **options: Any,
     ) -> None:
-        check_size(net)
+        check_size(net := network_of(subject))
         ngspice.executable()
         self.timeout = None if timeout is None else values.positive(timeout, "timeout")
         self.u = constant_input(net, input)
@@ -47,8 +48,9 @@ class Bench:
             raise SimulationError(
                 "a cell with no conductance has no operating point; give it a leak or decay"
             )
-        self.slowest, self.fastest, self.ideal = rates.min(), rates.max(), options.get("circuit") is None
-        self.deck = netlist(net, input, **{"t_end": 100 / self.slowest, "x0": rest, **options})
+        self.slowest, self.fastest = rates.min(), rates.max()
+        self.ideal = subject is net and options.get("circuit") is None
+        self.deck = netlist(subject, input, **{"t_end": 100 / self.slowest, "x0": rest, **options})
 
     def sweep(self, band: tuple[float, float] | None, per_decade: int) -> str:
         """The frequencies, as ngspice takes them. The default leaves out 0.1% of a cell's thermal noise."""

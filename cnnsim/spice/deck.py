@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,19 @@ _PRINTED = 3
 
 #: A controlled source: its name, the node it feeds, the node it hears, and its siemens.
 Weight: TypeAlias = tuple[str, str, str, float]
+
+
+def labels(net: Network) -> list[str]:
+    """What ends the names of each cell's nodes and elements."""
+    return ["_".join(map(str, index)) for index in np.ndindex(net.shape)]
+
+
+class Metered(NamedTuple):
+    """A `run`, each cell's `watts` from the supplies at its times, and each cell's `joules` up to the end."""
+
+    run: Run
+    watts: Array
+    joules: Array
 
 
 def _sampled(transient: tuple[Any, ...], times: Array, start: Array) -> tuple[Array, int]:
@@ -54,6 +67,8 @@ class Deck:
     options: dict[str, float | str]
     probes: Sequence[str]
     inputs: Sequence[tuple[str, float]]
+    #: The supplies, if each cell has meters on them.
+    supplies: Sequence[str] | None
     scaling: Scaling
     net: Network
     t_end: float
@@ -80,6 +95,26 @@ class Deck:
         """Run ngspice for at most `timeout` seconds, and return the states in the network's units."""
         job, read = self.job(t_eval, timeout)
         return read(job())
+
+    def power(self, t_eval: ArrayLike | None = None, *, timeout: float | None = TIMEOUT) -> Metered:
+        """`run`, with what the supplies deliver. The virtual cells' share is spread over all cells."""
+        if not self.supplies:
+            raise ValueError("power: needs a circuit with supplies, and its netlist made with metered=True")
+        net, seconds = self.net, self.scaling.seconds
+        job, read = self.job(t_eval, timeout)
+        transient, times, start = job.args
+        result = ngspice.transient(*transient)
+        column = {name: result.samples[:, k] for k, name in enumerate(result.names)}
+        watts = np.zeros((len(result.t), net.size))
+        for name in self.supplies:
+            amperes = np.column_stack([column[f"i(v{name}_{cell})"] for cell in labels(net)])
+            shared = -column[f"i(v{name})"] - amperes.sum(axis=1)
+            watts += column[f"v({name})"][:, None] * (amperes + shared[:, None] / net.size)
+        run = read((result.at(times, self.probes, start), len(result.t)))
+        sampled = np.column_stack([np.interp(run.t * seconds, result.t, cell) for cell in watts.T])
+        return Metered(
+            run, sampled.reshape(-1, *net.shape), np.reshape(np.trapezoid(watts, result.t, axis=0), net.shape)
+        )
 
     def job(self, t_eval: ArrayLike | None, timeout: float | None) -> tuple[Any, Callable[[Any], Run]]:
         """A call of ngspice that any process can make, and what turns its result into a run."""
@@ -108,6 +143,10 @@ class Deck:
         lines_allow = min(self.net.delays.values(), default=np.inf) * self.scaling.seconds / 2
         longest = f"{min(np.clip(100 * fastest, stop / 10_000, stop / 100), lines_allow):.3g}"
         vectors = list(self.probes)
+        ends = ["", *(f"_{cell}" for cell in labels(self.net))] if self.supplies else []
+        meters = [
+            v for name in self.supplies or () for v in (f"v({name})", *(f"i(v{name}{e})" for e in ends))
+        ]
         starts = [f"v({node})={number(v)}" for node, v in self.starts.items() if v or not self.uic]
         printed = dict.fromkeys(vectors[k] for k in np.linspace(0, self.net.size - 1, _PRINTED, dtype=int))
         # This is the default of a build with XSPICE. Others merge corners within 5e-5 of the longest step,
@@ -125,7 +164,7 @@ class Deck:
             + f"Vfirststep firststep 0 PWL(0 0 {max(1e-3 * fastest, 1e-10 * stop):.1g} 0)",
             f".options {' '.join(options)}",
             *([continued(".ic ", starts, 4)] if starts else []),
-            continued(".save ", vectors, 8),
+            continued(".save ", vectors + meters, 8),
             f".tran {longest} {stop:.15g} 0 {longest}" + " uic" * self.uic,
             f".print tran {' '.join(printed)}",
             ".end",

@@ -1,21 +1,24 @@
 """Turn a network and its input into a netlist."""
 
+from dataclasses import replace
+
 import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
 from cnnsim.io.atomic import PathLike
-from cnnsim.io.names import known
-from cnnsim.model.inputs import Input, pieces
+from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import positive
 from cnnsim.solvers.results import Run
 from cnnsim.solvers.times import frame_times
+from cnnsim.spice import conditions
 from cnnsim.spice.block import Block
-from cnnsim.spice.circuits import log_domain, ota, triode
 from cnnsim.spice.circuits.own import Subcircuit
-from cnnsim.spice.circuits.task import Task
-from cnnsim.spice.deck import TIMEOUT, Deck
+from cnnsim.spice.circuits.reach import IdealRun
+from cnnsim.spice.deck import TIMEOUT, Deck, labels
+from cnnsim.spice.designs import CIRCUITS, Design, sized
+from cnnsim.spice.drawing import Drawing
 from cnnsim.spice.expressions import expression
 from cnnsim.spice.limits import check_memory, check_size
 from cnnsim.spice.models import Models
@@ -23,20 +26,47 @@ from cnnsim.spice.ngspice import executable
 from cnnsim.spice.pyspice import Circuit
 from cnnsim.spice.scaling import Scaling, decade
 from cnnsim.spice.subcircuit import behavioural_cell
+from cnnsim.spice.supplies import supply_source
 from cnnsim.spice.syntax import comments, number, plain
 from cnnsim.spice.waveform import sample
-from cnnsim.spice.wiring import add_array, labels
+from cnnsim.spice.wiring import Wiring
 
 #: Up to this many states a tenth of the tolerance is cheap, and it lets oscillators keep their phase longer.
 _SMALL = 256
 _MOST_DELAYS = 1e5
-_DESIGNS = {"triode": triode.design, "log-domain": log_domain.design, "ota": ota.design}
 #: Device models are too rough for the tolerances of the behavioural cell.
 _DEVICE_OPTIONS = {"reltol": 1e-5, "trtol": 1, "abstol": 1e-12, "chgtol": 1e-15}
 
 
-def netlist(
+def network_of(subject: Network | Design) -> Network:
+    """The network itself, or the one whose states a design's runs give."""
+    if not isinstance(subject, Network | Design):
+        raise ValueError(f"expected a Network or a spice.Design first, got {subject!r:.60}")
+    return subject.chip if isinstance(subject, Design) else subject
+
+
+def design_for_run(
     net: Network,
+    input: Input,
+    t_end: float,
+    *,
+    circuit: str | Subcircuit,
+    x0: ArrayLike | None = None,
+    breakpoints: ArrayLike = (),
+    models: Models | PathLike | None = None,
+    full_scale: float | None = None,
+    check_range: bool = True,
+) -> Design:
+    """The design that ``circuit=`` stands for: sized for this one run of the nominal network."""
+    t_end, nominal = positive(t_end, "t_end"), net.nominal
+    waveform, start = sample(nominal, input, t_end, breakpoints), nominal.pack(x0)
+    run = IdealRun(nominal, start, waveform, Scaling.of(nominal, start, waveform).fastest)
+    inputs = np.array([waveform.values.min(axis=0), waveform.values.max(axis=0)])
+    return sized(net, inputs, circuit, models, full_scale, t_end, run, check_range)
+
+
+def netlist(
+    net: Network | Design,
     input: Input,
     t_end: float,
     *,
@@ -47,19 +77,22 @@ def netlist(
     models: Models | PathLike | None = None,
     full_scale: float | None = None,
     check_range: bool = True,
+    metered: bool = False,
 ) -> Deck:
     """The circuit of `net` with a transient analysis up to `t_end`; see `cnnsim.simulate` for the arguments.
 
     Parameters
     ----------
-    circuit
-        The cell: ``"triode"``, ``"log-domain"``, ``"ota"`` or a `Subcircuit`; by default the ideal equation.
-    models
-        The circuit's transistors, or the path of a file with one model of each type; by default generic.
+    net
+        A network, or a `Design` in place of it and of `circuit`, `models` and `full_scale`.
+    circuit, models
+        As for `design`, which is then made for this one run; by default the cell is the ideal equation.
     full_scale
         The largest state for which a built-in circuit is sized; by default the largest in this run.
     check_range
-        Whether to refuse a signal that is too small for a built-in circuit to resolve.
+        Whether to refuse a signal that a built-in circuit cannot resolve, or that a design is not sized for.
+    metered
+        Whether each cell draws its supplies through meters of its own, as `Deck.power` needs.
 
     Examples
     --------
@@ -68,44 +101,44 @@ def netlist(
     >>> print(netlist(net, 1.0, t_end=5.0).circuit["Ginhibition_2_from_1"])
     Ginhibition_2_from_1 0 inhibition_2 x_1 0 5e-07
     """
-    t_end, start, equation = positive(t_end, "t_end"), net.pack(x0), net.cell.equation
+    design, net, t_end = net if isinstance(net, Design) else None, network_of(net), positive(t_end, "t_end")
     check_memory(net)
+    if design and (circuit, models, full_scale) != (None, None, None):
+        raise ValueError("circuit, models and full_scale: a Design has its own; leave them out")
     if circuit is not None:
-        net.require_undelayed("a transistor circuit", "leave circuit out, for the behavioural cell")
-    if t_end > _MOST_DELAYS * (shortest := min(net.delays.values(), default=t_end)):
-        raise ValueError(
-            f"t_end: ngspice cannot step further than the delay of {shortest:g}, so {t_end:g} would take "
-            f"over {_MOST_DELAYS:.0e} steps; use a shorter t_end, or cnnsim.simulate"
-        )
-    if models is not None and circuit is None:
-        raise ValueError("models: the behavioural cell has no transistors; choose a circuit as well")
-    if full_scale is not None and not isinstance(circuit, str):
-        raise ValueError(f"full_scale: only sizes the circuits {', '.join(_DESIGNS)}; leave it out")
-    # Refuse what SPICE cannot express before anything tries to evaluate it.
-    for expr in equation.formulas(equation.rates + equation.sends).exprs if circuit is None else ():
-        expression(expr)
-    waveform = sample(net, input, t_end, breakpoints)
+        sizing = {"circuit": circuit, "models": models, "full_scale": full_scale, "check_range": check_range}
+        design = design_for_run(net, input, t_end, x0=x0, breakpoints=breakpoints, **sizing)  # type: ignore[arg-type]
+        check_range = False
+    elif not design:
+        _check_behavioural(net, t_end, models, full_scale)
+    start, waveform = net.pack(x0), sample(net, input, t_end, breakpoints)
     scaling = Scaling.of(net, start, waveform)
-    if circuit is None:
-        block = behavioural_cell(net, scaling, start, next(pieces(net, input, t_end, breakpoints)).u(0.0))
+    array = Circuit(
+        plain(str(title or f"{type(net.cell).__name__} network of {' x '.join(map(str, net.shape))} cells"))
+    )
+    if design:
+        conditions.check_run(design, waveform.values, start, check_range)
+        block, wired, clamped, errors = conditions.with_errors(design)
+        scaling = replace(scaling, seconds=block.seconds, volts=block.volts)
+        for name, supply in block.supplies.items():
+            array.V(name, name, 0, supply_source(supply, design.supply_ratio, t_end, scaling))
+        wiring = Wiring(array, wired, block, conditions.drawing(design, block), clamped, errors, metered)
+        loaded, held = conditions.models_statement(design, block), conditions.held(design, block, start)
     else:
-        name = circuit.name if isinstance(circuit, Subcircuit) else known(str(circuit), _DESIGNS, "circuit")
-        devices = models if isinstance(models, Models) else Models(models)
-        design = circuit.design if isinstance(circuit, Subcircuit) else _DESIGNS[name]
-        block = design(Task(name, net, start, waveform, scaling, devices, full_scale, check_range))
-
-    default = f"{type(net.cell).__name__} network of {' x '.join(map(str, net.shape))} cells"
-    array = Circuit(plain(str(title or default)))
-    array.raw_spice = comments(_header(net, block)) + block.definitions
-    (inputs, weights), cells = add_array(array, net, block, waveform), labels(net)
-    held = block.starts or dict(zip(block.states, start * block.scaling.volts, strict=True))
+        first = waveform.values[0]
+        block = behavioural_cell(net, scaling, start, first if first.size > 1 else first.reshape(()))
+        wiring = Wiring(array, net, block, Drawing({}, Models()), net.clamped)
+        loaded, held = "", dict(zip(block.states, start * block.volts, strict=True))
+    weights, inputs, cells = wiring.add_cells_and_weights(), wiring.add_input(waveform, scaling), labels(net)
+    array.raw_spice = comments(_header(net, block, design)) + loaded + block.definitions + wiring.drawing.text
     return Deck(
         _circuit=array,
         _weights=weights,
-        options=_options(block, t_end, start.size),
+        options=_options(block, scaling, t_end, start.size) | (conditions.options(design) if design else {}),
         probes=[f"v({state.lower()}_{cell})" for state in block.states for cell in cells],
+        supplies=[name.lower() for name in block.supplies] if metered else None,
         inputs=inputs,
-        scaling=block.scaling,
+        scaling=scaling,
         net=net,
         t_end=t_end,
         x0=start,
@@ -114,8 +147,24 @@ def netlist(
     )
 
 
+def _check_behavioural(net: Network, t_end: float, models: object, full_scale: float | None) -> None:
+    if t_end > _MOST_DELAYS * (shortest := min(net.delays.values(), default=t_end)):
+        raise ValueError(
+            f"t_end: ngspice cannot step further than the delay of {shortest:g}, so {t_end:g} would take "
+            f"over {_MOST_DELAYS:.0e} steps; use a shorter t_end, or cnnsim.simulate"
+        )
+    if models is not None:
+        raise ValueError("models: the behavioural cell has no transistors; choose a circuit as well")
+    if full_scale is not None:
+        raise ValueError(f"full_scale: only sizes the circuits {', '.join(CIRCUITS)}; leave it out")
+    # Refuse what SPICE cannot express before anything tries to evaluate it.
+    equation = net.cell.equation
+    for expr in equation.formulas(equation.rates + equation.sends).exprs:
+        expression(expr)
+
+
 def simulate(
-    net: Network,
+    net: Network | Design,
     input: Input,
     t_end: float,
     *,
@@ -137,8 +186,8 @@ def simulate(
     SimulationError
         If ngspice is missing (`NgspiceMissing`), fails or runs out of time.
     """
-    check_size(net)
-    times = frame_times(net, positive(t_end, "t_end"), t_eval)
+    check_size(network_of(net))
+    times = frame_times(network_of(net), positive(t_end, "t_end"), t_eval)
     executable()
     deck = netlist(
         net,
@@ -154,11 +203,11 @@ def simulate(
     return deck.run(times, timeout=timeout)
 
 
-def _options(block: Block, t_end: float, states: int) -> dict[str, float | str]:
+def _options(block: Block, scaling: Scaling, t_end: float, states: int) -> dict[str, float | str]:
     """Tolerances in proportion to the signal, so that accuracy does not depend on the units."""
     if not block.ideal:
         return {**_DEVICE_OPTIONS, **block.options}
-    scaling, reltol = block.scaling, 1e-9 if states <= _SMALL else 1e-8
+    reltol = 1e-9 if states <= _SMALL else 1e-8
     # Three decades below the peak are within the margin of reltol; dimmer cells need lower floors.
     volts = scaling.signal * scaling.volts * np.clip(1e3 * scaling.dimmest, 1e-6, 1)
     charge = float((volts * block.capacitances).min())
@@ -173,7 +222,7 @@ def _options(block: Block, t_end: float, states: int) -> dict[str, float | str]:
     }
 
 
-def _header(net: Network, block: Block) -> list[str]:
+def _header(net: Network, block: Block, design: Design | None) -> list[str]:
     equation = net.cell.equation
     rates, sends = equation.written
     lines = [
@@ -187,7 +236,8 @@ def _header(net: Network, block: Block) -> list[str]:
     lines += [
         "",
         *block.notes,
-        f"One unit of time is {number(block.scaling.seconds)} s. Ground is the state of rest.",
+        *([f"Conditions: {design.conditions}".replace("°", "")] if design else []),
+        f"One unit of time is {number(block.seconds)} s. Ground is the state of rest.",
     ]
     for state, rest, value in zip(equation.states, equation.rest, net.rest, strict=True):
         if value.any():

@@ -19,6 +19,7 @@ from cnnsim.model.values import Array, count, finite, positive
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import export
 from cnnsim.spice.circuits.own import Subcircuit
+from cnnsim.spice.designs import design
 from cnnsim.spice.limits import check_size
 from cnnsim.spice.models import Models
 
@@ -143,10 +144,11 @@ def fit(
     ideal = states(net, inputs)
     # Nothing inhibits a lone bright cell, so held for the whole run it marks the top of the range.
     peak = 1.05 * float(max(np.abs(ideal).max(), np.abs(states(net, [Frames([0], [spot])])).max()))
-    options: dict[str, Any] = {"circuit": circuit, "models": models, "t_eval": times}
-    options["full_scale"] = peak if isinstance(circuit, str) else None
-    # What the circuit does beyond its range is measured here, and shows in the errors.
-    measured = np.array([export.simulate(net, u, t_end, check_range=False, **options).state for u in inputs])
+    full_scale = peak if isinstance(circuit, str) else None
+    built = design(net, input_range, circuit=circuit, models=models, full_scale=full_scale, t_end=t_end)
+    measured = np.array(
+        [export.simulate(built, u, t_end, t_eval=times, check_range=False).state for u in inputs]
+    )
     sizes = np.abs(measured).max(axis=tuple(range(1, measured.ndim)), keepdims=True).clip(1e-12 * peak)
     cell = _family(net, peak, float(np.abs(bounds).max()))
 

@@ -92,12 +92,17 @@ class Library:
                 depth -= 1
         return cls(path, models, subcircuits, outer, bins, lines, "".join(part.statement for part in parts))
 
-    def subcircuit(self, name: str, pins: list[str], *parameters: str) -> Definition:
-        """The subcircuit `name`, which must have as many pins as `pins`, and take `parameters`."""
+    def definition(self, name: str) -> Definition:
+        """The subcircuit `name`."""
         if (found := self.subcircuits.get(str(name).lower())) is None:
             raise ValueError(
                 f"{str(self.path)!r} has no .subckt {name!r:.60}; {listed(list(self.subcircuits))}"
             )
+        return found
+
+    def subcircuit(self, name: str, pins: list[str], *parameters: str) -> Definition:
+        """The subcircuit `name`, which must have as many pins as `pins`, and take `parameters`."""
+        found = self.definition(name)
         if len(found.pins) != len(pins):
             raise ValueError(
                 f".subckt {name} has {len(found.pins)} pins ({' '.join(found.pins)}), "

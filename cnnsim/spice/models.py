@@ -1,4 +1,4 @@
-"""The transistors that the built-in circuits are made of, and the curves from which they are sized."""
+"""The device models that circuits are made of: generic ones, or the files of a library."""
 
 import difflib
 import hashlib
@@ -10,31 +10,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-from scipy import constants
-from scipy.interpolate import CubicSpline
-
 from cnnsim.io.atomic import PathLike
 from cnnsim.model import values
-from cnnsim.model.values import Array, positive
+from cnnsim.model.values import positive
 from cnnsim.spice import corners, ngspice
 from cnnsim.spice.corners import Files
 from cnnsim.spice.library import Library, listed, located
 from cnnsim.spice.syntax import number
 
-_VTO, _KP = 0.7, {"nmos": 100e-6, "pmos": 40e-6}
-_IS, _VAF = 1e-16, 100.0
-_GENERIC = {
-    "nmos": f"nmos level=1 vto={_VTO} kp={_KP['nmos']}",
-    "pmos": f"pmos level=1 vto={-_VTO} kp={_KP['pmos']}",
-    "npn": f"npn is={_IS} bf=200 vaf={_VAF:g} cje=20f cjc=10f",
+#: The type and parameters of each generic model. Level 1 has no weak inversion, so an NMOS that works there
+#: is a kind of its own: BSIM4 with its defaults. In a library it is the one NMOS.
+GENERIC: dict[str, tuple[str, dict[str, float]]] = {
+    "nmos": ("nmos", {"level": 1, "vto": 0.7, "kp": 100e-6}),
+    "pmos": ("pmos", {"level": 1, "vto": -0.7, "kp": 40e-6}),
+    "npn": ("npn", {"is": 1e-16, "bf": 200, "vaf": 100, "cje": 20e-15, "cjc": 10e-15}),
+    "weak": ("nmos", {"level": 14, "vth0": 0.7, "toxe": 8e-9}),
 }
 _NAMED = {"nmos": "nmos|nfet|nch", "pmos": "pmos|pfet|pch", "npn": "npn"}
-#: At ngspice's default temperature of 27 °C.
-_THERMAL = constants.k * 300.15 / constants.e
-_POINTS = 2001
-_HIGHEST_VBE = 0.85
-_TIMEOUT = 300.0
 _GRID = 0.005
 
 #: Values by name. `Models` keeps them as sorted pairs, which can be hashed.
@@ -42,35 +34,11 @@ Parameters: TypeAlias = Mapping[str, float] | tuple[tuple[str, float], ...]
 
 
 class Device(NamedTuple):
-    """A kind of transistor, with a MOSFET's size in µm."""
+    """A kind of transistor, with a MOSFET's size in µm. An NPN's `width` is its area, if that is not 1."""
 
     kind: str
     width: float = 0.0
     length: float = 0.0
-
-
-class Curve(NamedTuple):
-    """A transistor's output current against its control voltage, both as magnitudes."""
-
-    volts: Array
-    amperes: Array
-
-    def current(self, volts: float) -> float:
-        """The current at a control voltage."""
-        # The triode cell subtracts these currents, and a cubic is exact for the square law.
-        k = int(np.searchsorted(self.volts, volts).clip(2, len(self.volts) - 2))
-        spline = CubicSpline(self.volts[k - 2 : k + 2], self.amperes[k - 2 : k + 2])
-        return float(spline(np.clip(volts, self.volts[0], self.volts[-1])))
-
-    def voltage(self, amperes: Array | float) -> Array:
-        """The control voltage that gives a current."""
-        if np.max(amperes) > self.amperes[-1]:
-            raise ValueError(
-                f"models: a transistor that must carry {np.max(amperes):.2g} A gives only "
-                f"{self.amperes[-1]:.2g} A; check the names, supply and scale of the Models"
-            )
-        rising = np.maximum.accumulate(self.amperes.clip(1e-30))
-        return np.asarray(np.interp(np.log(amperes), np.log(rising), self.volts))
 
 
 @dataclass(frozen=True)
@@ -85,7 +53,7 @@ class Models:
     nmos, pmos, npn
         The name of each device's ``.model`` or ``.subckt``; not needed for the only model of its type.
     supply
-        The volts across the circuit; by default 5, or 3.3 for the log-domain cell.
+        The volts across the circuit; by default 5, or 3.3 for the log-domain and subthreshold cells.
     scale
         Metres for one unit of W and L: 1e-6 if the library takes them in µm.
     grid
@@ -140,7 +108,7 @@ class Models:
         ngspice.load_modules(self.osdi)
         for name in ("parameters", "mismatch"):
             keep(name, _parameters(getattr(self, name), self.library, f"Models.{name}"))
-        for kind in _GENERIC:
+        for kind in _NAMED:
             if getattr(self, kind) is not None:
                 self._name(kind)
 
@@ -229,7 +197,7 @@ class Models:
     def statement(self, *kinds: str) -> str:
         """The lines that define these kinds of device, with all that ngspice needs to load them."""
         if not self.library:
-            return "".join(f".model generic_{kind} {_GENERIC[kind]}\n" for kind in kinds)
+            return "".join(map(_generic, kinds))
         start = ngspice.HSPICE_MODE * self.library.has_inner_bins + ngspice.load_modules(self.osdi)
         return start + self.library.statement + "".join(line + "\n" for line in self._settings())
 
@@ -242,68 +210,24 @@ class Models:
         """Whether the ``"nmos"``, ``"pmos"`` or ``"npn"`` is a ``.subckt``, and not a plain ``.model``."""
         return self.library is not None and self._name(kind) in self.library.subcircuits
 
-    def line(self, name: str, nodes: str, device: Device, m: str = "") -> str:
-        """`m` transistors on the drain, gate and source `nodes`. A MOSFET's bulk is its source."""
-        if m and self.library and (model := self._name(device.kind)) in self.library.subcircuits:
-            self._check_multiplier(model, device)
-        return self._line(name, nodes, device, m)
-
-    @cached_property
-    def _multiplying(self) -> set[str]:
-        return set()
-
-    def _check_multiplier(self, wrapper: str, device: Device) -> None:
-        """ngspice silently drops ``m`` at a nested subcircuit, or one that declares it and ignores it."""
-        if wrapper in self._multiplying:
-            return
-        supply = self.supply or 3.3
-        one, half = self._measure(supply, [(device, supply / 2)] * 2, ["", "0.5"])
-        if not np.isclose(half.amperes[-1], one.amperes[-1] / 2, rtol=1e-3, atol=0):
-            raise ValueError(
-                f"models: the current of .subckt {wrapper} does not follow m=, which sets every weight; "
-                "declare m=1 on each .subckt line down to the transistor, and pass it on as m={m}"
-            )
-        self._multiplying.add(wrapper)
-
-    def _line(self, name: str, nodes: str, device: Device, m: str) -> str:
-        model, pins, size = self._name(device.kind), nodes.split(), ""
+    def line(self, name: str, nodes: str, device: Device) -> str:
+        """A transistor on the drain, gate and source `nodes`. A MOSFET's bulk is a fourth, or its source."""
+        model, pins = self._name(device.kind), nodes.split()
         wrapped = self.library.subcircuits.get(model) if self.library else None
         if device.kind != "npn":
-            pins.append(pins[-1])
-            size = (
-                f" w={number(device.width * 1e-6 / self.scale)} l={number(device.length * 1e-6 / self.scale)}"
-            )
-        elif wrapped and len(wrapped.pins) == 4:
-            pins.append("0")
+            pins = [*pins, pins[-1]][:4]
+            width, length = (number(side * 1e-6 / self.scale) for side in (device.width, device.length))
+            size = f" w={width} l={length}"
+        else:
+            pins += ["0"] * bool(wrapped and len(wrapped.pins) == 4)
+            size = f" area={number(device.width)}" * (device.width not in (0, 1))
         letter = "X" if wrapped else "Q" if device.kind == "npn" else "M"
-        return f"{letter}{name} {' '.join(pins)} {model}{size}" + f" m={{{m}}}" * bool(m)
-
-    def curves(self, supply: float, *tests: tuple[Device, float]) -> list[Curve]:
-        """The curve of each device at a drain or collector voltage. ngspice measures those of a file."""
-        return self._measure(supply, list(tests), [""] * len(tests))
-
-    def _measure(self, supply: float, tests: list[tuple[Device, float]], m: list[str]) -> list[Curve]:
-        ramp = np.linspace(0, 1, _POINTS)
-        spans = [_HIGHEST_VBE if device.kind == "npn" else supply for device, _ in tests]
-        if not self.library:
-            return [_generic(*test, span * ramp) for test, span in zip(tests, spans, strict=True)]
-        # The ramp is so slow that no capacitance draws a current.
-        lines = ["Device curves", self.statement(), "Vramp ramp 0 PWL(0 0 1000 1)"]
-        for k, ((device, volts), span) in enumerate(zip(tests, spans, strict=True)):
-            sign = -1 if device.kind == "pmos" else 1
-            lines += [f"E{k} g{k} 0 ramp 0 {number(sign * span)}", f"V{k} d{k} 0 {number(sign * volts)}"]
-            lines += [self._line(str(k), f"d{k} g{k} 0", device, m[k])]
-        vectors = [f"i(v{k})" for k in range(len(tests))]
-        step = 1000 / (_POINTS - 1)
-        lines += [".options reltol=1e-6 abstol=1e-15 gmin=1e-15", f".tran {step} 1000 0 {step}", ".end\n"]
-        result = ngspice.transient("\n".join(lines), vectors, 1000, _TIMEOUT)
-        columns = (np.abs(result.samples[:, result.names.index(vector)]) for vector in vectors)
-        return [Curve(span * result.t / 1000, i) for span, i in zip(spans, columns, strict=True)]
+        return f"{letter}{name} {' '.join(pins)} {model}{size}"
 
     def _name(self, kind: str) -> str:
         if not (library := self.library):
             return f"generic_{kind}"
-        given = getattr(self, kind)
+        given = getattr(self, kind := GENERIC[kind][0])
         fitting = [name for name, found in library.models.items() if found == kind]
         if given is None and len(fitting) == 1:
             return fitting[0]
@@ -348,10 +272,6 @@ def _parameters(given: Parameters, library: Library | None, what: str) -> Parame
     return tuple((name, values.number(named[name], f"{what}[{name!r}]")) for name in sorted(named))
 
 
-def _generic(device: Device, output: float, control: Array) -> Curve:
-    """The generic models' own equations, so that writing their netlist needs no ngspice."""
-    if device.kind == "npn":
-        return Curve(control, _IS * np.exp(control / _THERMAL) * (1 + (output - control) / _VAF))
-    overdrive = (control - _VTO).clip(0)
-    drop = np.minimum(output, overdrive)
-    return Curve(control, _KP[device.kind] * device.width / device.length * (overdrive - drop / 2) * drop)
+def _generic(kind: str) -> str:
+    model, parameters = GENERIC[kind]
+    return f".model generic_{kind} {model} {' '.join(f'{name}={v:g}' for name, v in parameters.items())}\n"

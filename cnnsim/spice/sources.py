@@ -13,27 +13,32 @@ _MOST_SHARED = 6
 
 
 def add_sources(
-    circuit: Any, cells: Sequence[str], node: str, t: Array, values: Array, *, current: bool
+    circuit: Any,
+    cells: Sequence[str],
+    nodes: Sequence[tuple[str, str]],
+    t: Array,
+    values: Array,
+    *,
+    current: bool,
 ) -> list[str]:
-    """Drive each cell's `node` with its column of `values` at the seconds `t`; return the sources' names.
+    """Drive each cell's two `nodes` with its column of `values` at the seconds `t`. Return the names.
 
     ngspice searches a PWL list from its start at every step, so cells share long waveforms where they can.
     """
     shared = _factors(values) if len(t) > _FEW_CORNERS and len(cells) > 1 else []
     for k, (wave, _) in enumerate(shared):
-        circuit.V(f"wave{k}", f"wave{k}", 0, _source(t, wave))
-    for i, cell in enumerate(cells):
-        pins = (0, f"{node}_{cell}") if current else (f"{node}_{cell}", 0)
+        circuit.V(f"wave{k}", f"wave{k}", 0, source_value(t, wave))
+    for i, (cell, pins) in enumerate(zip(cells, nodes, strict=True)):
         if shared:
             terms = (f"{number(gains[i])}*v(wave{k})" for k, (_, gains) in enumerate(shared))
             text = " + ".join(terms).replace("+ -", "- ")
             circuit.B(f"input_{cell}", *pins, **{"i" if current else "v": text})
         else:
-            (circuit.I if current else circuit.V)(f"input_{cell}", *pins, _source(t, values[:, i]))
+            (circuit.I if current else circuit.V)(f"input_{cell}", *pins, source_value(t, values[:, i]))
     return [f"{'B' if shared else 'I' if current else 'V'}input_{cell}" for cell in cells]
 
 
-def _source(t: Array, values: Array) -> float | str:
+def source_value(t: Array, values: Array) -> float | str:
     """A constant, or a PWL list without the corners that lie inside a flat stretch."""
     moves = np.diff(values) != 0
     if not moves.any():

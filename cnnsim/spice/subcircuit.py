@@ -44,7 +44,7 @@ class _Builder:
 
     def __init__(self, net: Network, scaling: Scaling, x0: Array, u0: Array) -> None:
         self.net, self.scaling, self.equation = net, scaling, net.cell.equation
-        self.block, self.names = Block(scaling=scaling), Names()
+        self.block, self.names = Block(seconds=scaling.seconds, volts=scaling.volts), Names()
         self.variables = (*self.equation.states, self.equation.input, *self.equation.sums)
         self.label = {s: self.names.new(s.name) for s in (*self.variables, *self.equation.parameters)}
         #: Where a B source reads each signal, and where each additive one is injected.

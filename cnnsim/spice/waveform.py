@@ -14,6 +14,8 @@ from cnnsim.model.values import Array
 
 #: How far a line may stray from a function, over the input's peak.
 TOLERANCE = 1e-5
+#: How long a step takes, over the network's fastest time.
+RISE = 1e-5
 MAX_CORNERS = 50_000
 _FIRST_INTERVALS = 256
 _MOST_PARTS = 8

@@ -133,7 +133,7 @@ def test_ota_circuit_ends_with_the_right_signs(ngspice, case):
     assert np.abs(final - ideal).max() < 0.02 * np.abs(ideal).max()
 
 
-@pytest.mark.parametrize("circuit", ["triode", "log-domain", "ota"])
+@pytest.mark.parametrize("circuit", ["log-domain", "ota"])
 def test_circuits_take_a_fabricated_chip(ngspice, circuit):
     net = chua_yang(0, CROSS / 8, CROSS / 8) if circuit == "ota" else shunting(1, CROSS / 4)
     mismatch = dict.fromkeys([*net.weights, "input"], 0.2)

@@ -113,24 +113,20 @@ def wrapped(folder, kind, header, body):
 
 
 @pytest.mark.parametrize(
-    ("circuit", "kind", "header", "body", "reason"),
+    ("circuit", "kind", "header", "body"),
     [
-        ("triode", "nmos", "w=1 l=1", "X1 d g s b nfet w={w} l={l}", "does not follow m="),
-        ("triode", "nmos", "w=1 l=1 m=1", "M1 d g s b core w={w} l={l}", "does not follow m="),
-        ("ota", "pmos", "w=1 l=1 m=1", "M1 d g s b p w={w} l={l}", "does not follow m="),
-        ("log-domain", "npn", "m=1", "Q1 d g s q", "does not follow m="),
-        ("triode", "nmos", "wn=1 ln=1", "M1 d g s b core w={wn} l={ln}", "takes no w"),
+        ("triode", "nmos", "w=1 l=1", "X1 d g s b nfet w={w} l={l}"),
+        ("triode", "nmos", "w=1 l=1 m=1", "M1 d g s b core w={w} l={l}"),
+        ("log-domain", "npn", "m=1", "Q1 d g s q"),
     ],
 )
-def test_a_wrapper_that_loses_its_size_is_refused(ngspice, tmp_path, circuit, kind, header, body, reason):
-    net = Network(ChuaYang(), Lattice(2), control=0.5) if circuit == "ota" else LINE
-    with pytest.raises(ValueError, match=reason):
-        spice.netlist(net, 1, 1, circuit=circuit, models=wrapped(tmp_path, kind, header, body))
+def test_a_wrapper_need_not_follow_a_multiplier(ngspice, tmp_path, circuit, kind, header, body):
+    assert error(LINE, INPUT, circuit=circuit, models=wrapped(tmp_path, kind, header, body)) < 0.01
 
 
-def test_a_nested_wrapper_can_pass_the_multiplier_on(ngspice, tmp_path):
-    models = wrapped(tmp_path, "nmos", "w=1 l=1 m=1", "X1 d g s b nfet w={w} l={l} m={m}")
-    assert error(LINE, INPUT, circuit="triode", models=models) < 0.01
+def test_a_wrapper_that_loses_its_size_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="takes no w"):
+        wrapped(tmp_path, "nmos", "wn=1 ln=1", "M1 d g s b core w={wn} l={ln}")
 
 
 @pytest.mark.parametrize("folder", ["Two Words", 'a"b', "it's", "a;b $c", "a\n.end\n", "größe"])
@@ -152,7 +148,7 @@ def test_any_path_is_only_a_path(ngspice, tmp_path, folder):
         (CELL, "mine", {"synapse": "fixed"}, "has 5 pins .* needs these 3"),
         (CELL.replace("weight=1", ""), "mine", {"synapse": "link"}, "takes no weight"),
         (CELL, "fixed", {}, "decay differs from cell to cell"),
-        (CELL, "mine", {"supplies": {"v dd": 3}}, "letters and digits"),
+        (CELL, "mine", {"supplies": {"v dd": 3}}, "a pin's name"),
         (CELL, "mine", {"input": "light"}, "'current' or 'voltage'"),
         (CELL + ".control\n.endc", "mine", {}, "would run"),
         (".param decay=1\n" + CELL, "fixed", {}, "takes no decay"),
@@ -175,7 +171,7 @@ def test_a_wrong_subcircuit_is_explained(tmp_path, text, name, options, reason):
         ({"section": "tt\n.end"}, "expected a name"),
         ({"section": "tt"}, "no single nmos model; it has core, thick, nfet"),
         ({"section": "tt", "nmos": "p"}, "no nmos model or .subckt 'p'"),
-        ({"section": "slow"}, "no single pmos model; it has none"),
+        ({"section": "slow", "nmos": "core", "pmos": "p"}, "no pmos model or .subckt 'p'; it has none"),
     ],
 )
 def test_a_wrong_library_is_explained(tmp_path, options, reason):

@@ -5,12 +5,11 @@ discharges it with w x_j. So C U_T dx/dt = I_bias I_in - (I_decay + Σ w x_j) x.
 currents, which would otherwise swamp a dark pixel's input and make a bright cell inhibit itself.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
-from cnnsim.spice.block import Block, Link, Port
-from cnnsim.spice.circuits.task import Task
+from cnnsim.model.values import Array
+from cnnsim.spice.block import Block, Link, Part, Port, Start, Transistor
+from cnnsim.spice.circuits.task import Resolution, Sized, Task
 from cnnsim.spice.models import Device
 from cnnsim.spice.syntax import number
 
@@ -28,14 +27,23 @@ _VIRTUAL_FLOOR = 1e-6
 #: A black boundary's floor moves an edge cell by up to that floor times the stress. The junctions' leakage
 #: was measured to do about as much.
 _STRESS = 0.02 / _VIRTUAL_FLOOR
+_MOST_UNITS = 25
 
 
-def design(task: Task) -> Block:
+def _units(shares: Array) -> int:
+    """The fewest NPNs for the strongest weight that let whole ones make all `shares` of it, within 2%."""
+    return next(
+        (n for n in range(1, _MOST_UNITS) if np.allclose(shares * n, np.round(shares * n), 0, 0.02 * n)),
+        _MOST_UNITS,
+    )
+
+
+def size(task: Task) -> Sized:
     """Size the cell for `task`."""
-    form, models, supply = task.shunting(), task.models, task.models.supply or 3.3
+    form, models, supply = task.form, task.models, task.models.supply or 3.3
     # The output's collector is held near those of the weights, so that the Early effect scales them alike.
     sense = 0.4 * supply
-    npn, follower, diode = models.curves(supply, (_NPN, sense), (_FOLLOWER, supply - 0.55), (_FOLLOWER, 0.8))
+    npn, follower, diode = task.curves(supply, (_NPN, sense), (_FOLLOWER, supply - 0.55), (_FOLLOWER, 0.8))
     thermal = float(npn.voltage(_FULL) - npn.voltage(_FULL / 10)) / np.log(10)
     shift = float(follower.voltage(_BIAS))
     if (needed := float(npn.voltage(_FULL) + npn.voltage(_BIAS)) + 2 * shift + 0.2) > supply:
@@ -44,58 +52,56 @@ def design(task: Task) -> Block:
             "raise the Models' supply",
         )
 
-    peak = form.peak
-    amperes = _FULL / peak
-    slowest = np.maximum(form.decay, 1 / task.t_end)
-    task.resolve(form, _FLOOR * peak * slowest, floor=_FLOOR * peak, tolerance=0.02, stress=_STRESS)
+    peak, slowest, (receive, send, matrix) = task.peak, task.slowest, form.couplings[0]
     # Only a flash is brighter than what the largest state balances, so other inputs leave the sizes alone.
-    flash = float((form.gain * task.waveform.values + form.bias).max()) / peak
-    discharge = _FULL / max(float((slowest + form.total * peak).max()), flash)
-    drive, dark = discharge / peak, form.bias + _FLOOR * peak * slowest
+    discharge = _FULL / max(float((slowest + form.total * peak).max()), task.drive / peak)
     # A real MOSFET drops more as a diode than as a follower, which would multiply the input.
-    area = _FULL / _BIAS * np.exp((shift - diode.voltage(_BIAS)) / thermal)
+    amperes, area = _FULL / peak, float(_FULL / _BIAS * np.exp((shift - diode.voltage(_BIAS)) / thermal))
+    drive, dark = discharge / peak, _FLOOR * peak * slowest
+    if models.is_subcircuit("npn"):
+        # A foundry's NPN has one size, so the currents are scaled until all areas are whole numbers.
+        if form.strongest:
+            amperes = form.strongest * discharge / _units(matrix.data / form.strongest)
+        drive, area = drive * area * amperes * peak / _FULL, 1.0
+    full = amperes * peak
 
-    line = models.line
-    definitions = f"""\
-{models.statement("npn", "nmos")}
-.subckt log_cell x in log base vdd decay=0
-* The input's logarithm. The follower closes the loop around the input transistor; Cloop keeps it stable.
-{line("input", "in low 0", _NPN)}
-{line("loop", "vdd in high", _FOLLOWER)}
-Cloop in 0 1e-13
-* Two diodes at the bias current raise it by what the charging transistor and the buffer drop.
-{line("raise", "high high middle", _FOLLOWER)}
-{line("raisebase", "middle middle low", _NPN)}
-Iraise low 0 {number(_BIAS)}
-{line("charge", "vdd high log", _NPN, number(area))}
-Cstate log 0 {number(_CAPACITANCE)}
-Idecay log 0 {{decay}}
-{line("buffer", "vdd log base", _FOLLOWER)}
-Ibuffer base 0 {number(_BIAS)}
-* The state is this collector current. An ideal meter shows it as the voltage of x.
-{line("output", "out base 0", _NPN)}
-Vmeter out 0 {number(sense)}
-Hmeter 0 x Vmeter {number(1 / _FULL)}
-.ends
-
-.subckt log_weight base log vdd weight=1
-{line("weight", "log base 0", _NPN, "weight")}
-.ends
-
-.subckt log_clamp base vdd level=0
-Istate vdd log {{max(level, {number(_VIRTUAL_FLOOR * _FULL)})}}
-{line("output", "log base 0", _NPN)}
-{line("buffer", "vdd log base", _FOLLOWER)}
-Ibuffer base 0 {number(_BIAS)}
-.ends
-"""
-    send, receive = Port("base", amperes / form.slope), Port("log", form.shunt * discharge)
-    return Block(
-        scaling=replace(task.scaling, seconds=_CAPACITANCE * thermal / discharge, volts=1 / peak),
+    cell: list[Transistor | str] = [
+        "* The input's logarithm. The follower closes the loop around the input NPN; Cloop keeps it stable.",
+        Transistor("input", "in low 0", _NPN),
+        Transistor("loop", "vdd in high", _FOLLOWER),
+        "Cloop in 0 1e-13",
+        "* Two diodes at the bias current raise it by what the charging transistor and the buffer drop.",
+        Transistor("raise", "high high middle", _FOLLOWER),
+        Transistor("raisebase", "middle middle low", _NPN),
+        f"Iraise low 0 {number(_BIAS)}",
+        Transistor("charge", "vdd high log", _NPN._replace(width=area)),
+        f"Cstate log 0 {number(_CAPACITANCE)}",
+        "Idecay log 0 {decay}",
+        Transistor("buffer", "vdd log base", _FOLLOWER),
+        f"Ibuffer base 0 {number(_BIAS)}",
+        "* The state is this collector current. An ideal meter draws it from the supply, and shows it on x.",
+        Transistor("output", "out base 0", _NPN),
+        f"Vmeter out 0 {number(sense)}",
+        "Fmeter 0 vdd Vmeter 1",
+        f"Hmeter 0 x Vmeter {number(1 / full)}",
+    ]
+    clamp: list[Transistor | str] = [
+        f"Istate vdd log {{max(level, {number(_VIRTUAL_FLOOR * full)})}}",
+        Transistor("output", "log out 0", _NPN),
+        Transistor("buffer", "vdd log out", _FOLLOWER),
+        f"Ibuffer out 0 {number(_BIAS)}",
+    ]
+    block = Block(
+        seconds=_CAPACITANCE * thermal / discharge,
+        volts=1 / peak,
         name="log_cell",
-        definitions=definitions,
+        parts={
+            "log_cell": Part(["x", "in", "log", "base", "vdd"], cell),
+            "log_weight": Part(["from", "to"], [Transistor("weight", "to from 0", _NPN, "weight")]),
+            "log_clamp": Part(["out", "vdd"], clamp),
+        },
         notes=[
-            f"Log-domain cell, sized for states from 0 to {peak:g}. A weight is one NPN of that area.",
+            f"Log-domain cell, sized for states from 0 to {peak:g}. A weight is an NPN of that area.",
             f"One unit of state is {amperes:.4g} A. A small added current keeps the input above 0.",
         ],
         pins={
@@ -106,10 +112,20 @@ Ibuffer base 0 {number(_BIAS)}
         },
         supplies={"vdd": supply},
         states=["x"],
-        input=Port("in", form.gain * drive, current=True, offset=dark * drive),
-        links=[Link("inhibition", send, receive, "log_weight", virtual="log_clamp")],
+        input=Port("in", form.gain * drive, current=True, offset=(form.offset + dark) * drive),
+        links=[
+            Link(
+                "inhibition",
+                Port("base", amperes / send),
+                Port("log", receive * discharge),
+                "log_weight",
+                virtual="log_clamp",
+            )
+        ],
         varying={"decay": form.decay * discharge},
-        starts={"log": npn.voltage((task.x0[0] * amperes).clip(_FLOOR * _FULL)) + shift},
+        units={"input": drive, "decay": discharge},
+        start=Start("log", _NPN, sense, amperes, _FLOOR * full, (_FOLLOWER, supply - 0.55, _BIAS)),
         # A black pixel's input may be less than a picoampere, and the trapezoidal rule rings on its node.
         options={"gmin": 1e-16, "abstol": 1e-14, "method": "gear"},
     )
+    return Sized(block, Resolution(dark, _FLOOR * peak, tolerance=0.02, stress=_STRESS))

@@ -4,14 +4,10 @@ A resistor between the sources of its input pair keeps the amplifier linear unti
 currents, which is the clip of the cell's output.
 """
 
-from dataclasses import replace
-
 import numpy as np
-import sympy
 
-from cnnsim.model.activations import clip
-from cnnsim.spice.block import Block, Link, Port
-from cnnsim.spice.circuits.task import Task
+from cnnsim.spice.block import Block, Link, Part, Port, Transistor
+from cnnsim.spice.circuits.task import Sized, Task
 from cnnsim.spice.models import Device
 from cnnsim.spice.syntax import number
 
@@ -24,89 +20,77 @@ _SINK = Device("nmos", 5, 10)
 _SWING = 0.3
 #: The share of an amplifier's linear range that the largest input takes.
 _LINEAR = 0.7
+#: The rails may cut off a state that is up to this many times their own. Its output is saturated long before.
+_MOST_CUT = 5
 
 
-def design(task: Task) -> Block:
+def _amplifier(plus: str, minus: str, ohms: float) -> list[Transistor | str]:
+    return [
+        "* The input pair, whose resistor makes it saturate at one unit of state.",
+        Transistor("plus", f"up {plus} left", _PAIR, "weight"),
+        Transistor("minus", f"down {minus} right", _PAIR, "weight"),
+        f"Rlinear left right {{{number(ohms)}/weight}}",
+        f"Ileft left vss {{{number(_TAIL)}*weight}}",
+        f"Iright right vss {{{number(_TAIL)}*weight}}",
+        "* Three mirrors take the difference of its currents.",
+        Transistor("updiode", "up up vdd", _SOURCE, "weight"),
+        Transistor("up", "to up vdd", _SOURCE, "weight"),
+        Transistor("downdiode", "down down vdd", _SOURCE, "weight"),
+        Transistor("down", "sink down vdd", _SOURCE, "weight"),
+        Transistor("sinkdiode", "sink sink vss", _SINK, "weight"),
+        Transistor("sink", "to sink vss", _SINK, "weight"),
+    ]
+
+
+def size(task: Task) -> Sized:
     """Size the cell for `task`."""
-    net, models, supply = task.net, task.models, task.models.supply or 5.0
-    equation = net.cell.equation
-    x, u = equation.states[0], equation.input
-    if len(equation.states) != 1 or len(equation.sends) != 2 or equation.sends[0] != clip(x):
-        task.refuse(f"it needs a Chua-Yang cell, but {type(net.cell).__name__} sends {equation.sends}")
-    terms = [x, sympy.S.One, *equation.sums]
-    slope, bias, feedback, control = task.coefficients(equation.rates[0], terms, "a Chua-Yang cell")
-    gain, offset = task.coefficients(equation.sends[1], [u, sympy.S.One], "weights on the plain input")
-    if slope.max() >= 0:
-        task.refuse(f"every cell needs a leak, but one has a decay of {-slope.max():g}")
-
-    (pair,) = models.curves(supply, (_PAIR, supply / 2))
+    form, supply = task.form, task.models.supply or 5.0
+    (pair,) = task.curves(supply, (_PAIR, supply / 2))
     # The volts across the pair's two transconductances, if they were linear up to the tail current.
     soft = 10 * float(pair.voltage(1.1 * _TAIL) - pair.voltage(0.9 * _TAIL))
     peak = max(task.peak, 3.0)
-    volts = _SWING * supply / peak
-    if volts < 1.25 * soft:
+    volts = max(_SWING * supply / peak, 1.25 * soft)
+    if (reach := _SWING * supply / volts) < max(2, peak / _MOST_CUT):
         task.refuse(
-            f"a state of {peak:g} leaves {volts:.2g} V for each unit, and it needs {1.25 * soft:.2g} V",
+            f"a state of {peak:g} leaves {_SWING * supply / peak:.2g} V for each unit, and it needs "
+            f"{volts:.2g} V",
             "use smaller weights, or raise the Models' supply",
         )
-    largest = max(
-        np.abs(gain * task.waveform.values + offset).max(), np.abs(net.clamped[1]).max(initial=0), 1.0
-    )
-    input_volts = float(_LINEAR * volts / largest)
+    input_volts = float(_LINEAR * volts / max(task.drive, np.abs(task.net.clamped[1]).max(initial=0), 1.0))
     # A saturated amplifier of weight 1 gives both tail currents.
-    amperes = 2 * _TAIL
-
-    line = models.line
-    definitions = f"""\
-{models.statement("nmos", "pmos")}
-.subckt ota plus minus out vdd vss size=1
-* The input pair, whose resistor makes it saturate at one unit of state.
-{line("plus", "up plus left", _PAIR, "size")}
-{line("minus", "down minus right", _PAIR, "size")}
-Rlinear left right {{{number((volts - soft) / _TAIL)}/size}}
-Ileft left vss {{{number(_TAIL)}*size}}
-Iright right vss {{{number(_TAIL)}*size}}
-* Three mirrors take the difference of its currents.
-{line("updiode", "up up vdd", _SOURCE, "size")}
-{line("up", "out up vdd", _SOURCE, "size")}
-{line("downdiode", "down down vdd", _SOURCE, "size")}
-{line("down", "sink down vdd", _SOURCE, "size")}
-{line("sinkdiode", "sink sink vss", _SINK, "size")}
-{line("sink", "out sink vss", _SINK, "size")}
-.ends
-
-.subckt ota_positive from x vdd vss weight=1
-Xota from 0 x vdd vss ota size={{weight}}
-.ends
-
-.subckt ota_negative from x vdd vss weight=1
-Xota 0 from x vdd vss ota size={{weight}}
-.ends
-
-.subckt ota_cell x u vdd vss leak=1 bias=0
-Cstate x 0 {number(_CAPACITANCE)}
-Rleak x 0 {{leak}}
-Ibias 0 x {{bias}}
-.ends
-"""
-    signs = ("ota_positive", "ota_negative")
-    return Block(
-        scaling=replace(task.scaling, seconds=_CAPACITANCE * volts / amperes, volts=volts),
+    amperes, ohms, pins = 2 * _TAIL, (volts - soft) / _TAIL, ["from", "to", "vdd", "vss"]
+    cell: list[Transistor | str] = [
+        f"Cstate x 0 {number(_CAPACITANCE)}",
+        "Rleak x 0 {1/decay}",
+        "Ibias 0 x {bias}",
+    ]
+    signs, (feedback, control) = ("ota_positive", "ota_negative"), form.couplings
+    notes = [
+        f"OTA cell, sized for states from {-reach:.3g} to {reach:.3g}. A weight is an amplifier of its size."
+    ]
+    block = Block(
+        seconds=_CAPACITANCE * volts / amperes,
+        volts=volts,
         name="ota_cell",
-        definitions=definitions,
-        notes=[
-            f"OTA cell, sized for states from {-peak:g} to {peak:g}. A weight is one amplifier of that size."
-        ],
+        parts={
+            "ota_cell": Part(["x", "u"], cell),
+            "ota_positive": Part(pins, _amplifier("from", "0", ohms)),
+            "ota_negative": Part(pins, _amplifier("0", "from", ohms)),
+        },
+        notes=notes
+        + ["The rails cut off larger states, whose outputs are saturated."] * (reach < 0.999 * peak),
         pins={
             "x": f"the state, at {number(volts)} V per unit",
             "u": f"the input, at {number(input_volts)} V per unit",
         },
         supplies={"vdd": supply / 2, "vss": -supply / 2},
         states=["x"],
-        input=Port("u", gain * input_volts, offset=offset * input_volts),
+        input=Port("u", form.gain * input_volts, offset=form.offset * input_volts),
         links=[
-            Link("feedback", Port("x", volts), Port("x", feedback * volts), *signs),
-            Link("control", Port("u", input_volts), Port("x", control * volts), *signs),
+            Link("feedback", Port("x", volts), Port("x", feedback.receive * volts), *signs),
+            Link("control", Port("u", input_volts), Port("x", control.receive * volts), *signs),
         ],
-        varying={"leak": -volts / (amperes * slope), "bias": bias * amperes},
+        varying={"decay": form.decay * amperes / volts, "bias": form.bias * amperes},
+        units={"input": input_volts, "decay": amperes / volts, "bias": amperes},
     )
+    return Sized(block)

@@ -2,30 +2,40 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 import sympy
 
 from cnnsim.io.atomic import PathLike
-from cnnsim.model.values import number, positive
-from cnnsim.spice.block import Block, Link, Port
-from cnnsim.spice.circuits.task import Task
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, number, positive
+from cnnsim.spice.block import Block, Link, Part, Port
+from cnnsim.spice.circuits.forms import refuse
 from cnnsim.spice.library import Library
+from cnnsim.spice.models import Models
+from cnnsim.spice.supplies import Clock, Supply
 from cnnsim.spice.syntax import Names
+
+#: ngspice takes these for ground or for something else than a node, and the netlist has the last two.
+_TAKEN = ("gnd", "time", "temper", "from", "to", "out", "firststep")
 
 
 @dataclass(frozen=True)
 class Subcircuit:
     """A ``.subckt`` in a file, to be used as every cell.
 
-    Its pins are, in order: each state, the input, an output and a sum for each coupling, and the supplies.
-    A parameter that it declares under a name in the cell's equation, such as ``decay``, gets that value.
+    Unless `pins` names them, its pins are, in order: each state, the input, an output and a sum for each
+    coupling, and the supplies. A parameter that it declares under a name in the cell's equation, such as
+    ``decay``, gets that value.
 
     Parameters
     ----------
     path, name
         The file, and the subcircuit in it.
+    pins
+        The subcircuit's pin for each state, for ``"input"``, and for ``"<coupling>_out"`` and
+        ``"<coupling>_sum"``. One pin may serve several. Every other pin is the supply of its name.
     volts
         The volts on a state's pin for one unit of state, counted from rest; on an output and on a voltage
         input too.
@@ -37,21 +47,26 @@ class Subcircuit:
     input
         Whether the input pin takes a ``"current"`` or a ``"voltage"``.
     supplies
-        The volts of each supply pin, in order.
+        For each supply: its volts, a `Clock`, `Frames`, or a function of the network's time.
     synapse
         A subcircuit in the same file for each weight, in place of an ideal G source. Its pins are the
-        sender's output, the receiver's sum and the supplies, and its parameter ``weight`` is the network's.
+        sender's output, the receiver's sum and any supplies, and its parameter ``weight`` is the network's.
+    boundary
+        One for each coupling's virtual cell, in place of a voltage source. Its pins are the output and any
+        supplies, and its parameter ``level`` is the volts that an ideal one would send.
     """
 
     path: PathLike
     name: str
     _: KW_ONLY
+    pins: Mapping[str, str] | None = None
     volts: float = 1.0
     amperes: float | None = None
     seconds: float | None = None
     input: str = "current"
-    supplies: Mapping[str, float] = field(default_factory=dict)
+    supplies: Mapping[str, Supply] = field(default_factory=dict)
     synapse: str | None = None
+    boundary: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("volts", "amperes", "seconds"):
@@ -59,69 +74,131 @@ class Subcircuit:
                 positive(getattr(self, name), f"Subcircuit.{name}")
         if self.input not in ("current", "voltage"):
             raise ValueError(f"Subcircuit.input: expected 'current' or 'voltage', got {self.input!r:.60}")
-        for name, volts in self.supplies.items():
-            number(volts, f"Subcircuit.supplies[{name!r:.60}]")
-            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*", str(name)) or name.lower() == "gnd":
+        for name, supply in self.supplies.items():
+            if not (callable(supply) or isinstance(supply, Clock)):
+                number(supply, f"Subcircuit.supplies[{name!r:.60}]")
+            if str(name).split() != [name]:
                 raise ValueError(
-                    f"Subcircuit.supplies: expected a name of letters and digits such as 'vdd', got "
-                    f"{name!r:.60}; ground is node 0 and needs no pin"
+                    f"Subcircuit.supplies: expected a pin's name such as 'vdd', got {name!r:.60}"
                 )
+        vars(self).update(supplies=dict(self.supplies), pins=self.pins and dict(self.pins))
 
-    def design(self, task: Task) -> Block:
-        """Wire the subcircuit for `task`."""
-        net, library, names = task.net, Library.read(self.path), Names()
+    def block(self, net: Network, models: Models) -> Block:
+        """Wire the subcircuit as the cell of `net`."""
+        library, names = Library.read(self.path), Names()
+        for name in _TAKEN:
+            names.new(name)
         unit = 1.0 if net.cell.physical else 1e-6
         amperes, current = self.amperes or unit, self.input == "current"
-        pins: dict[str, str] = {}
-
-        def pin(wish: str, meaning: str) -> str:
-            pins[name := names.new(wish)] = meaning
-            return name
-
-        states = [pin(state, f"the state {state}") for state in net.cell.states]
-        port = Port(pin("u", f"the input {self.input}"), amperes if current else self.volts, current)
-        links = []
+        roles = {state: f"the state {state}" for state in net.cell.states} | {
+            "input": f"the input {self.input}"
+        }
         for coupling in net.cell.couplings:
-            total = names.new(coupling)
-            send = Port(pin(f"{total}_out", f"the output for {coupling}"), self.volts)
-            receive = Port(
-                pin(f"{total}_sum", f"the sum of {coupling}"), self.volts if self.synapse else amperes
+            roles[f"{coupling}_out"], roles[f"{coupling}_sum"] = (
+                f"the output for {coupling}",
+                f"the sum of {coupling}",
             )
-            links.append(Link(total, send, receive, self.synapse))
-        supplies = [f"the supply {name}" for name in self.supplies]
-        wired = [*pins.values(), *supplies]
-        found = library.subcircuit(self.name, wired)
+        # Without underscores, no supply can have the name of a cell's node.
+        supplies = {
+            name.lower(): names.new("v" * (not name[0].isalpha()) + re.sub(r"[\W_]", "", name))
+            for name in self.supplies
+        }
+        given, order = self._cell_pins(library, roles)
+        # Each of the subcircuit's own pins is one node of each cell, named for the first role that it has.
+        nodes, pins = dict[str, str](), dict[str, str]()
+        for role, pin in given.items():
+            if pin not in nodes:
+                nodes[pin] = names.new("u" if role == "input" else role)
+            pins[nodes[pin]] = " and ".join(filter(None, (pins.get(nodes[pin]), roles[role])))
+        parts = {self.name: Part([(supplies | nodes)[pin] for pin in order])}
         if self.synapse:
-            library.subcircuit(
-                self.synapse, ["the sender's output", "the receiver's sum", *supplies], "weight"
+            ends = {"from": "the sender's output", "to": "the receiver's sum"}
+            parts[self.synapse] = self._part(library, self.synapse, ends, supplies, "weight")
+        if self.boundary:
+            parts[self.boundary] = self._part(
+                library, self.boundary, {"out": "the output"}, supplies, "level"
             )
-        shared = task.models.library.fixed if task.models.library else []
-        named = {*found.parameters, *library.fixed, *shared}
-        rates, sends = net.cell.equation.written
-        used = set(map(str, sympy.Tuple(*rates, *sends, *net.cell.equation.rest).free_symbols))
-        varying = {}
-        for name, values in zip(net.cell.parameters, net.parameters, strict=True):
-            if name not in used:
-                continue
-            if name.lower() in named:
-                # A .param of this name would silently stand in for the network's value.
-                library.subcircuit(self.name, wired, name.lower())
-                varying[name] = values
-            elif np.ptp(values):
-                task.refuse(
-                    f"{name} differs from cell to cell", f"declare {name}=1 on the .subckt line and use it"
-                )
+        links = [
+            Link(
+                names.new(coupling),
+                Port(nodes[given[f"{coupling}_out"]], self.volts),
+                Port(nodes[given[f"{coupling}_sum"]], self.volts if self.synapse else amperes),
+                self.synapse,
+                virtual=self.boundary,
+            )
+            for coupling in net.cell.couplings
+        ]
         return Block(
-            scaling=replace(task.scaling, seconds=self.seconds or unit, volts=self.volts),
+            seconds=self.seconds or unit,
+            volts=self.volts,
             name=self.name,
-            definitions=task.models.statement() + library.statement,
+            parts=parts,
+            definitions=library.statement,
             notes=[
                 f"The cell is the subcircuit {self.name}, at {self.volts:g} V and {amperes:g} A per unit."
             ],
             pins=pins,
-            supplies=dict(self.supplies),
-            states=states,
-            input=port,
+            supplies={supplies[name.lower()]: supply for name, supply in self.supplies.items()},
+            states=[nodes[given[state]] for state in net.cell.states],
+            input=Port(nodes[given["input"]], amperes if current else self.volts, current),
             links=links,
-            varying=varying,
+            varying=self._parameters(net, library, models, order),
         )
+
+    def _cell_pins(self, library: Library, roles: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+        """The pin of each role, and all pins in the subcircuit's order, with the supplies by their names."""
+        supplies, found = [name.lower() for name in self.supplies], library.definition(self.name).pins
+        given = {str(role): str(pin).lower() for role, pin in (self.pins or {}).items()}
+        if unknown := given.keys() - roles.keys():
+            raise ValueError(f"Subcircuit.pins: {min(unknown)!r:.60} is none of {', '.join(roles)}")
+        given = {role: given.get(role, role.lower()) for role in roles}
+        if self.pins is None and not set(given.values()) <= set(found):
+            order = self._ordered(library, self.name, roles, supplies)
+            return {role: f"pin {role}" for role in roles}, [
+                p if p in supplies else f"pin {p}" for p in order
+            ]
+        has = f".subckt {self.name} has the pins {' '.join(found)}"
+        for role, pin in given.items():
+            if pin not in found or pin in supplies:
+                raise ValueError(f"Subcircuit.pins: {roles[role]} needs a pin, as {{{role!r}: ...}}; {has}")
+        if loose := [pin for pin in found if pin not in (*given.values(), *supplies)]:
+            raise ValueError(f"Subcircuit: {has}, and {loose[0]} is not wired; add it to pins or supplies")
+        return given, found
+
+    def _ordered(self, library: Library, name: str, roles: dict[str, str], supplies: list[str]) -> list[str]:
+        """The role or supply of each pin: `roles` in order, and supplies by name or else after them."""
+        found = library.definition(name).pins
+        others = [pin for pin in found if pin not in supplies]
+        if len(others) == len(roles):
+            waiting = iter(roles)
+            return [pin if pin in supplies else next(waiting) for pin in found]
+        library.subcircuit(name, [*roles.values(), *(f"the supply {supply}" for supply in supplies)])
+        return [*roles, *supplies]
+
+    def _part(
+        self, library: Library, name: str, roles: dict[str, str], supplies: dict[str, str], parameter: str
+    ) -> Part:
+        order = self._ordered(
+            library, name, {f" {role}": meaning for role, meaning in roles.items()}, list(supplies)
+        )
+        library.subcircuit(name, order, parameter)
+        return Part([supplies.get(pin, pin.strip()) for pin in order])
+
+    def _parameters(
+        self, net: Network, library: Library, models: Models, pins: list[str]
+    ) -> dict[str, Array]:
+        """The values of the parameters of the cell's equation that the subcircuit declares."""
+        found = library.definition(self.name)
+        named = {*found.parameters, *library.fixed, *(models.library.fixed if models.library else [])}
+        rates, sends = net.cell.equation.written
+        used = set(map(str, sympy.Tuple(*rates, *sends, *net.cell.equation.rest).free_symbols))
+        varying = {}
+        for name, values in zip(net.cell.parameters, net.parameters, strict=True):
+            if name in used and name.lower() in named:
+                # A .param of this name outside it would silently stand in for the network's value.
+                library.subcircuit(self.name, pins, name.lower())
+                varying[name] = values
+            elif name in used and np.ptp(values):
+                remedy = f"declare {name}=1 on the .subckt line and use it"
+                refuse(self.name, f"{name} differs from cell to cell", remedy)
+        return varying

@@ -6,27 +6,26 @@ to the decay. If the leak is too large already, a mirror returns β' (δ V + V²
 Real transistors stray from these laws, so the three are sized from the currents that their models give.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from cnnsim.model.values import Array
-from cnnsim.spice.block import Block, Link, Port
-from cnnsim.spice.circuits.task import Task
+from cnnsim.spice.block import Block, Link, Part, Port, Transistor
+from cnnsim.spice.circuits.task import Resolution, Sized, Task
+from cnnsim.spice.devices import Test
+from cnnsim.spice.drawing import as_drawn, measure_sizes
 from cnnsim.spice.models import Device
 from cnnsim.spice.syntax import number
 
 _CAPACITANCE = 10e-12
-_UNIT = Device("nmos", 1, 20)
+_UNIT = Device("nmos", 2, 20)
 _FOLLOWER = Device("pmos", 20, 2)
 _MIRROR = Device("pmos", 20, 10)
 #: The largest state over δ. Every weight stays in its triode region at any contrast, even with a body effect.
 _SWING = 0.6
 #: A weaker follower would be too slow for its gates.
 _LEAST_BIAS = 2e-6
-#: Stands for no transistor, because ngspice refuses a multiplier of 0.
-_NONE = 1e-9
 #: What the compensation leaves, over the largest shunting current: 3.2e-8 with the generic devices.
 _STRAY = 4e-8
 #: Up to this stress, that moves a lone bright cell by 0.2%.
@@ -37,9 +36,10 @@ class _Devices(NamedTuple):
     """The unit transistor and the followers, as the cell uses them."""
 
     beta: float
-    #: The volts of the largest state, and how far a weight's gate lies above the state.
+    #: The volts of the largest state, and how far a weight's gate and the cell's own lie above the state.
     swing: float
     shift: float
+    own: float
     #: The followers' currents, for the weights' gates and for the cell's own.
     strong: float
     weak: float
@@ -54,7 +54,7 @@ class _Devices(NamedTuple):
 
 def _measure(task: Task, supply: float) -> _Devices:
     small = supply / 50
-    triode, saturated, follower = task.models.curves(
+    triode, saturated, follower = task.curves(
         supply, (_UNIT, small), (_UNIT, 0.7 * supply), (_FOLLOWER, supply / 2)
     )
     # The threshold is where the steepest tangent of the curve reaches zero.
@@ -74,7 +74,7 @@ def _measure(task: Task, supply: float) -> _Devices:
     levels = swing * np.array([0.35, 0.8])
     states = np.append(0, levels)
     mirrors = ((_MIRROR, volts) for volts in (supply / 4, *(supply - states)))
-    low, high, diode, *outputs = task.models.curves(supply, *((_UNIT, level) for level in levels), *mirrors)
+    low, high, diode, *outputs = task.curves(supply, *((_UNIT, level) for level in levels), *mirrors)
     # The mirror's output has more volts across it than its diode, and so returns more than it is given.
     given = np.array([saturated.current(shift + state) for state in states])
     gains = [out.current(v) / diode.current(v) for out, v in zip(outputs, diode.voltage(given), strict=True)]
@@ -85,6 +85,7 @@ def _measure(task: Task, supply: float) -> _Devices:
         / levels[1],
         swing=swing,
         shift=shift,
+        own=own,
         strong=follower.current(shift),
         weak=follower.current(own),
         standing=returned[0],
@@ -95,70 +96,77 @@ def _measure(task: Task, supply: float) -> _Devices:
     )
 
 
-def design(task: Task) -> Block:
+def _follower(gate: str, bias: float) -> list[Transistor | str]:
+    """A source follower, whose bias current sets how far the node `gate` lies above x."""
+    return [f"I{gate} vdd {gate} {number(bias)}", Transistor(gate, f"0 x {gate}", _FOLLOWER)]
+
+
+def size(task: Task) -> Sized:
     """Size the cell for `task`."""
-    form, models, supply = task.shunting(), task.models, task.models.supply or 5.0
-    task.resolve(form, _STRAY * form.total * form.peak**2, floor=0.0, tolerance=0.008, stress=_STRESS)
+    form, supply = task.form, task.models.supply or 5.0
     devices = _measure(task, supply)
-    peak = form.peak
+    peak = task.peak
     volts = devices.swing / peak
     # The strongest weight is one unit transistor, unless that would make the leak far larger than it.
     unit = max(form.strongest, max(float(form.decay.max()), 1 / task.t_end) / (10 * peak))
     siemens = devices.beta * volts / unit
+    levels, (receive, send, matrix) = devices.levels, form.couplings[0]
+
+    def sized(name: str, nodes: str, ratios: Array, shift: float, drain: float = levels[1]) -> Transistor:
+        sizes = measure_sizes(task.models, supply, Test(_UNIT, drain), shift + levels[1], ratios)
+        return Transistor(name, nodes, _UNIT, name, sizes)
+
+    # The compensation is a small difference of large currents, so it follows the sizes as they are drawn.
+    weight, drawn = sized("weight", "to from 0", matrix.data / unit, devices.shift), matrix.copy()
+    drawn.data = as_drawn(task.models, weight, matrix.data / unit)
     # What each cell must draw beside its weights, for a uniform array to be right at both levels.
-    levels = devices.levels
-    missing = np.outer(levels, form.decay * siemens)
-    missing += np.outer(devices.beta * levels**2 - devices.weight, form.total / unit)
+    missing = np.outer(levels, form.decay * siemens) + np.outer(devices.beta * levels**2, form.total / unit)
+    missing -= np.outer(devices.weight, drawn.sum(axis=1))
     square, leak = np.linalg.solve(np.column_stack([devices.square, levels]), missing)
     larger, boost = np.linalg.solve(np.column_stack([devices.square, -devices.mirror]), missing)
     square, boost = np.where(leak < 0, larger, square), np.where(leak < 0, boost, 0)
     if min(square.min(), boost.min()) < -1e-3:
         task.refuse("its NMOS is too far from the square law to be compensated", "use the log-domain circuit")
-    varying = {"square": square.clip(_NONE), "leak": 1 / leak.clip(_NONE * siemens / task.t_end)}
-
-    line, mirror = models.line, ""
+    varying = {"square": square.clip(0), "decay": leak.clip(0)}
+    cell: list[Transistor | str] = [
+        f"Cstate x 0 {number(_CAPACITANCE)}",
+        f"Rleak x 0 {{1/(decay+{1e-9 * siemens / task.t_end:.1g})}}",
+        "* Source followers raise the gates above x.",
+        *_follower("gate", devices.strong),
+        *_follower("own", devices.weak),
+        "* This transistor cancels the square term of all the weights into the cell.",
+        sized("square", "x own 0", varying["square"], devices.own),
+    ]
     if (leak < 0).any():
-        varying["boost"] = boost.clip(_NONE)
-        mirror = f"""\
-* The mirror returns the leak that exceeds the decay; Istanding removes its current at rest.
-{line("boost", "copy gate 0", _UNIT, "boost")}
-{line("diode", "copy copy vdd", _MIRROR, "boost")}
-{line("return", "x copy vdd", _MIRROR, "boost")}
-Istanding x 0 {{boost*{number(devices.standing)}}}
-"""
-    definitions = f"""\
-{models.statement("nmos", "pmos")}
-.subckt triode_shift x gate vdd bias={number(devices.strong)}
-* A source follower, whose bias current sets how far the gate lies above x.
-Ibias vdd gate {{bias}}
-{line("follower", "0 x gate", _FOLLOWER)}
-.ends
-
-.subckt triode_cell x gate vdd {" ".join(f"{name}=1" for name in varying)}
-Cstate x 0 {number(_CAPACITANCE)}
-Rleak x 0 {{leak}}
-Xsend x gate vdd triode_shift
-* This transistor cancels the square term of all the weights into the cell.
-Xown x own vdd triode_shift bias={number(devices.weak)}
-{line("square", "x own 0", _UNIT, "square")}
-{mirror}.ends
-
-.subckt triode_weight gate x vdd weight=1
-{line("weight", "x gate 0", _UNIT, "weight")}
-.ends
-
-.subckt triode_clamp gate vdd level=0
-Vstate x 0 {{level}}
-Xsend x gate vdd triode_shift
-.ends
-"""
-    send, receive = Port("gate", volts / form.slope), Port("x", form.shunt * volts / unit)
-    return Block(
-        scaling=replace(task.scaling, seconds=_CAPACITANCE / siemens, volts=volts),
+        booster = sized("boost", "copy gate 0", boost.clip(0), devices.shift, 0.7 * supply)
+        varying["boost"] = as_drawn(task.models, booster, boost.clip(0))
+        cell += [
+            "* The mirror returns the leak that exceeds the decay; Istanding removes its current at rest.",
+            booster,
+            Transistor("diode", "copy copy vdd", _MIRROR, "boost"),
+            Transistor("return", "x copy vdd", _MIRROR, "boost"),
+            "Rcopy copy vdd 1e15",
+            f"Istanding x 0 {{boost*{number(devices.standing)}}}",
+        ]
+    amperes = siemens * volts
+    link = Link(
+        "inhibition",
+        Port("gate", volts / send),
+        Port("x", receive * volts / unit),
+        "triode_weight",
+        virtual="triode_clamp",
+    )
+    block = Block(
+        seconds=_CAPACITANCE / siemens,
+        volts=volts,
         name="triode_cell",
-        definitions=definitions,
+        parts={
+            "triode_cell": Part(["x", "gate", "vdd"], cell),
+            "triode_weight": Part(["from", "to"], [weight]),
+            "triode_clamp": Part(["out", "vdd"], ["Vstate x 0 {level}", *_follower("out", devices.strong)]),
+        },
         notes=[
-            f"Triode cell, sized for states from 0 to {peak:g}. A weight is one NMOS, times its multiplier.",
+            f"Triode cell, sized for states from 0 to {peak:g}. A weight is an NMOS of its own size.",
             f"The unit NMOS has beta = {devices.beta:.4g} A/V/V.",
         ],
         pins={
@@ -167,9 +175,11 @@ Xsend x gate vdd triode_shift
         },
         supplies={"vdd": supply},
         states=["x"],
-        input=Port("x", form.gain * siemens * volts, current=True, offset=form.bias * siemens * volts),
-        links=[Link("inhibition", send, receive, "triode_weight", virtual="triode_clamp")],
+        input=Port("x", form.gain * amperes, current=True, offset=form.offset * amperes),
+        links=[link],
         varying=varying,
+        units={"input": amperes, "decay": siemens},
         # The decay may be a conductance of picosiemens, and a small difference of far larger currents.
         options={"gmin": 1e-18, "abstol": 1e-14, "reltol": 1e-6},
     )
+    return Sized(block, Resolution(_STRAY * form.total * peak**2, floor=0.0, tolerance=0.008, stress=_STRESS))

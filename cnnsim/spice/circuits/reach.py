@@ -1,0 +1,110 @@
+"""How far the states of the ideal network go: in one run, or for any input in a range."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cnnsim.model.inputs import Frames
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.simulate import simulate
+from cnnsim.spice.circuits.forms import Form
+from cnnsim.spice.circuits.task import Resolution, Task
+from cnnsim.spice.waveform import RISE, Waveform
+
+_MOST_CORNERS = 200
+#: The most by which the largest state may exceed the signal.
+_HEADROOM = 1000
+
+
+def shunting_bound(form: Form, net: Network, inputs: Array, t_end: float) -> float:
+    """The state of a lone bright cell, which only its decay and its own weight hold down."""
+    drive, own = (form.gain * inputs + form.offset).max(axis=0), form.couplings[0].matrix.diagonal()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        at_rest = 2 * drive / (form.decay + np.sqrt(form.decay**2 + 4 * own * drive))
+        return float(np.minimum(at_rest, drive * t_end)[drive > 0].max(initial=0))
+
+
+def chua_yang_bound(form: Form, net: Network, inputs: Array, t_end: float) -> float:
+    """The state of a cell that all its neighbours drive the same way."""
+    largest = max(np.abs(form.gain * inputs + form.offset).max(), np.abs(net.clamped[1]).max(initial=0))
+    control = abs(form.couplings[1].matrix).sum(axis=1)
+    return float(((np.abs(form.bias) + form.total + control * largest) / form.decay).max())
+
+
+@dataclass(frozen=True, eq=False)
+class IdealRun:
+    """The run of `net` from the packed state `x0`, in which nothing takes less time than `fastest`."""
+
+    net: Network
+    x0: Array
+    waveform: Waveform
+    fastest: float
+
+    @cached_property
+    def trajectory(self) -> tuple[Array, Array]:
+        """The times and packed states."""
+        return self._run(self.x0)
+
+    def _run(self, x0: Array, extra: Array | float = 0.0) -> tuple[Array, Array]:
+        net, t_end = self.net, float(self.waveform.t[-1])
+        t, values = self.waveform.corners(RISE * self.fastest)
+        frames = np.broadcast_to(values + extra, (len(t), net.size)).reshape(-1, *net.shape)
+        early = np.geomspace(self.fastest / 10, t_end, 60)
+        times = np.concatenate([t[:: 1 + len(t) // _MOST_CORNERS], early, np.linspace(0, t_end, 60)])
+        run = simulate(
+            net,
+            Frames(t, frames, "linear"),
+            t_end,
+            x0=net.unpack(x0.copy()),
+            t_eval=np.unique(times.clip(0, t_end)),
+            rtol=1e-5,
+        )
+        return run.t, np.array([net.pack(state) for state in run.state])
+
+    @cached_property
+    def peak(self) -> float:
+        """The largest state. Three digits keep the solver's rounding out of the netlist."""
+        return float(f"{np.abs(self.trajectory[1]).max():.3g}")
+
+    @cached_property
+    def signal(self) -> float:
+        """The largest state that the input causes or the run ends in, which a large start must not drown."""
+        states = self.trajectory[1]
+        driven = (self._run(0 * self.x0)[1] if self.x0.any() else states).max()
+        return float(max(driven, states[-1].max()) if driven else states.max())
+
+    def require(self, task: Task, resolution: Resolution) -> None:
+        """Refuse this run if the shunting circuit of `task` cannot resolve its signal."""
+        form, peak, (stray, floor, tolerance, limit) = task.form, task.peak, resolution
+        remedy = (
+            "raise the decay, lower the weights, input, boundary, x0 or full_scale, or pass "
+            "check_range=False, in Python, to see what the circuit does"
+        )
+        signal, states = self.signal or peak, self.trajectory[1]
+        if peak > _HEADROOM * signal:
+            task.refuse(
+                f"it is sized for {peak:g}, over {_HEADROOM} times the signal of {signal:.3g}", remedy
+            )
+        if (stress := peak / signal * float((1 + form.total * peak * self._memory(form)).max())) > limit:
+            task.refuse(
+                f"its inhibition at a state of {peak:g} outweighs what holds the signal "
+                f"{stress:.0f} times, and the limit is {limit:.0f}",
+                remedy,
+            )
+        # A dark cell that is not quite black inhibits its neighbours, so only a run shows the whole effect.
+        extra = np.divide(stray, form.gain, out=np.zeros_like(stray), where=form.gain != 0)
+        moved = np.abs(self._run(self.x0.clip(floor), extra)[1] - states).max(axis=(1, 2))
+        if (error := (moved / states.max(axis=(1, 2)).clip(signal)).max()) > tolerance:
+            task.refuse(f"sized for {peak:g}, its dark current would move the signal by {error:.1%}", remedy)
+
+    def _memory(self, form: Form) -> Array:
+        """The most that a stray current of 1 moves each cell, against its conductance in this run."""
+        (times, states), (_, send, matrix) = self.trajectory, form.couplings[0]
+        moved = most = np.zeros(self.net.size)
+        for step, (x,) in zip(np.diff(times), states[1:], strict=True):
+            heard = matrix @ np.append(x, self.net.clamped[0] / send[-1]).clip(0)
+            moved = (moved + step) / (1 + step * (form.decay + heard))
+            most = np.maximum(most, moved)
+        return most

@@ -1,0 +1,116 @@
+"""The log-domain shunting cell, made of NMOS transistors in weak inversion. Its state is a current.
+
+Four transistors form a translinear loop, which charges the capacitor with I_bias I_in / x. Each weight is a
+transistor that discharges it with w x_j. So C n U_T dx/dt = I_bias I_in - (I_decay + Σ w x_j) x. All are
+copies of one unit device, so the threshold voltage cancels, and with it the process corner.
+"""
+
+import numpy as np
+
+from cnnsim.spice.block import Block, Link, Part, Port, Start, Transistor
+from cnnsim.spice.circuits.task import Resolution, Sized, Task
+from cnnsim.spice.devices import Test
+from cnnsim.spice.drawing import measure_sizes
+from cnnsim.spice.models import Device
+from cnnsim.spice.syntax import number
+
+#: Some twenty times the gates that hang on it, whose capacitance is not linear.
+_CAPACITANCE = 10e-12
+#: Long, so that the drain voltage matters little, and large, so that the threshold matches to under 1 mV.
+_UNIT = Device("weak", 20, 4)
+#: The loop's current in a bright uniform field, and the most that a lone bright cell may carry.
+_TYPICAL, _MOST = 4e-9, 30e-9
+#: Zero has no logarithm, so black is this share of the largest state.
+_FLOOR = 1e-4
+#: The most volts for a factor of e in the current that still counts as weak inversion.
+_STEEPEST = 0.06
+
+
+def size(task: Task) -> Sized:
+    """Size the cell for `task`."""
+    form, models, peak, supply = task.form, task.models, task.peak, task.models.supply or 3.3
+    (first,) = task.curves(supply, (_UNIT, supply / 4))
+    gate = float(first.voltage(_TYPICAL))
+    thermal = float(first.voltage(2 * _TYPICAL) - first.voltage(_TYPICAL / 2)) / np.log(4)
+    if not 0.024 < thermal < _STEEPEST:
+        task.refuse("its NMOS has no weak inversion at nanoamperes", "use a BSIM or PSP model, as PDKs have")
+    if not 0.15 < gate < (supply - 0.3) / 2:
+        remedy = "raise the Models' supply" if gate > 0.15 else "choose an NMOS with a higher threshold"
+        task.refuse(
+            f"its NMOS carries {_TYPICAL:g} A at a gate of {gate:.2g} V, with {supply:g} V in all", remedy
+        )
+    # The output has the input transistor's drain voltage. A weight has less, and so carries less.
+    sense = 2 * gate
+    output, weight = task.curves(supply, (_UNIT, sense), (_UNIT, gate))
+    weaker = weight.current(gate) / output.current(gate)
+
+    # The state of a bright uniform field, and the rate at which it then forgets.
+    decay, total, drive = float(task.slowest.max()), float(form.total.max()), task.drive or peak / task.t_end
+    level = min(peak, 2 * drive / (decay + np.sqrt(decay**2 + 4 * total * drive)))
+    # The strongest weight is one unit device, which fixes the capacitor's current against the state's.
+    strongest = form.strongest or decay / level
+    charging = (decay + total * level) / (strongest * level)
+    amperes = min(_TYPICAL / level / np.sqrt(max(charging, 1)), _MOST / peak, _MOST / level / charging)
+    discharge = weaker * amperes / strongest
+    bias = np.sqrt(amperes * discharge * drive)
+    photocurrent, dark = amperes * discharge / bias, _FLOOR * peak * task.slowest
+    ratios = form.couplings[0].matrix.data / strongest
+    sizes = measure_sizes(models, supply, Test(_UNIT, gate), float(weight.voltage(amperes * level)), ratios)
+
+    cell: list[Transistor | str] = [
+        "* The gates of these two add the logarithms of the input and of the bias current.",
+        Transistor("input", "in low 0", _UNIT),
+        Transistor("loop", "vdd in low", _UNIT),
+        f"Ibias low 0 {number(bias)}",
+        Transistor("charge", "vdd in log", _UNIT),
+        f"Cstate log 0 {number(_CAPACITANCE)}",
+        "Idecay log 0 {decay}",
+        "* The state is this drain current. An ideal meter draws it from the supply, and shows it on x.",
+        Transistor("output", "out log 0", _UNIT),
+        f"Vmeter out 0 {number(sense)}",
+        "Fmeter 0 vdd Vmeter 1",
+        f"Hmeter 0 x Vmeter {number(1 / (amperes * peak))}",
+    ]
+    clamp: list[Transistor | str] = [
+        f"Istate vdd out {{max(level, {number(_FLOOR * amperes * peak / 100)})/{number(1 / weaker)}}}",
+        Transistor("output", "out out 0", _UNIT),
+    ]
+    send, receive = form.couplings[0].send, form.couplings[0].receive
+    link = Link(
+        "inhibition",
+        Port("log", amperes / send),
+        Port("log", receive * amperes / strongest),
+        "subthreshold_weight",
+        virtual="subthreshold_clamp",
+    )
+    block = Block(
+        seconds=_CAPACITANCE * thermal / discharge,
+        volts=1 / peak,
+        name="subthreshold_cell",
+        parts={
+            "subthreshold_cell": Part(["x", "in", "log", "vdd"], cell),
+            "subthreshold_weight": Part(
+                ["from", "to"], [Transistor("weight", "to from 0", _UNIT, "weight", sizes)]
+            ),
+            "subthreshold_clamp": Part(["out", "vdd"], clamp),
+        },
+        notes=[
+            f"Subthreshold cell, sized for states from 0 to {peak:g}. The strongest weight is one unit NMOS.",
+            f"One unit of state is {amperes:.4g} A. A small added current keeps the input above 0.",
+        ],
+        pins={
+            "x": f"the state, at {number(1 / peak)} V per unit",
+            "in": "the input current",
+            "log": "the capacitor, which holds the logarithm of the state",
+        },
+        supplies={"vdd": supply},
+        states=["x"],
+        input=Port("in", form.gain * photocurrent, current=True, offset=(form.offset + dark) * photocurrent),
+        links=[link],
+        varying={"decay": form.decay * discharge},
+        units={"input": photocurrent, "decay": discharge},
+        start=Start("log", _UNIT, sense, amperes, _FLOOR * amperes * peak),
+        # A black pixel's input is less than a picoampere, and the trapezoidal rule rings on its node.
+        options={"gmin": 1e-16, "abstol": 1e-15, "method": "gear"},
+    )
+    return Sized(block, Resolution(dark, _FLOOR * peak, tolerance=0.02, stress=np.inf))

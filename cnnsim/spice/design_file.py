@@ -1,0 +1,167 @@
+"""The file of a design: a ``.npz`` with its arrays, and a JSON ``header`` that refers to them by name."""
+
+import dataclasses
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from cnnsim.io.assembly import CELLS
+from cnnsim.io.atomic import PathLike, replacing
+from cnnsim.io.names import expanded
+from cnnsim.model.cell import Cell
+from cnnsim.model.graph import Nodes
+from cnnsim.model.inputs import Frames
+from cnnsim.model.lattice import Clamp, Lattice, Stencil
+from cnnsim.model.network import Network
+from cnnsim.spice.block import Block, Link, Part, Port, Sizes, Start, Transistor
+from cnnsim.spice.circuits.own import Subcircuit
+from cnnsim.spice.designs import Design
+from cnnsim.spice.devices import Spread
+from cnnsim.spice.models import Device, Models
+from cnnsim.spice.supplies import Clock
+
+FORMAT_VERSION = 1
+#: The only types that a file can ask for. Their names and fields are part of the format.
+_TYPES: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        Block,
+        Link,
+        Part,
+        Port,
+        Sizes,
+        Start,
+        Transistor,
+        Device,
+        Spread,
+        Subcircuit,
+        Clock,
+        Frames,
+        Clamp,
+        Lattice,
+        *CELLS.values(),
+    )
+}
+_CONDITIONS = ("circuit", "input_range", "full_scale", "sizes", "temperature", "supply_ratio", "seed")
+
+
+def save(design: Design, path: PathLike) -> None:
+    """Write `design`, with the mismatch of its devices if it has been measured."""
+    if design.chip is not design.net:
+        raise ValueError(
+            "save: a file holds the sizes, not the errors of a fabricated network; save "
+            "design.with_errors(design.net), and fabricate the chip again from its seed"
+        )
+    net, arrays = design.net, dict[str, Any]()
+    record = {name: getattr(design, name) for name in _CONDITIONS}
+    if isinstance(design.circuit, Subcircuit):
+        record["circuit"] = dataclasses.replace(
+            design.circuit, path=str(expanded(design.circuit.path).absolute())
+        )
+    record |= {
+        "cell": net.cell if type(net.cell) in CELLS.values() else None,
+        "equation": _equation(net),
+        "parameters": net.cell.parameters,
+        "topology": net.topology
+        if isinstance(net.topology, Lattice)
+        else [net.size, net.topology.layout, net.topology.clamps],
+        "weights": {
+            name: w.kernel if isinstance(w, Stencil) else _triple(w.matrix) for name, w in net.weights.items()
+        },
+        "spreads": [pair for pair in design.measured.items() if isinstance(pair[0], Device)],
+    }
+    header = {"format": "cnnsim design", "version": FORMAT_VERSION, "models": design.models.record()}
+    text = json.dumps(header | {"design": _encoded(record, arrays)})
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez_compressed(file, header=text, **arrays)
+
+
+def load(path: PathLike, *, cell: Cell | None = None, models: Models | None = None) -> Design:
+    """Read a design that its ``save`` method wrote. Nothing is sized again.
+
+    Parameters
+    ----------
+    cell
+        The network's cell, if it is of a class of your own, which no file holds.
+    models
+        The same devices, if their files have moved. A PDK is found under ``$PDK_ROOT`` without this.
+    """
+    try:
+        with Path(path).open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
+            header = json.loads(file["header"].item())
+            if header["format"] != "cnnsim design":
+                raise ValueError(f"it is a {header['format']}")
+            if header["version"] > FORMAT_VERSION:
+                raise ValueError(f"it has format version {header['version']}; upgrade cnnsim to read it")
+            record = _decoded(header["design"], file)
+            topology, weights, fields = (
+                record["topology"],
+                record["weights"],
+                {n: record[n] for n in _CONDITIONS},
+            )
+    except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{path}: cannot be read as a cnnsim design ({error})") from error
+    if (cell := cell or record["cell"]) is None:
+        raise ValueError(f"{path}: its cell is of a class of your own; pass the same one as cell=")
+    if not isinstance(topology, Lattice):
+        topology = Nodes(range(topology[0]), *topology[1:])
+        shape = (len(topology.labels), len(topology.labels) + len(topology.clamps))
+        weights = {name: sparse.csr_array(triple, shape) for name, triple in weights.items()}
+    net, stored = Network(cell, topology, **weights), record["parameters"]
+    alike = stored.keys() == net.cell.parameters.keys() and all(
+        np.array_equal(value, stored[name]) for name, value in net.cell.parameters.items()
+    )
+    if cell is not record["cell"] and not (alike and _equation(net) == record["equation"]):
+        raise ValueError(
+            f"cell: is not the one that {path} was sized for, whose rate is {record['equation']}"
+        )
+    library = models or Models.from_record(header["models"])
+    return Design(net=net, chip=net, models=library, measured=dict(record["spreads"]), **fields)
+
+
+def _equation(net: Network) -> str:
+    return str(net.cell.equation.written)
+
+
+def _triple(matrix: Any) -> tuple[Any, ...]:
+    return matrix.data, matrix.indices, matrix.indptr
+
+
+def _encoded(value: Any, arrays: dict[str, Any]) -> Any:
+    """`value` as JSON. Its arrays join `arrays`."""
+    if isinstance(value, np.ndarray):
+        arrays[name := f"array{len(arrays)}"] = value
+        return {"array": name}
+    if type(value) in _TYPES.values():
+        names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
+        return {
+            "type": type(value).__name__,
+            "fields": {n: _encoded(getattr(value, n), arrays) for n in names},
+        }
+    if isinstance(value, dict):
+        return {"dict": {key: _encoded(item, arrays) for key, item in value.items()}}
+    if isinstance(value, list | tuple):
+        items = [_encoded(item, arrays) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if callable(value):
+        raise ValueError("save: a supply that is a function cannot be stored; use a Clock or Frames")
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decoded(value: Any, arrays: Any) -> Any:
+    match value:
+        case {"array": name}:
+            return arrays[name]
+        case {"type": kind, "fields": fields}:
+            return _TYPES[kind](**{name: _decoded(item, arrays) for name, item in fields.items()})
+        case {"dict": items}:
+            return {key: _decoded(item, arrays) for key, item in items.items()}
+        case {"tuple": items}:
+            return tuple(_decoded(item, arrays) for item in items)
+        case list():
+            return [_decoded(item, arrays) for item in value]
+    return value

@@ -1,0 +1,279 @@
+"""A circuit that is sized once, and then runs under any conditions."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cnnsim.io.atomic import PathLike
+from cnnsim.io.names import known
+from cnnsim.model import values
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.spice import devices
+from cnnsim.spice.block import Block
+from cnnsim.spice.circuits import log_domain, ota, reach, subthreshold, triode
+from cnnsim.spice.circuits.forms import Form, Reader, refuse
+from cnnsim.spice.circuits.own import Subcircuit
+from cnnsim.spice.circuits.task import Sized, Task
+from cnnsim.spice.devices import ROOM, Spread
+from cnnsim.spice.drawing import Drawing
+from cnnsim.spice.models import Device, Models
+from cnnsim.spice.pyspice import Circuit
+from cnnsim.spice.wiring import Wiring
+
+
+class _Circuit(NamedTuple):
+    size: Callable[[Task], Sized]
+    read: Callable[[Reader], Form] = Reader.shunting
+    bound: Callable[[Form, Network, Array, float], float] = reach.shunting_bound
+
+
+CIRCUITS = {
+    "subthreshold": _Circuit(subthreshold.size),
+    "triode": _Circuit(triode.size),
+    "log-domain": _Circuit(log_domain.size),
+    "ota": _Circuit(ota.size, Reader.chua_yang, reach.chua_yang_bound),
+}
+#: The range of °C in which device models mean anything. A value in kelvin lies outside it.
+_TEMPERATURES = (-200.0, 250.0)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Design:
+    """A sized circuit under one set of conditions. It goes wherever a network, `circuit` and `models` do.
+
+    Attributes
+    ----------
+    net
+        The network that it was sized for.
+    chip
+        `net`, or the fabricated network whose errors the circuit has on top of its sizes.
+    input_range, full_scale
+        The inputs, and the largest state counted from rest, that it was sized for.
+    temperature, seed
+        In °C; and the chip that was drawn with the devices' mismatch, or ``None`` for no mismatch.
+    """
+
+    net: Network
+    chip: Network
+    circuit: str | Subcircuit
+    models: Models
+    input_range: tuple[float, float]
+    full_scale: float | None
+    #: A built-in circuit's devices and wiring. A user's subcircuit has nothing to size.
+    sizes: Block | None
+    temperature: float = ROOM
+    #: The present supply over the one that it was sized for.
+    supply_ratio: float = 1.0
+    seed: tuple[int, ...] | None = None
+    #: What ngspice has measured of the devices, which all conditions of one design share.
+    measured: dict[Any, Any] = field(default_factory=dict)
+
+    def at(
+        self,
+        corner: str | None = None,
+        temperature: float | None = None,
+        supply: float | None = None,
+        seed: int | Sequence[int] | None = None,
+    ) -> "Design":
+        """The same devices and sizes under other conditions. Those left out stay as they are.
+
+        Parameters
+        ----------
+        corner
+            ``"tt"``, ``"ss"``, ``"ff"``, ``"fs"``, ``"sf"``, or a section of the library.
+        temperature
+            In °C.
+        supply
+            The volts between the rails. All supplies change in proportion.
+        seed
+            One fabricated instance, with the mismatch that the library gives its devices.
+        """
+        changes: dict[str, Any] = {} if corner is None else {"models": self.models.at(corner)}
+        if temperature is not None:
+            changes["temperature"] = degrees = values.number(temperature, "temperature")
+            if not _TEMPERATURES[0] <= degrees <= _TEMPERATURES[1]:
+                low, high = _TEMPERATURES
+                raise ValueError(
+                    f"temperature: is in °C and must lie from {low:g} to {high:g}, got {degrees:g}"
+                )
+        if supply is not None:
+            if not self._rails:
+                raise ValueError("supply: the subcircuit has no constant supply to change")
+            changes["supply_ratio"] = values.positive(supply, "supply") / self._rails
+        if seed is not None:
+            self.models.with_mismatch()
+            words = seed if isinstance(seed, Sequence) else [seed]
+            changes["seed"] = tuple(values.count(word, "seed") for word in words)
+        return dataclasses.replace(self, **changes)
+
+    def with_errors(self, chip: Network) -> "Design":
+        """The same sizes, with the errors by which `chip` differs from `net`; see `hardware.fabricate`."""
+        if (
+            not isinstance(chip, Network)
+            or chip.shape != self.net.shape
+            or chip.weights.keys() != self.net.weights.keys()
+        ):
+            raise ValueError(f"with_errors: expected a fabricated {self.net!r}, got {chip!r:.100}")
+        return dataclasses.replace(self, chip=chip)
+
+    @property
+    def corner(self) -> str:
+        """The process corner."""
+        return self.models.corner
+
+    @property
+    def supply(self) -> float:
+        """The volts between the highest and the lowest rail, ground included."""
+        return self._rails * self.supply_ratio
+
+    @property
+    def conditions(self) -> str:
+        """The corner, temperature, supply and any seed, in words."""
+        seed = "" if self.seed is None else f", seed {self.seed[0] if len(self.seed) == 1 else self.seed}"
+        return f"{self.corner}, {self.temperature:g} °C, {self.supply:g} V{seed}"
+
+    @property
+    def _rails(self) -> float:
+        supplies = self.sizes.supplies if self.sizes else getattr(self.circuit, "supplies", {})
+        return float(np.ptp([0, *(v for v in supplies.values() if isinstance(v, int | float | np.number))]))
+
+    @property
+    def seconds(self) -> float:
+        """How long one unit of the network's time takes at the conditions that it was sized for."""
+        return self.block().seconds
+
+    @property
+    def gate_area(self) -> float:
+        """The area of all MOSFETs' gates in a built-in circuit, weights included, in µm²."""
+        if not self.sizes:
+            raise ValueError("gate_area: the transistors in a subcircuit of your own are not counted")
+        drawing = Drawing(self.sizes.parts, self.models)
+        Wiring(Circuit(""), self.net, self.sizes, drawing, self.net.clamped).add_cells_and_weights()
+        return drawing.gate_area
+
+    def block(self) -> Block:
+        """The cell and its wiring, before any errors of a `chip`."""
+        if isinstance(self.circuit, Subcircuit):
+            return self.circuit.block(self.chip, self.models)
+        assert self.sizes
+        return self.sizes
+
+    def form(self, net: Network) -> Form:
+        """The coefficients of `net`, as the built-in circuit reads them."""
+        return CIRCUITS[str(self.circuit)].read(Reader(str(self.circuit), net))
+
+    def spreads(self) -> dict[Device, Spread]:
+        """The mismatch of each unit transistor, as the library's own Monte Carlo gives it."""
+        units = self.sizes.devices if self.sizes else []
+        for device in units:
+            if device not in self.measured:
+                self.measured[device] = devices.spread(self.models, self._rails, device)
+        return {device: self.measured[device] for device in units}
+
+    def curves(self, *tests: devices.Test) -> list[devices.Curve]:
+        """Device curves at the present corner and temperature."""
+        if (key := (self.corner, self.temperature, tests)) not in self.measured:
+            self.measured[key] = devices.curves(self.models, self._rails, tests, self.temperature)
+        return list(self.measured[key])
+
+    def save(self, path: PathLike) -> None:
+        """Write a versioned ``.npz`` file with every size, which `spice.load` reads. It holds no pickle."""
+        from cnnsim.spice.design_file import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        name = getattr(self.circuit, "name", self.circuit)
+        cells, (low, high) = "×".join(map(str, self.net.shape)), self.input_range
+        return f"Design({name}, {cells} cells, input {low:g} to {high:g}; {self.conditions})"
+
+
+def design(
+    net: Network,
+    input_range: tuple[float, float],
+    *,
+    circuit: str | Subcircuit,
+    models: Models | PathLike | None = None,
+    full_scale: float | None = None,
+    t_end: float | None = None,
+) -> Design:
+    """Size a circuit for `net` and any input in `input_range`, at the typical corner and without mismatch.
+
+    A fabricated network is sized as it was meant to be, and keeps its errors.
+
+    Parameters
+    ----------
+    circuit
+        ``"subthreshold"``, ``"triode"``, ``"log-domain"``, ``"ota"`` or a `Subcircuit`.
+    models
+        The transistors, such as `spice.pdk` gives, or the path of a file of models; by default generic.
+    full_scale
+        The largest state, counted from rest; by default the largest that such inputs can cause.
+    t_end
+        The longest run. It limits the state of cells that have no decay.
+
+    Examples
+    --------
+    >>> from cnnsim import Lattice, Shunting
+    >>> net = Network(Shunting(decay=0.5), Lattice(8), inhibition=[0.5, 0, 0.5])
+    >>> design(net, (0, 2), circuit="triode").at(temperature=85)
+    Design(triode, 8 cells, input 0 to 2; tt, 85 °C, 5 V)
+    """
+    if not isinstance(net, Network):
+        raise ValueError(f"design: expected a Network first, got {net!r:.60}")
+    bounds = values.finite(input_range, "input_range")
+    if bounds.shape != (2,) or bounds[0] > bounds[1]:
+        raise ValueError(f"input_range: expected the least and the largest input, got {input_range!r:.60}")
+    longest = math.inf if t_end is None else values.positive(t_end, "t_end")
+    return sized(net, bounds[:, None], circuit, models, full_scale, longest)
+
+
+def sized(
+    chip: Network,
+    inputs: Array,
+    circuit: str | Subcircuit,
+    models: Models | PathLike | None,
+    full_scale: float | None,
+    t_end: float,
+    run: reach.IdealRun | None = None,
+    check_range: bool = False,
+) -> Design:
+    """The design for the least and largest `inputs`, in two rows; with a `run`, for its states alone."""
+    chip.require_undelayed("a transistor circuit", "leave circuit out, for the behavioural cell")
+    net, library = chip.nominal, models if isinstance(models, Models) else Models(models)
+    shared: dict[str, Any] = {"net": net, "chip": chip, "models": library}
+    shared["input_range"] = float(inputs.min()), float(inputs.max())
+    if isinstance(circuit, Subcircuit):
+        if full_scale is not None:
+            raise ValueError(f"full_scale: only sizes the circuits {', '.join(CIRCUITS)}; leave it out")
+        circuit.block(chip, library)
+        return Design(circuit=circuit, full_scale=None, sizes=None, **shared)
+
+    name = known(str(circuit), CIRCUITS, "circuit")
+    (size, read, bound), reader = CIRCUITS[name], Reader(name, net)
+    form = read(reader)
+    if read is Reader.shunting:
+        reader.not_negative("input", form.gain * inputs + form.offset)
+        reader.not_negative("start", run.x0 if run else np.zeros(0))
+    reached = run.peak if run else float(f"{bound(form, net, inputs, t_end):.3g}")
+    if full_scale is not None and run and reached > 1.01 * values.positive(full_scale, "full_scale"):
+        refuse(name, f"its state reaches {reached:g}, above full_scale = {full_scale:g}", "raise that")
+    peak = reached or 1.0 if full_scale is None else values.positive(full_scale, "full_scale")
+    if peak == math.inf:
+        refuse(name, "a bright cell with no decay grows without limit", "pass full_scale or t_end")
+    if read is Reader.shunting:
+        peak = max(peak, float(net.clamped.max(initial=0) / form.couplings[0].send[-1]))
+    if t_end == math.inf:
+        # Long enough for the slowest decay or, with none, for the brightest input to reach full scale.
+        drive = float(np.abs(form.gain * inputs + form.offset).max())
+        t_end = 1 / least if (least := float(form.decay.min())) else peak / (drive or peak)
+    task = Task(name, net, form, inputs, peak, t_end, library.typical())
+    block, resolution = size(task)
+    if run and resolution and check_range:
+        run.require(task, resolution)
+    return Design(circuit=name, full_scale=peak, sizes=block, **shared)
