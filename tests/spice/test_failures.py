@@ -89,10 +89,9 @@ def test_netlist_that_would_not_fit_in_memory_is_refused():
         spice.netlist(net, 1, 1)
 
 
-def test_noise_cannot_be_followed():
-    random = np.random.default_rng(0)
+def test_too_fast_a_wave_cannot_be_followed():
     with pytest.raises(ValueError, match=r"straight lines.*Frames"):
-        spice.netlist(PAIR, lambda t: random.random(), 1)
+        spice.netlist(PAIR, lambda t: np.sin(3e3 * t), 1)
 
 
 @pytest.mark.parametrize(
