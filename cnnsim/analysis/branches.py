@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,9 +118,13 @@ def bifurcation(
     reach, one_signed = np.maximum(first.reach, last.reach), first.one_signed and last.one_signed
 
     def solve(values: list[float]) -> dict[float, Equilibria]:
-        problems = [replace(vary(value), reach=reach, one_signed=one_signed) for value in values]
-        found = search(problems, starts, span, seed) if values else []
-        return dict(zip(values, found, strict=True))
+        problems = {value: replace(vary(value), reach=reach, one_signed=one_signed) for value in values}
+        found: dict[float, Equilibria] = {}
+        # An `if` in a user's cell may give some values an equation of their own.
+        for _, run in groupby(values, lambda value: problems[value].net.cell.equation):
+            alike = list(run)
+            found |= zip(alike, search([problems[value] for value in alike], starts, span, seed), strict=True)
+        return found
 
     found = solve(values.tolist())
     given = tuple(found.values())

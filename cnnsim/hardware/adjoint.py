@@ -11,7 +11,7 @@ from scipy.sparse.linalg import splu
 from cnnsim.errors import SimulationError
 from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
-from cnnsim.model.cell import attributes, given_fields
+from cnnsim.model.cell import Cell, argument, attributes, given_fields, overwritten, rebuilt
 from cnnsim.model.equation import Equation
 from cnnsim.model.formulas import derivative
 from cnnsim.model.lattice import Stencil
@@ -81,25 +81,34 @@ class Adjoint:
 
     def by_own(self, name: str) -> Callable[[Array], Array]:
         """The function from multipliers to the derivatives by each cell's input, or one of its parameters."""
-        parts = [(self._by_symbol(other), gain) for other, gain in self._followers(name).items()]
+        parts = [(self._by_symbol(other), gain) for other, gain in self._dependents(name).items()]
         return lambda multiplier: sum((part(multiplier) * gain for part, gain in parts), np.zeros(()))
 
-    def _followers(self, name: str) -> dict[str, Array | float]:
+    def _dependents(self, name: str) -> dict[str, Array | float]:
         """The slopes by `name` of itself, and of the values that the cell's own code computes from it."""
         net, cell = self.net, self.net.cell
-        if name not in (fields := given_fields(cell)) or attributes(cell).keys() == set(fields):
+        if name not in (fields := given_fields(cell)):
             return {name: 1.0}
-        value = cell.parameters[name]
+        value = np.asarray(argument(cell, name) if overwritten(cell, name) else cell.parameters[name])
         step = 1e-6 * np.where(value == 0, 1, np.abs(value))
+        if attributes(cell).keys() == set(fields):
+            self._require_same_form(name, rebuilt(type(cell), attributes(cell) | {name: value + step}))
+            return {name: 1.0}
         above, below = (net.replace(**{name: v}) for v in (value + step, value - step * (value != 0)))
-        if not above.cell.equation is below.cell.equation is cell.equation:
+        self._require_same_form(name, above.cell, below.cell)
+        pairs = zip(cell.parameters, above.parameters, below.parameters, strict=True)
+        changes = {other: high - low for other, high, low in pairs if np.any(high != low)}
+        if name not in changes:
+            return {name: 1.0}
+        return {other: change / changes[name] for other, change in changes.items()}
+
+    def _require_same_form(self, name: str, *nearby: Cell) -> None:
+        if any(cell.equation is not self.net.cell.equation for cell in nearby):
             raise ValueError(
-                f"sensitivity: {type(cell).__name__} turns {name} into a part of its equation that has no "
-                "slope, such as a table; compute that in rate, or use monte_carlo"
+                f"sensitivity: there is no slope by {name}, because the form of the equation of "
+                f"{type(self.net.cell).__name__} changes with it, as through an `if` or a table; "
+                "write one formula for all values in rate, or use monte_carlo"
             )
-        span = net.per_cell(step * (1 + (value != 0)), name)
-        changes = zip(cell.parameters, above.parameters, below.parameters, strict=True)
-        return {other: (high - low) / span for other, high, low in changes if np.any(high != low)}
 
     def _by_symbol(self, name: str) -> Callable[[Array], Array]:
         net, equation = self.net, self.net.cell.equation

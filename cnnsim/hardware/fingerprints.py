@@ -155,4 +155,7 @@ def _class(kind: type) -> list[Any]:
         for name, member in vars(kind).items()
         if name in ("__call__", "__post_init__", "__getitem__") or not name.startswith(("__", "_abc_"))
     }
+    if issubclass(kind, Cell) and "__post_init__" in members:
+        # Only the user's own code counts, and not the wrapper that `Cell` puts around it.
+        members["__post_init__"] = getattr(written := members["__post_init__"], "__wrapped__", written)
     return [kind.__qualname__, kind.__bases__, members]

@@ -105,7 +105,7 @@ class Sensitivity:
         values |= {name: weights.values for name, weights in adjoint.net.weights.items()}
         found = {}
         for name, value in values.items():
-            shifts = value * self._slopes(name)
+            shifts = value * self._slopes(name) if np.any(value) else np.zeros(1)
             found[name] = Influence(float(np.linalg.norm(shifts)), float(shifts.sum()))
         ranked = sorted(found.items(), key=lambda item: -item[1].mismatch)
         # A capacitance seems to matter as much as the equilibrium is in error.

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from cnnsim.model.cell import overwritten
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, aligned, count, finite, number, positive
 
@@ -60,6 +61,11 @@ class Process:
             if late := [name for name in table if name in self.net.cell.delays.values()]:
                 raise ValueError(
                     f"{option}: {late[0]!r} is a delay, which all cells share; vary it with sweep"
+                )
+            if changed := [name for name in table if overwritten(self.net.cell, name)]:
+                raise ValueError(
+                    f"{option}: the cell's __post_init__ overwrites {changed[0]!r}, and would overwrite each "
+                    "drawn value too; store the result under another name"
                 )
         if self.bits is not None and count(self.bits, "bits", 1) > 52:
             raise ValueError(f"bits: may be at most 52, got {self.bits}")

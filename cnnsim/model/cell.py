@@ -1,5 +1,6 @@
 """The base of all cells: turns a dataclass's methods into an `Equation`."""
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -16,10 +17,12 @@ from cnnsim.model.values import Array, frozen
 
 #: Marks the copy of a cell that a network holds.
 _IN_USE = "_in_use"
+#: Ends the name under which a cell keeps the argument for a field that its ``__post_init__`` has overwritten.
+_AS_GIVEN = "_as_given"
 Kind = TypeVar("Kind", bound="Cell")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Cell:
     """Subclass this as a frozen dataclass, and write `rate`.
 
@@ -51,6 +54,11 @@ class Cell:
     delays: ClassVar[Mapping[str, str]] = {}
     #: Whether states are volts and time is seconds; otherwise both are normalised.
     physical: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__post_init__" in vars(cls):
+            cls.__post_init__ = _keeping_arguments(cls.__post_init__)  # type: ignore[method-assign, assignment]
 
     def __post_init__(self) -> None:
         for name, value in _numeric_fields(self, given=True).items():
@@ -115,7 +123,7 @@ class Cell:
                 f"{kind.__name__}: cannot change {', '.join(changes)}, because {blocked[0]} is not both a "
                 "dataclass field and an argument of __init__; build a new cell, or make it a field"
             )
-        return kind(**{name: getattr(self, name) for name in arguments} | changes)
+        return kind(**{name: argument(self, name) for name in arguments} | changes)
 
     def with_parameters(self, values: Mapping[str, Array]) -> Self:
         """The same equation for other cells of the same array. Nothing is checked or computed again."""
@@ -153,6 +161,30 @@ def attributes(cell: Cell) -> dict[str, Any]:
 def given_fields(cell: Cell) -> list[str]:
     """The names of the fields that ``__init__`` takes."""
     return [field.name for field in dataclasses.fields(cell) if field.init]
+
+
+def argument(cell: Cell, field: str) -> Any:
+    """The value that ``__init__`` was given for `field`, even if ``__post_init__`` has stored another."""
+    return vars(cell).get(field + _AS_GIVEN, getattr(cell, field))
+
+
+def overwritten(cell: Cell, field: str) -> bool:
+    """Whether ``__post_init__`` has replaced a number that was given for `field`, as in a change of units."""
+    return vars(cell).get(field + _AS_GIVEN) is not None
+
+
+def _keeping_arguments(post_init: Callable[..., None]) -> Callable[..., None]:
+    """`post_init`, which now keeps the arguments that it overwrites, so that `replace` can pass them again."""
+
+    @functools.wraps(post_init)
+    def wrapper(cell: Cell, *init_vars: Any) -> None:
+        given = {name: getattr(cell, name, None) for name in given_fields(cell)}
+        post_init(cell, *init_vars)
+        for name, value in given.items():
+            if (stored := getattr(cell, name, None)) is not value and not np.array_equal(stored, value):
+                vars(cell)[name + _AS_GIVEN] = copy.copy(value)
+
+    return wrapper
 
 
 def rebuilt(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
@@ -215,7 +247,7 @@ def as_list(result: Any) -> list[Expr]:
     return [sympy.sympify(item, strict=True) for item in items]
 
 
-class _NotTraceable(ValueError):
+class NotSymbolic(ValueError):
     """A method does something to a symbol that only numbers allow."""
 
 
@@ -223,7 +255,7 @@ def _expressions(method: Callable[..., Any], symbols: dict[str, Expr], size: int
     try:
         exprs = as_list(call_by_name(method, symbols))
     except (TypeError, AttributeError, sympy.SympifyError) as error:
-        raise _NotTraceable(
+        raise NotSymbolic(
             f"{method.__qualname__}: it is called with SymPy symbols, so use SymPy's functions and "
             f"Piecewise in place of NumPy's and `if` ({error})"
         ) from error
@@ -245,7 +277,7 @@ def _trace(cell: Cell) -> Equation:
         trace = Trace({held[name]: value for name, value in (fields | derived).items()})
         try:
             return _equation(cell, held, trace)
-        except _NotTraceable:
+        except NotSymbolic:
             if trace.compared and not derived:
                 raise
     return _equation(cell, held, None)

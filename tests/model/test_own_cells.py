@@ -203,3 +203,74 @@ def test_a_rate_that_does_not_tell_its_capacitance_is_refused(rate):
     for analysis in (hardware.simulate_noise, hardware.power):
         with pytest.raises(ValueError, match="define capacitances"):
             analysis(physical(rate), 0.0, 1e-6)
+
+
+@dataclass(frozen=True)
+class Optional(Cell):
+    tau: float = 1.0
+    k: float | None = None
+
+    def __post_init__(self):
+        if self.k is None:
+            object.__setattr__(self, "k", 1 / self.tau)
+
+    def rate(self, x, u):
+        return u - self.k * x
+
+
+@dataclass(frozen=True)
+class Percent(Cell):
+    gain: float = 100.0
+    tau: float = 1.0
+
+    def __post_init__(self):
+        object.__setattr__(self, "gain", self.gain / 100)
+
+    def rate(self, x, u):
+        return self.gain * u - x / self.tau
+
+
+@dataclass(frozen=True)
+class Shortcut(Cell):
+    extra: float = 0.0
+
+    def rate(self, x, u):
+        return (u + self.extra * u if self.extra else u) - x
+
+
+def test_a_default_that_post_init_fills_in_follows_its_source():
+    net = Network(Optional(2.0), Lattice(3))
+    assert cnnsim.settle(net.replace(tau=3).replace(tau=4), 1.0).state == pytest.approx(4)
+    assert cnnsim.settle(net.replace(k=0.2).replace(tau=4), 1.0).state == pytest.approx(5)
+    chip = hardware.fabricate(net, mismatch={"tau": 0.1}, seed=1)
+    assert cnnsim.settle(chip, 1.0).state == pytest.approx(chip.cell.tau) and np.ptp(chip.cell.tau) > 0.1
+    slopes = hardware.sensitivity(net, 1.0, 0)
+    assert [slopes.derivative(name)[0] for name in ("tau", "k")] == pytest.approx([1, -4])
+
+
+def test_a_change_of_units_in_post_init_is_made_once():
+    net = Network(Percent(50.0), Lattice(2))
+    assert cnnsim.settle(net.replace(tau=4), 1.0).state == pytest.approx(2)
+    mixed = cnnsim.mix_cells(Percent(50.0), Percent(25.0), [0, 1]).replace(first_tau=4)
+    assert rest(mixed, shape=2) == pytest.approx([2, 0.25])
+    study = hardware.monte_carlo(net, 1.0, mismatch={"tau": 0.01}, runs=20, seed=0)
+    assert study.mean == pytest.approx(0.5, rel=0.01)
+    ranking = hardware.sensitivity(net, 1.0, 0).ranking
+    assert [ranking[name].common for name in ("gain", "tau")] == pytest.approx([0.5, 0.5])
+    with pytest.raises(ValueError, match="overwrites 'gain'"):
+        hardware.fabricate(net, mismatch={"gain": 0.1})
+
+
+def test_an_if_on_a_parameter_hides_no_slope_and_stops_no_bifurcation():
+    net = Network(Shortcut(), Lattice(1))
+    slopes = hardware.sensitivity(net, 1.0)
+    assert list(slopes.ranking) == ["input"]
+    with pytest.raises(ValueError, match="no slope by extra"):
+        slopes.derivative("extra")
+    assert hardware.sensitivity(net.replace(extra=1), 1.0).derivative("extra") == pytest.approx(1)
+    (branch,) = cnnsim.analysis.bifurcation(net, 1.0, "extra", [-0.5, 0, 1]).branches
+    assert branch.states.ravel() == pytest.approx([0.5, 1, 2])
+
+
+def test_cells_with_different_stored_values_are_not_equal():
+    assert Plain(1) != Plain(2)
