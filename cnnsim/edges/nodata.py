@@ -138,7 +138,7 @@ def _ma(array: Any) -> Any:
 
 
 def _find_fills(array: Array, white: float) -> tuple[tuple[float, ...], Extent]:
-    """The values that stand for no data, and the extent of the rest. A masked array has said which they are.
+    """The values that stand for no data, and the extent of the rest. A masked array has no such values.
 
     A usual fill counts if it is the least or greatest value, no other is more than a quarter of the way to
     it from zero, and the others are not all equal. So saturated highlights and two-level pictures are data.

@@ -70,6 +70,9 @@ def _divisor(equation: Equation, state: int) -> Expr | None:
     gain, divisor = common.as_numer_denom() if not common.is_Add else (common, sympy.S.One)
     currents = sympy.Add.make_args(sympy.expand_mul(gain * total))
     terms = [current.as_independent(*variables, as_Add=False) for current in currents]
+    # In (u - g v) / (c (1 + v²)) the capacitance may depend on the voltage.
+    if total.is_Mul and total.has(equation.input) and sympy.denom(total).has(*equation.states):
+        return None
     if divisor.is_number or any(
         factor.is_number and abs(factor) >= _MOST_SIEMENS and signal != 1 and not signal.has(*drives)
         for factor, signal in terms

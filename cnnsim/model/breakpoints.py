@@ -22,6 +22,8 @@ _FIRST_SAMPLES, _FEWEST_SAMPLES = 20_000, 2_000
 _MOST_GROWTH, _CALL = 100, 2_500
 #: A bend of this share of a cell's peak is looked at; float32 arithmetic makes smaller ones.
 _FAINT = 1e-5
+#: So is a bend of this share of the samples around it, such as a dim pulse long after a flash.
+_LOCAL = 0.03
 
 
 class _Flanks(NamedTuple):
@@ -90,9 +92,11 @@ def find_breakpoints(net: Network, function: Callable[[float], Any], edges: Sequ
         t, order = np.unique(np.r_[t, new], return_index=True)
         values = np.r_[values, [signal(time) for time in new.tolist()]][order]
         peak = np.abs(values).max()
-        # The bends of many cells add up like noise, as the rounding of a video's levels does.
+        # A bend is measured against one cell's peak, times the root of the number of cells, since the
+        # rounding errors of a video's pixels add up at that rate.
         unit = min(1.0, peak / signal.width) * math.sqrt(signal.width)
-        flanks = _flanks(t, values, edges, max(_FAINT * unit, 1e-12 * peak))
+        nearby = np.abs([values[:-2], values[1:-1], values[2:]]).max(axis=0)
+        flanks = _flanks(t, values, edges, np.minimum(_FAINT * unit, _LOCAL * nearby).clip(1e-12 * peak))
         large = flanks.size > (1e-3 if signal.width == 1 else 3e-2) * unit
         # A pulse that only just got hit may have others like it that were missed.
         if not (flanks.crowded & large).any() or large.sum() <= before:
@@ -113,8 +117,8 @@ def find_breakpoints(net: Network, function: Callable[[float], Any], edges: Sequ
     ]
 
 
-def _flanks(t: Array, values: Array, edges: Sequence[float], faint: float) -> _Flanks:
-    """Where the slope stops rising and falls, or the reverse, between the `edges`."""
+def _flanks(t: Array, values: Array, edges: Sequence[float], faint: Array) -> _Flanks:
+    """Where the slope stops rising and falls, or the reverse, between the `edges`. Skips `faint` bends."""
     gaps, piece = np.diff(t), np.searchsorted(edges, t)
     # How far each inner sample lies from the line through its neighbours.
     bends = (values[:-2] * gaps[1:] + values[2:] * gaps[:-1]) / (gaps[1:] + gaps[:-1]) - values[1:-1]

@@ -58,7 +58,7 @@ class Cell:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "__post_init__" in vars(cls):
-            cls.__post_init__ = _keeping_arguments(cls.__post_init__)  # type: ignore[method-assign, assignment]
+            cls.__post_init__ = _keeping_arguments(cls.__post_init__)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         for name, value in _numeric_fields(self, given=True).items():
@@ -174,14 +174,15 @@ def overwritten(cell: Cell, field: str) -> bool:
 
 
 def _keeping_arguments(post_init: Callable[..., None]) -> Callable[..., None]:
-    """`post_init`, which now keeps the arguments that it overwrites, so that `replace` can pass them again."""
+    """Make `post_init` keep the arguments that it overwrites, so that `replace` can pass them again."""
 
     @functools.wraps(post_init)
-    def wrapper(cell: Cell, *init_vars: Any) -> None:
-        given = {name: getattr(cell, name, None) for name in given_fields(cell)}
-        post_init(cell, *init_vars)
+    def wrapper(cell: Cell, *args: Any, **kwargs: Any) -> None:
+        given: dict[str, Any] = {name: getattr(cell, name, None) for name in given_fields(cell)}
+        post_init(cell, *args, **kwargs)
         for name, value in given.items():
-            if (stored := getattr(cell, name, None)) is not value and not np.array_equal(stored, value):
+            stored: Any = getattr(cell, name, None)
+            if stored is not value and not np.array_equal(stored, value):
                 vars(cell)[name + _AS_GIVEN] = copy.copy(value)
 
     return wrapper

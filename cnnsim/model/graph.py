@@ -132,7 +132,7 @@ def read_graph(graph: Any, couplings: dict[str, Any]) -> tuple[Nodes, dict[str, 
     matrices = {
         name: sparse.coo_array((_weights(edges, defaults, source, name), where), (len(labels), len(index)))
         for name, source in couplings.items()
-        if source is not None and edges
+        if source is not None and (edges or not isinstance(source, str))
     }
     layout = graph.graph.get("shape")
     if not isinstance(layout, tuple) or np.prod(layout) != len(labels):

@@ -15,7 +15,8 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.watch import NOT_FINITE
 
 _SAMPLES = 100
-#: A signal that spreads from cell to cell has ever fainter fronts, which cannot all be followed.
+#: The least share of the array's peak at which a cell is held to its own size: in general, and in a shunting
+#: array. There must be a limit, because the front of a spreading signal is arbitrarily faint.
 _DIMMEST, _DIMMEST_SHUNTED = 1e-10, 1e-20
 #: Error estimates assume a smooth equation, and read some tens of times low in a step that passes a corner.
 CORNER_MARGIN = 50.0
@@ -87,7 +88,7 @@ def least_scale(net: Network, rtol: float, real: str = "float64") -> float:
 
 
 def fading(net: Network) -> float:
-    """What each step leaves of a cell's remembered size.
+    """The factor by which each step reduces a cell's recent peak, against which its error is measured.
 
     A state that swings through zero keeps its scale that way, and one that has dimmed soon has a new one.
     A shunting cell seldom changes sign, and needs no memory. Steps between corners are some 50 times shorter.
@@ -99,5 +100,8 @@ def fading(net: Network) -> float:
 
 
 def allowance(x: Array, sizes: Array, floor: Array, most: Array) -> Array:
-    """The size against which the error of each packed state is measured, as the compiled engine has it."""
+    """The size against which each packed state's error is measured; `compiled.lines.measure` uses the same.
+
+    It is the state, plus its recent peak in `sizes` but no more than `most`, plus `floor`.
+    """
     return np.asarray(np.abs(x) + np.minimum(np.abs(sizes), most[:, None]) + floor[:, None] + 1e-290)

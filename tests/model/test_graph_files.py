@@ -36,3 +36,9 @@ def test_a_node_takes_the_default_clamp():
     graph = nx.Graph([(0, 1), (1, 2)], node_default={"clamp": cnnsim.Clamp(1)})
     graph.nodes[1]["clamp"] = None
     assert cnnsim.Network(cnnsim.Shunting(), graph, inhibition=1).size == 1
+
+
+def test_a_graph_without_edges_does_not_drop_a_matrix():
+    with pytest.raises(ValueError, match="an edge attribute or one weight"):
+        cnnsim.Network(cnnsim.ChuaYang(), nx.empty_graph(2), feedback=[[2, 1], [-2, 3]])
+    assert not cnnsim.Network(cnnsim.ChuaYang(), nx.empty_graph(2), feedback=1).matrix("feedback").nnz

@@ -197,6 +197,7 @@ def test_noise_and_stored_energy_are_those_of_the_whole_capacitance(net):
         lambda s, x, u: u / s.c - x / s.g,
         lambda s, x, u: 0.5 * s.g * (u - x) / s.c,
         lambda s, x, u: (u / 4 - s.g * x / 2) / s.c,
+        lambda s, x, u: (u - s.g * x) / (s.c * (1 + x**2)),
     ],
 )
 def test_a_rate_that_does_not_tell_its_capacitance_is_refused(rate):
@@ -243,7 +244,8 @@ def test_a_default_that_post_init_fills_in_follows_its_source():
     assert cnnsim.settle(net.replace(tau=3).replace(tau=4), 1.0).state == pytest.approx(4)
     assert cnnsim.settle(net.replace(k=0.2).replace(tau=4), 1.0).state == pytest.approx(5)
     chip = hardware.fabricate(net, mismatch={"tau": 0.1}, seed=1)
-    assert cnnsim.settle(chip, 1.0).state == pytest.approx(chip.cell.tau) and np.ptp(chip.cell.tau) > 0.1
+    assert cnnsim.settle(chip, 1.0).state == pytest.approx(chip.cell.tau)
+    assert np.ptp(chip.cell.tau) > 0.1
     slopes = hardware.sensitivity(net, 1.0, 0)
     assert [slopes.derivative(name)[0] for name in ("tau", "k")] == pytest.approx([1, -4])
 

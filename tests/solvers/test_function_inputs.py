@@ -80,3 +80,8 @@ def test_a_mask_is_never_dropped():
     for frames in ([frame, frame], [frame, 0], [[frame], [frame]]):
         with pytest.raises(ValueError, match="masked"):
             cnnsim.Frames([0, 1], frames)
+
+
+def test_a_dim_pulse_long_after_a_flash():
+    found = end(CELL, lambda t: 1e8 if t < 20 else float(98.41 < t < 98.46), 100)
+    assert found == pytest.approx(math.exp(-1.54) - math.exp(-1.59), rel=1e-5)

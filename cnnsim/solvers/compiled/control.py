@@ -49,7 +49,8 @@ def propose(plan: Any, clock: Any) -> None:
             mix.weight[j] = 0.0
             for power in range(3, -1, -1):
                 mix.weight[j] = x * (mix.weight[j] + h * method.dense[j, power])
-    # No step across a jump is accurate for a cell that has been zero so far, so the shortest ones pass.
+    # A cell that has been zero so far has no scale of its own, and every step across a jump would be
+    # rejected. So the shortest steps are measured against the array's peak.
     least = clock.share if h < 1e-12 * clock.t else clock.least
     for m in range(plan.states):
         reading = p.state_at(plan.readings, m)

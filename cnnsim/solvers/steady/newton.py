@@ -14,7 +14,7 @@ from cnnsim.solvers.delays import growth as delayed_growth
 from cnnsim.solvers.simulate import simulate
 
 _ITERATIONS = 60
-# Ten times the error of a settled state.
+# How far to each side of a corner its slopes are read: ten times the error of a settled state.
 _NUDGE = 1e-7
 
 
