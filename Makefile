@@ -12,6 +12,7 @@ PYTHON ?= $(shell for p in python3 python python3.14 python3.13 python3.12 pytho
 demo: $(VENV)/.test ngspice
 	$(BIN)/cnnsim verify -o out/demo
 
+test: export PDK_ROOT := $(abspath $(PDKS))
 test: $(VENV)/.test $(PDKS)/.fetched ngspice
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -95,13 +95,20 @@ def _find(files: Files, k: int, corner: str) -> str | None:
     path, section = files[k]
     if not section:
         return None
-    pattern = _pattern(section := _without_ending(path, section))
-    names = [pattern.replace("*", word) for word in _WORDS[corner] if "*" in pattern]
-    # SKY130 has sections such as ll and ss_ll, whose typical corner is plain tt.
-    is_alone = not any(other == path for other, _ in files[:k])
-    if is_alone and not ("*" in pattern and _first(path, [pattern.replace("*", w) for w in _WORDS["tt"]])):
-        names += _WORDS[corner]
+    section = _without_ending(path, section)
+    patterns = [own] if "*" in (own := _pattern(section)) else []
+    if not _first(path, _spelled(patterns, "tt")):
+        # A section such as SKY130's ll or ss_ll stands in for the file's main typical section.
+        typical = [_pattern(name) for name in sections(path) if not _is_random(path, name)]
+        main = min((name for name in typical if _first(path, _spelled([name], "tt"))), key=len, default="")
+        if main not in [_pattern(other) for file, other in files if file == path]:
+            patterns.append(main)
+    names = _spelled(patterns, corner)
     return section if section in names else _first(path, names)
+
+
+def _spelled(patterns: list[str], corner: str) -> list[str]:
+    return [pattern.replace("*", word) for pattern in patterns if "*" in pattern for word in _WORDS[corner]]
 
 
 def _pattern(section: str | None) -> str:

@@ -159,6 +159,8 @@ class _File(NamedTuple):
     title: str
     #: What in the file ngspice would misread or run, if anything.
     obstacle: str
+    #: The paths after ``.include`` in all sections, as they are written.
+    includes: set[str]
 
 
 class _Loaded(NamedTuple):
@@ -189,6 +191,9 @@ def _load(path: Path, section: str | None, depth: int = 0) -> _Loaded:
     # ngspice cuts the path of a .lib at its first space, quoted or not.
     if not PLAIN_PATH.fullmatch(str(path)) or (section and " " in str(path)):
         obstacle = "cannot read the file's path"
+    # ngspice opens what every section includes, not only the chosen one.
+    if section and not all("$" not in name and located(name, path.parent).exists() for name in file.includes):
+        obstacle = "cannot load a file that it includes"
     lines, files, copy = [], [path], []
     for line in file.sections[key]:
         if not (reference := _REFERENCE.match(line)):
@@ -201,10 +206,10 @@ def _load(path: Path, section: str | None, depth: int = 0) -> _Loaded:
         lines += part.lines
         files += part.files
         copy.append(part.statement)
-        # ngspice 39 expands no variables and needs a section after .lib. It looks for a relative .lib
-        # beside the netlist or the outer library, which need not be where this file is.
-        is_lost = is_lib and not Path(name).is_absolute() and not (section and target.parent == path.parent)
-        if part.is_copied or "$" in name or is_lost or (is_lib and not reference[3]):
+        # ngspice needs a section after .lib. Version 39 expands no variables, and in a file that was loaded
+        # by .include it looks for a relative .lib beside the netlist.
+        is_lost = is_lib and (not reference[3] or not (section or Path(name).is_absolute()))
+        if part.is_copied or "$" in name or is_lost:
             obstacle = obstacle or "cannot load a file that it includes"
     if obstacle:
         return _Loaded(lines, files, "".join([f"* Copied in, because ngspice {obstacle}.\n", *copy]), True)
@@ -243,13 +248,16 @@ def _parse(path: Path, data: bytes) -> _File:
     written = _statements(text)
     lines = [respelled(line) for line in written]
     found: dict[str | None, list[str]] = {None: []}
-    inside = None
+    inside, includes = None, set()
     last_end = max((k for k, line in enumerate(lines) if line[:5].lower() == ".endl"), default=0)
     for k, line in enumerate(lines):
-        key, reference = line.split(maxsplit=1)[0].lower(), _REFERENCE.match(line)
+        key, reference = line.split(maxsplit=1)[0].lower(), _REFERENCE.match(written[k])
+        name = reference[2].strip("\"'") if reference else ""
+        if name and key.startswith(".inc"):
+            includes.add(name)
         # .lib and one word starts a section, unless the word is a file to include whole.
-        word = reference[2].strip("\"'") if reference and key.startswith(".lib") and not reference[3] else ""
-        if word and not inside and k < last_end and not re.search(r"[/\\$]|\.[a-z]", word):
+        word = name if reference and key.startswith(".lib") and not reference[3] else ""
+        if word and not inside and k < last_end and not _is_file_name(word, path.parent):
             found.setdefault(inside := word.lower(), [])
         elif key == ".endl":
             inside = None
@@ -262,7 +270,12 @@ def _parse(path: Path, data: bytes) -> _File:
     elif "*#" in text and _COMMAND.search(text):
         obstacle = "would run a comment of the file as a command"
     title = _COMMENT.sub("", text.partition("\n")[0]).strip()
-    return _File({k: tuple(v) for k, v in found.items()}, title * (title[:1] not in ".*"), obstacle)
+    title = "" if title.startswith((".", "*")) else title
+    return _File({name: tuple(part) for name, part in found.items()}, title, obstacle, includes)
+
+
+def _is_file_name(word: str, folder: Path) -> bool:
+    return bool(re.search(r"[/\\$]", word)) or ("." in word and (folder / word).is_file())
 
 
 def _statements(text: str) -> list[str]:
@@ -282,4 +295,4 @@ def _statements(text: str) -> list[str]:
         elif line.removesuffix("\\\\"):
             statements.append([line.removesuffix("\\\\")])
         goes_on = line.endswith("\\\\")
-    return [" ".join(parts) for parts in statements]
+    return [" ".join(parts).strip() for parts in statements]

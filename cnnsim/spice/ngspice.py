@@ -20,6 +20,9 @@ _COMPLAINT = re.compile(r"error|too small|singular|fatal|unknown|cannot|can't|un
 _TOO_SMALL = (
     " The state may blow up there or chatter at a jump, or t_end may be too long for so fast an event"
 )
+#: An element whose name starts with N is a Verilog-A device.
+_UNKNOWN_MODEL = re.compile(r"Unknown model type \S+|\n +n.*\s+unknown device type")
+_SPARSE = re.compile(r"\n\.opt.*\bsparse\b", re.IGNORECASE)
 _LOG_TAIL = 2**16
 #: A netlist cannot choose its own mode, so it holds this comment, which `_run` obeys. In HSPICE mode ngspice
 #: gives each transistor only the bin of its size. Otherwise it copies every bin for each, which is slow.
@@ -70,7 +73,7 @@ def transient(text: str, vectors: Sequence[str], stop: float, timeout: float | N
 
     ngspice can fail and exit with 0, so success is judged by the results.
     """
-    status, result, said = _run(text, timeout, read_transient)
+    status, result, said = _run(_with_klu(text), timeout, read_transient)
     share = 0.0 if result is None else result.t[-1] / stop
     if status is None:
         raise SimulationError(
@@ -103,13 +106,49 @@ def plots(text: str, titles: Sequence[str], timeout: float | None) -> list[Plot]
     return chosen
 
 
+def _with_klu(text: str) -> str:
+    """The netlist with the KLU matrix solver, unless it chooses the older one.
+
+    KLU gives the same transient several times sooner. An ngspice without it ignores the option.
+    """
+    if _SPARSE.search(text):
+        return text
+    # At the end, so that the line numbers in ngspice's errors are those of the saved netlist.
+    circuit, end, rest = text.rpartition("\n.end\n")
+    return f"{circuit}\n.options klu{end}{rest}" if end else text
+
+
 def _run(text: str, timeout: float | None, read: Callable[[Path], Result]) -> tuple[int | None, Result, str]:
     """The exit status, what `read` makes of the raw file, and ngspice's complaints."""
     with tempfile.TemporaryDirectory(prefix=temporary_prefix(Path(tempfile.gettempdir()))) as name:
         folder = Path(name)
         (folder / "deck.cir").write_text(text, encoding="utf-8")
         mode = ["-D", "ngbehavior=hsa", "-D", "ng_nomodcheck"] if HSPICE_MODE in text else []
-        return _execute(folder, mode, timeout), read(folder / "deck.raw"), _complaints(folder / "deck.log")
+        status, log = _execute(folder, mode, timeout), folder / "deck.log"
+        if status and not (folder / "deck.raw").exists():
+            _check_modules(text, log)
+        return status, read(folder / "deck.raw"), _complaints(log)
+
+
+def _check_modules(text: str, log: Path) -> None:
+    """Name the cause if ngspice failed for lack of a Verilog-A model. Its last errors do not."""
+    with log.open(errors="replace") as file:
+        start = file.read(_LOG_TAIL)
+    if "osdi: no such command" in start:
+        raise NgspiceMissing(
+            f"these models are compiled Verilog-A modules, and {executable()} was built without OSDI, which "
+            "loads them. Install ngspice 44 or later, or set CNNSIM_NGSPICE to its path"
+        )
+    if "couldn't be loaded" in start and (reason := re.search(r".*osdi.*", start, re.IGNORECASE)):
+        raise NgspiceMissing(
+            f"{executable()} cannot load a Verilog-A module: {reason[0]:.300}. Compile it on this machine "
+            "with openvaf-r, whose modules need ngspice 44 or later"
+        )
+    if "\npre_osdi " not in text and (unknown := _UNKNOWN_MODEL.search(start)):
+        raise SimulationError(
+            f"ngspice does not know a model: {' '.join(unknown[0].split()):.200}. If it is written in "
+            "Verilog-A, compile it with openvaf-r and name the module as in Models(..., osdi=[path])"
+        )
 
 
 def _execute(folder: Path, mode: list[str], timeout: float | None) -> int | None:

@@ -28,7 +28,7 @@ class _Kit(NamedTuple):
 
 
 _KITS = {
-    # The continuous models are valid at any size, and load in a second where the binned ones take 40.
+    # The continuous models are valid at any size, and load in a second where the binned ones take 20.
     "sky130": _Kit(
         "sky130A",
         (
@@ -73,6 +73,7 @@ _RENAMED = {
 _OTHER_NAME = _RENAMED | {new: old for old, new in _RENAMED.items()}
 #: Folders of layouts and of other simulators' models, which hold nearly all of a PDK's files.
 _SKIPPED = {"libs.ref", "libs.doc", "libs.qa", "cells", "klayout", "magic", "xschem", "xyce", "__pycache__"}
+_OVERRIDES = ("nmos", "pmos", "npn", "supply", "scale", "grid", "parameters", "mismatch", "osdi")
 _MOST_FOLDERS = 20_000
 
 
@@ -89,6 +90,11 @@ def pdk(name: str, root: PathLike | None = None, **overrides: Any) -> Models:
         Keywords of `Models`, such as ``nmos``, ``pmos`` and ``supply`` to choose other devices.
     """
     kit = _KITS[name := known(str(name), _KITS, "PDK")]
+    if wrong := sorted(set(overrides) - set(_OVERRIDES)):
+        raise ValueError(
+            f"pdk: cannot override {wrong[0]}; expected one of {', '.join(_OVERRIDES)}. "
+            "Choose a corner as in pdk(...).at('ss')"
+        )
     folder = _model_folder(name, root)
     files = [(folder / file, section) for file, section in kit.files]
     options = {**kit.devices, "supply": kit.supply, "scale": kit.scale, **overrides}
@@ -135,12 +141,13 @@ def _model_folder(name: str, root: PathLike | None) -> Path:
     where = repr(str(top)) + ("" if root else " ($PDK_ROOT)")
     if not top.is_dir():
         raise ValueError(f"cannot find the PDK {name}: {where} is not a folder")
-    folders, others = _folders(top, kit.folder), set()
-    for count, folder in enumerate(folders):
+    others = set()
+    for count, (folder, files) in enumerate(_folders(top, kit.folder)):
         for place in kit.places:
-            if os.path.isfile(folder / place / kit.files[-1][0]):  # noqa: PTH113 (no error if forbidden)
+            # Path.is_file would raise in a folder that the user may not read.
+            if os.path.isfile(folder / place / kit.files[-1][0]):  # noqa: PTH113
                 return folder / place
-        others |= {k for k, other in _KITS.items() if os.path.isfile(folder / other.files[-1][0])}  # noqa: PTH113
+        others |= {other for other in _KITS if _KITS[other].files[-1][0] in files}
         if count == _MOST_FOLDERS:
             where = f"the first {count:,} folders of {where}"
             break
@@ -150,16 +157,16 @@ def _model_folder(name: str, root: PathLike | None) -> Path:
     )
 
 
-def _folders(top: Path, preferred: str) -> Iterator[Path]:
-    """The folders from `top` down, level by level and through links, each once."""
+def _folders(top: Path, preferred: str) -> Iterator[tuple[Path, list[str]]]:
+    """The folders from `top` down, level by level and through links, each once and with its files."""
     queue, seen = collections.deque([top]), set()
     while queue:
         folder = queue.popleft()
         if (real := os.path.realpath(folder)) in seen:
             continue
         seen.add(real)
-        yield folder
-        _, names, _ = next(os.walk(folder), ("", [], []))
+        _, names, files = next(os.walk(folder), ("", [], []))
+        yield folder, files
         wanted = (name for name in names if name not in _SKIPPED and name != ".git")
         queue.extend(folder / name for name in sorted(wanted, key=lambda name: (name != preferred, name)))
 
