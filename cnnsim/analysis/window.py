@@ -40,18 +40,33 @@ def busiest(net: Network, interest: Array, side: int) -> Window:
         ).tolist()
         box = tuple(slice(start, start + n) for start, n in zip(corner, lengths, strict=True))
         cells = np.ravel_multi_index(tuple(np.mgrid[box]), net.shape).ravel()
-        shared, maps = split(net)
-        return Window(shared.network(tuple(lengths), (values[box] for values in maps)), cells, box)
+        return Window(_part(net, cells, box), cells, box)
 
     cells = np.arange(net.size)
     if net.size > side * side:
         links = sum((abs(net.matrix(name)) for name in net.weights), sparse.csr_array((net.size, net.size)))
         reached = csgraph.breadth_first_order(links, np.argmax(interest), directed=False)[0]
         cells = np.sort(reached[: side * side])
+    return Window(_part(net, cells, None), cells, None)
+
+
+def _part(net: Network, cells: Array, box: tuple[slice, ...] | None) -> Network:
+    """The network of these cells. That of a fabricated chip keeps the same part of its nominal network."""
+    part = _nodes(net, cells) if box is None else _box(net, box)
+    return part if net.nominal is net else part.made_from(_part(net.nominal, cells, box))
+
+
+def _box(net: Network, box: tuple[slice, ...]) -> Network:
+    shared, maps = split(net)
+    return shared.network(tuple(axis.stop - axis.start for axis in box), (values[box] for values in maps))
+
+
+def _nodes(net: Network, cells: Array) -> Network:
+    assert isinstance(net.topology, Nodes)
     columns = np.r_[cells, net.size : net.size + len(net.topology.clamps)]
     layout = net.topology.layout if len(cells) == net.size else cells.shape
     nodes = Nodes([net.topology.labels[i] for i in cells], layout, net.topology.clamps)
     matrices = {name: weights.matrix[cells][:, columns] for name, weights in net.weights.items()}
     pairs = zip(net.cell.parameters, net.parameters, strict=True)
     cell = net.cell.with_parameters({name: value[cells] for name, value in pairs if value.ndim})
-    return Window(Network(cell, nodes, **matrices), cells, None)
+    return Network(cell, nodes, **matrices)

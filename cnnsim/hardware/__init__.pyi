@@ -1,4 +1,7 @@
 from .chips import fabricate as fabricate
+from .corner_table import Corner as Corner
+from .corner_table import Corners as Corners
+from .corner_table import corners as corners
 from .criteria import SameEdges as SameEdges
 from .criteria import Within as Within
 from .energy import Budget as Budget

@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.simulate import simulate
 from cnnsim.solvers.tasks import LONGEST
+
+if TYPE_CHECKING:
+    from cnnsim.hardware.designs import Lot
+    from cnnsim.spice import Design
 
 #: How many failed chips are listed by seed.
 LISTED = 100
@@ -75,19 +79,6 @@ class Experiment:
     options: dict[str, Any]
     ngspice: bool = False
 
-    def libraries(self) -> list[list[str]]:
-        """What the files of device models and subcircuits say."""
-        if not self.ngspice:
-            return []
-        from cnnsim.spice.library import contents
-
-        circuit, models = self.options.get("circuit"), self.options.get("models")
-        files = [
-            (getattr(circuit, "path", None), None),
-            (getattr(models, "path", models), getattr(models, "section", None)),
-        ]
-        return [contents(path, section) for path, section in files if path]
-
     def reason(self, error: SimulationError) -> str:
         """Why a chip gave no state. An error that is not the chip's is raised."""
         if not self.ngspice:
@@ -96,8 +87,11 @@ class Experiment:
             raise error
         return "ngspice failed"
 
-    def solve(self, net: Network, chips: Network) -> Array:
-        """The packed end state of each of `chips`, which are copies of `net` side by side."""
+    def solve(self, net: Network, chips: Network, design: "Design | None" = None) -> Array:
+        """The packed end state of each of `chips`, which are copies of `net` side by side.
+
+        If there is a `design`, it is the circuit of the one chip, and is run in its place.
+        """
         count = chips.size // net.size
 
         def each(value: Any) -> Array:
@@ -119,7 +113,9 @@ class Experiment:
             run: Any = simulate
             if self.ngspice:
                 from cnnsim.spice import simulate as run
-            state = run(chips, input, self.t_end, x0=x0, t_eval=[self.t_end], **self.options).state[0]
+            state = run(design or chips, input, self.t_end, x0=x0, t_eval=[self.t_end], **self.options).state[
+                0
+            ]
         return np.asarray(np.moveaxis(state.reshape(count, net.size, -1), 2, 1) - rest)
 
 
@@ -138,6 +134,7 @@ class Batches:
     criterion: criteria.Criterion
     #: The chips in a batch.
     size: int
+    lot: "Lot | None" = None
 
     def span(self, batches: range) -> Tally:
         """The sums over one span of `in_spans`."""
@@ -147,9 +144,10 @@ class Batches:
         return sums[0][1]
 
     def __call__(self, numbers: range) -> Tally:
-        net = self.process.net
+        net, seeds = self.process.net, [(self.seed, k) for k in numbers]
         try:
-            chips = self.experiment.solve(net, side_by_side(self.process, [(self.seed, k) for k in numbers]))
+            made = side_by_side(self.process, seeds)
+            chips = self.experiment.solve(net, made, self.lot.chip(made, seeds[0]) if self.lot else None)
         except SimulationError as error:
             if len(numbers) > 1:
                 return functools.reduce(Tally.merged, (self(range(k, k + 1)) for k in numbers))

@@ -57,7 +57,7 @@ def fabricate(
     (8, 8)
     """
     process = Process(net, mismatch or {}, offsets or {}, gradients or {}, bits, stuck, stuck_at, dead, swing)
-    return _chip(net, process.draw([secrets.randbits(64) if seed is None else seed]), 0)
+    return _chip(net, process.draw([secrets.randbits(64) if seed is None else seed]), 0).made_from(net)
 
 
 def _chip(net: Network, values: dict[str, Array], k: int) -> Network:
@@ -66,7 +66,7 @@ def _chip(net: Network, values: dict[str, Array], k: int) -> Network:
         name: old.with_values(own.pop(name)) if name in own else old for name, old in net.weights.items()
     }
     cell = altered(net.cell, {name: net.shaped(value) for name, value in own.items()})
-    return Network(cell, net.topology, **weights).made_from(net)
+    return Network(cell, net.topology, **weights)
 
 
 def side_by_side(process: Process, seeds: Sequence[Seed]) -> Network:

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
 from cnnsim.analysis.settling import settling_time
+from cnnsim.errors import NotSettled
 from cnnsim.model import branches, dynamics
 from cnnsim.model.activations import Expr
 from cnnsim.model.cell import Cell, attributes, rebuilt
@@ -22,15 +23,21 @@ from cnnsim.solvers.settle import settle
 from cnnsim.solvers.simulate import simulate
 from cnnsim.solvers.times import frame_times
 
+if TYPE_CHECKING:
+    from cnnsim.spice import Design
+
 _METERS = sympy.symbols("_supplied _dissipated", real=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Budget:
-    """Each cell's watts: what its batteries and current sources deliver, and what turns to heat."""
+    """Each cell's watts: what its batteries and current sources deliver, and what turns to heat.
+
+    For a design, `source` is what the supplies deliver, and `dissipation` is known only at rest.
+    """
 
     source: Array
-    dissipation: Array
+    dissipation: Array | None
     axes: Axes
 
     @property
@@ -41,6 +48,8 @@ class Budget:
     @property
     def total_dissipation(self) -> Any:
         """`dissipation`, summed over the cells."""
+        if self.dissipation is None:
+            return None
         return self.dissipation.sum(axis=tuple(range(-len(self.axes.shape), 0)))
 
     def __repr__(self) -> str:
@@ -55,7 +64,8 @@ class Power(Budget):
     ----------
     energy, heat, stored
         What the sources delivered up to `t_end`, what the conductances dissipated, and what the capacitors
-        gained. Each is computed on its own; the first is the sum of the other two.
+        gained. Each is computed on its own; the first is the sum of the other two. For a design the last
+        two are ``None``, since the supplies' currents do not tell them apart.
     energy_map
         Each cell's part of `energy`.
     rest, settling_time
@@ -65,8 +75,8 @@ class Power(Budget):
     t: Array
     t_end: float
     energy_map: Array
-    heat: float
-    stored: float
+    heat: float | None
+    stored: float | None
     rest: Budget | None
     settling_time: float | None
 
@@ -88,7 +98,7 @@ class Power(Budget):
 
 
 def power(
-    net: Network,
+    net: "Network | Design",
     input: Input,
     t_end: float | None = None,
     *,
@@ -101,6 +111,9 @@ def power(
 
     Parameters
     ----------
+    net
+        A physical network, or a `spice.Design`, whose supplies are metered in ngspice. The times that you
+        pass are then the network's, and those in the result are the circuit's seconds.
     t_end
         The length of the frame. By default it lasts until every cell stays within `tolerance` of its
         equilibrium, as a share of the peak; that needs a constant input.
@@ -111,6 +124,12 @@ def power(
     >>> power(Network(Membrane(capacitance=1e-12, leak=1e-6), Lattice(1)), 1e-6)
     Power(3.615e-12 J in 4.605e-06 s to settle, then 1e-06 W)
     """
+    if t_end is not None:
+        t_end = positive(t_end, "t_end")
+    elif callable(input):
+        raise ValueError("power: an input that varies has no settling time; pass the frame's length as t_end")
+    if not isinstance(net, Network):
+        return _from_supplies(net, input, t_end, x0, tolerance, t_eval, breakpoints)
     net.require_undelayed("power")
     circuit, axes, rest = branches.circuit_of(net, "power"), Axes.of(net), None
     watts = branches.watts(circuit)
@@ -119,11 +138,8 @@ def power(
         x, u = net.pack(v), constant_input(net, input(t) if callable(input) else input)
         return dynamics.table(net, watts, x, u, dynamics.sums(net, x, u)).reshape(2, *net.shape)
 
-    if t_end is not None:
-        t_end = positive(t_end, "t_end")
-    elif callable(input):
-        raise ValueError("power: an input that varies has no settling time; pass the frame's length as t_end")
-    else:
+    if t_end is None:
+        assert not callable(input)
         t_end = settling_time(net, input, x0=x0, tolerance=tolerance).time
         source, dissipation = budget(settle(net, input, x0=x0).state, t_end)
         rest = Budget(source=source, dissipation=dissipation, axes=axes)
@@ -154,6 +170,56 @@ def power(
         stored=float(stored.sum()),
         rest=rest,
         settling_time=t_end if rest else None,
+    )
+
+
+def _from_supplies(
+    design: "Design",
+    input: Input,
+    t_end: float | None,
+    x0: ArrayLike | None,
+    tolerance: float,
+    t_eval: ArrayLike | None,
+    breakpoints: ArrayLike,
+) -> Power:
+    from cnnsim import spice
+    from cnnsim.analysis import transistors
+    from cnnsim.spice.export import network_of
+
+    spice.check_size(net := network_of(design))
+    if not design.block().supplies:
+        raise ValueError("power: the subcircuit has no supplies to meter; name them in Subcircuit.supplies")
+    axes, seconds, rest = Axes.of(net), design.seconds, None
+    if t_end is None:
+        if not 1e-4 <= positive(tolerance, "tolerance") < 1:
+            raise ValueError(
+                f"tolerance: for a design it must be at least 1e-4 and below 1, got {tolerance:g}"
+            )
+        lengths = transistors.run_lengths(design.net, input, x0)
+        _, _, t_end, watts = transistors.run_to_rest(design, input, lengths, tolerance=tolerance, x0=x0)
+        if t_end is None or watts is None:
+            raise NotSettled(
+                f"the circuit is still moving at t = {lengths[-1]:g}, long after the ideal array has come to "
+                "rest; pass the frame's length as t_end"
+            )
+        rest = Budget(source=watts, dissipation=watts, axes=axes)
+    if rest and not t_end:
+        times, source, joules = np.zeros(1), rest.source[None], np.zeros(net.shape)
+    else:
+        deck = spice.netlist(design, input, t_end, x0=x0, breakpoints=breakpoints, metered=True)
+        run, source, joules = deck.power(t_eval)
+        times = run.t
+    return Power(
+        source=source,
+        dissipation=None,
+        axes=axes,
+        t=times * seconds,
+        t_end=t_end * seconds,
+        energy_map=joules,
+        heat=None,
+        stored=None,
+        rest=rest,
+        settling_time=t_end * seconds if rest else None,
     )
 
 

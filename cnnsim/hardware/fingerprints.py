@@ -99,7 +99,7 @@ def _parts(value: Any) -> Any:
         return type(value), attributes(value)
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-        return type(value), fields
+        return type(value), _of_circuit(value, fields) if _is_circuit(value) else fields
     try:
         reduce: Any = copyreg.dispatch_table.get(type(value))
         recipe = reduce(value) if reduce else value.__reduce_ex__(4)
@@ -108,6 +108,22 @@ def _parts(value: Any) -> Any:
     return (
         [recipe] if isinstance(recipe, str) else [list(p) if isinstance(p, Iterator) else p for p in recipe]
     )
+
+
+def _is_circuit(value: Any) -> bool:
+    return type(value).__module__.startswith("cnnsim.spice.")
+
+
+def _of_circuit(value: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """Models and subcircuits count by what their files say now. A design's cache does not count."""
+    from cnnsim import spice
+    from cnnsim.spice.library import contents
+
+    if isinstance(value, spice.Design):
+        return fields | {"measured": None}
+    if isinstance(value, spice.Models):
+        return fields | {"contents": value.contents()}
+    return fields | {"contents": contents(value.path)} if isinstance(value, spice.Subcircuit) else fields
 
 
 def _names(code: types.CodeType) -> set[str]:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,10 @@ from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, finite, positive
 
+if TYPE_CHECKING:
+    from cnnsim.spice import Design
+
+Subject: TypeAlias = "Network | Design"
 Mismatch: TypeAlias = Mapping[str, float | Pelgrom]
 _MOST_SIGMA, _LEAST_SIGMA, _MOST_BITS = 0.5, 1e-6, 16
 
@@ -65,13 +69,13 @@ def _scaled(mismatch: Mismatch, sigma: float) -> dict[str, float | Pelgrom]:
 
 
 def _study(
-    net: Network, input: Input, mismatch: Mismatch | None, checkpoint: Any = None, **study: Any
+    net: Subject, input: Input, mismatch: Mismatch | None, checkpoint: Any = None, **study: Any
 ) -> MonteCarlo:
     return monte_carlo(net, input, mismatch, checkpoint=checkpoint and folder(checkpoint), **study)
 
 
 def yield_curve(
-    net: Network, input: Input, mismatch: Mismatch, sigmas: ArrayLike | None = None, **study: Any
+    net: Subject, input: Input, mismatch: Mismatch, sigmas: ArrayLike | None = None, **study: Any
 ) -> YieldCurve:
     """The yield as `mismatch` is scaled so that its largest entry is each of `sigmas`.
 
@@ -94,7 +98,7 @@ def yield_curve(
     return YieldCurve(points, *(np.array(column) for column in zip(*rows, strict=True)))
 
 
-def _keeps(target: float, net: Network, input: Input, mismatch: Mismatch | None, **study: Any) -> bool:
+def _keeps(target: float, net: Subject, input: Input, mismatch: Mismatch | None, **study: Any) -> bool:
     """Whether the lower end of the yield's 95% interval reaches `target`."""
     if positive(target, "target") >= 1:
         raise ValueError(f"target: must be a share below 1, such as 0.99; got {target:g}")
@@ -104,7 +108,7 @@ def _keeps(target: float, net: Network, input: Input, mismatch: Mismatch | None,
 
 
 def largest_mismatch(
-    net: Network, input: Input, mismatch: Mismatch, target: float = 0.95, **study: Any
+    net: Subject, input: Input, mismatch: Mismatch, target: float = 0.95, **study: Any
 ) -> dict[str, float | Pelgrom] | None:
     """`mismatch`, scaled as far as keeps the yield at `target` with 97.5% confidence, to within 3%.
 
@@ -129,7 +133,7 @@ def largest_mismatch(
 
 
 def fewest_bits(
-    net: Network, input: Input, mismatch: Mismatch | None = None, target: float = 0.95, **study: Any
+    net: Subject, input: Input, mismatch: Mismatch | None = None, target: float = 0.95, **study: Any
 ) -> int | None:
     """The fewest weight bits that keep the yield at `target` with 97.5% confidence; ``None`` if 16 do not.
 

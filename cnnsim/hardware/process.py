@@ -52,6 +52,11 @@ class Process:
     swing: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.net, Network):
+            raise ValueError(
+                f"expected a Network first, got {self.net!r:.80}; a chip of a design is design.at(seed=...), "
+                "or design.with_errors(fabricate(design.net, ...))"
+            )
         names = [*self.net.weights, *self.net.cell.parameters, "input"]
         for option in ("mismatch", "offsets", "gradients"):
             if not isinstance(table := getattr(self, option), Mapping):

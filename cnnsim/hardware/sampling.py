@@ -5,7 +5,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,10 @@ from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, positive
 from cnnsim.solvers.tasks import Workers, check, in_order, in_spans, serial_blas
+
+if TYPE_CHECKING:
+    from cnnsim.hardware.designs import Lot
+    from cnnsim.spice import Design
 
 RUNS = 1000
 # Chips are solved together up to this many cells, which stay in the processor's cache.
@@ -58,6 +62,7 @@ class MonteCarlo:
     failed_seeds: list[tuple[int, int]]
     worst_seed: tuple[int, int]
     worst_deviation: float
+    _lot: "Lot | None" = None
 
     @property
     def yield_(self) -> float:
@@ -72,9 +77,10 @@ class MonteCarlo:
         low = float(betaincinv(self.passed, failed + 1, tail)) if self.passed else 0.0
         return low, float(betaincinv(self.passed + 1, failed, 1 - tail)) if failed else 1.0
 
-    def worst_chip(self) -> Network:
-        """The chip of `worst_seed`."""
-        return fabricate(self.net, seed=self.worst_seed, **self.flaws)
+    def worst_chip(self) -> "Network | Design":
+        """The chip of `worst_seed`: a `Design` in a study of a design, and otherwise a `Network`."""
+        chip = fabricate(self.net, seed=self.worst_seed, **self.flaws)
+        return self._lot.chip(chip, self.worst_seed) if self._lot else chip
 
     def plot(self) -> Any:
         """A Matplotlib figure of the first state's mean and spread."""
@@ -95,7 +101,7 @@ class MonteCarlo:
 
 
 def monte_carlo(
-    net: Network,
+    net: "Network | Design",
     input: Input,
     mismatch: Mapping[str, float | Pelgrom] | None = None,
     *,
@@ -106,7 +112,7 @@ def monte_carlo(
     t_end: float | None = None,
     t_max: float | None = None,
     rtol: float = 1e-6,
-    simulator: str = "cnnsim",
+    simulator: str | None = None,
     executor: Workers = None,
     checkpoint: PathLike | None = None,
     progress: Callable[[float], None] | None = None,
@@ -119,24 +125,38 @@ def monte_carlo(
 
     Parameters
     ----------
+    net
+        A network, or a `spice.Design`. Chip k of a design is ``design.at(seed=(seed, k))``, with any flaws on
+        top, and its ideal array is the design itself at typical conditions and without mismatch.
+    t_end
+        For a design, it is by default three times as long as the ideal array needs to come to rest.
     criterion
         `SameEdges` (the default), `Within`, or a function of a chip's state and the ideal one.
     t_max
         Where `settle` gives up following a chip. It is no deadline; for one, use `t_end`.
     simulator
         ``"ngspice"`` runs each chip's netlist to `t_end`, and takes ``circuit``, ``models``, ``full_scale``,
-        ``check_range`` and ``timeout`` as `cnnsim.spice.simulate` does.
+        ``check_range`` and ``timeout`` as `cnnsim.spice.simulate` does. All chips have the sizes of one
+        circuit. It is the default for a design, and ``"cnnsim"`` is for a network.
     executor
         A `concurrent.futures` executor or a ``dask.distributed.Client``; by default this machine's cores.
     checkpoint
         A file that keeps the progress. The same call goes on from it, and so does one with more `runs`.
     """
     check(executor)
+    design = None
+    if not isinstance(net, Network):
+        from cnnsim.spice.export import network_of
+
+        design, net = net, network_of(net)
+    simulator = ("ngspice" if design else "cnnsim") if simulator is None else simulator
     ngspice = known(simulator, ("cnnsim", "ngspice"), "simulator") == "ngspice"
+    if design and not ngspice:
+        raise ValueError("simulator: only 'ngspice' runs the transistors of a design; leave it out")
     circuit = {name: value for name in _OF_NGSPICE if (value := flaws.pop(name, ...)) is not ...}
     if circuit and not ngspice:
         raise ValueError(f"{next(iter(circuit))}: needs simulator='ngspice'")
-    if ngspice and t_end is None:
+    if ngspice and not design and t_end is None:
         raise ValueError("t_end: ngspice runs each chip's transient; say until when")
     if unknown := flaws.keys() - Process.__dataclass_fields__.keys() - {"net"}:
         raise ValueError(f"monte_carlo: {unknown.pop()!r} is no argument of it or of fabricate")
@@ -144,25 +164,36 @@ def monte_carlo(
         isinstance(criterion, SameEdges | Within | None) or callable(criterion)
     ):
         raise ValueError(f"criterion: expected SameEdges(), Within(0.05) or a function, got {criterion!r}")
-    if t_end is not None and t_max is not None:
-        raise ValueError("t_max: limits the search for a steady state, and so does not go with t_end")
+    if (design or t_end is not None) and t_max is not None:
+        raise ValueError(
+            "t_max: limits the search for a steady state, and so does not go with t_end or a design"
+        )
     flaws = {name: value for name, value in (flaws | {"mismatch": mismatch}).items() if value is not None}
     runs, seed, process = count(runs, "runs", 1), count(seed, "seed"), Process(net, **flaws)
     options = {"rtol": rtol} | ({} if t_max is None else {"t_max": t_max})
     start = None if x0 is None else net.pack(x0)
+    # One chip shows any mistake in the flaws at once, and derives their equation before threads race to.
+    fabricate(net, seed=0, **flaws)
+    lot = None
+    if design or circuit.get("circuit") is not None:
+        from cnnsim.hardware.designs import plan
+
+        lot, t_end, circuit = plan(design, process, input, t_end, x0, circuit)
     experiment = Experiment(input, start, t_end, circuit if ngspice else options, ngspice)
     size = 1 if ngspice else min(max(1, _BATCH_CELLS // net.size), _BATCH_CHIPS)
     study = {"kind": "monte carlo", "network": net, "input": input, "flaws": flaws, "seed": seed, "x0": start}
     study |= {"criterion": criterion or SameEdges(), "t_end": t_end, "options": (experiment.options, size)}
-    kept = Checkpoint(checkpoint, study | {"simulator": (ngspice, experiment.libraries())})
-    # One chip shows any mistake in the flaws at once, and derives their equation before threads race to.
-    fabricate(net, seed=0, **flaws)
+    # The empty list is part of the fingerprint in the checkpoint format.
+    kept = Checkpoint(checkpoint, study | {"simulator": (ngspice, [])} | ({"design": lot} if lot else {}))
     try:
         with serial_blas:
-            (ideal,) = experiment.solve(net, net)
+            (ideal,) = experiment.solve(net, net, lot.reference() if lot else None)
     except NotSettled as error:
         raise NotSettled(f"before any mismatch, {error}", error.reason, error.period) from error
-    batches = Batches(process, experiment, seed, ideal, criterion or SameEdges(), size)
+    if lot and lot.mismatch:
+        # The workers get the result with the design, and so do not each measure it.
+        lot.design.spreads()
+    batches = Batches(process, experiment, seed, ideal, criterion or SameEdges(), size, lot)
     total = _tally(batches, runs, executor, kept, progress or (lambda _: None))
     spread = np.sqrt(total.squares / max(total.settled - 1, 1)).T.reshape(net.unpack(ideal.copy()).shape)
     return MonteCarlo(
@@ -177,6 +208,7 @@ def monte_carlo(
         failed_seeds=[(seed, k) for k in total.failed],
         worst_seed=(seed, -total.worst[2]),
         worst_deviation=total.worst[1],
+        _lot=lot if design else None,
     )
 
 

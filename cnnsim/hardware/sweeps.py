@@ -87,6 +87,8 @@ def sweep(
     >>> sweep(Network(Shunting(), Lattice(2)), 6, {"decay": [1, 2], "input": [1, 10]})["mean"]
     [6.0, 60.0, 3.0, 30.0]
     """
+    if not isinstance(net, Network):
+        raise ValueError(f"sweep: expected a Network first, got {net!r:.80}; for a design, use corners")
     if measure and x0 is not None:
         raise ValueError("x0: belongs to the default measure; use it inside your own")
     grid = {name: [v] if isinstance(v, str) or not np.iterable(v) else list(v) for name, v in values.items()}

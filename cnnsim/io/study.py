@@ -79,10 +79,12 @@ class Study:
             if isinstance(weights, Stencil)
         }
         lattice = Lattice(np.broadcast_to(0, net.shape)[window].shape, net.topology.boundary)
-        u = self.input
+        u, part = self.input, Network(cell, lattice, **kernels)
+        if net.nominal is not net:
+            part.made_from(dataclasses.replace(self, network=net.nominal).crop(window).network)
         return dataclasses.replace(
             self,
-            network=Network(cell, lattice, **kernels),
+            network=part,
             input=Frames(u.t, [cut(v) for v in u.values], u.interpolation)
             if isinstance(u, Frames)
             else cut(u),

@@ -1,5 +1,6 @@
 """Many networks as one, so that a single pass of the equation moves them all."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,7 +58,11 @@ def join(nets: Sequence[Network]) -> Network:
     joined = Network(cell.with_parameters(parameters), nodes, **matrices)
     # A virtual cell has the mean parameters of its own network, not those of all.
     vars(joined)["clamped"] = np.hstack([net.clamped for net in distinct])
-    return joined
+    if all(net.nominal is net for net in distinct):
+        return joined
+    # Each chip gets its own copy of the nominal network, so that both joins have the same virtual cells.
+    nominal = {net: copy.copy(net.nominal) for net in distinct}
+    return joined.made_from(join([nominal[net] for net in nets]))
 
 
 def join_values(nets: Sequence[Network], values: Sequence[Array]) -> Array:

@@ -1,0 +1,208 @@
+"""One design at every combination of process corner, temperature and supply."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnnsim import spice
+from cnnsim.analysis import transistors
+from cnnsim.errors import NgspiceMissing, SimulationError
+from cnnsim.hardware.sweeps import Table
+from cnnsim.io.atomic import PathLike
+from cnnsim.model.inputs import constant_input
+from cnnsim.model.values import Array, positive
+from cnnsim.solvers.settle import settle
+from cnnsim.solvers.simulate import simulate
+from cnnsim.solvers.tasks import Workers, check, in_order
+from cnnsim.spice.deck import TIMEOUT
+
+_TEMPERATURES, _SUPPLY_RATIOS = (0.0, 27.0, 85.0), (0.9, 1.0, 1.1)
+#: What the names of a file's columns add to those of a `Corner`.
+_UNITS = {"temperature": "_C", "supply": "_V", "settling_time": "_s", "power_per_cell": "_W"}
+
+
+class Corner(NamedTuple):
+    """One row of `Corners`. It has figures only if its `status` is ``"ok"``; otherwise `detail` says why."""
+
+    corner: str
+    #: In °C.
+    temperature: float
+    #: In volts.
+    supply: float
+    #: ``"ok"``, ``"did not settle"`` or ``"ngspice failed"``.
+    status: str
+    #: The worst cell's distance from the ideal array, over the ideal's peak: at rest, and at the worst time.
+    rest_error: float | None = None
+    transient_error: float | None = None
+    #: The seconds until every cell stays within 1% of the peak from its own end.
+    settling_time: float | None = None
+    #: The watts from the supplies at rest.
+    power_per_cell: float | None = None
+    detail: str = ""
+
+    @property
+    def conditions(self) -> str:
+        """The corner, temperature and supply, in words."""
+        return f"{self.corner}, {self.temperature:g} °C, {self.supply:g} V"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Corners:
+    """The outcome of `corners`. `gate_area` is the whole array's in µm², or ``None`` for a `Subcircuit`."""
+
+    design: spice.Design
+    rows: tuple[Corner, ...]
+    gate_area: float | None
+
+    @property
+    def worst(self) -> Corner:
+        """The first row that has no figures, or else the one with the largest error at rest."""
+        return max(self.rows, key=lambda row: np.inf if row.rest_error is None else row.rest_error)
+
+    @property
+    def table(self) -> Table:
+        """The rows and the gate area, with the units in the columns' names."""
+        rows = ({name + _UNITS.get(name, ""): v for name, v in row._asdict().items()} for row in self.rows)
+        return Table([row | {"gate_area_um2": self.gate_area} for row in rows])
+
+    def save(self, path: PathLike) -> None:
+        """Write the `table` as a CSV file, in which a missing figure is an empty field."""
+        self.table.save(path)
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of both errors, the settling time and the power."""
+        from cnnsim.plot.corners import corners_figure
+
+        return corners_figure(self.rows, self._headline())
+
+    def _headline(self) -> str:
+        name = getattr(self.design.circuit, "name", self.design.circuit)
+        seed = "" if self.design.seed is None else f", seed {','.join(map(str, self.design.seed))}"
+        area = "" if self.gate_area is None else f", {self.gate_area:,.0f} µm² of gates"
+        return f"{name} circuit, {'×'.join(map(str, self.design.net.shape))} cells{area}{seed}"
+
+    def __repr__(self) -> str:
+        from matplotlib.ticker import EngFormatter
+
+        seconds, watts = EngFormatter("s", places=1), EngFormatter("W", places=1)
+        width = max(len(name) for name in ("corner", *(row.corner for row in self.rows)))
+        columns = "{:>9} {:>10} {:>10} {:>11}".format
+        lines = [
+            self._headline(),
+            f"{'corner':{width}} {'°C':>5} {'V':>5} "
+            + columns("at rest", "transient", "settling", "per cell"),
+        ]
+        for row in self.rows:
+            figures = f"  {row.status}"
+            if row.settling_time is not None:
+                power = "" if row.power_per_cell is None else watts(row.power_per_cell)
+                errors = f"{row.rest_error:.2%}", f"{row.transient_error:.2%}"
+                figures = columns(*errors, seconds(row.settling_time), power)
+            lines.append(f"{row.corner:{width}} {row.temperature:5g} {row.supply:5g} {figures}")
+        worst = self.worst
+        finding = (
+            f"{worst.rest_error:.2%} at rest" if worst.status == "ok" else f"{worst.status}; {worst.detail}"
+        )
+        return "\n".join([*lines, f"Worst: {worst.conditions}: {finding}"])
+
+
+def corners(
+    design: spice.Design,
+    input: ArrayLike,
+    t_end: float | None = None,
+    *,
+    corners: Iterable[str] | str | None = None,
+    temperatures: Iterable[float] | float | None = None,
+    supplies: Iterable[float] | float | None = None,
+    x0: ArrayLike | None = None,
+    check_range: bool = True,
+    timeout: float | None = TIMEOUT,
+    executor: Workers = None,
+    progress: Callable[[float], None] | None = None,
+) -> Corners:
+    """Run `design` in ngspice under every combination of conditions, and compare it with the ideal array.
+
+    Parameters
+    ----------
+    input
+        It must be constant.
+    t_end
+        How long each run lasts, in the network's time; by default long enough for a slow corner to settle.
+    corners, temperatures, supplies
+        By default those of tt, ss, ff, fs and sf that the models have; 0, 27 and 85 °C; and the design's
+        volts, with 10% less and 10% more.
+    check_range, timeout
+        As for `spice.simulate`. The time limit is for each run.
+    executor
+        A `concurrent.futures` executor or a ``dask.distributed.Client``; by default this machine's cores.
+    """
+    if not isinstance(design, spice.Design):
+        raise ValueError(f"corners: expected what spice.design returns first, got {design!r:.60}")
+    check(executor)
+    spice.check_size(net := design.net)
+    u = net.shaped(constant_input(net, input))
+    usual = [round(ratio * design.supply, 9) for ratio in _SUPPLY_RATIOS] if design.supply else [None]
+    axes = (
+        _values(corners, design.models.corners, "corners"),
+        _values(temperatures, _TEMPERATURES, "temperatures"),
+        _values(supplies, usual, "supplies"),
+    )
+    # A value that the design does not take is refused before any run.
+    for name, values in zip(("corner", "temperature", "supply"), axes, strict=True):
+        for value in values:
+            design.at(**{name: value})
+    rest = settle(net, u, x0=x0).state
+    lengths = transistors.run_lengths(net, u, x0) if t_end is None else (positive(t_end, "t_end"),)
+    if design.seed:
+        design.spreads()
+    options = {"x0": x0, "check_range": check_range, "timeout": timeout}
+    work, points = functools.partial(_row, design, u, rest, lengths, options), list(itertools.product(*axes))
+    rows = []
+    with contextlib.closing(in_order(work, points, executor)) as results:
+        for row in results:
+            rows.append(row)
+            if progress:
+                progress(len(rows) / len(points))
+    return Corners(design, tuple(rows), design.gate_area if design.sizes else None)
+
+
+def _values(given: Any, default: Iterable[Any], name: str) -> list[Any]:
+    if given is None:
+        return list(default)
+    if not (values := [given] if isinstance(given, str) or not np.iterable(given) else list(given)):
+        raise ValueError(f"{name}: expected at least one, or None for the default")
+    return values
+
+
+def _row(
+    design: spice.Design,
+    u: Array,
+    rest: Array,
+    lengths: tuple[float, ...],
+    options: dict[str, Any],
+    point: tuple[str, float, float | None],
+) -> Corner:
+    design, net = design.at(*point), design.net
+    row = functools.partial(Corner, design.corner, design.temperature, round(design.supply, 9))
+    try:
+        _, run, settled, watts = transistors.run_to_rest(design, u, lengths, **options)
+    except NgspiceMissing:
+        raise
+    except SimulationError as error:
+        return row("ngspice failed", detail=str(error))
+    if settled is None:
+        return row("did not settle", detail=f"it was still moving at t_end = {run.t[-1]:g}")
+    ideal = simulate(net, u, run.t[-1], x0=options["x0"], t_eval=run.t)
+    return row(
+        "ok",
+        transistors.error(net, rest[None], run.state[-1:]),
+        transistors.error(net, ideal.state, run.state),
+        settled * design.seconds,
+        None if watts is None else float(watts.mean()),
+    )
