@@ -35,10 +35,15 @@ class Drawn(NamedTuple):
         return one * self.parallel * self.series
 
 
+def _scales(models: Models, device: Device) -> bool:
+    """Whether the current is in proportion to the width, however small: so it is in a level 1 model."""
+    return models.path is None and device.kind != "weak"
+
+
 def measure_sizes(models: Models, supply: float, unit: Test, gate: float, ratios: Array) -> Sizes | None:
     """How to draw `ratios` of the `unit` transistor, from currents at `gate` volts; None if that is plain."""
     fractions = ratios[np.abs(ratios - np.round(ratios)) > 1e-6]
-    if not models.grid or not fractions.size:
+    if _scales(models, unit.device) or not fractions.size:
         return None
     series, widths = _SERIES[max(2, 2 / fractions.min()) > _SERIES], unit.device.width * _SHARES
     tests = [
@@ -53,15 +58,15 @@ def measure_sizes(models: Models, supply: float, unit: Test, gate: float, ratios
 def draw(models: Models, transistor: Transistor, ratio: float) -> Drawn:
     """The transistors that make `ratio` times the unit device."""
     device, sizes = transistor.device, transistor.sizes
-    if ratio <= 1e-9 or ratio == 1:
-        return Drawn(device, round(ratio))
-    if device.kind == "npn":
+    if device.kind == "npn" and ratio > 1e-9:
         return (
             Drawn(device, round(ratio))
             if models.is_subcircuit("npn")
             else Drawn(device._replace(width=ratio))
         )
-    if not models.grid:
+    if ratio <= 1e-9 or ratio == 1:
+        return Drawn(device, round(ratio))
+    if _scales(models, device):
         return Drawn(device._replace(width=device.width * ratio))
     series, parallel = 1, math.ceil(ratio - 1e-6)
     if abs(ratio - round(ratio)) <= 1e-6 and transistor.times:
@@ -77,7 +82,8 @@ def draw(models: Models, transistor: Transistor, ratio: float) -> Drawn:
         k = int(misses.argmin())
         series, currents = int(sizes.series[k]), sizes.ratios[k]
         width = ratio / parallel * float(np.interp(ratio / parallel, currents, sizes.widths / currents))
-    width = round(max(width, _NARROWEST) / models.grid) * models.grid
+    grid = models.grid or 1e-6
+    width = round(max(width, _NARROWEST) / grid) * grid
     return Drawn(device._replace(width=round(width, 9)), parallel, series)
 
 

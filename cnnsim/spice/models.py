@@ -19,12 +19,12 @@ from cnnsim.spice.library import Library, listed, located
 from cnnsim.spice.syntax import number
 
 #: The type and parameters of each generic model. Level 1 has no weak inversion, so an NMOS that works there
-#: is a kind of its own: BSIM4 with its defaults. In a library it is the one NMOS.
+#: is a kind of its own: BSIM3 with its defaults. In a library it is the one NMOS.
 GENERIC: dict[str, tuple[str, dict[str, float]]] = {
     "nmos": ("nmos", {"level": 1, "vto": 0.7, "kp": 100e-6}),
     "pmos": ("pmos", {"level": 1, "vto": -0.7, "kp": 40e-6}),
     "npn": ("npn", {"is": 1e-16, "bf": 200, "vaf": 100, "cje": 20e-15, "cjc": 10e-15}),
-    "weak": ("nmos", {"level": 14, "vth0": 0.7, "toxe": 8e-9}),
+    "weak": ("nmos", {"level": 8, "vth0": 0.7, "tox": 8e-9}),
 }
 _NAMED = {"nmos": "nmos|nfet|nch", "pmos": "pmos|pfet|pch", "npn": "npn"}
 _GRID = 0.005

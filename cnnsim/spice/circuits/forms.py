@@ -43,6 +43,23 @@ class Form(NamedTuple):
         """The largest of those weights."""
         return float(np.abs(self.couplings[0].matrix.data).max(initial=0))
 
+    def unit_weight(self, most: int, tolerance: float) -> float | None:
+        """The largest weight of which all are whole multiples, within `tolerance` of the `typical` one.
+
+        It is at least `typical` over `most`. None if there is no such weight.
+        """
+        shares = self.couplings[0].matrix.data / self.typical
+        whole = (
+            n for n in range(1, most + 1) if np.allclose(shares * n, np.round(shares * n), 0, tolerance * n)
+        )
+        return next((self.typical / n for n in whole), None)
+
+    @property
+    def typical(self) -> float:
+        """The largest weight into an ordinary cell. A boundary adds several up at an edge cell."""
+        largest = abs(self.couplings[0].matrix).max(axis=1).toarray()
+        return float(np.quantile(largest[largest > 0], 0.5, method="lower")) if largest.any() else 1.0
+
 
 def refuse(
     circuit: str, reason: str, remedy: str = "leave out circuit= for the behavioural cell"

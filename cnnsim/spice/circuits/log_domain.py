@@ -7,9 +7,8 @@ currents, which would otherwise swamp a dark pixel's input and make a bright cel
 
 import numpy as np
 
-from cnnsim.model.values import Array
 from cnnsim.spice.block import Block, Link, Part, Port, Start, Transistor
-from cnnsim.spice.circuits.task import Resolution, Sized, Task
+from cnnsim.spice.circuits.task import Resolution, Sized, Task, meter
 from cnnsim.spice.models import Device
 from cnnsim.spice.syntax import number
 
@@ -27,15 +26,10 @@ _VIRTUAL_FLOOR = 1e-6
 #: A black boundary's floor moves an edge cell by up to that floor times the stress. The junctions' leakage
 #: was measured to do about as much.
 _STRESS = 0.02 / _VIRTUAL_FLOOR
+#: So many whole NPNs make any weight to 2% of the largest.
 _MOST_UNITS = 25
-
-
-def _units(shares: Array) -> int:
-    """The fewest NPNs for the strongest weight that let whole ones make all `shares` of it, within 2%."""
-    return next(
-        (n for n in range(1, _MOST_UNITS) if np.allclose(shares * n, np.round(shares * n), 0, 0.02 * n)),
-        _MOST_UNITS,
-    )
+#: The most by which the capacitor's current may rise for them; beyond that the state's current falls.
+_MOST_RAISE = 3
 
 
 def size(task: Task) -> Sized:
@@ -52,17 +46,16 @@ def size(task: Task) -> Sized:
             "raise the Models' supply",
         )
 
-    peak, slowest, (receive, send, matrix) = task.peak, task.slowest, form.couplings[0]
+    peak, slowest, (receive, send, _) = task.peak, task.slowest, form.couplings[0]
     # Only a flash is brighter than what the largest state balances, so other inputs leave the sizes alone.
     discharge = _FULL / max(float((slowest + form.total * peak).max()), task.drive / peak)
     # A real MOSFET drops more as a diode than as a follower, which would multiply the input.
-    amperes, area = _FULL / peak, float(_FULL / _BIAS * np.exp((shift - diode.voltage(_BIAS)) / thermal))
-    drive, dark = discharge / peak, _FLOOR * peak * slowest
-    if models.is_subcircuit("npn"):
-        # A foundry's NPN has one size, so the currents are scaled until all areas are whole numbers.
-        if form.strongest:
-            amperes = form.strongest * discharge / _units(matrix.data / form.strongest)
-        drive, area = drive * area * amperes * peak / _FULL, 1.0
+    amperes, gain = _FULL / peak, float(np.exp((shift - diode.voltage(_BIAS)) / thermal))
+    if models.is_subcircuit("npn") and form.strongest:
+        # A foundry's NPN has one size, so the two currents move apart until all weights are whole ones.
+        apart = amperes / discharge / (form.unit_weight(_MOST_UNITS, 0.02) or form.typical / _MOST_UNITS)
+        amperes, discharge = amperes * min(apart, _MOST_RAISE) / apart, discharge * min(apart, _MOST_RAISE)
+    drive, dark = gain * discharge * amperes / _FULL, _FLOOR * peak * slowest
     full = amperes * peak
 
     cell: list[Transistor | str] = [
@@ -72,18 +65,15 @@ def size(task: Task) -> Sized:
         "Cloop in 0 1e-13",
         "* Two diodes at the bias current raise it by what the charging transistor and the buffer drop.",
         Transistor("raise", "high high middle", _FOLLOWER),
-        Transistor("raisebase", "middle middle low", _NPN),
+        Transistor("raisebase", "middle middle low", _NPN, "copies"),
         f"Iraise low 0 {number(_BIAS)}",
-        Transistor("charge", "vdd high log", _NPN._replace(width=area)),
+        Transistor("charge", "vdd high log", _NPN),
         f"Cstate log 0 {number(_CAPACITANCE)}",
         "Idecay log 0 {decay}",
         Transistor("buffer", "vdd log base", _FOLLOWER),
         f"Ibuffer base 0 {number(_BIAS)}",
-        "* The state is this collector current. An ideal meter draws it from the supply, and shows it on x.",
         Transistor("output", "out base 0", _NPN),
-        f"Vmeter out 0 {number(sense)}",
-        "Fmeter 0 vdd Vmeter 1",
-        f"Hmeter 0 x Vmeter {number(1 / full)}",
+        *meter(sense, full),
     ]
     clamp: list[Transistor | str] = [
         f"Istate vdd log {{max(level, {number(_VIRTUAL_FLOOR * full)})}}",
@@ -122,7 +112,7 @@ def size(task: Task) -> Sized:
                 virtual="log_clamp",
             )
         ],
-        varying={"decay": form.decay * discharge},
+        varying={"decay": form.decay * discharge, "copies": np.array(round(_BIAS / _FULL))},
         units={"input": drive, "decay": discharge},
         start=Start("log", _NPN, sense, amperes, _FLOOR * full, (_FOLLOWER, supply - 0.55, _BIAS)),
         # A black pixel's input may be less than a picoampere, and the trapezoidal rule rings on its node.

@@ -8,20 +8,24 @@ copies of one unit device, so the threshold voltage cancels, and with it the pro
 import numpy as np
 
 from cnnsim.spice.block import Block, Link, Part, Port, Start, Transistor
-from cnnsim.spice.circuits.task import Resolution, Sized, Task
+from cnnsim.spice.circuits.task import Resolution, Sized, Task, meter
 from cnnsim.spice.devices import Test
-from cnnsim.spice.drawing import measure_sizes
+from cnnsim.spice.drawing import draw, measure_sizes
 from cnnsim.spice.models import Device
 from cnnsim.spice.syntax import number
 
-#: Some twenty times the gates that hang on it, whose capacitance is not linear.
-_CAPACITANCE = 10e-12
+#: The least capacitance, and the farads for each µm² of gate on it, whose own capacitance is not linear.
+_CAPACITANCE, _PER_GATE_AREA = 10e-12, 30e-15
 #: Long, so that the drain voltage matters little, and large, so that the threshold matches to under 1 mV.
-_UNIT = Device("weak", 20, 4)
+_UNIT = Device("weak", 20, 2)
 #: The loop's current in a bright uniform field, and the most that a lone bright cell may carry.
 _TYPICAL, _MOST = 4e-9, 30e-9
+#: A larger input current charges its own node sooner.
+_INPUT_OVER_BIAS = 9.0
+#: The most by which the capacitor's current should exceed the state's.
+_BALANCE = 16.0
 #: Zero has no logarithm, so black is this share of the largest state.
-_FLOOR = 1e-4
+_FLOOR = 2e-4
 #: The most volts for a factor of e in the current that still counts as weak inversion.
 _STEEPEST = 0.06
 
@@ -47,15 +51,24 @@ def size(task: Task) -> Sized:
     # The state of a bright uniform field, and the rate at which it then forgets.
     decay, total, drive = float(task.slowest.max()), float(form.total.max()), task.drive or peak / task.t_end
     level = min(peak, 2 * drive / (decay + np.sqrt(decay**2 + 4 * total * drive)))
-    # The strongest weight is one unit device, which fixes the capacitor's current against the state's.
-    strongest = form.strongest or decay / level
-    charging = (decay + total * level) / (strongest * level)
-    amperes = min(_TYPICAL / level / np.sqrt(max(charging, 1)), _MOST / peak, _MOST / level / charging)
-    discharge = weaker * amperes / strongest
-    bias = np.sqrt(amperes * discharge * drive)
+    # The weight of one unit device fixes how much more current charges the capacitor than makes the state.
+    unit = (form.unit_weight(4, 1e-9) or form.typical) if total else decay / level
+    charging = (decay + total * level) / (unit * level)
+    # Weights that are weak beside the decay become stacks, so that these two currents stay close.
+    stack = int(np.clip(2 ** np.floor(np.log2(charging / _BALANCE)), 1, 8))
+    unit, charging = unit * stack, charging / stack
+    amperes = min(_TYPICAL / np.sqrt(max(charging, 1)), _MOST / charging, _MOST * level / peak) / level
+    discharge = weaker * amperes / unit
+    bias = np.sqrt(amperes * discharge * drive / _INPUT_OVER_BIAS)
     photocurrent, dark = amperes * discharge / bias, _FLOOR * peak * task.slowest
-    ratios = form.couplings[0].matrix.data / strongest
-    sizes = measure_sizes(models, supply, Test(_UNIT, gate), float(weight.voltage(amperes * level)), ratios)
+    receive, send, matrix = form.couplings[0]
+    sizes = measure_sizes(
+        models, supply, Test(_UNIT, gate), float(weight.voltage(amperes * level)), matrix.data / unit
+    )
+    synapse = Transistor("weight", "to from 0", _UNIT, "weight", sizes)
+    # The capacitor must outweigh the gates that hang on it, and be slower than the input's loop.
+    gates = sum(draw(models, synapse, ratio).area for ratio in matrix[[matrix.shape[0] // 2]].data / unit)
+    farads = float(f"{max(_CAPACITANCE * np.sqrt(max(charging / _BALANCE, 1)), _PER_GATE_AREA * gates):.2g}")
 
     cell: list[Transistor | str] = [
         "* The gates of these two add the logarithms of the input and of the bias current.",
@@ -63,39 +76,33 @@ def size(task: Task) -> Sized:
         Transistor("loop", "vdd in low", _UNIT),
         f"Ibias low 0 {number(bias)}",
         Transistor("charge", "vdd in log", _UNIT),
-        f"Cstate log 0 {number(_CAPACITANCE)}",
+        f"Cstate log 0 {number(farads)}",
         "Idecay log 0 {decay}",
-        "* The state is this drain current. An ideal meter draws it from the supply, and shows it on x.",
         Transistor("output", "out log 0", _UNIT),
-        f"Vmeter out 0 {number(sense)}",
-        "Fmeter 0 vdd Vmeter 1",
-        f"Hmeter 0 x Vmeter {number(1 / (amperes * peak))}",
+        *meter(sense, amperes * peak),
     ]
     clamp: list[Transistor | str] = [
-        f"Istate vdd out {{max(level, {number(_FLOOR * amperes * peak / 100)})/{number(1 / weaker)}}}",
+        f"Istate vdd out {{max(level, {number(_FLOOR * amperes * peak / 100)})*{number(weaker)}}}",
         Transistor("output", "out out 0", _UNIT),
     ]
-    send, receive = form.couplings[0].send, form.couplings[0].receive
     link = Link(
         "inhibition",
         Port("log", amperes / send),
-        Port("log", receive * amperes / strongest),
+        Port("log", receive * amperes / unit),
         "subthreshold_weight",
         virtual="subthreshold_clamp",
     )
     block = Block(
-        seconds=_CAPACITANCE * thermal / discharge,
+        seconds=farads * thermal / discharge,
         volts=1 / peak,
         name="subthreshold_cell",
         parts={
             "subthreshold_cell": Part(["x", "in", "log", "vdd"], cell),
-            "subthreshold_weight": Part(
-                ["from", "to"], [Transistor("weight", "to from 0", _UNIT, "weight", sizes)]
-            ),
+            "subthreshold_weight": Part(["from", "to"], [synapse]),
             "subthreshold_clamp": Part(["out", "vdd"], clamp),
         },
         notes=[
-            f"Subthreshold cell, sized for states from 0 to {peak:g}. The strongest weight is one unit NMOS.",
+            f"Subthreshold cell, sized for states from 0 to {peak:g}. One unit NMOS is a weight of {unit:.4g}.",
             f"One unit of state is {amperes:.4g} A. A small added current keeps the input above 0.",
         ],
         pins={

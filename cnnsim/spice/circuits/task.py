@@ -1,6 +1,5 @@
 """What a built-in circuit is sized for, and what it can then resolve."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
@@ -11,7 +10,8 @@ from cnnsim.model.values import Array
 from cnnsim.spice import devices
 from cnnsim.spice.block import Block
 from cnnsim.spice.circuits.forms import Form, refuse
-from cnnsim.spice.models import Models
+from cnnsim.spice.models import Device, Models
+from cnnsim.spice.syntax import number
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +39,9 @@ class Task:
         """Each cell's decay or, if that is slower, the rate at which the run ends."""
         return np.asarray(np.maximum(self.form.decay, 1 / self.t_end))
 
-    def curves(self, supply: float, *tests: Sequence[object]) -> list[devices.Curve]:
+    def curves(self, supply: float, *tests: tuple[Device, float]) -> list[devices.Curve]:
         """The curve of each pair of a device and the volts on its output."""
-        return devices.curves(self.models, supply, [devices.Test(*test) for test in tests])  # type: ignore[arg-type]
+        return devices.curves(self.models, supply, [devices.Test(*test) for test in tests])
 
     def refuse(self, reason: str, remedy: str) -> NoReturn:
         """Raise the ``ValueError`` of a network or devices from which the circuit cannot be made."""
@@ -66,3 +66,14 @@ class Sized(NamedTuple):
 
     block: Block
     resolution: Resolution | None = None
+
+
+def meter(volts: float, full: float) -> list[str]:
+    """The lines that hold the node ``out`` at `volts`, and show its current on ``x``, at 1 V for `full`."""
+    return [
+        "* The state is this output's current. An ideal meter draws it from the supply, and shows it on x.",
+        "* Like a current mirror, it ignores the reverse current that a fast edge couples into the output.",
+        f"Vmeter out 0 {number(volts)}",
+        "Fmeter 0 vdd Vmeter 1",
+        f"Bmeter x 0 v=max(0,-i(Vmeter)*{number(1 / full)})",
+    ]

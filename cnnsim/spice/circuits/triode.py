@@ -18,7 +18,8 @@ from cnnsim.spice.drawing import as_drawn, measure_sizes
 from cnnsim.spice.models import Device
 from cnnsim.spice.syntax import number
 
-_CAPACITANCE = 10e-12
+#: Far more than the gates that hang on it, which are long.
+_CAPACITANCE = 100e-12
 _UNIT = Device("nmos", 2, 20)
 _FOLLOWER = Device("pmos", 20, 2)
 _MIRROR = Device("pmos", 20, 10)
