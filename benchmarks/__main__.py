@@ -10,6 +10,7 @@ GROUPS = (
     "transients",
     "steady",
     "chips",
+    "circuits",
     "scaling",
     "processes",
     "cluster",

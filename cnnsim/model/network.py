@@ -97,7 +97,10 @@ class Network:
         weights = {name: changes.pop(name, old) for name, old in self.weights.items()}
         fields = [field.name for field in dataclasses.fields(self.cell)]
         if unknown := [name for name in changes if name not in fields]:
-            raise ValueError(f"replace: {unknown[0]!r} is none of {', '.join([*fields, *weights])}")
+            names = ", ".join([*fields, *weights]) or "it has neither"
+            raise ValueError(
+                f"replace: {unknown[0]!r} is none of the cell's dataclass fields or couplings: {names}"
+            )
         copy = Network(self.cell.replace(**changes), self.topology, **weights)
         return copy if self.nominal is self else copy.made_from(self.nominal.replace(**meant))
 

@@ -104,8 +104,9 @@ def spread(models: Models, supply: float, device: Device) -> Spread:
     factors = np.column_stack([slope, np.ones_like(slope)])[on, : 1 if device.kind == "npn" else 2]
     deviations = np.linalg.lstsq(factors, (logs - mean)[:, on].T)[0].std(axis=1, ddof=1)
     threshold, gain = np.append(deviations, 0)[:2].tolist()
-    # A far smaller gain is the error of the fit, and would only slow ngspice down.
-    return Spread(float(f"{threshold:.3g}"), float(f"{gain:.3g}") * (gain > threshold * slope[on].min() / 3))
+    # What is left beside a threshold alone is the error of the fit, and would only slow ngspice down.
+    gain = gain if gain > threshold * slope[on].min() / 2 else 0.0
+    return Spread(float(f"{round(threshold, 7):.3g}"), float(f"{gain:.3g}"))
 
 
 def _span(device: Device, supply: float) -> float:

@@ -179,6 +179,14 @@ def test_full_scale_fixes_the_devices_whatever_the_input(circuit):
     assert devices(NOISE, full_scale=2) == devices(SPOT / 2, full_scale=2)
 
 
+@pytest.mark.parametrize("case", ["noise", "black pixels", "graph"])
+def test_the_subthreshold_cell_rests_with_the_equation(ngspice, case):
+    net, input, t_end, _ = SHUNTING[case]
+    ideal = cnnsim.simulate(net, input, t_end).state[-1]
+    run = spice.simulate(net, input, t_end, circuit="subthreshold").state[-1]
+    assert np.abs(run - ideal).max() < 0.03 * ideal.max()
+
+
 def test_generic_circuits_are_written_without_ngspice(monkeypatch, tmp_path):
     monkeypatch.setenv("CNNSIM_NGSPICE", str(tmp_path / "absent"))
     assert "Mweight" in str(spice.netlist(shunting(1, CROSS), 1, 1, circuit="triode"))

@@ -8,7 +8,7 @@ currents, which would otherwise swamp a dark pixel's input and make a bright cel
 import numpy as np
 
 from cnnsim.spice.block import Block, Link, Part, Port, Start, Transistor
-from cnnsim.spice.circuits.task import Resolution, Sized, Task, meter
+from cnnsim.spice.circuits.task import COMPLIANCE, Resolution, Sized, Task, meter
 from cnnsim.spice.models import Device
 from cnnsim.spice.syntax import number
 
@@ -63,6 +63,7 @@ def size(task: Task) -> Sized:
         Transistor("input", "in low 0", _NPN),
         Transistor("loop", "vdd in high", _FOLLOWER),
         "Cloop in 0 1e-13",
+        *COMPLIANCE,
         "* Two diodes at the bias current raise it by what the charging transistor and the buffer drop.",
         Transistor("raise", "high high middle", _FOLLOWER),
         Transistor("raisebase", "middle middle low", _NPN, "copies"),

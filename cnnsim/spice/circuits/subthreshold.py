@@ -8,7 +8,7 @@ copies of one unit device, so the threshold voltage cancels, and with it the pro
 import numpy as np
 
 from cnnsim.spice.block import Block, Link, Part, Port, Start, Transistor
-from cnnsim.spice.circuits.task import Resolution, Sized, Task, meter
+from cnnsim.spice.circuits.task import COMPLIANCE, Resolution, Sized, Task, meter
 from cnnsim.spice.devices import Test
 from cnnsim.spice.drawing import draw, measure_sizes
 from cnnsim.spice.models import Device
@@ -74,6 +74,7 @@ def size(task: Task) -> Sized:
         "* The gates of these two add the logarithms of the input and of the bias current.",
         Transistor("input", "in low 0", _UNIT),
         Transistor("loop", "vdd in low", _UNIT),
+        *COMPLIANCE,
         f"Ibias low 0 {number(bias)}",
         Transistor("charge", "vdd in log", _UNIT),
         f"Cstate log 0 {number(farads)}",

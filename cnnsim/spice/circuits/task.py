@@ -13,6 +13,12 @@ from cnnsim.spice.circuits.forms import Form, refuse
 from cnnsim.spice.models import Device, Models
 from cnnsim.spice.syntax import number
 
+#: An ideal current source would drive the node ``in`` to any voltage, where ngspice's steps then collapse.
+COMPLIANCE = (
+    "* The input's source cannot lift its node above the supply.",
+    "Bcompliance in vdd i=1e-4*max(0,v(in)-v(vdd))",
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
