@@ -46,7 +46,7 @@ def shunting(decay):
 
 
 def show(design, pictures=PICTURES):
-    """Show the pictures in turn. The errors at rest and on the way, and the most watts for each cell at rest."""
+    """Show the pictures in turn. Return the errors at rest and on the way, and the watts of a cell."""
     starts = HOLD * np.arange(len(pictures))
     frames, t_end = cnnsim.Frames(starts, pictures), HOLD * len(pictures)
     times = (starts[:, None] + np.geomspace(0.1, 0.999 * HOLD, 30)).ravel()
@@ -62,7 +62,8 @@ def subthreshold(name, pool):
     design = spice.design(shunting(0.3), (0, 2), circuit="subthreshold", models=spice.pdk(name))
     corners, supplies = design.models.corners, (0.9 * design.supply, 1.1 * design.supply)
     print(
-        f"\n{design}: {design.seconds * 1e6:.0f} µs for a unit of time, {design.gate_area / SIDE**2:.0f} µm² of gate"
+        f"\n{design}: {design.seconds * 1e6:.0f} µs for a unit of time, "
+        f"{design.gate_area / SIDE**2:.0f} µm² of gate"
     )
     header("", *corners, "On the way", "Power per cell")
     for label, conditions in {
@@ -77,7 +78,8 @@ def subthreshold(name, pool):
     design.spreads()
     errors = [e for e, *_ in pool.map(lambda k: show(design.at(seed=k), PICTURES[:3]), range(20))]
     print(
-        f"\nMismatch, 20 chips at rest: median {np.median(errors):.1%}, worst {max(errors):.1%}; {design.spreads()}"
+        f"\nMismatch, 20 chips at rest: median {np.median(errors):.1%}, worst {max(errors):.1%}; "
+        f"{design.spreads()}"
     )
 
 
@@ -88,7 +90,7 @@ def cells(libraries):
             show(spice.design(shunting(decay), (0, 2), circuit=circuit, models=m)) for m in libraries.values()
         ]
         errors = (f"{rest:.1%} / {way:.1%}" for rest, way, _ in found)
-        row(circuit, f"{decay:g}", *errors, f"{found[-1][2] * 1e6:.2g} µW")
+        row(circuit, f"{decay:g}", *errors, f"{float(f'{found[-1][2] * 1e6:.2g}'):g} µW")
 
 
 def templates(libraries):

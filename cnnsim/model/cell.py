@@ -12,13 +12,15 @@ import sympy
 
 from cnnsim.model.activations import Expr, clip
 from cnnsim.model.equation import Equation
-from cnnsim.model.tracing import Trace, Tracer
+from cnnsim.model.tracing import Trace, Tracer, same_value
 from cnnsim.model.values import Array, frozen
 
 #: Marks the copy of a cell that a network holds.
 _IN_USE = "_in_use"
 #: Ends the name under which a cell keeps the argument for a field that its ``__post_init__`` has overwritten.
 _AS_GIVEN = "_as_given"
+#: The modules of classes that hold no code of a user's. `dataclasses.make_dataclass` leaves its in ``types``.
+_OURS = ("cnnsim", "builtins", "types")
 Kind = TypeVar("Kind", bound="Cell")
 
 
@@ -277,11 +279,36 @@ def _trace(cell: Cell) -> Equation:
         held = {n: sympy.Symbol(n, real=True) for n in fields} | {n: _symbol(cell, n) for n in derived}
         trace = Trace({held[name]: value for name, value in (fields | derived).items()})
         try:
-            return _equation(cell, held, trace)
+            return _checked(cell, _equation(cell, held, trace), trace)
         except NotSymbolic:
             if trace.compared and not derived:
                 raise
     return _equation(cell, held, None)
+
+
+def _checked(cell: Cell, equation: Equation, trace: Trace) -> Equation:
+    """`equation`, unless a user's methods give another when they see the parameters as numbers.
+
+    That happens if they test what a tracer cannot follow, such as the result of a SymPy function.
+    """
+    ours = all(kind.__module__.partition(".")[0] in _OURS for kind in type(cell).__mro__)
+    if ours or any(value.size > 1 for value in trace.values.values()):
+        return equation
+    try:
+        plain = _equation(cell, {}, None)
+    except (ArithmeticError, ValueError):
+        return equation
+    variables = (*equation.states, equation.input, *equation.sums)
+    point = {symbol: sympy.Float(0.3 + 0.07 * k) for k, symbol in enumerate(variables)}
+    point |= {symbol: sympy.Float(value.item()) for symbol, value in trace.values.items()}
+    pairs = zip(*((*e.written[0], *e.written[1], e.output, *e.rest) for e in (equation, plain)), strict=True)
+    for traced, direct in pairs:
+        if not same_value(traced, direct, point):
+            raise ValueError(
+                f"{type(cell).__name__}: its methods give {traced} for symbols but {direct} for numbers; "
+                "test a parameter itself, as in `if self.gain == 0`, or use SymPy's Piecewise"
+            )
+    return equation
 
 
 def _equation(cell: Cell, held: dict[str, Expr], trace: Trace | None) -> Equation:

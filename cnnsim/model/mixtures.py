@@ -157,6 +157,7 @@ def mix_cells(first: Cell, second: Cell, where: ArrayLike) -> Cell:
     for side, cell in zip(_SIDES, (first, second), strict=True):
         if not isinstance(cell, Cell):
             raise ValueError(f"{side}: expected a cell such as Shunting(), got {cell!r:.60}")
+        _ = cell.equation
         if type(cell).pinned is not Cell.pinned:
             raise ValueError(f"{side}: may have stuck cells; mix the cells first, then fabricate the network")
     if first.physical != second.physical:

@@ -83,6 +83,15 @@ class Tracer:
         return str(self._expr)
 
 
+def same_value(first: Expr, second: Expr, point: Mapping[Expr, Expr]) -> bool:
+    """False if the two expressions are different finite numbers at `point`."""
+    try:
+        a, b = (complex(expr.xreplace(point)) for expr in (first, second))
+    except (TypeError, ValueError, OverflowError):
+        return True
+    return not abs(a - b) > 1e-9 * (abs(a) + abs(b)) + 1e-300
+
+
 def _plain(value: Any) -> Any:
     return value._sympy_() if isinstance(value, Tracer) else value
 

@@ -138,6 +138,19 @@ def test_a_condition_that_differs_between_cells_needs_piecewise():
 @pytest.mark.parametrize(
     "drive",
     [
+        lambda gain, u: u if sympy.sqrt(gain).is_zero else gain * u,
+        lambda gain, u: u if isinstance(gain, float) else 0,
+        lambda gain, u: u if sympy.sin(gain) == 0 else gain * u,
+    ],
+)
+def test_a_condition_that_symbols_cannot_follow_is_refused(drive):
+    with pytest.raises(ValueError, match="for symbols but"):
+        rest(gained(drive, 0.0))
+
+
+@pytest.mark.parametrize(
+    "drive",
+    [
         lambda gain, u: sympy.diff(gain * u**2 / 2, u),
         lambda gain, u: sympy.integrate(gain, u),
         lambda gain, u: (gain * u**2).subs({u: 1}),

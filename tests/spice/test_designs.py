@@ -151,7 +151,8 @@ def test_the_gate_area_counts_every_transistor(ngspice):
 
 def test_the_supplies_deliver_what_the_closed_form_says(ngspice, tmp_path):
     (tmp_path / "load.sub").write_text(
-        ".subckt load x u out sum vdd\nC1 x 0 1p\nR1 x 0 1meg\nV1 u x 0\nR2 out 0 1\nR3 sum 0 1\nR4 vdd 0 1k\n.ends\n"
+        ".subckt load x u out sum vdd\nC1 x 0 1p\nR1 x 0 1meg\nV1 u x 0\n"
+        "R2 out 0 1\nR3 sum 0 1\nR4 vdd 0 1k\n.ends\n"
     )
     cell = spice.Subcircuit(tmp_path / "load.sub", "load", supplies={"vdd": 2})
     design = spice.design(array(), (0, 2), circuit=cell).at(supply=3)

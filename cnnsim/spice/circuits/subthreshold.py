@@ -103,7 +103,8 @@ def size(task: Task) -> Sized:
             "subthreshold_clamp": Part(["out", "vdd"], clamp),
         },
         notes=[
-            f"Subthreshold cell, sized for states from 0 to {peak:g}. One unit NMOS is a weight of {unit:.4g}.",
+            f"Subthreshold cell, sized for states from 0 to {peak:g}.",
+            f"One unit NMOS is a weight of {unit:.4g}.",
             f"One unit of state is {amperes:.4g} A. A small added current keeps the input above 0.",
         ],
         pins={
