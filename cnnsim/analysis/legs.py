@@ -1,11 +1,12 @@
 """The comparisons that make up a verification."""
 
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from cnnsim import spice
+from cnnsim.analysis import transistors
 from cnnsim.analysis.edges import strength
 from cnnsim.analysis.settling import Settling, approach
 from cnnsim.analysis.verdicts import Stability
@@ -18,12 +19,13 @@ from cnnsim.solvers.iterate import converge
 from cnnsim.solvers.results import Run
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.simulate import simulate
+from cnnsim.spice.export import design_for_run
 
 #: Allowed deviations, as shares of the peak.
 AT_REST, ON_THE_WAY = 1e-6, 1e-4
-SIDE = 24
-# A default window is shrunk to this many weights, which ngspice finishes in a few seconds.
-_QUICK_WEIGHTS = 12_000
+TRANSISTORS_AT_REST = 0.05
+# A default window has this side, and is shrunk to this many weights, which ngspice finishes in a few seconds.
+_QUICK, _QUICK_WITH_TRANSISTORS = (24, 12_000), (6, 400)
 
 
 class Check(NamedTuple):
@@ -99,9 +101,10 @@ def iteration(net: Network, u: Array, x0: Array, settling: Settling | None) -> l
     return [agreement, compare_edges(edges, net, ours, limit.x, scale)]
 
 
-def choose_window(net: Network, interest: Array, side: int | None) -> Window:
-    """The window of that `side`; by default the largest up to 24 that ngspice finishes quickly."""
-    for length in [side] if side else range(SIDE, 0, -2):
+def choose_window(net: Network, interest: Array, side: int | None, transistors: bool = False) -> Window:
+    """The window of that `side`; by default the largest that ngspice finishes quickly."""
+    longest, most = _QUICK_WITH_TRANSISTORS if transistors else _QUICK
+    for length in [side] if side else range(longest, 0, -2):
         window = busiest(net, interest, length)
         try:
             spice.check_size(window.net)
@@ -109,7 +112,7 @@ def choose_window(net: Network, interest: Array, side: int | None) -> Window:
             if side:
                 raise ValueError(f"window {side}: {error}") from None
             continue
-        if side or sum(weights.matrix.nnz for weights in window.net.weights.values()) <= _QUICK_WEIGHTS:
+        if side or sum(weights.matrix.nnz for weights in window.net.weights.values()) <= most:
             break
     return window
 
@@ -121,6 +124,7 @@ class Circuit(NamedTuple):
     deck: spice.Deck
     ours: Run
     theirs: Run | None
+    design: spice.Design | None = None
 
 
 def circuit(
@@ -171,6 +175,45 @@ def circuit(
     else:
         checks += [Check(name, "not run", "the window has no stable steady state") for name in names[1:]]
     return checks, Circuit(window, deck, ours, theirs)
+
+
+def transistor_circuit(
+    window: Window,
+    u: Array,
+    x0: Array,
+    edit: Callable[[spice.Deck], object] | None,
+    circuit: spice.Design | Mapping[str, Any],
+    conditions: Mapping[str, Any],
+) -> tuple[list[Check], Circuit | None]:
+    """Whether the window's transistors rest where the ODE does. `circuit` is a design, or how to size one.
+
+    Only the state at rest is judged, since a real circuit's speed changes with its conditions.
+    """
+    name, net, input = "ODE vs ngspice, at rest", window.net, window.take(u)
+    start = net.unpack(x0[:, window.cells])
+    try:
+        lengths = transistors.run_lengths(net, input, start)
+    except NotSettled:
+        return [Check(name, "not run", "the window has no stable steady state")], None
+    if not isinstance(circuit, spice.Design):
+        circuit = design_for_run(net, input, lengths[0], x0=start, **circuit)
+    design = circuit.at(**conditions)
+    try:
+        deck, theirs, settled, _ = transistors.run_to_rest(design, input, lengths, x0=start, edit=edit)
+    except spice.NgspiceMissing:
+        raise
+    except SimulationError as error:
+        return [Check(name, "failed", str(error))], None
+    ours = simulate(net, input, theirs.t[-1], x0=start, t_eval=theirs.t)
+    if settled is None:
+        check = Check(name, "failed", f"{design!r} is still moving at t = {theirs.t[-1]:g}")
+    else:
+        off = transistors.error(net, ours.state[-1:], theirs.state[-1:])
+        detail = f"{design!r}, {transistors.error(net, ours.state, theirs.state):.1%} off on the way"
+        check = Check(
+            name, "passed" if off <= TRANSISTORS_AT_REST else "failed", detail, off, TRANSISTORS_AT_REST
+        )
+    return [check], Circuit(window, deck, ours, theirs, design)
 
 
 def _converged(deck: spice.Deck, ours: Run) -> Run:

@@ -1,6 +1,6 @@
 """Checks a network's circuit equations against its discrete-time equivalent and against ngspice."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from cnnsim.analysis.edges import edge_map
 from cnnsim.analysis.legs import Check
 from cnnsim.analysis.settling import Settling
 from cnnsim.analysis.verdicts import Stability, stability
+from cnnsim.analysis.window import Window
 from cnnsim.io.atomic import PathLike
 from cnnsim.io.folders import SUMMARY, Writers, save_folder
 from cnnsim.io.images import write_image
@@ -21,6 +22,7 @@ from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count
 from cnnsim.solvers.results import SteadyState
+from cnnsim.spice.export import network_of
 
 FORMAT, SUMMARY_VERSION = "cnnsim verification", 1
 #: What `Verification.save` may write.
@@ -46,6 +48,9 @@ class Verification:
         """The figures, ready for JSON."""
         net, end, settling, circuit = self.stability.net, self.stability.end, self.settling, self.circuit
         seconds = 1.0 if net.cell.physical else circuit and circuit.deck.scaling.seconds
+        design = circuit.design if circuit else None
+        if design:
+            seconds = design.seconds
         box = circuit and circuit.window.box
         return {
             "format": FORMAT,
@@ -60,6 +65,7 @@ class Verification:
             "settling_seconds": settling.time * seconds if settling and seconds else None,
             "edge_cells": None if self.edges is None else int(self.edges.sum()),
             "window": box and [[part.start, part.stop] for part in box],
+            "design": design and repr(design),
         }
 
     def plot(self) -> Any:
@@ -67,20 +73,23 @@ class Verification:
         from cnnsim.plot.verification import verification_figure
 
         report, circuit = self.stability, self.circuit
-        net, layout = report.net, report.net.topology.layout
+        net, layout, limit = report.net, report.net.topology.layout, legs.ON_THE_WAY
         parts: dict[str, Any] = {"input": np.broadcast_to(report.u, net.size).reshape(layout)}
         if self.settling and self.edges is not None:
             parts["state"] = self.settling.state.reshape(*layout, -1)[..., 0]
             parts["edges"] = self.edges.reshape(layout)
             parts["approach"] = (self.settling.t, self.settling.distance, self.settling.time)
         if circuit:
-            runs = (run for run in (circuit.ours, circuit.theirs) if run)
-            parts["waves"] = [
-                run.state.reshape(len(run.t), circuit.window.net.size, -1)[..., 0] for run in runs
-            ]
+            part, outputs = circuit.window.net, bool(circuit.design and net.cell.binary)
+            runs = (run.state for run in (circuit.ours, circuit.theirs) if run)
+            waves = (part.output(state) if outputs else state for state in runs)
+            parts["waves"] = [wave.reshape(len(wave), part.size, -1)[..., 0] for wave in waves]
+            if circuit.design:
+                limit = legs.TRANSISTORS_AT_REST
+                parts["labels"] = ("output" if outputs else "state", "limit at rest")
             parts |= {"t": circuit.ours.t, "box": circuit.window.box}
         title = f"{type(net.cell).__name__} array: {report.verdict}; {self._outcome()}"
-        return verification_figure(title, net.cell.physical, legs.ON_THE_WAY, **parts)
+        return verification_figure(title, net.cell.physical, limit, **parts)
 
     def save(self, folder: PathLike) -> list[Path]:
         """Write the `FILES` of this run into `folder`, in place of an earlier run's; return their paths.
@@ -113,17 +122,22 @@ class Verification:
         summary = self.summary()
         if self.settling:
             seconds, physical = summary["settling_seconds"], self.stability.net.cell.physical
-            unit = " s" if physical else "" if seconds is None else f" ({seconds:.3g} s in the netlist)"
+            unit = " s" * physical
+            if seconds is not None and (summary["design"] or not physical):
+                unit += f" ({seconds:.3g} s in the netlist)"
             lines.append(f"Settles to 1% at t = {self.settling.time:.4g}{unit}.")
         return "\n".join([*lines, f"{'PASSED' if self.passed else 'FAILED'}: {self._outcome()}."])
 
 
 def verify(
-    net: Network,
+    net: Network | spice.Design,
     input: Input,
     *,
     x0: ArrayLike | None = None,
     window: int | None = None,
+    circuit: str | spice.Subcircuit | None = None,
+    models: spice.Models | PathLike | None = None,
+    conditions: Mapping[str, Any] | None = None,
     edit: Callable[[spice.Deck], object] | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> Verification:
@@ -133,15 +147,33 @@ def verify(
 
     Parameters
     ----------
+    net
+        A network, or a `spice.Design`, all of whose transistors then take the place of the window.
     window
-        The window's side; 0 leaves ngspice out. By default 24, or less for a wide kernel.
+        The window's side; 0 leaves ngspice out. By default 24, or 6 with a `circuit`, or less for a wide
+        kernel.
+    circuit, models
+        As for `spice.design`: build the window of transistors, which must rest within 5% of the ODE.
+    conditions
+        The arguments of `spice.Design.at` for the transistors, such as ``{"corner": "ss"}``.
     edit
         Called with the window's `Deck` before it runs, to try a change to the circuit.
     progress
         Called now and then with the share that is done.
     """
+    design, net = net if isinstance(net, spice.Design) else None, network_of(net)
     net.require_undelayed("verify", "compare simulate with spice.simulate")
     side = None if window is None else count(window, "window")
+    if design:
+        if (circuit, models, side) != (None, None, None):
+            raise ValueError(
+                "circuit, models and window: a design has its own and runs whole; leave them out"
+            )
+        spice.check_size(net)
+    elif circuit is None and (models is not None or conditions):
+        raise ValueError("models and conditions: the behavioural cell has no transistors; choose a circuit")
+    elif circuit is not None and side == 0:
+        raise ValueError("window: 0 leaves ngspice out, and with it the circuit; leave out one of the two")
     report, tell = stability(net, input, x0=x0), progress or (lambda _: None)
     u, start = report.u, net.pack(x0)
     if side:
@@ -152,10 +184,17 @@ def verify(
     checks += legs.iteration(net, u, start, settling)
     tell(0.6)
     edges = None if report.equilibrium is None else edge_map(net, report.equilibrium)
-    if side == 0:
-        more, circuit = [Check("ODE vs ngspice", "not run", "the window is 0")], None
-    else:
+    more, ran = [Check("ODE vs ngspice", "not run", "the window is 0")], None
+    if design:
+        whole = Window(net, np.arange(net.size), None)
+        more, ran = legs.transistor_circuit(whole, u, start, edit, design, conditions or {})
+    elif side != 0:
         interest = np.broadcast_to(np.abs(u), net.size) if edges is None else edges.ravel()
-        more, circuit = legs.circuit(legs.choose_window(net, interest, side), u, start, edit)
+        part = legs.choose_window(net, interest, side, transistors=circuit is not None)
+        if circuit is None:
+            more, ran = legs.circuit(part, u, start, edit)
+        else:
+            sizing = {"circuit": circuit, "models": models}
+            more, ran = legs.transistor_circuit(part, u, start, edit, sizing, conditions or {})
     tell(1.0)
-    return Verification((*checks, *more), report, settling, edges, circuit)
+    return Verification((*checks, *more), report, settling, edges, ran)

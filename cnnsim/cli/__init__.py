@@ -21,6 +21,8 @@ COMMANDS = (
     "stability",
     "explore",
     "montecarlo",
+    "design",
+    "corners",
     "edges",
     "enhance",
     "template",

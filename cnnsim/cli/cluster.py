@@ -5,11 +5,16 @@ import logging
 import sys
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from cnnsim.errors import SimulationError
 
 _CONNECT_SECONDS = 3
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run on, as tcp://HOST:8786.")
+]
 
 
 @contextlib.contextmanager

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cnnsim.cli.cluster import connected
-from cnnsim.cli.options import takes_study
+from cnnsim.cli.cluster import Scheduler, connected
+from cnnsim.cli.options import CIRCUIT_OPTIONS, takes_study
 from cnnsim.cli.output import Json, check_output, check_output_folder, progress, report, same_file
 
 if TYPE_CHECKING:
+    from cnnsim.cli.transistors import Transistors
     from cnnsim.hardware import MonteCarlo
     from cnnsim.io.study import Study
+    from cnnsim.spice import Design
 
 _FORMAT = "cnnsim monte carlo"
 _FILES = ("summary.json", "mean.npy", "std.npy", "spread.png", "yield.csv", "yield.png", "worst-chip.cir")
@@ -27,12 +29,16 @@ def _flaw(help: str, metavar: str) -> Any:
     return typer.Option(help=help, metavar=metavar, rich_help_panel="Fabrication", show_default=False)
 
 
-@takes_study("t_end", "rtol")
+@takes_study("t_end", "rtol", circuit=CIRCUIT_OPTIONS)
 def montecarlo(
     study: "Study",
+    transistors: "Transistors | None",
     mismatch: Annotated[
         list[str] | None,
-        _flaw("Relative sigma, as decay=5%; repeatable (default 2% on all weights).", "NAME=SHARE"),
+        _flaw(
+            "Relative sigma, as decay=5%; repeatable (default: the PDK's, or 2% on all weights).",
+            "NAME=SHARE",
+        ),
     ] = None,
     offset: Annotated[list[str] | None, _flaw("Absolute sigma in SI, as input=1n.", "NAME=VALUE")] = None,
     gradient: Annotated[list[str] | None, _flaw("Relative change across the die.", "NAME=SHARE")] = None,
@@ -56,9 +62,7 @@ def montecarlo(
         Path | None,
         typer.Option("--output", "-o", help="A folder for the spread, yield curve and worst chip."),
     ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run on, as tcp://HOST:8786.")
-    ] = None,
+    scheduler: Scheduler = None,
     checkpoint: Annotated[
         Path | None, typer.Option(help="A file that keeps the progress; the same command goes on from it.")
     ] = None,
@@ -78,10 +82,12 @@ def montecarlo(
     options["swing"] = swing and tuple(_number(end, "--swing", volts) for end in swing)
     options["stuck_at"] = stuck_at and [_number(level, "--stuck-at", volts) for level in stuck_at]
     named = any(value is not None and value != {} for value in options.values())
-    sigmas = _table(mismatch, "--mismatch") or ({} if named else dict.fromkeys(net.weights, 0.02))
+    sigmas = _table(mismatch, "--mismatch")
+    design, devices_vary = _design(study, transistors) if transistors else (None, False)
+    sigmas = sigmas or ({} if named or devices_vary else dict.fromkeys(net.weights, 0.02))
     options |= {"runs": runs, "seed": seed, "x0": study.x0, "t_end": study.t_end, "rtol": study.rtol or 1e-6}
     options["criterion"] = None if within is None else hardware.Within(_number(within, "--within"))
-    problem = (net, study.input, sigmas)
+    problem = (design or net, study.input, sigmas)
 
     first, later, scratch = _checkpoints(checkpoint, output, study, (problem, options))
     with connected(scheduler) as client, _resumable(checkpoint or scratch):
@@ -101,6 +107,8 @@ def montecarlo(
         figures |= {"unsettled": found.unsettled, "worst_seed": list(found.worst_seed)}
         figures["worst_deviation"] = None if found.unsettled else found.worst_deviation
         figures["largest_std"] = None if found.std is None else float(found.std.max())
+        if design:
+            figures |= {"design": repr(design), "device_mismatch": devices_vary}
         varies = any(sigmas.values())
         if goal is not None:
             with progress("Searching"):
@@ -118,6 +126,19 @@ def montecarlo(
     report(figures if as_json else {name: _plain(name, value) for name, value in figures.items()}, as_json)
     if goal is not None and low < goal:
         raise typer.Exit(1)
+
+
+def _design(study: "Study", transistors: "Transistors") -> tuple["Design", bool]:
+    """The design of all chips, and whether its devices have mismatch."""
+    from cnnsim import spice
+    from cnnsim.analysis.transistors import rest_time
+    from cnnsim.hardware.designs import has_mismatch
+
+    if study.rtol is not None:
+        raise ValueError("rtol does not apply to ngspice, whose tolerances the netlist sets")
+    spice.check_size(study.network)
+    design = transistors.design(study, study.t_end or rest_time(study.network, study.input, study.x0))
+    return design, has_mismatch(design)
 
 
 def _checkpoints(

@@ -9,7 +9,7 @@ A command that starts with a `Study` gets them, and the input file, from one lin
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,6 +25,7 @@ _cell = functools.partial(
 )
 _weights = functools.partial(_option, "Weights (a KERNEL is rows such as '0 1 0; 1 0 1; 0 1 0', or a file)")
 _run = functools.partial(_option, "Input and run")
+circuit_option = functools.partial(_option, "Transistors")
 _FILE = "An image, an array file (.npy, .mat, text), or a .toml study, whose values the options override."
 
 
@@ -67,12 +68,52 @@ class Options:
     frames: Annotated[int | None, _run("N", "Frames to keep in a .npz file (default up to 101).")] = None
 
 
+@dataclasses.dataclass(frozen=True)
+class CircuitOptions:
+    """What the user typed about the transistors; with none of it, the cells are behavioural."""
+
+    circuit: Annotated[
+        str | None, circuit_option("NAME", "The cell to size: subthreshold, triode, log-domain or ota.")
+    ] = None
+    pdk: Annotated[
+        str | None, circuit_option("NAME", "sky130, gf180mcu or ihp-sg13g2 (default: generic devices).")
+    ] = None
+    pdk_root: Annotated[
+        Path | None, circuit_option("FOLDER", "A folder above the PDK's models (default $PDK_ROOT).")
+    ] = None
+    models: Annotated[
+        Path | None, circuit_option("FILE", "Device models in place of a PDK, one of each type.")
+    ] = None
+    design: Annotated[
+        Path | None, circuit_option("FILE", "A saved design, with its own network, circuit and models.")
+    ] = None
+    corner: Annotated[
+        str | None, circuit_option("NAME", "tt (default), ss, ff, fs, sf, or a section of the library.")
+    ] = None
+    temperature: Annotated[float | None, circuit_option("CELSIUS", "The temperature (default 27).")] = None
+    supply: Annotated[
+        str | None, circuit_option("VOLTS", "The supply (default: the one that it is sized for).")
+    ] = None
+    seed: Annotated[
+        str | None, circuit_option("SEED", "One chip with the PDK's device mismatch, such as 7 or 0,17.")
+    ] = None
+
+
+CIRCUIT_OPTIONS = tuple(field.name for field in dataclasses.fields(CircuitOptions))
 #: Options that a command offers only if it names them, so that none is accepted and then ignored.
 RUN_OPTIONS = ("t_end", "method", "rtol", "frames")
+#: Options that state the cells and their weights.
+NETWORK_OPTIONS = tuple(
+    field.name
+    for field in dataclasses.fields(Options)
+    if field.name not in (*RUN_OPTIONS, "gain", "x0", "crop")
+)
 Command = Callable[..., None]
 
 
-def takes_study(*run_options: str, sample: bool = False) -> Callable[[Command], Command]:
+def takes_study(
+    *run_options: str, sample: bool = False, circuit: Sequence[str] = ()
+) -> Callable[[Command], Command]:
     """Give a command an input file and the network's options, and hand it their `Study` as first argument.
 
     Parameters
@@ -81,6 +122,9 @@ def takes_study(*run_options: str, sample: bool = False) -> Callable[[Command], 
         Which of `RUN_OPTIONS` the command uses.
     sample
         Make the file optional, with the sample photograph as its default.
+    circuit
+        Which of `CIRCUIT_OPTIONS` the command uses, unless it has its own option of that name. Its second
+        argument is then their `Transistors`, or ``None``.
     """
     help = f"{_FILE} Default: a sample photograph." if sample else _FILE
     argument = Annotated[Path | None, typer.Argument(metavar="FILE", help=help, show_default=False)]
@@ -93,14 +137,25 @@ def takes_study(*run_options: str, sample: bool = False) -> Callable[[Command], 
     }
 
     def decorate(command: Command) -> Command:
+        own = dict(list(inspect.signature(command).parameters.items())[2 if circuit else 1 :])
+        offered = {
+            name: parameter
+            for name, parameter in inspect.signature(CircuitOptions).parameters.items()
+            if name in circuit and name not in own
+        }
+
         def run(file: Path | None, **values: Any) -> None:
-            from cnnsim.cli.overrides import load_study
+            from cnnsim.cli.transistors import load
 
             options = Options(**{name: values.pop(name) for name in shared})
-            command(load_study(file, options), **values)
+            study, transistors = load(
+                file, options, CircuitOptions(**{name: values.pop(name) for name in offered})
+            )
+            command(study, *([transistors] if circuit else []), **values)
 
-        _, *own = inspect.signature(command).parameters.values()
-        parameters = [parameter.replace(kind=keyword) for parameter in (file, *own, *shared.values())]
+        parameters = [
+            parameter.replace(kind=keyword) for parameter in (file, *(own | offered | shared).values())
+        ]
         run.__name__, run.__doc__ = command.__name__, command.__doc__
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         vars(run)["__signature__"] = inspect.Signature(parameters)

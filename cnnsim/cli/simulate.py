@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cnnsim.cli.netlist import Circuit, ModelFile, inputs
-from cnnsim.cli.options import RUN_OPTIONS, takes_study
+from cnnsim.cli.options import CIRCUIT_OPTIONS, RUN_OPTIONS, takes_study
 from cnnsim.cli.output import Json, check_output, progress, report, same_file
 
 if TYPE_CHECKING:
+    from cnnsim.cli.transistors import Transistors
     from cnnsim.io.study import Study
     from cnnsim.solvers.results import Run
 
@@ -18,9 +18,10 @@ _METHODS = ("auto", "ngspice", "RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"
 _PICTURES = (".png", ".tif", ".tiff")
 
 
-@takes_study(*RUN_OPTIONS)
+@takes_study(*RUN_OPTIONS, circuit=CIRCUIT_OPTIONS)
 def simulate(
     study: "Study",
+    transistors: "Transistors | None",
     output: Annotated[
         Path | None,
         typer.Option(
@@ -28,8 +29,6 @@ def simulate(
         ),
     ] = None,
     plot: Annotated[Path | None, typer.Option(help="A .png, .pdf or .svg figure of the run.")] = None,
-    circuit: Circuit = None,
-    models: ModelFile = None,
     as_json: Json = False,
 ) -> None:
     """Integrate a network's circuit equations."""
@@ -37,9 +36,9 @@ def simulate(
 
     net, suffix = study.network, output.suffix.lower() if output else ""
     if output:
-        check_output(output, inputs(study, models), (".npz", ".gif", ".npy", *_PICTURES))
+        check_output(output, study.files, (".npz", ".gif", ".npy", *_PICTURES))
     if plot:
-        check_output(plot, inputs(study, models), (".png", ".pdf", ".svg"))
+        check_output(plot, study.files, (".png", ".pdf", ".svg"))
     if output and plot and same_file(output, plot):
         raise ValueError(f"{plot}: is named by both --output and --plot; give each its own file")
     if suffix in _PICTURES and len(net.topology.layout) != 2:
@@ -51,7 +50,7 @@ def simulate(
     if suffix not in (".npz", ".gif") and not plot and study.frames is None:
         study = dataclasses.replace(study, frames=1)
 
-    run = _run(study, circuit, models)
+    run = _run(study, transistors)
     with together() as staged:
         if output:
             _save(run, study, staged(output))
@@ -64,16 +63,16 @@ def simulate(
     report(figures | {"output": output and str(output), "plot": plot and str(plot)}, as_json)
 
 
-def _run(study: "Study", circuit: str | None, models: Path | None) -> "Run":
+def _run(study: "Study", transistors: "Transistors | None") -> "Run":
     import cnnsim
     from cnnsim.io.names import known
 
     method = known(study.method or "auto", _METHODS, "method")
-    if circuit is not None or models:
+    if transistors:
         if method not in ("auto", "ngspice"):
-            raise ValueError(f"--circuit and --models need ngspice, not the method {method}; leave that out")
+            raise ValueError(f"--circuit and --design need ngspice, not the method {method}; leave that out")
         method = "ngspice"
-    problem = (study.network, study.input, study.duration)
+    net, problem = study.network, (study.input, study.duration)
     settings: dict[str, Any] = {"x0": study.x0, "t_eval": study.t_eval}
     with progress("Simulating") as advance:
         if method == "ngspice":
@@ -81,10 +80,12 @@ def _run(study: "Study", circuit: str | None, models: Path | None) -> "Run":
 
             if study.rtol is not None:
                 raise ValueError("rtol does not apply to ngspice, whose tolerances the netlist sets")
-            return spice.simulate(*problem, circuit=circuit, models=models, **settings)
+            spice.check_size(net)
+            subject = transistors.design(study, study.duration) if transistors else net
+            return spice.simulate(subject, *problem, **settings)
         if study.rtol is not None:
             settings["rtol"] = study.rtol
-        return cnnsim.simulate(*problem, method=method, progress=advance, **settings)
+        return cnnsim.simulate(net, *problem, method=method, progress=advance, **settings)
 
 
 def _save(run: "Run", study: "Study", path: Path) -> None:

@@ -27,11 +27,12 @@ def verification_figure(
     t: Array | None = None,
     waves: Sequence[Array] = (),
     box: tuple[slice, ...] | None = None,
+    labels: tuple[str, str] = ("state", "limit"),
 ) -> Figure:
     """Six panels; one whose data is missing says so.
 
     `waves` are the window's transients at the times `t`, by cnnsim and then by ngspice, which may differ
-    by `limit`. `box` is where the window lies.
+    by `limit`. `labels` name the waves and that limit, and `box` is where the window lies.
     """
     figure = new_figure(14, 8.2)
     figure.suptitle(title)
@@ -54,7 +55,7 @@ def verification_figure(
             colour_bar.set_visible(False)
         draw_approach(convergence, *approach, 0.01, physical)
     if t is not None:
-        _draw_waves(overlay, difference, t, waves, physical, limit)
+        _draw_waves(overlay, difference, t, waves, physical, limit, labels)
     names = ("steady state", "edges", "waveforms in the window", "ngspice against the ODE", "convergence")
     for axes, name in zip((steady, outline, overlay, difference, convergence), names, strict=True):
         axes.set_title(name)
@@ -65,7 +66,13 @@ def verification_figure(
 
 
 def _draw_waves(
-    overlay: Axes, difference: Axes, t: Array, waves: Sequence[Array], physical: bool, limit: float
+    overlay: Axes,
+    difference: Axes,
+    t: Array,
+    waves: Sequence[Array],
+    physical: bool,
+    limit: float,
+    labels: tuple[str, str],
 ) -> None:
     ours = waves[0]
     swing = np.abs(ours - ours[0]).max() or 1.0
@@ -74,7 +81,7 @@ def _draw_waves(
     moving = np.flatnonzero(np.abs(ours - ours[-1]).max(axis=1) > 0.01 * swing)
     shown = t <= (1.3 * t[moving[-1] + 1] if moving.size else t[-1])
     tick, time_label = engineering(t[shown], "time", "s" if physical else None)
-    unit, label = engineering(ours, "state", "V" if physical else None)
+    unit, label = engineering(ours, labels[0], "V" if physical else None)
     overlay.plot(t[shown] / tick, ours[shown][:, cells] / unit)[0].set_label("ODE")
     if len(waves) > 1:
         marked = np.unique(np.searchsorted(t, np.linspace(0, t[shown][-1], 25)))
@@ -84,7 +91,7 @@ def _draw_waves(
         dots[0].set_label("ngspice")
         gap = np.abs(waves[1] - ours).max(axis=1) / swing
         difference.semilogy(t[1:] / tick, np.maximum(gap[1:], 1e-16), color="0.15")
-        difference.axhline(limit, color="C3", linestyle="--", label="limit")
+        difference.axhline(limit, color="C3", linestyle="--", label=labels[1])
         difference.set(xlabel=time_label, ylabel="worst cell's deviation (of peak)")
         difference.legend(frameon=False, loc="center right")
         difference.grid(alpha=0.3)

@@ -147,9 +147,9 @@ def contents(path: PathLike, section: str | None = None) -> list[str]:
     return _load(located(path), section).lines
 
 
-def included(path: PathLike) -> list[Path]:
-    """A file, and all that it includes."""
-    return _load(located(path), None).files
+def included(path: PathLike, section: str | None = None) -> list[Path]:
+    """A file, and all that it or its section includes."""
+    return _load(located(path), section).files
 
 
 class _File(NamedTuple):
