@@ -42,13 +42,15 @@ def leaky(tmp_path):
     return spice.design(Network(Shunting(1.0), Lattice(2)), (0, 1), circuit=cell)
 
 
-@pytest.mark.parametrize("sizing", [{}, {"full_scale": 3.0}])
+@pytest.mark.parametrize("sizing", [{}, {"full_scale": 4.0}])
 def test_chips_are_not_trimmed_to_their_own_errors(sizing):
     net = Network(Shunting(0.1), Lattice((4, 4)), inhibition=CROSS)
-    u = np.random.default_rng(0).uniform(0.2, 1, (4, 4))
+    u = np.tile([1.0, 1, 2, 2], (4, 1))
     options = {"runs": 4, "t_end": 10, "criterion": hardware.Within(0.03), "simulator": "ngspice"}
     found = hardware.monte_carlo(net, u, {"inhibition": 0.02}, circuit="triode", **options, **sizing)
     assert (found.yield_, found.unsettled) == (0, {})
+    # The equation bears the same errors, and so would a circuit that was sized for each of them.
+    assert hardware.monte_carlo(net, u, {"inhibition": 0.02}, **options | {"simulator": "cnnsim"}).yield_ == 1
     # The worst chip is still a network, and its own netlist has the same sizes.
     worst = spice.simulate(found.worst_chip(), u, 10, circuit="triode", **sizing).state[-1]
     assert np.abs(worst - found.ideal).max() / found.ideal.max() == pytest.approx(found.worst_deviation)
