@@ -245,7 +245,7 @@ def sized(
 ) -> Design:
     """The design for the least and largest `inputs`, in two rows; with a `run`, for its states alone."""
     chip.require_undelayed("a transistor circuit", "leave circuit out, for the behavioural cell")
-    net, library = chip.nominal, models if isinstance(models, Models) else Models(models)
+    net, library = chip.nominal, _without_statistics(models if isinstance(models, Models) else Models(models))
     shared: dict[str, Any] = {"net": net, "chip": chip, "models": library}
     shared["input_range"] = float(inputs.min()), float(inputs.max())
     if isinstance(circuit, Subcircuit):
@@ -277,3 +277,14 @@ def sized(
     if run and resolution and check_range:
         run.require(task, resolution)
     return Design(circuit=name, full_scale=peak, sizes=block, **shared)
+
+
+def _without_statistics(models: Models) -> Models:
+    """A library may ship with its statistics on. One in which they were asked for is refused instead."""
+    quiet = models.without_statistics()
+    if quiet.files != models.files or not set(models.parameters) <= set(quiet.parameters):
+        raise ValueError(
+            "models: their statistics are on, so every run would be another chip; pass them without, and "
+            "choose a chip with spice.design(...).at(seed=...)"
+        )
+    return quiet

@@ -19,7 +19,7 @@ from cnnsim.model.values import Array, count, finite, positive
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import export
 from cnnsim.spice.circuits.own import Subcircuit
-from cnnsim.spice.designs import design
+from cnnsim.spice.designs import Design, design
 from cnnsim.spice.limits import check_size
 from cnnsim.spice.models import Models
 
@@ -104,11 +104,11 @@ class Fit:
 
 
 def fit(
-    net: Network,
+    net: Network | Design,
     input_range: tuple[float, float],
     t_end: float,
     *,
-    circuit: str | Subcircuit,
+    circuit: str | Subcircuit | None = None,
     models: Models | PathLike | None = None,
     runs: int = 4,
     seed: int = 0,
@@ -118,6 +118,9 @@ def fit(
     ngspice runs `runs` random patterns that span from a tenth to all of `input_range`, and three more to
     judge the fit. Each starts at rest and changes once, halfway to `t_end`. See `netlist` for the rest.
     """
+    built, net = net if isinstance(net, Design) else None, export.network_of(net)
+    if (built is None) == (circuit is None) or (built and models):
+        raise ValueError("fit: takes a network with circuit= and any models=, or a Design without them")
     net.require_undelayed("fit")
     if type(net.cell) not in (Shunting, ChuaYang) or any(np.ndim(value) for value in net.parameters):
         raise ValueError(
@@ -144,8 +147,10 @@ def fit(
     ideal = states(net, inputs)
     # Nothing inhibits a lone bright cell, so held for the whole run it marks the top of the range.
     peak = 1.05 * float(max(np.abs(ideal).max(), np.abs(states(net, [Frames([0], [spot])])).max()))
-    full_scale = peak if isinstance(circuit, str) else None
-    built = design(net, input_range, circuit=circuit, models=models, full_scale=full_scale, t_end=t_end)
+    if circuit is not None:
+        full_scale = peak if isinstance(circuit, str) else None
+        built = design(net, input_range, circuit=circuit, models=models, full_scale=full_scale, t_end=t_end)
+    assert built
     measured = np.array(
         [export.simulate(built, u, t_end, t_eval=times, check_range=False).state for u in inputs]
     )

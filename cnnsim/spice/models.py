@@ -143,10 +143,14 @@ class Models:
         """The typical corner if there is one, with the library's statistics off."""
         return self.at("tt" if "tt" in self.corners else self.corner)
 
+    def without_statistics(self) -> "Models":
+        """The same sections, with the library's statistics off."""
+        return self._switched(corners.without_statistics(self.files), mismatch=False)
+
     def with_mismatch(self) -> "Models":
         """The same corner, with the library's device mismatch on and its global statistics off."""
         on = self._switched(corners.with_mismatch(self.files), mismatch=True)
-        if on == self._switched(corners.without_statistics(self.files), mismatch=False):
+        if on == self.without_statistics():
             subject = f"{str(self.library.path)!r} has" if self.library else "the generic devices have"
             raise ValueError(
                 f"models: {subject} no device mismatch that cnnsim knows how to switch on; use spice.pdk(), "

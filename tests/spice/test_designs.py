@@ -142,6 +142,16 @@ def test_the_analyses_take_a_design(ngspice):
     slope = (cnnsim.settle(design.net, NOISE + 1e-4).state - rest) / 1e-4
     assert spice.ac(design, NOISE).gain[0].real == pytest.approx(slope, rel=0.05)
     assert spice.noise(design, NOISE).variance > 0
+    fit = spice.fit(built("triode").at(supply=4), (0, 2), 4, runs=2)
+    assert fit.error < 0.02
+
+
+def test_a_librarys_own_statistics_never_reach_a_run(ngspice, gf180):
+    as_shipped = spice.Models(gf180.files[:2], nmos="nmos_3p3")
+    runs = [spice.simulate(array(), NOISE, 5, circuit="subthreshold", models=m) for m in (as_shipped, gf180)]
+    assert runs[0].state[-1] == pytest.approx(runs[1].state[-1], rel=1e-4)
+    with pytest.raises(ValueError, match="statistics are on"):
+        built("subthreshold", models=gf180.with_mismatch())
 
 
 def test_the_gate_area_counts_every_transistor(ngspice):

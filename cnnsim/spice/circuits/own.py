@@ -152,7 +152,7 @@ class Subcircuit:
         if unknown := given.keys() - roles.keys():
             raise ValueError(f"Subcircuit.pins: {min(unknown)!r:.60} is none of {', '.join(roles)}")
         given = {role: given.get(role, role.lower()) for role in roles}
-        if self.pins is None and not set(given.values()) <= set(found):
+        if self.pins is None and set(given.values()) != set(found) - set(supplies):
             order = self._ordered(library, self.name, roles, supplies)
             return {role: f"pin {role}" for role in roles}, [
                 p if p in supplies else f"pin {p}" for p in order
