@@ -28,6 +28,8 @@ SIZED = {
 }
 SIZELESS = {
     "explore": "it serves until stopped; the explorer's benchmark times its updates",
+    "corners": "ngspice runs a window of a fixed size",
+    "design": "it is the sizing with which `netlist --circuit` starts",
     "reproduce": "the thesis fixes the sizes",
 }
 
