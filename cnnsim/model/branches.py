@@ -54,7 +54,14 @@ def capacitance_of(net: Network, state: int) -> Expr | None:
         return None
     equation = net.cell.nominal.equation
     found = equation.capacitances[state] if equation.capacitances else _divisor(equation, state)
-    return found if found is not None and (net.evaluate((found,))[0] > 0).all() else None
+    if found is None:
+        return None
+    farads, slope = net.evaluate((found, equation.own_slopes[state * (len(equation.states) + 1)]))
+    # (u - a v) / tau has the form of (u - g v) / c, but read in that way its conductance is whole siemens.
+    named = equation.capacitances or any(symbol.name[0] in "cC" for symbol in found.free_symbols)
+    return (
+        found if (farads > 0).all() and (named or not (abs(slope) * farads >= _MOST_SIEMENS).any()) else None
+    )
 
 
 @functools.cache

@@ -206,6 +206,7 @@ def test_noise_and_stored_energy_are_those_of_the_whole_capacitance(net):
     "rate",
     [
         lambda s, x, u: (u - x) / s.g,
+        lambda s, x, u: (u - s.d / s.c * x) / s.g,
         lambda s, x, u: (u - x) / (s.g * s.c),
         lambda s, x, u: u / s.c - x / s.g,
         lambda s, x, u: 0.5 * s.g * (u - x) / s.c,
@@ -289,3 +290,17 @@ def test_an_if_on_a_parameter_hides_no_slope_and_stops_no_bifurcation():
 
 def test_cells_with_different_stored_values_are_not_equal():
     assert Plain(1) != Plain(2)
+
+
+def test_a_time_constant_is_not_taken_for_a_capacitance():
+    @dataclass(frozen=True)
+    class Lagging(Cell):
+        tau: float = 1e-6
+        a: float = 2.0
+        physical = True
+
+        def rate(self, x, u):
+            return (u - self.a * x) / self.tau
+
+    with pytest.raises(ValueError, match="define capacitances"):
+        hardware.power(Network(Lagging(), Lattice(1)), 1.0)
