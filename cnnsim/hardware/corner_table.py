@@ -23,6 +23,8 @@ from cnnsim.solvers.tasks import Workers, check, in_order
 from cnnsim.spice.deck import TIMEOUT
 
 _TEMPERATURES, _SUPPLY_RATIOS = (0.0, 27.0, 85.0), (0.9, 1.0, 1.1)
+#: A run is too short if it leaves the equation further from rest than this share of the peak.
+_AT_REST = 0.01
 #: What the names of a file's columns add to those of a `Corner`.
 _UNITS = {"temperature": "_C", "supply": "_V", "settling_time": "_s", "power_per_cell": "_W"}
 
@@ -199,6 +201,10 @@ def _row(
     if settled is None:
         return row("did not settle", detail=f"it was still moving at t_end = {run.t[-1]:g}")
     ideal = simulate(net, u, run.t[-1], x0=options["x0"], t_eval=run.t)
+    # In a very short run nothing has the time to move, which looks like rest.
+    if (left := transistors.error(net, rest[None], ideal.state[-1:])) > _AT_REST:
+        detail = f"even the equation is {left:.0%} from rest at t_end = {run.t[-1]:g}, in the network's time"
+        return row("did not settle", detail=detail)
     return row(
         "ok",
         transistors.error(net, rest[None], run.state[-1:]),

@@ -55,9 +55,9 @@ def plan(
     flaws, t_end = bool(process.draw([0])), rest_time(net.nominal, input, x0) if t_end is None else t_end
     if design is None:
         sizing = {name: value for name, value in options.items() if name != "timeout"}
-        lot = Lot(design_for_run(net, input, t_end, x0=x0, **sizing), False, flaws)
-        return lot, t_end, {name: options[name] for name in options.keys() - sizing} | {"check_range": False}
-    if not flaws:
+        design = design_for_run(net, input, t_end, x0=x0, **sizing)
+        options = {name: options[name] for name in options.keys() - sizing} | {"check_range": False}
+    elif not flaws:
         # All chips would be the same without device mismatch, so this refuses models that have none.
         design.models.with_mismatch()
     return Lot(design, has_mismatch(design), flaws), t_end, options

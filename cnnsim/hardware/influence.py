@@ -183,6 +183,8 @@ def sensitivity(
     >>> sensitivity(Network(Shunting(decay=2.0), Lattice(3)), 8.0, 1).derivative("input")
     array([0. , 0.5, 0. ])
     """
+    if not isinstance(net, Network):
+        raise ValueError(f"sensitivity: expected a Network first, got {net!r:.80}")
     net.require_undelayed("sensitivity")
     u, names = constant_input(net, input), net.cell.states
     if state is not None and state not in names:

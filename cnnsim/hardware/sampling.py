@@ -78,7 +78,7 @@ class MonteCarlo:
         return low, float(betaincinv(self.passed + 1, failed, 1 - tail)) if failed else 1.0
 
     def worst_chip(self) -> "Network | Design":
-        """The chip of `worst_seed`: a `Design` in a study of a design, and otherwise a `Network`."""
+        """The chip of `worst_seed`: a `Design` for a design or with device mismatch, else a `Network`."""
         chip = fabricate(self.net, seed=self.worst_seed, **self.flaws)
         return self._lot.chip(chip, self.worst_seed) if self._lot else chip
 
@@ -137,7 +137,8 @@ def monte_carlo(
     simulator
         ``"ngspice"`` runs each chip's netlist to `t_end`, and takes ``circuit``, ``models``, ``full_scale``,
         ``check_range`` and ``timeout`` as `cnnsim.spice.simulate` does. All chips have the sizes of one
-        circuit. It is the default for a design, and ``"cnnsim"`` is for a network.
+        circuit, and the device mismatch of its models if they have any. It is the default for a design,
+        and ``"cnnsim"`` is for a network.
     executor
         A `concurrent.futures` executor or a ``dask.distributed.Client``; by default this machine's cores.
     checkpoint
@@ -208,7 +209,7 @@ def monte_carlo(
         failed_seeds=[(seed, k) for k in total.failed],
         worst_seed=(seed, -total.worst[2]),
         worst_deviation=total.worst[1],
-        _lot=lot if design else None,
+        _lot=lot if design or (lot and lot.mismatch) else None,
     )
 
 

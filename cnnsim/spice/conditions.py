@@ -1,6 +1,7 @@
 """What the conditions of a design change in its netlist. None of them changes a size."""
 
 import dataclasses
+import re
 import zlib
 from typing import Any, NamedTuple
 
@@ -10,9 +11,13 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.spice.block import Block
 from cnnsim.spice.circuits.forms import Reader, refuse
+from cnnsim.spice.circuits.own import Subcircuit
 from cnnsim.spice.designs import Design
 from cnnsim.spice.devices import ROOM, Test
 from cnnsim.spice.drawing import Drawing
+from cnnsim.spice.library import contents
+
+_SEED = re.compile(r"\.opt.*\sseed\s*=", re.IGNORECASE)
 
 
 class Chip(NamedTuple):
@@ -52,17 +57,13 @@ def with_errors(design: Design) -> Chip:
 
 def check_run(design: Design, inputs: Array, x0: Array, check_range: bool) -> None:
     """Refuse `inputs` or a packed start `x0` that the circuit cannot carry, or was not sized for."""
-    if design.sizes is None:
-        return
     name, (low, high) = str(design.circuit), design.input_range
-    if name != "ota":
+    if design.sizes and name != "ota":
         form, reader = design.form(design.chip), Reader(name, design.chip)
         reader.not_negative("input", form.gain * inputs + form.offset)
         reader.not_negative("start", x0)
-    remedy, slack = (
-        "design it for that, or pass check_range=False to see what the circuit does",
-        1e-9 * (high - low),
-    )
+    remedy = "design it for a wider range, or pass check_range=False, in Python, to see what the circuit does"
+    slack = 1e-9 * (high - low)
     if check_range and not low - slack <= inputs.min() <= inputs.max() <= high + slack:
         given = f"{inputs.min():g} to {inputs.max():g}"
         raise ValueError(f"input: spans {given}, and the circuit is sized for {low:g} to {high:g}; {remedy}")
@@ -85,8 +86,16 @@ def models_statement(design: Design, block: Block) -> str:
 
 def options(design: Design) -> dict[str, Any]:
     """The ``.options`` of the conditions."""
-    chosen: dict[str, Any] = {} if design.temperature == ROOM else {"temp": design.temperature}
-    if design.seed and not design.sizes:
+    # A file may set another temperature than ngspice's default.
+    is_default = design.temperature == ROOM and design.sizes and not design.models.files
+    chosen: dict[str, Any] = {} if is_default else {"temp": design.temperature}
+    if design.seed and isinstance(design.circuit, Subcircuit):
+        files = [(design.circuit.path, None), *design.models.files]
+        if line := next(filter(_SEED.match, (line for file in files for line in contents(*file))), None):
+            raise ValueError(
+                f"seed: the subcircuit's file or the models have {line!r:.60}, so every seed would give "
+                "the same chip; remove that option"
+            )
         chosen["seed"] = str(1 + zlib.crc32(repr(design.seed).encode()) % (2**31 - 2))
     return chosen
 

@@ -163,6 +163,8 @@ class Deck:
             comments(["ngspice does not check the error of its first step, so this corner keeps it short."])
             + f"Vfirststep firststep 0 PWL(0 0 {max(1e-3 * fastest, 1e-10 * stop):.1g} 0)",
             f".options {' '.join(options)}",
+            # A .temp line in a library overrides the option, and only a later .temp line overrides that.
+            *([f".temp {chosen['temp']}"] if "temp" in chosen else []),
             *([continued(".ic ", starts, 4)] if starts else []),
             continued(".save ", vectors + meters, 8),
             f".tran {longest} {stop:.15g} 0 {longest}" + " uic" * self.uic,

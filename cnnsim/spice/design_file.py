@@ -19,9 +19,10 @@ from cnnsim.model.lattice import Clamp, Lattice, Stencil
 from cnnsim.model.network import Network
 from cnnsim.spice.block import Block, Link, Part, Port, Sizes, Start, Transistor
 from cnnsim.spice.circuits.own import Subcircuit
-from cnnsim.spice.designs import Design
+from cnnsim.spice.designs import Design, fixed_models
 from cnnsim.spice.devices import Spread
 from cnnsim.spice.models import Device, Models
+from cnnsim.spice.pdk import same_device
 from cnnsim.spice.supplies import Clock
 
 FORMAT_VERSION = 1
@@ -64,6 +65,7 @@ def save(design: Design, path: PathLike) -> None:
         )
     record |= {
         "cell": net.cell if type(net.cell) in CELLS.values() else None,
+        "corner": design.corner,
         "equation": _equation(net),
         "parameters": net.cell.parameters,
         "topology": net.topology
@@ -80,7 +82,7 @@ def save(design: Design, path: PathLike) -> None:
         np.savez_compressed(file, header=text, **arrays)
 
 
-def load(path: PathLike, *, cell: Cell | None = None, models: Models | None = None) -> Design:
+def load(path: PathLike, *, cell: Cell | None = None, models: Models | PathLike | None = None) -> Design:
     """Read a design that its ``save`` method wrote. Nothing is sized again.
 
     Parameters
@@ -89,6 +91,7 @@ def load(path: PathLike, *, cell: Cell | None = None, models: Models | None = No
         The network's cell, if it is of a class of your own, which no file holds.
     models
         The same devices, if their files have moved. A PDK is found under ``$PDK_ROOT`` without this.
+        Typical models go to the corner that was saved.
     """
     try:
         with Path(path).open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
@@ -119,8 +122,21 @@ def load(path: PathLike, *, cell: Cell | None = None, models: Models | None = No
         raise ValueError(
             f"cell: is not the one that {path} was sized for, whose rate is {record['equation']}"
         )
-    library = models or Models.from_record(header["models"])
+    saved = header["models"]
+    library = Models.from_record(saved) if models is None else _moved(models, saved, record["corner"])
     return Design(net=net, chip=net, models=library, measured=dict(record["spreads"]), **fields)
+
+
+def _moved(given: Models | PathLike, saved: dict[str, Any], corner: str) -> Models:
+    """The models that stand in for the `saved` ones. The sizes and the mismatch hold for those alone."""
+    models = fixed_models(given)
+    for name in ("pdk", "nmos", "pmos", "npn"):
+        if saved[name] and (other := getattr(models, name)) and not same_device(saved[name], other):
+            raise ValueError(
+                f"models: the design was sized for the {name} {saved[name]!r}, not {other!r}; pass the same "
+                "devices, or size another design"
+            )
+    return models.at(corner) if models == models.typical() else models
 
 
 def _equation(net: Network) -> str:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from cnnsim.spice.circuits.task import Sized, Task
 from cnnsim.spice.devices import ROOM, Spread
 from cnnsim.spice.drawing import Drawing
 from cnnsim.spice.models import Device, Models
+from cnnsim.spice.pdk import PDK_NAMES
 from cnnsim.spice.pyspice import Circuit
 from cnnsim.spice.wiring import Wiring
 
@@ -107,7 +109,8 @@ class Design:
             changes["supply_ratio"] = values.positive(supply, "supply") / self._rails
         if seed is not None:
             self.models.with_mismatch()
-            words = seed if isinstance(seed, Sequence) else [seed]
+            if not (words := list(seed) if np.iterable(seed) and not isinstance(seed, str) else [seed]):
+                raise ValueError(f"seed: expected a whole number or a tuple of them, got {seed!r}")
             changes["seed"] = tuple(values.count(word, "seed") for word in words)
         return dataclasses.replace(self, **changes)
 
@@ -245,7 +248,7 @@ def sized(
 ) -> Design:
     """The design for the least and largest `inputs`, in two rows; with a `run`, for its states alone."""
     chip.require_undelayed("a transistor circuit", "leave circuit out, for the behavioural cell")
-    net, library = chip.nominal, _without_statistics(models if isinstance(models, Models) else Models(models))
+    net, library = chip.nominal, fixed_models(models)
     shared: dict[str, Any] = {"net": net, "chip": chip, "models": library}
     shared["input_range"] = float(inputs.min()), float(inputs.max())
     if isinstance(circuit, Subcircuit):
@@ -254,6 +257,8 @@ def sized(
         circuit.block(chip, library)
         return Design(circuit=circuit, full_scale=None, sizes=None, **shared)
 
+    if isinstance(circuit, Design):
+        raise ValueError("circuit: a Design goes first, in place of the network; leave out circuit=")
     name = known(str(circuit), CIRCUITS, "circuit")
     (size, read, bound), reader = CIRCUITS[name], Reader(name, net)
     form = read(reader)
@@ -279,8 +284,11 @@ def sized(
     return Design(circuit=name, full_scale=peak, sizes=block, **shared)
 
 
-def _without_statistics(models: Models) -> Models:
-    """A library may ship with its statistics on. One in which they were asked for is refused instead."""
+def fixed_models(given: Models | PathLike | None) -> Models:
+    """The models with their statistics off. A library may ship with them on; asking for them is refused."""
+    if isinstance(given, str) and given.lower() in PDK_NAMES and not Path(given).is_file():
+        raise ValueError(f"models: {given!r} is the name of a PDK, not a file; pass spice.pdk({given!r})")
+    models = given if isinstance(given, Models) else Models(given)
     quiet = models.without_statistics()
     if quiet.files != models.files or not set(models.parameters) <= set(quiet.parameters):
         raise ValueError(

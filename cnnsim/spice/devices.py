@@ -80,7 +80,7 @@ def curves(models: Models, supply: float, tests: Sequence[Test], temperature: fl
         return [
             _generic(test, span * np.linspace(0, 1, _POINTS)) for test, span in zip(tests, spans, strict=True)
         ]
-    lines = [f".options temp={number(temperature)}"]
+    lines = [f".temp {number(temperature)}"]
     for k, (test, span) in enumerate(zip(tests, spans, strict=True)):
         sign = -1 if test.device.kind == "pmos" else 1
         lines += [f"E{k} g{k} 0 ramp 0 {number(sign * span)}", f"V{k} d{k} 0 {number(sign * test.output)}"]
@@ -92,7 +92,7 @@ def curves(models: Models, supply: float, tests: Sequence[Test], temperature: fl
 def spread(models: Models, supply: float, device: Device) -> Spread:
     """The mismatch of `device`, from a Monte Carlo run of the library's own statistical models."""
     span, sign = _span(device, supply), -1 if device.kind == "pmos" else 1
-    lines = [".options seed=1", f"Egate g 0 ramp 0 {number(sign * span)}"]
+    lines = [".options seed=1", f".temp {number(ROOM)}", f"Egate g 0 ramp 0 {number(sign * span)}"]
     for k in range(_SAMPLES):
         lines += [f"V{k} d{k} 0 {number(sign * supply / 2)}", models.line(str(k), f"d{k} g 0", device)]
     ramp, currents = _swept(models.typical().with_mismatch(), [device] * _SAMPLES, lines, 67)

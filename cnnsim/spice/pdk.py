@@ -60,6 +60,7 @@ _KITS = {
         osdi=("psp103",),
     ),
 }
+PDK_NAMES = tuple(_KITS)
 #: GF180MCU renamed its devices. Either name works with either release.
 _RENAMED = {
     "nmos_3p3": "nfet_03v3",
@@ -109,6 +110,11 @@ def pdk(name: str, root: PathLike | None = None, **overrides: Any) -> Models:
     # The statistics are off, unless the caller's own parameters switch them on.
     fixed = models.typical()
     return replace(fixed, parameters=dict(fixed.parameters) | dict(models.parameters))
+
+
+def same_device(first: str, second: str) -> bool:
+    """Whether two names stand for one device, in any release of a PDK."""
+    return second.lower() in (first.lower(), _OTHER_NAME.get(first.lower()))
 
 
 def portable(record: dict[str, Any], files: Files) -> dict[str, Any]:

@@ -209,3 +209,51 @@ def test_chua_yang_cells_are_compared_by_their_outputs():
     design = spice.design(net, (-1, 1), circuit="ota")
     (row,) = hardware.corners(design, [1, -1], temperatures=27, supplies=design.supply).rows
     assert row.rest_error == 0
+
+
+def own_design(folder, first_lines, models=None):
+    (folder / "own.cir").write_text(first_lines + CELL)
+    cell = spice.Subcircuit(folder / "own.cir", "leaky", supplies={"vdd": 2.0})
+    return spice.design(Network(Shunting(1.0), Lattice(2)), (0, 1), circuit=cell, models=models)
+
+
+@pytest.mark.parametrize("line", [".temp 50\n", ".options temp=50\n"])
+def test_a_temperature_in_a_subcircuit_file_does_not_override_the_conditions(tmp_path, line):
+    table = hardware.corners(own_design(tmp_path, line), 1.0, temperatures=[27, 77], supplies=2)
+    assert [row.rest_error for row in table.rows] == pytest.approx([0, 0.5], abs=1e-3)
+
+
+def test_a_subcircuit_file_cannot_override_the_corner_or_the_seed(design, tmp_path):
+    models = design.models
+    (switches, _), (library, _), _ = models.files
+    whole = f'.include "{switches}"\n.lib "{library}" typical\n'
+    with pytest.raises(ValueError, match="which the models load too, at each corner"):
+        own_design(tmp_path, whole, models)
+    # GF180MCU ships with its statistics on, so each run would be another chip.
+    with pytest.raises(ValueError, match="sets sw_stat_global"):
+        own_design(tmp_path, whole)
+    assert own_design(tmp_path, whole + ".param sw_stat_global=0 sw_stat_mismatch = 0\n").corner == "tt"
+    with pytest.raises(ValueError, match="sets sw_stat_mismatch"):
+        own_design(tmp_path, ".param sw_stat_mismatch=0\n", models)
+    with pytest.raises(ValueError, match="every seed would give the same chip"):
+        spice.netlist(own_design(tmp_path, ".option seed=5\n", models).at(seed=1), 1.0, 1)
+
+
+def test_the_input_range_holds_for_a_subcircuit_too(leaky):
+    with pytest.raises(ValueError, match="sized for 0 to 1"):
+        spice.netlist(leaky, 2.0, 1)
+    assert spice.simulate(leaky, 2.0, 20, check_range=False).state[-1] == pytest.approx(2, rel=1e-3)
+
+
+def test_a_run_too_short_to_move_has_not_settled(design):
+    (row,) = hardware.corners(design, U, 1e-5, corners="tt", temperatures=27, supplies=3.3).rows
+    assert (row.status, row.settling_time) == ("did not settle", None)
+    assert "even the equation is 100% from rest" in row.detail
+
+
+def test_a_circuit_on_a_pdk_has_its_device_mismatch(design):
+    options = {"runs": 2, "t_end": 5, "simulator": "ngspice", "criterion": hardware.Within(1e-3)}
+    found = hardware.monte_carlo(NET, U, circuit="subthreshold", models=design.models, **options)
+    assert found.yield_ == 0
+    worst = spice.simulate(found.worst_chip(), U, 5).state[-1]
+    assert np.abs(worst - found.ideal).max() / found.ideal.max() == pytest.approx(found.worst_deviation)

@@ -3,7 +3,7 @@
 import json
 import pickle
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import networkx as nx
@@ -213,3 +213,40 @@ def test_other_files_are_refused(tmp_path):
     }.items():
         with pytest.raises(ValueError, match=message):
             spice.load(tmp_path / f"{name}.npz")
+
+
+def test_a_design_keeps_its_corner_and_its_devices_when_the_models_have_moved(ngspice, gf180, tmp_path):
+    design, path = built("subthreshold", models=gf180).at("ss", 85), tmp_path / "design.npz"
+    design.save(path)
+    assert str(spice.netlist(spice.load(path, models=gf180), NOISE, 5)) == str(
+        spice.netlist(design, NOISE, 5)
+    )
+    assert spice.load(path, models=gf180.at("ff")).corner == "ff"
+    with pytest.raises(ValueError, match="sized for the nmos 'nmos_3p3', not 'nmos_6p0'"):
+        spice.load(path, models=replace(gf180, nmos="nmos_6p0"))
+    with pytest.raises(ValueError, match="statistics are on"):
+        spice.load(path, models=gf180.with_mismatch())
+
+
+def test_slips_with_a_design_are_named(ngspice, gf180):
+    design = built("subthreshold", models=gf180)
+    assert design.at(seed=np.array([0, 7])).seed == (0, 7)
+    with pytest.raises(ValueError, match="seed: expected a whole number"):
+        design.at(seed=())
+    with pytest.raises(ValueError, match="a Design goes first"):
+        spice.netlist(design.net, NOISE, 5, circuit=design)
+    with pytest.raises(ValueError, match=r"pass spice.pdk\('sky130'\)"):
+        built("triode", models="sky130")
+    with pytest.raises(ValueError, match="sensitivity: expected a Network first"):
+        cnnsim.hardware.sensitivity(design, NOISE)
+
+
+def test_a_temperature_in_the_library_changes_neither_the_sizes_nor_the_run(ngspice, tmp_path):
+    models = ".model n nmos level=8 vth0=0.6 tox=14n\n.model p pmos level=8 vth0=-0.7 tox=14n\n"
+    states = []
+    for name, text in {"plain.lib": models, "hot.lib": models + ".temp 100\n"}.items():
+        (tmp_path / name).write_text(text)
+        design = spice.design(array(), (0, 2), circuit="triode", models=tmp_path / name)
+        states.append([spice.simulate(design.at(temperature=t), NOISE, 2).state[-1] for t in (27, 60)])
+    assert np.abs(states[0][0] - states[0][1]).max() > 0.01
+    assert np.array_equal(*states)

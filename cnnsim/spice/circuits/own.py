@@ -12,6 +12,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, number, positive
 from cnnsim.spice.block import Block, Link, Part, Port
 from cnnsim.spice.circuits.forms import refuse
+from cnnsim.spice.corners import GLOBAL_SWITCHES, MISMATCH_SWITCHES
 from cnnsim.spice.library import Library
 from cnnsim.spice.models import Models
 from cnnsim.spice.supplies import Clock, Supply
@@ -86,6 +87,7 @@ class Subcircuit:
     def block(self, net: Network, models: Models) -> Block:
         """Wire the subcircuit as the cell of `net`."""
         library, names = Library.read(self.path), Names()
+        _check_conditions(library, models)
         for name in _TAKEN:
             names.new(name)
         unit = 1.0 if net.cell.physical else 1e-6
@@ -202,3 +204,25 @@ class Subcircuit:
                 remedy = f"declare {name}=1 on the .subckt line and use it"
                 refuse(self.name, f"{name} differs from cell to cell", remedy)
         return varying
+
+
+def _check_conditions(library: Library, models: Models) -> None:
+    """Refuse a subcircuit's file that would override a design's corner, or draw another chip in every run."""
+    where = repr(str(library.path))
+    if models.library and len(models.corners) > 1:
+        devices = models.library.models.keys() | models.library.subcircuits.keys()
+        if twice := devices & (library.models.keys() | library.subcircuits.keys()):
+            raise ValueError(
+                f"{where} defines or includes {min(twice)}, which the models load too, at each corner; "
+                "remove that definition, or the .lib or .include line that loads it"
+            )
+    statements = "\n".join(line.lower() for line in library.lines if line[:4].lower() in (".par", ".opt"))
+    # Of two values for one name, ngspice takes the later.
+    assigned = dict(re.findall(r"(\w+)\s*=\s*(\S+)", statements))
+    for name in (*GLOBAL_SWITCHES, *MISMATCH_SWITCHES, *dict(models.mismatch)):
+        if name in library.fixed and (name in dict(models.parameters) or assigned[name].strip("0.{}'")):
+            raise ValueError(
+                f"{where} sets {name}, which switches the devices' statistics, itself or in a file that it "
+                "includes; remove that line, load the devices with models=, such as spice.pdk(...), and "
+                "choose a chip with spice.design(...).at(seed=...)"
+            )
