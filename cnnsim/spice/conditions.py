@@ -39,6 +39,11 @@ def with_errors(design: Design) -> Chip:
     varying = dict(block.varying)
     for name in units.keys() - {"input"}:
         varying[name] = varying[name] + units[name] * (getattr(made, name) - getattr(meant, name))
+    if design.circuit == "triode" and (pinned := chip.cell.pinned()):
+        # A stuck cell hears no weights, so what cancels their leak and square would drive it to a rail.
+        stuck = np.ravel(pinned[0]) > 0
+        held = {"decay": units["decay"] * made.decay}
+        varying = {name: np.where(stuck, held.get(name, 0), value) for name, value in varying.items()}
     gain = port.gain + units["input"] * (made.gain - meant.gain)
     port = port._replace(gain=gain, offset=port.offset + units["input"] * (made.offset - meant.offset))
     errors, clamped = [], chip.clamped.copy()

@@ -257,3 +257,16 @@ def test_a_circuit_on_a_pdk_has_its_device_mismatch(design):
     assert found.yield_ == 0
     worst = spice.simulate(found.worst_chip(), U, 5).state[-1]
     assert np.abs(worst - found.ideal).max() / found.ideal.max() == pytest.approx(found.worst_deviation)
+
+
+def test_a_flaw_that_a_subcircuit_would_ignore_is_refused(leaky):
+    with pytest.raises(ValueError, match="have a swing_low, which it would ignore"):
+        hardware.monte_carlo(leaky, 1.0, swing=(0, 0.5), runs=2)
+
+
+@pytest.mark.parametrize("fault", [{"dead": 0.5}, {"stuck": 0.5, "stuck_at": 1.0}])
+def test_a_stuck_triode_cell_stays_at_its_level(fault):
+    chip = hardware.fabricate(NET, seed=2, **fault)
+    assert 0 < chip.cell.stuck.sum() < 4
+    run = spice.simulate(spice.design(NET, (0, 1), circuit="triode").with_errors(chip), U, 10)
+    assert run.state == pytest.approx(cnnsim.simulate(chip, U, 10).state, abs=2e-3)

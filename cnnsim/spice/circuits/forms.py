@@ -1,6 +1,7 @@
 """Reads a network as the equation that a built-in circuit computes, or says why it is another."""
 
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -137,5 +138,5 @@ class Reader:
             found[signal or sympy.S.One] = found.get(signal or sympy.S.One, 0) + factor
         values = [np.broadcast_to(value, net.size) for value in net.evaluate(tuple(found.values()))]
         if any(value.any() for value in values[len(terms) :]):
-            refuse(self.circuit, f"it needs {needs}, but the cell has {expr}")
+            refuse(self.circuit, f"it needs {needs}, but the cell has {shorten(str(expr), 100)}")
         return values[: len(terms)]

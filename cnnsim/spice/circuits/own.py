@@ -203,6 +203,9 @@ class Subcircuit:
             elif name in used and np.ptp(values):
                 remedy = f"declare {name}=1 on the .subckt line and use it"
                 refuse(self.name, f"{name} differs from cell to cell", remedy)
+            elif name in used and name not in net.cell.nominal.parameters:
+                remedy = f"leave that flaw out, or declare {name}=1 on the .subckt line and use it"
+                refuse(self.name, f"the fabricated cells have a {name}, which it would ignore", remedy)
         return varying
 
 
