@@ -91,12 +91,13 @@ def fading(net: Network) -> float:
     """The factor by which each step reduces a cell's recent peak, against which its error is measured.
 
     A state that swings through zero keeps its scale that way, and one that has dimmed soon has a new one.
-    A shunting cell seldom changes sign, and needs no memory. Steps between corners are some 50 times shorter.
+    A shunting cell seldom changes sign, and needs no memory. Steps between corners are some 50 times shorter,
+    and a Chua-Yang cell's scale is that of its saturation for as long as it switches.
     """
     equation = net.cell.equation
     if equation.shunting:
         return 0.0
-    return 0.7 if equation.smooth else 0.993
+    return 0.7 if equation.smooth else 0.999 if net.cell.binary else 0.993
 
 
 def allowance(x: Array, sizes: Array, floor: Array, most: Array) -> Array:

@@ -155,3 +155,10 @@ def test_a_corner_in_the_cells_own_feedback_is_not_overshot():
     assert cnnsim.simulate(net, [0, 1], 200, x0=[-1, 0]).state[-1] == pytest.approx([0, 3])
     with pytest.raises(NotSettled, match="tie"):
         cnnsim.settle(net, [0, 1], x0=[-1, 0])
+
+
+def test_dim_chua_yang_cells_turn_as_they_would_alone():
+    # In their linear range the first two cells are an undamped oscillator.
+    net = Network.from_matrices(ChuaYang([0, 0, 5]), feedback=[[1, 1, 0], [-1, 1, 0], [0, 0, 2]])
+    run = cnnsim.simulate(net, 0, 30, x0=[1e-8, 0, 7])
+    assert run.state[:, 0] == pytest.approx(1e-8 * np.cos(run.t), abs=3e-11)

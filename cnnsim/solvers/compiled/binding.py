@@ -85,6 +85,20 @@ def input_sum(net: Network, coupling: int, u: Array) -> Array:
     return weighted_sum(net, coupling, np.broadcast_to(signal, net.size), net.clamped[coupling])
 
 
+def drives(net: Network, u: Array) -> Array:
+    """For each packed state, the total size of the terms of its rate that no state changes."""
+    equation = net.cell.equation
+    live = [total for total, recurrent in zip(equation.sums, equation.recurrent, strict=True) if recurrent]
+    sums = [0.0 if total in live else input_sum(net, c, u) for c, total in enumerate(equation.sums)]
+    sizes = np.zeros((len(equation.states), net.size))
+    for size, terms in zip(sizes, equation.terms, strict=True):
+        for value in net.evaluate(
+            tuple(t for t in terms if not t.has(*equation.states, *live)), u=u, sums=sums
+        ):
+            size += np.abs(value)
+    return sizes
+
+
 def weighted_sum(net: Network, coupling: int, signal: Array, clamped: Array) -> Array:
     """A coupling's weights applied to `signal`, and to the `clamped` signals of the virtual cells."""
     weights = list(net.weights.values())[coupling]

@@ -9,7 +9,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.compiled import control, entry
 from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.binding import NetworkSweeper
+from cnnsim.solvers.compiled.binding import NetworkSweeper, drives
 from cnnsim.solvers.compiled.sweeper import address
 from cnnsim.solvers.compiled.tableau import BS3, TSIT5
 from cnnsim.solvers.results import Stats
@@ -60,8 +60,7 @@ class CompiledStepper:
         )
         clock["least"], clock["share"] = min(least_scale(net, rtol / margin, real), share), share
         clock["last_error"], clock["frame_room"] = 1, frames
-        if fade := fading(net):
-            self.sweeper.keep_sizes(fade)
+        self._sizes = self.sweeper.keep_sizes(fade) if (fade := fading(net)) else None
         clock["tableau"], self._starts = address(self._method.table), 0
 
     @property
@@ -93,7 +92,10 @@ class CompiledStepper:
     def begin(self, piece: Piece) -> None:
         """Take up the input of `piece`, at its start."""
         self._piece, clock = piece, self.clock
-        self.sweeper.set_input(piece.u(piece.start))
+        self.sweeper.set_input(u := piece.u(piece.start))
+        if self._sizes is not None and (lag := corner_step(net := self.sweeper.net)) < np.inf:
+            # Neighbours' corners would take tiny steps in a cell that is small only as its drives cancel.
+            self._sizes[:] = lag * drives(net, u)
         readings = self.sweeper.start()
         if not all(map(math.isfinite, readings["absolute"].tolist())):
             raise ValueError(NOT_FINITE)
