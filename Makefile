@@ -7,7 +7,7 @@ RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for p in python3 python python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && exit; done; echo python3)
 
-.PHONY: demo test test-lowest bench ngspice
+.PHONY: demo test test-extras test-lowest bench ngspice
 
 demo: $(VENV)/.test ngspice
 	$(BIN)/cnnsim verify -o out/demo
@@ -18,7 +18,12 @@ test: $(VENV)/.test $(PDKS)/.fetched ngspice
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not extras'
+
+# The tests that start Jupyter or a Dask cluster.
+test-extras: export PDK_ROOT := $(abspath $(PDKS))
+test-extras: $(VENV)/.test $(PDKS)/.fetched ngspice
+	$(BIN)/pytest -n 2 -m extras
 
 # The core tests, with each dependency at the lowest version that pyproject.toml allows.
 # The one test left out compiles the engine three times, which would add half a minute.

@@ -14,6 +14,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "client" in getattr(item, "fixturenames", ()):
+            item.add_marker("extras")
+
+
 @pytest.fixture
 def ngspice():
     """Skip without ngspice, except in CI, where its absence must fail."""

@@ -40,6 +40,7 @@ CIRCUITS = {
     "log-domain": _Circuit(log_domain.size),
     "ota": _Circuit(ota.size, Reader.chua_yang, reach.chua_yang_bound),
 }
+_NO_DELAYS = "leave circuit out, for the behavioural cell"
 #: The range of °C in which device models mean anything. A value in kelvin lies outside it.
 _TEMPERATURES = (-200.0, 250.0)
 
@@ -229,6 +230,7 @@ def design(
     """
     if not isinstance(net, Network):
         raise ValueError(f"design: expected a Network first, got {net!r:.60}")
+    net.require_undelayed("a transistor circuit", _NO_DELAYS)
     bounds = values.finite(input_range, "input_range")
     if bounds.shape != (2,) or bounds[0] > bounds[1]:
         raise ValueError(f"input_range: expected the least and the largest input, got {input_range!r:.60}")
@@ -247,7 +249,7 @@ def sized(
     check_range: bool = False,
 ) -> Design:
     """The design for the least and largest `inputs`, in two rows; with a `run`, for its states alone."""
-    chip.require_undelayed("a transistor circuit", "leave circuit out, for the behavioural cell")
+    chip.require_undelayed("a transistor circuit", _NO_DELAYS)
     net, library = chip.nominal, fixed_models(models)
     shared: dict[str, Any] = {"net": net, "chip": chip, "models": library}
     shared["input_range"] = float(inputs.min()), float(inputs.max())

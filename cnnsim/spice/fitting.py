@@ -119,9 +119,9 @@ def fit(
     judge the fit. Each starts at rest and changes once, halfway to `t_end`. See `netlist` for the rest.
     """
     built, net = net if isinstance(net, Design) else None, export.network_of(net)
+    net.require_undelayed("fit")
     if (built is None) == (circuit is None) or (built and models):
         raise ValueError("fit: takes a network with circuit= and any models=, or a Design without them")
-    net.require_undelayed("fit")
     if type(net.cell) not in (Shunting, ChuaYang) or any(np.ndim(value) for value in net.parameters):
         raise ValueError(
             f"fit: needs Shunting or ChuaYang cells that are all alike, got {net!r}; convert a Membrane with "

@@ -25,6 +25,7 @@ def ask(url, body=None):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends Ctrl-C as a signal")
+@pytest.mark.extras
 def test_the_server_is_private_shows_the_study_and_cleans_up(tmp_path, tmp_path_factory):
     scratch, name = tmp_path_factory.mktemp("t"), 'it\'s "a"); {file}.npy'
     np.save(tmp_path / name, np.ones(5))

@@ -47,6 +47,7 @@ def test_the_length_of_spans_does_not_change_a_bit(monkeypatch):
     assert found[0] == found[1]
 
 
+@pytest.mark.extras
 def test_a_killed_worker_does_not_change_the_result():
     from distributed import Client, LocalCluster
 
