@@ -8,7 +8,7 @@ from distributed import Client, LocalCluster
 import cnnsim
 from benchmarks.timing import RING8, header, row, show
 from cnnsim import hardware
-from cnnsim.solvers.tasks import in_order
+from cnnsim.parallel.executors import in_order
 
 RUNS, TASKS, ROUNDS = 20_000, 1000, 3
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import cnnsim
 from benchmarks.timing import RING8, header, row, seconds
-from cnnsim.solvers.compiled import workspace
+from cnnsim.jit import workspace
 
 
 @numba.njit(fastmath=True)

@@ -35,7 +35,7 @@ from .model.mixtures import mix_kernels as mix_kernels
 from .model.network import Network as Network
 from .model.terms import Table as Table
 from .model.terms import Term as Term
-from .solvers.compiled.crew import threads as threads
+from .parallel.threads import threads as threads
 from .solvers.dispatch import iterate as iterate
 from .solvers.dispatch import settle as settle
 from .solvers.ode_solver import Tsit5 as Tsit5

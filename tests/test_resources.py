@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from cnnsim import memory, resources
-from cnnsim.solvers.compiled import crew
+from cnnsim.parallel.threads import available_threads
 
 MIB = 2**20
 JOB = "system.slice/slurmstepd.scope/job_7"
@@ -45,7 +45,7 @@ def machine(tmp_path, monkeypatch):
 )
 def test_threads_follow_the_processor_quota(machine, membership, files, cores):
     machine(membership, files)
-    assert crew.available() == cores
+    assert available_threads() == cores
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_threads_follow_the_processor_quota(machine, membership, files, cores):
 def test_threads_follow_a_slurm_job(machine, monkeypatch, variables, cores):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert crew.available() == cores
+    assert available_threads() == cores
 
 
 @pytest.mark.parametrize(

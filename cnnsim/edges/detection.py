@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from cnnsim.edges.detectors import Detector
 from cnnsim.edges.methods import configured
 from cnnsim.model.values import Array
-from cnnsim.solvers.chunked.chunks import is_lazy
+from cnnsim.parallel.chunks import is_lazy
 
 if TYPE_CHECKING:
     from cnnsim.model.network import Network

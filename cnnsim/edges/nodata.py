@@ -16,7 +16,7 @@ from cnnsim.edges.pixels import scene
 from cnnsim.edges.samples import regular
 from cnnsim.edges.tiles import survey, tiled
 from cnnsim.model.values import Array
-from cnnsim.solvers.chunked.chunks import is_lazy
+from cnnsim.parallel.chunks import is_lazy
 
 #: The Boolean map of the pixels that have data, or ``None`` if all do.
 Valid: TypeAlias = Array | None

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.model.values import Array, finite
-from cnnsim.solvers.chunked.chunks import is_lazy, known_shape
+from cnnsim.parallel.chunks import is_lazy, known_shape
 
 
 def pixels(image: ArrayLike, *, check: bool = True) -> Array:

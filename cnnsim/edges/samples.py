@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cnnsim.model.values import Array
-from cnnsim.solvers.chunked.chunks import is_lazy
+from cnnsim.parallel.chunks import is_lazy
 
 
 def evaluated(*figures: Any) -> list[float]:

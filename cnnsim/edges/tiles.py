@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cnnsim.model.values import Array
-from cnnsim.solvers.chunked.chunks import Lazy, is_lazy, overlapping, surveyed
-from cnnsim.solvers.compiled import crew
+from cnnsim.parallel.chunks import Lazy, is_lazy, overlapping, surveyed
+from cnnsim.parallel.threads import thread_map
 
 Result = TypeVar("Result")
 Box: TypeAlias = tuple[slice, ...]
@@ -47,7 +47,7 @@ def tiled(
         window, inside = tile
         out[window][inside] = function(image[window])[inside]
 
-    crew.each(fill, _tiles(tuple(slice(0, n) for n in image.shape), reach, area, strips))
+    thread_map(fill, _tiles(tuple(slice(0, n) for n in image.shape), reach, area, strips))
     return out
 
 

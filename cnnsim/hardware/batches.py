@@ -14,9 +14,9 @@ from cnnsim.hardware.process import Process
 from cnnsim.model.inputs import Frames, Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
+from cnnsim.parallel.executors import LONGEST
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.simulate import simulate
-from cnnsim.solvers.tasks import LONGEST
 
 if TYPE_CHECKING:
     from cnnsim.hardware.designs import Lot

@@ -17,9 +17,9 @@ from cnnsim.hardware.sweeps import Table
 from cnnsim.io.atomic import PathLike
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.values import Array, positive
+from cnnsim.parallel.executors import Workers, check, in_order
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.simulate import simulate
-from cnnsim.solvers.tasks import Workers, check, in_order
 from cnnsim.spice.deck import TIMEOUT
 
 _TEMPERATURES, _SUPPLY_RATIOS = (0.0, 27.0, 85.0), (0.9, 1.0, 1.1)

@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike
 from scipy.constants import Boltzmann, elementary_charge
 from sympy.codegen.cfunctions import expm1
 
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.binding import NetworkSweeper
+from cnnsim.backends.cpu.sweeper import recipe
 from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
 from cnnsim.model.branches import Circuit, circuit_of, noisy_conductance
@@ -17,9 +20,6 @@ from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Frames, Input, Piece, pieces
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, number, positive
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.binding import NetworkSweeper
-from cnnsim.solvers.compiled.sweeper import recipe
 from cnnsim.solvers.orientation import lying_down
 from cnnsim.solvers.results import Axes, Run, Stats
 from cnnsim.solvers.times import frame_times

@@ -22,7 +22,7 @@ from cnnsim.io.names import known
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, positive
-from cnnsim.solvers.tasks import Workers, check, in_order, in_spans, serial_blas
+from cnnsim.parallel.executors import Workers, check, in_order, in_spans, serial_blas
 
 if TYPE_CHECKING:
     from cnnsim.hardware.designs import Lot

@@ -19,8 +19,8 @@ from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.model.variation import varied
+from cnnsim.parallel.executors import Workers, in_spans
 from cnnsim.solvers.settle import settle
-from cnnsim.solvers.tasks import Workers, in_spans
 
 Measure = Callable[[Network, Array], Mapping[str, Any]]
 _MOST_ROWS = 1_000_000

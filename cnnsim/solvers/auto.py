@@ -8,7 +8,7 @@ from cnnsim.model import dynamics
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled.stepper import CompiledStepper
+from cnnsim.solvers.explicit import CompiledStepper
 from cnnsim.solvers.implicit import ImplicitStepper
 from cnnsim.solvers.results import Stats
 from cnnsim.solvers.scale import corner_step

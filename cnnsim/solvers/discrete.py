@@ -4,13 +4,13 @@ import functools
 
 import numpy as np
 
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.binding import NetworkSweeper
+from cnnsim.backends.cpu.sweeper import recipe
 from cnnsim.errors import SimulationError
 from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.binding import NetworkSweeper
-from cnnsim.solvers.compiled.sweeper import recipe
 
 _NEWTON_STEPS = 300
 

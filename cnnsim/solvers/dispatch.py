@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from cnnsim.model.network import Network
-from cnnsim.solvers.chunked.chunks import is_lazy
+from cnnsim.parallel.chunks import is_lazy
 from cnnsim.solvers.iterate import iterate as _iterate
 from cnnsim.solvers.settle import settle as _settle
 

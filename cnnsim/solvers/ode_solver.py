@@ -8,7 +8,7 @@ from scipy import integrate
 
 from cnnsim.errors import SimulationError
 from cnnsim.model.values import Array, positive, tolerance
-from cnnsim.solvers.compiled.stepper import CompiledStepper
+from cnnsim.solvers.explicit import CompiledStepper
 from cnnsim.solvers.scale import signal_scale
 from cnnsim.solvers.system import System
 

@@ -5,14 +5,14 @@ import functools
 import numpy as np
 import sympy
 
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.binding import NetworkSweeper
+from cnnsim.backends.cpu.sweeper import Mix, recipe
 from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
 from cnnsim.model.equation import Equation
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.binding import NetworkSweeper
-from cnnsim.solvers.compiled.sweeper import Mix, recipe
 
 _TRIES = 10
 # Plain steps are exact for a lone cell; the damped one between them stops neighbours from see-sawing.

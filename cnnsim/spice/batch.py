@@ -7,8 +7,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from cnnsim.parallel.executors import Workers, in_order
 from cnnsim.solvers.results import Run
-from cnnsim.solvers.tasks import Workers, in_order
 from cnnsim.spice.deck import TIMEOUT, Deck
 
 

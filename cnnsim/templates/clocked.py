@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cnnsim.backends.cpu import plan
+from cnnsim.backends.cpu.binding import NetworkSweeper
 from cnnsim.errors import NotSettled, SimulationError
 from cnnsim.io.atomic import PathLike
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count
-from cnnsim.solvers.compiled import plan
-from cnnsim.solvers.compiled.binding import NetworkSweeper
 from cnnsim.templates.library import load
 from cnnsim.templates.pictures import bias_map, checked_input, frozen_cells, signed, start_picture
 from cnnsim.templates.template import Template

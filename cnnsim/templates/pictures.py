@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from cnnsim.jit import workspace
 from cnnsim.model.values import Array, finite
-from cnnsim.solvers.compiled import workspace
 
 _FLOAT = np.dtype(float)
 

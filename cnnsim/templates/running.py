@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cnnsim.backends.cpu import fates
 from cnnsim.errors import NotSettled
 from cnnsim.io.atomic import PathLike
+from cnnsim.jit.cache import compiled
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.values import Array, Shape, finite
-from cnnsim.solvers.compiled import fates
-from cnnsim.solvers.compiled.cache import compiled
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.steady.links import Links, links
 from cnnsim.solvers.steady.saturation import scratch

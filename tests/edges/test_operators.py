@@ -7,7 +7,7 @@ import cnnsim
 from cnnsim.edges import Operator, detect, detector
 from cnnsim.edges.abdou.masks import FAMILIES
 from cnnsim.metrics import ideal_edge
-from cnnsim.solvers.compiled.crew import threads
+from cnnsim.parallel.threads import threads
 
 every_method = pytest.mark.parametrize("method", FAMILIES)
 JOIN = {

@@ -12,8 +12,8 @@ from examples import array
 import cnnsim
 from cnnsim import hardware, spice
 from cnnsim.cli import cluster, main
-from cnnsim.solvers import tasks
-from cnnsim.solvers.compiled import crew
+from cnnsim.parallel import executors
+from cnnsim.parallel.threads import available_threads
 
 NET, U = array((40, 40)), np.random.default_rng(0).random((40, 40))
 
@@ -40,8 +40,8 @@ def test_own_cells_and_lambdas_give_the_same_bits_on_a_cluster(client):
 def test_the_length_of_spans_does_not_change_a_bit(monkeypatch):
     found = []
     for seconds in (0, 100):
-        monkeypatch.setattr(tasks, "_LEAST_SECONDS", seconds)
-        monkeypatch.setattr(tasks, "_SECONDS_PER_CORE", 0)
+        monkeypatch.setattr(executors, "_LEAST_SECONDS", seconds)
+        monkeypatch.setattr(executors, "_SECONDS_PER_CORE", 0)
         with cnnsim.threads(1):
             found.append(bits(hardware.monte_carlo(NET, U, {"decay": 0.1}, runs=450)))
     assert found[0] == found[1]
@@ -70,7 +70,7 @@ def test_a_killed_worker_does_not_change_the_result():
 def test_tasks_have_one_thread_and_blas_gets_its_own_back(client):
     def measure(net, u):
         blas = [lib["num_threads"] for lib in threadpoolctl.threadpool_info() if lib["user_api"] == "blas"]
-        return {"threads": max([crew.available(), *blas]), "process": os.getpid()}
+        return {"threads": max([available_threads(), *blas]), "process": os.getpid()}
 
     with threadpoolctl.threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as pool:
         for executor, processes in ((pool, 1), (client, 2)):

@@ -8,8 +8,8 @@ from examples import CYCLE, ONE_WAY_RING, PAIR, RING8, Adapting, array, chua_yan
 from PIL import Image
 
 import cnnsim
+from cnnsim.backends.cpu import kernels
 from cnnsim.interactive import widget
-from cnnsim.solvers.compiled import kernels
 
 
 def explore(net, input, x0=None, **options):

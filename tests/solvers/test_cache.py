@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from numba.core.registry import cpu_target
 
-from cnnsim.solvers.compiled import cache
+from cnnsim.jit import cache
 
 SOURCE = """
-from cnnsim.solvers.compiled.cache import cached_cfunc, cached_jit
+from cnnsim.jit.cache import cached_cfunc, cached_jit
 
 @cached_cfunc("float64(float64)")
 def half(x):

@@ -15,7 +15,7 @@ from scipy import ndimage, sparse
 
 import cnnsim
 from cnnsim import ChuaYang, Frames, Lattice, Network, Shunting, iterate, settle, simulate
-from cnnsim.solvers.compiled import kernels
+from cnnsim.backends.cpu import kernels
 
 SMALL_RUN = """
 import cnnsim

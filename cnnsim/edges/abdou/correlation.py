@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnnsim.jit.cache import compiled
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import crew
-from cnnsim.solvers.compiled.cache import compiled
+from cnnsim.parallel.threads import available_threads, thread_map, threads
 
 #: How a mask's response enters the result.
 REPLACE, ADD_SQUARE, ADD_MAGNITUDE, KEEP_LARGEST = range(4)
@@ -120,8 +120,8 @@ def in_strips(image: Array, window: tuple[int, ...], task: Callable[[Array], Arr
         strip[:, margins] = strip[:, left + columns[margins]]
         out[top : top + step] = task(strip)[: len(taken) - window[0] + 1, :width]
 
-    with crew.threads(crew.available() if image.size >= _WORTH_THREADS else 1):
-        crew.each(fill, range(0, height, step))
+    with threads(available_threads() if image.size >= _WORTH_THREADS else 1):
+        thread_map(fill, range(0, height, step))
     return out
 
 

@@ -12,10 +12,10 @@ from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.samples import evaluated, regular
 from cnnsim.edges.tiles import tiled
+from cnnsim.jit.cache import compiled
 from cnnsim.model.values import Array, count, not_negative
-from cnnsim.solvers.chunked.chunks import is_lazy
-from cnnsim.solvers.compiled import crew
-from cnnsim.solvers.compiled.cache import compiled
+from cnnsim.parallel.chunks import is_lazy
+from cnnsim.parallel.threads import thread_map
 
 #: For each orientation, the distance from the edge gained by a step to the right and by a step up.
 _NORMALS = np.array([(1, 0), (0.5, 0.5), (0, 1), (-0.5, 0.5)])
@@ -205,7 +205,7 @@ class EdgeFit(Detector):
             kernel(part, bins, norms, floors, found)
             out[:, top : top + _STRIP] = found
 
-        crew.each(strip, range(0, len(rows), _STRIP))
+        thread_map(strip, range(0, len(rows), _STRIP))
         return out.reshape(planes, *array.shape), power
 
 

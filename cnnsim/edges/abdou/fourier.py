@@ -13,7 +13,7 @@ from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.tiles import tiled
 from cnnsim.io.names import known
 from cnnsim.model.values import Array
-from cnnsim.solvers.chunked.chunks import is_lazy
+from cnnsim.parallel.chunks import is_lazy
 
 #: The sign of a line's contrast, or 0 for edges.
 FEATURES = {"edges": 0, "bright-lines": 1, "dark-lines": -1}

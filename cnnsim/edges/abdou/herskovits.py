@@ -13,7 +13,7 @@ from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.pontecorvo.local_variance import noise_of_windows, windows
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array, count, not_negative
-from cnnsim.solvers.chunked.chunks import is_lazy
+from cnnsim.parallel.chunks import is_lazy
 
 #: Steps down and to the right, for the directions 0, π/4, π/2 and 3π/4.
 _STEPS = ((0, 1), (-1, 1), (-1, 0), (-1, -1))

@@ -13,9 +13,9 @@ from cnnsim.edges.detectors import Detector
 from cnnsim.edges.nodata import Valid, masked, zeroed
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.tiles import tiled
+from cnnsim.jit.cache import compiled
 from cnnsim.model.values import Array, positive
-from cnnsim.solvers.chunked.chunks import is_lazy
-from cnnsim.solvers.compiled.cache import compiled
+from cnnsim.parallel.chunks import is_lazy
 
 _ANGLES = np.arange(32) * np.pi / 32
 _LINE_WIDTHS = (1, 2, 3)

@@ -20,7 +20,7 @@ from cnnsim.edges.samples import evaluated, regular
 from cnnsim.edges.tiles import tiled
 from cnnsim.io.names import known
 from cnnsim.model.values import Array, count, finite, frozen, number
-from cnnsim.solvers.chunked.chunks import is_lazy
+from cnnsim.parallel.chunks import is_lazy
 
 RULES = {
     "root": correlation.ADD_SQUARE,

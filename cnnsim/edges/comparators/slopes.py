@@ -11,7 +11,7 @@ from cnnsim.edges.pixels import scene
 from cnnsim.edges.samples import boxes, evaluated, regular
 from cnnsim.edges.tiles import survey, tiled
 from cnnsim.model.values import Array, positive
-from cnnsim.solvers.chunked.chunks import is_lazy
+from cnnsim.parallel.chunks import is_lazy
 
 
 def check_sigma(sigma: float) -> None:

@@ -14,9 +14,9 @@ from cnnsim.edges.detectors import Detector
 from cnnsim.edges.nodata import Valid, masked, unmasked
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.tiles import tiled
+from cnnsim.jit.cache import compiled
 from cnnsim.model.values import Array, finite, not_negative, positive
-from cnnsim.solvers.compiled import crew
-from cnnsim.solvers.compiled.cache import compiled
+from cnnsim.parallel.threads import available_threads
 
 if TYPE_CHECKING:
     from cnnsim.model.network import Network
@@ -95,7 +95,7 @@ class Adaptive(Detector):
             return strength if threshold is None else strength > threshold
 
         dtype = np.float32 if threshold is None else bool
-        return tiled(tile, masked(array, valid), self.reach, dtype, area=_TILE, strips=crew.available())
+        return tiled(tile, masked(array, valid), self.reach, dtype, area=_TILE, strips=available_threads())
 
     def choose_threshold(self, strength: Array) -> float:
         return 0.0

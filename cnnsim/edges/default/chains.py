@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from cnnsim.jit.primitives import inline, jit, pointer
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled.memory_access import inline, jit, pointer
 
 #: A chain of this many pixels is an edge whatever its scores, which keeps the decision local.
 LONG = 32

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from cnnsim.edges.default.noise_law import NoiseLaw
+from cnnsim.jit.primitives import jit, pointer
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled.memory_access import jit, pointer
 
 real = np.float32
 # Squares of values up to this stay finite in float32.

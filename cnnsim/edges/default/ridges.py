@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from cnnsim.jit.primitives import inline, jit
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled.memory_access import inline, jit
 
 real = np.float32
 #: How far from a ridge, in scales, the shading is read.

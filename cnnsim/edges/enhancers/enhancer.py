@@ -15,7 +15,7 @@ from cnnsim.edges.samples import evaluated
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.lattice import MAX_RADIUS
 from cnnsim.model.values import Array, count, positive
-from cnnsim.solvers.chunked.chunks import is_lazy
+from cnnsim.parallel.chunks import is_lazy
 
 _TILE = 2**18
 

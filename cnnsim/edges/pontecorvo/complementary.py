@@ -16,7 +16,7 @@ from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.edges.pontecorvo.tracking import check_base
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array, finite
-from cnnsim.solvers.chunked.chunks import is_lazy
+from cnnsim.parallel.chunks import is_lazy
 
 
 @dataclass(frozen=True, kw_only=True)

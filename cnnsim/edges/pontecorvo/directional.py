@@ -16,7 +16,7 @@ from cnnsim.edges.pontecorvo.weighting import checked_radius
 from cnnsim.edges.tiles import survey, tiled
 from cnnsim.io.names import known
 from cnnsim.model.values import Array, finite
-from cnnsim.solvers.chunked.chunks import is_lazy
+from cnnsim.parallel.chunks import is_lazy
 
 DECISIONS = ("maximum", "zero-crossing")
 #: The default η. The thesis chooses one for each image.

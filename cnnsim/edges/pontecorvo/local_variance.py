@@ -8,9 +8,9 @@ from cnnsim.edges.nodata import Valid, split
 from cnnsim.edges.pixels import scene
 from cnnsim.edges.pontecorvo.weighting import checked_radius
 from cnnsim.edges.samples import boxes, crossed, evaluated
+from cnnsim.jit.cache import compiled
 from cnnsim.model.values import Array
-from cnnsim.solvers.chunked.chunks import is_lazy
-from cnnsim.solvers.compiled.cache import compiled
+from cnnsim.parallel.chunks import is_lazy
 
 #: With about this many windows in each direction, the median is good to 0.4% in white noise.
 _WINDOWS = 4096

@@ -6,8 +6,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 
+from cnnsim.jit.primitives import OPTIONS, call, inline, pointer, primitive
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled.memory_access import OPTIONS, call, inline, pointer, primitive
 
 #: Weights are taken this many at a time, padded with zeros.
 GROUP = 5

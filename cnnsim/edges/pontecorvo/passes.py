@@ -5,15 +5,15 @@ import functools
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cnnsim.backends.cpu.kernels import kernel
 from cnnsim.edges.pixels import pixels
 from cnnsim.edges.pontecorvo.loops import ALIGN, GROUP, PARAMETERS, RANGE, sweep
 from cnnsim.edges.pontecorvo.moments import Moments
+from cnnsim.jit.cache import compiled
 from cnnsim.model.cells import Shunting
 from cnnsim.model.equation import Equation
 from cnnsim.model.values import Array, aligned
-from cnnsim.solvers.compiled import crew
-from cnnsim.solvers.compiled.cache import compiled
-from cnnsim.solvers.compiled.kernels import kernel
+from cnnsim.parallel.threads import available_threads, thread_map, threads
 
 #: A tile's height, and its width in bytes: short lines stay in the cache, and long ones cost fewer calls.
 _ROWS, _BYTES = 512, 4096
@@ -116,5 +116,5 @@ class Passes:
                 )
             )
 
-        with crew.threads(1 if self._image.size < _ALONE else crew.available()):
-            return parts, all(crew.each(task, range(len(boxes))))
+        with threads(1 if self._image.size < _ALONE else available_threads()):
+            return parts, all(thread_map(task, range(len(boxes))))

@@ -24,7 +24,7 @@ from cnnsim.model.cells import Shunting
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, finite, not_negative
-from cnnsim.solvers.chunked.chunks import is_lazy
+from cnnsim.parallel.chunks import is_lazy
 from cnnsim.solvers.iterate import iterate
 from cnnsim.solvers.settle import settle
 

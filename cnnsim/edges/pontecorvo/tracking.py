@@ -18,8 +18,8 @@ from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.edges.tiles import tiled
 from cnnsim.io.names import known
 from cnnsim.model.values import Array, count, finite
-from cnnsim.solvers.chunked.chunks import is_lazy
-from cnnsim.solvers.compiled import crew
+from cnnsim.parallel.chunks import is_lazy
+from cnnsim.parallel.threads import thread_map
 
 #: The options that give each of the three outputs of section 7.4.
 OUTPUTS = {
@@ -83,7 +83,7 @@ class Guided(Detector):
 
     def apply(self, block: Array, stages: list[Measured]) -> Array:
         """The strength in a block, given the stages as `measured` on the whole image."""
-        scores = crew.each(partial(_follow, stages, block), range(2 * block.ndim))
+        scores = thread_map(partial(_follow, stages, block), range(2 * block.ndim))
         return np.asarray(reduce(np.maximum, scores))
 
     def choose_threshold(self, strength: Array) -> float:

@@ -14,7 +14,7 @@ from cnnsim.model.inputs import constant_input
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.chunked.chunks import Lazy, is_lazy, overlapping
+from cnnsim.parallel.chunks import Lazy, is_lazy, overlapping
 
 # Dask's functions carry no types.
 da: Any = dask.array

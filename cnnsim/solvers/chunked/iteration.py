@@ -7,8 +7,8 @@ import numpy as np
 
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, tolerance
+from cnnsim.parallel.chunks import Lazy
 from cnnsim.solvers.chunked.blocks import Blocks, joined
-from cnnsim.solvers.chunked.chunks import Lazy
 from cnnsim.solvers.chunked.equilibrium import equilibrium
 from cnnsim.solvers.discrete import discrete_map
 from cnnsim.solvers.iterate import require_finite, start

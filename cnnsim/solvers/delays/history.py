@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnsim import memory
+from cnnsim.jit.cache import compiled
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled.cache import compiled
 
 # Each pass through a delay smooths a corner by one order; after this many no step notices it.
 _PASSES = 4

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import sympy
 
+from cnnsim.backends.cpu import control, entry
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.binding import NetworkSweeper, input_sum
+from cnnsim.backends.cpu.tableau import TSIT5
 from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import control, entry
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.binding import NetworkSweeper, input_sum
-from cnnsim.solvers.compiled.stepper import CompiledStepper
-from cnnsim.solvers.compiled.tableau import TSIT5
 from cnnsim.solvers.delays.history import History, Step, corners
+from cnnsim.solvers.explicit import CompiledStepper
 from cnnsim.solvers.watch import NOT_FINITE, Watch, blow_up
 
 # A step longer than a delay reads its own result, and so is repeated until that stands. This pays only

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import sympy
 
+from cnnsim.backends.cpu import balance
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.binding import NetworkSweeper
+from cnnsim.backends.cpu.sweeper import recipe
+from cnnsim.jit.cache import compiled
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import balance
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.binding import NetworkSweeper
-from cnnsim.solvers.compiled.cache import compiled
-from cnnsim.solvers.compiled.sweeper import recipe
 from cnnsim.solvers.results import Stats
 from cnnsim.solvers.steady import roundoff
 from cnnsim.solvers.steady.bilinear import Bilinear, Condition, at_least_zero

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from cnnsim.backends.cpu.fates import LINKS
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Weights
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled.fates import LINKS
 
 
 class Links:

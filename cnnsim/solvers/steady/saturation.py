@@ -11,13 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cnnsim.backends.cpu import fates
+from cnnsim.jit import workspace
+from cnnsim.jit.cache import compiled
 from cnnsim.model.activations import Expr, clip
 from cnnsim.model.cell import Cell
 from cnnsim.model.cells import Parameter
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import fates, workspace
-from cnnsim.solvers.compiled.cache import compiled
 from cnnsim.solvers.steady.bilinear import Bilinear
 from cnnsim.solvers.steady.links import links
 

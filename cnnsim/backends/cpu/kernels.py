@@ -8,16 +8,16 @@ from typing import Any
 import sympy
 from sympy.printing.pycode import PythonCodePrinter
 
+from cnnsim.jit.cache import load
 from cnnsim.model.activations import Expr
 from cnnsim.model.formulas import unsupported
-from cnnsim.solvers.compiled.cache import load
 
 _HEAD = """\
 import math
 from numpy import int64, {real} as real
-from cnnsim.solvers.compiled import elementary, entry
-from cnnsim.solvers.compiled.cache import cached_cfunc
-from cnnsim.solvers.compiled.memory_access import OPTIONS, pointer
+from cnnsim.backends.cpu import elementary, entry
+from cnnsim.jit.cache import cached_cfunc
+from cnnsim.jit.primitives import OPTIONS, pointer
 """
 _ENGINE = """
 @cached_cfunc("void(int64, int64, int64, int64, int64, int64)", **OPTIONS)

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from cnnsim.backends.cpu import control, entry
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.binding import NetworkSweeper, drives
+from cnnsim.backends.cpu.sweeper import address
+from cnnsim.backends.cpu.tableau import BS3, TSIT5
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import control, entry
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.binding import NetworkSweeper, drives
-from cnnsim.solvers.compiled.sweeper import address
-from cnnsim.solvers.compiled.tableau import BS3, TSIT5
 from cnnsim.solvers.results import Stats
 from cnnsim.solvers.scale import allowance, corner_margin, corner_step, fading, least_scale
 from cnnsim.solvers.watch import NOT_FINITE, blow_up

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.memory_access import inline, jit, pointer
-from cnnsim.solvers.compiled.pipeline import accept
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.pipeline import accept
+from cnnsim.jit.primitives import inline, jit, pointer
 
 RUNNING, DONE, STUCK = range(3)
 

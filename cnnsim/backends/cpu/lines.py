@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.solvers.compiled.lanes import LANES, add_neighbours, load, multiply_add, splat, store
-from cnnsim.solvers.compiled.memory_access import inline, jit, pointer
-from cnnsim.solvers.compiled.plan import tap_at
+from cnnsim.backends.cpu.plan import tap_at
+from cnnsim.jit.primitives import inline, jit, pointer
+from cnnsim.jit.simd import LANES, add_neighbours, load, multiply_add, splat, store
 
 
 def _blockwise(block: Callable[..., Any]) -> Callable[..., None]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import crew
+from cnnsim.parallel.threads import threads
 
 #: A ``dask.array.Array``.
 Lazy: TypeAlias = Any
@@ -98,5 +98,5 @@ def _joined(sizes: Sequence[int], least: int) -> tuple[int, ...]:
 
 def _alone(function: Callable[..., Any], *blocks: Any) -> Any:
     # Dask already runs a task on each core.
-    with crew.threads(1):
+    with threads(1):
         return function(*blocks)

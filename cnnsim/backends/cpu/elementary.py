@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.solvers.compiled.memory_access import inline
+from cnnsim.jit.primitives import inline
 
 # ln 2 in two parts; the first has enough trailing zeros that its multiples are exact.
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10

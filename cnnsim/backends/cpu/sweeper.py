@@ -1,7 +1,7 @@
 """Owns the memory of a compiled run, and starts its sweeps."""
 
+import contextlib
 import ctypes
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from cnnsim import memory
+from cnnsim.backends.cpu import entry
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.kernels import Kernel, engine
+from cnnsim.backends.cpu.layout import Pattern, lay_out, round_up
+from cnnsim.backends.cpu.sharing import COUNTER_BYTES
+from cnnsim.jit import workspace
 from cnnsim.model.graph import Nodes, Wiring
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Weights
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import crew, entry, workspace
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.kernels import Kernel, engine
-from cnnsim.solvers.compiled.layout import Pattern, lay_out, round_up
-from cnnsim.solvers.compiled.sharing import COUNTER_BYTES
+from cnnsim.parallel.threads import available_threads, pool
 
 _BOUNDARIES: dict[Any, int] = {"reflect": p.REFLECT, "nearest": p.NEAREST, "wrap": p.WRAP}
 # Tables are held as plain integers, which NumPy copies many times faster than records.
@@ -79,7 +81,7 @@ class Sweeper:
         self.work = 12 * kernel.states * self.size
         self.work += sum(len(w.values) * (10 if self._graph else self.size) for w in weights)
         self._layout = layout = lay_out(
-            kernel, topology.shape, patterns, boundary, self.work, crew.available()
+            kernel, topology.shape, patterns, boundary, self.work, available_threads()
         )
         self.workers = layout.workers
         needed = (14 if self._graph else 5) * kernel.states * self.size * self.real.itemsize
@@ -217,7 +219,10 @@ class Sweeper:
         """Do `tasks` (see `entry`) `repeat` times, or until a judged step stops the clock."""
         self._shift += 1
         if self.workers > 1 and tasks & entry.SWEEP:
-            crew.invite(functools.partial(self._assist, self._shift), self.workers - 1)
+            # The pool refuses work while the interpreter shuts down; this thread then does every share.
+            with contextlib.suppress(RuntimeError):
+                for thread in range(1, self.workers):
+                    pool().submit(self._assist, self._shift, thread)
         self._enter(tasks, *self._addresses, 0, self._shift, repeat)
 
     def _assist(self, shift: int, thread: int) -> None:

@@ -26,8 +26,8 @@ from cnnsim.io.atomic import replacing
 
 _LOCK = threading.RLock()
 _STUB = """\
-from cnnsim.solvers.compiled.cache import cached_jit
-from cnnsim.solvers.compiled.memory_access import jit
+from cnnsim.jit.cache import cached_jit
+from cnnsim.jit.primitives import jit
 from {module} import {name}
 inner = jit({name})  # {digest}
 
@@ -95,8 +95,9 @@ def cached_cfunc(signature: str, **options: Any) -> Callable[[Callable[..., Any]
 
 @functools.cache
 def _engine_digest() -> bytes:
-    """Generated source calls this package, so a change here must rename every entry."""
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    """Generated source calls this package and the CPU back end, so a change there must rename every entry."""
+    root = Path(__file__).parents[1]
+    sources = sorted([*root.glob("jit/*.py"), *root.glob("backends/cpu/*.py")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
@@ -119,7 +120,8 @@ def load(source: str) -> ModuleType:
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, compiled for calls from Python, which release the GIL.
 
-    It may call only what stands in its own module or in this package, since no other change recompiles it.
+    It may call only what stands in its own module, in `cnnsim.jit` or in the CPU back end, since no other
+    change recompiles it.
     """
     digest = hashlib.sha256(Path(function.__code__.co_filename).read_bytes()).hexdigest()
     source = _STUB.format(module=function.__module__, name=function.__name__, digest=digest)

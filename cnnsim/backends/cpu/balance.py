@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from cnnsim.backends.cpu.lines import magnitude
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled.lines import magnitude
 
 
 def imbalance(x: Array, image: Array, drive: Array) -> tuple[float, float, bool]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from cnnsim.jit import simd
+from cnnsim.jit.primitives import inline, jit, pointer, records
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import lanes
-from cnnsim.solvers.compiled.memory_access import inline, jit, pointer, records
 
 #: Cells lie in lines of `width`. Cell j of line i is of the kind ``lines[i] + columns[j]``, and those at
 #: least `margin` from a line's ends hear alike. Each kind has its `own` weight, a `fixed` sum from virtual
@@ -49,13 +49,13 @@ def _hear(address: int, line: int, signal: int, own: float, out: int) -> None:
     owns, fixed, columns = pointer(links.own, real), pointer(links.fixed, real), pointer(links.columns, index)
     first, here = pointer(links.lines, index)[line], signal + 8 * line * width
     kind, end = first + columns[width // 2], max(width - margin, margin)
-    for j in range(margin, end, lanes.LANES):
-        mine = lanes.load(here + 8 * j, end - j, real)
-        total = lanes.multiply_add(lanes.splat(own * owns[kind]), mine, lanes.splat(fixed[kind]))
+    for j in range(margin, end, simd.LANES):
+        mine = simd.load(here + 8 * j, end - j, real)
+        total = simd.multiply_add(simd.splat(own * owns[kind]), mine, simd.splat(fixed[kind]))
         for k in range(starts[kind], starts[kind + 1]):
-            theirs = lanes.load(here + 8 * (j + offsets[k]), end - j, real)
-            total = lanes.multiply_add(lanes.splat(weights[k]), theirs, total)
-        lanes.store(out + 8 * j, end - j, total)
+            theirs = simd.load(here + 8 * (j + offsets[k]), end - j, real)
+            total = simd.multiply_add(simd.splat(weights[k]), theirs, total)
+        simd.store(out + 8 * j, end - j, total)
     values = pointer(here, real)
     for step in range(width - (end - margin)):
         j = step if step < margin else step - margin + end

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.memory_access import inline, jit
-from cnnsim.solvers.compiled.stages import evaluate, finish, prepare
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.stages import evaluate, finish, prepare
+from cnnsim.jit.primitives import inline, jit
 
 
 @jit

@@ -1,4 +1,4 @@
-"""The threads that share a sweep."""
+"""The one thread pool, and the limit on how many of its threads a call may use."""
 
 import contextlib
 import functools
@@ -15,6 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _LIMIT: ContextVar[int] = ContextVar("threads", default=0)
+_IN_POOL: ContextVar[bool] = ContextVar("in_pool", default=False)
 
 
 @contextlib.contextmanager
@@ -30,8 +31,10 @@ def threads(number: int) -> Iterator[None]:
         _LIMIT.reset(token)
 
 
-def available() -> int:
-    """How many threads a sweep may use now."""
+def available_threads() -> int:
+    """How many threads a call may use now. A task in the pool gets one, so it never waits for the pool."""
+    if _IN_POOL.get():
+        return 1
     if _LIMIT.get():
         return _LIMIT.get()
     if text := os.environ.get("CNNSIM_THREADS"):
@@ -40,22 +43,15 @@ def available() -> int:
 
 
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(max(os.cpu_count() or 1, 4), thread_name_prefix="cnnsim")
+def _pool(process: int, size: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(size, "cnnsim", initializer=_IN_POOL.set, initargs=(True,))
 
 
-def invite(task: Callable[[int], None], helpers: int) -> None:
-    """Start ``task(1)`` to ``task(helpers)`` in the pool. Nothing may depend on their running."""
-    # The pool refuses work once the interpreter is shutting down.
-    with contextlib.suppress(RuntimeError):
-        for helper in range(1, helpers + 1):
-            _pool(os.getpid()).submit(task, helper)
+def pool() -> ThreadPoolExecutor:
+    """The pool of `available_threads`. A forked process gets its own, since threads do not survive a fork."""
+    return _pool(os.getpid(), available_threads())
 
 
-def each(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def thread_map(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`task` of each item, in order, on the available threads. It should release the GIL."""
-    if (workers := min(available(), len(items))) < 2:
-        return [task(item) for item in items]
-    with ThreadPoolExecutor(workers, initializer=_LIMIT.set, initargs=(1,)) as pool:
-        return list(pool.map(task, items))
+    return list((pool().map if min(available_threads(), len(items)) > 1 else map)(task, items))

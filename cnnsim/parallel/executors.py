@@ -9,13 +9,13 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from typing import Any, TypeAlias, TypeVar
 
 import cloudpickle
 import threadpoolctl
 
-from cnnsim.solvers.compiled import crew
+from cnnsim.parallel.threads import available_threads, pool, threads
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -69,7 +69,7 @@ class _Parcel:
 
     def run(self, task: Any) -> Any:
         self._function = self._function or pickle.loads(self._pickled)
-        with crew.threads(1), serial_blas:
+        with threads(1), serial_blas:
             return self._function(task)
 
 
@@ -121,7 +121,7 @@ def _run(
     with contextlib.ExitStack() as stack:
         # threadpoolctl lets only the thread that first limited OpenBLAS change it, so this one goes first.
         stack.enter_context(serial_blas)
-        if executor is None and (large or crew.available() == 1):
+        if executor is None and (large or available_threads() == 1):
             yield from map(function, plan(lambda: 1))
             return
         if hasattr(executor, "nthreads"):
@@ -129,10 +129,12 @@ def _run(
             stack.callback(cluster.parcel.release)
             submit, cores = cluster.submit, cluster.cores
         else:
-            pool: Any = executor or stack.enter_context(ThreadPoolExecutor(crew.available()))
-            submit = functools.partial(pool.submit, _Parcel.run, _Parcel(function))
-            cores = functools.partial(getattr, pool, "_max_workers", crew.available())
+            workers: Any = executor or pool()
+            submit = functools.partial(workers.submit, _Parcel.run, _Parcel(function))
+            cores = functools.partial(getattr, workers, "_max_workers", available_threads())
         pending: collections.deque[Any] = collections.deque()
+        if executor is None:
+            stack.callback(lambda: futures.wait([future for future in pending if future.running()]))
         stack.callback(lambda: [getattr(future, "release", future.cancel)() for future in pending])
         for task in plan(cores):
             pending.append(submit(task))

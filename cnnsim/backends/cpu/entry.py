@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.control import RUNNING, judge, propose
-from cnnsim.solvers.compiled.memory_access import splice
-from cnnsim.solvers.compiled.pipeline import accept, collect
-from cnnsim.solvers.compiled.sharing import assist, dismiss, lead
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.control import RUNNING, judge, propose
+from cnnsim.backends.cpu.pipeline import accept, collect
+from cnnsim.backends.cpu.sharing import assist, dismiss, lead
+from cnnsim.jit.primitives import splice
 
 # What to do, as flags that may be combined; they are done in this order.
 PROPOSE, SWEEP, JUDGE, ACCEPT = 1, 2, 4, 8

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.lines import combine, copy, correlate, correlate_varying, gather, measure
-from cnnsim.solvers.compiled.memory_access import call, inline, jit, pointer, splice
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.lines import combine, copy, correlate, correlate_varying, gather, measure
+from cnnsim.jit.primitives import call, inline, jit, pointer, splice
 
 Patch = tuple[int, int, int, int, int]
 

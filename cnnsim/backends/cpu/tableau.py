@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnnsim.backends.cpu import plan as p
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import plan as p
 
 
 class Method(NamedTuple):

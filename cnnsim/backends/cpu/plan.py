@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.solvers.compiled.memory_access import records
+from cnnsim.jit.primitives import records
 
 STAGES = 6
 # Slots hold one buffer for each state: Y[0..6], K[0..6], and where the last Y and K are put.

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from cnnsim.solvers.compiled.memory_access import primitive
+from cnnsim.jit.primitives import primitive
 
 LANES = 32
 _INT = ir.IntType(32)

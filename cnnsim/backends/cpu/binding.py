@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import sympy
 
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.kernels import Kernel, kernel
+from cnnsim.backends.cpu.sweeper import EVALUATE, UNIFORM, Sweeper
 from cnnsim.model.activations import Expr
 from cnnsim.model.equation import Equation
 from cnnsim.model.formulas import Formulas
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.kernels import Kernel, kernel
-from cnnsim.solvers.compiled.sweeper import EVALUATE, UNIFORM, Sweeper
 
 # Up to this many multiply-adds NumPy is quicker than setting up a sweep.
 _SMALL_SUM = 100_000

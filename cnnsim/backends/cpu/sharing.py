@@ -9,9 +9,9 @@ from typing import Any
 import numba
 from llvmlite import ir
 
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.memory_access import inline, primitive, splice
-from cnnsim.solvers.compiled.pipeline import sweep
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.pipeline import sweep
+from cnnsim.jit.primitives import inline, primitive, splice
 
 # A counter has a pair of cache lines to itself. The plan's are the round and whether the leader is at work;
 # a worker's are the last round that was claimed and that was done.

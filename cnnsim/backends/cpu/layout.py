@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.cpu.kernels import Kernel
 from cnnsim.model.values import Array, Shape
-from cnnsim.solvers.compiled import plan as p
-from cnnsim.solvers.compiled.kernels import Kernel
 
 # In cells: the widest tile, the longest patch, and the largest plane that is taken whole, stage by stage.
 _TILE, _PATCH, _PLANE = 1024, 1024, 6400

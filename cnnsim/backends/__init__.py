@@ -1,0 +1,1 @@
+"""The back ends that evaluate a network for the solvers."""

@@ -1,0 +1,1 @@
+"""What all code that Numba compiles shares: options, raw pointers, SIMD vectors and the disk cache."""

@@ -1,0 +1,1 @@
+"""Threads, executors and Dask chunks. No result depends on how the work is shared."""
