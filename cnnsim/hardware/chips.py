@@ -1,16 +1,235 @@
-"""Fabricated chips as networks: one alone, or many side by side."""
+"""A fabrication process, and the values that it gives each chip.
 
+Fabricated chips as networks: one alone, or many side by side.
+"""
+
+import math
 import secrets
+import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from cnnsim.hardware.flaws import altered
-from cnnsim.hardware.process import Pelgrom, Process, Seed
+from cnnsim.model.cell import overwritten
 from cnnsim.model.copies import join
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network, Weights
-from cnnsim.model.values import Array
+from cnnsim.model.values import Array, aligned, count, finite, number, positive
+
+Seed: TypeAlias = int | tuple[int, ...]
+# A device never turns into its opposite, however far out its draw lies.
+_LEAST_FACTOR = 1e-3
+
+
+@dataclass(frozen=True)
+class Pelgrom:
+    """A relative mismatch of ``coefficient / sqrt(area)``, such as 0.02 µm over the root of 4 µm².
+
+    With `unit`, `area` is that of a device whose value is `unit`, and others are larger in proportion.
+    """
+
+    coefficient: float
+    area: float
+    unit: float | None = None
+
+    def sigma(self, nominal: Array) -> Array:
+        """The relative standard deviation of devices with these values."""
+        area = np.asarray(positive(self.area, "Pelgrom.area"))
+        if self.unit is not None:
+            area = area * np.where(nominal, np.abs(nominal) / positive(self.unit, "Pelgrom.unit"), 1)
+        return np.asarray(share(self.coefficient, "Pelgrom.coefficient", math.inf) / np.sqrt(area))
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    """What fabrication does to `net`; `cnnsim.hardware.fabricate` describes the fields."""
+
+    net: Network
+    mismatch: Mapping[str, float | Pelgrom] = field(default_factory=dict)
+    offsets: Mapping[str, float] = field(default_factory=dict)
+    gradients: Mapping[str, float | Sequence[float]] = field(default_factory=dict)
+    bits: int | None = None
+    stuck: float = 0.0
+    stuck_at: float | Sequence[float] | None = None
+    dead: float = 0.0
+    swing: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.net, Network):
+            raise ValueError(
+                f"expected a Network first, got {self.net!r:.80}; a chip of a design is design.at(seed=...), "
+                "or design.with_errors(fabricate(design.net, ...))"
+            )
+        names = [*self.net.weights, *self.net.cell.parameters, "input"]
+        for option in ("mismatch", "offsets", "gradients"):
+            if not isinstance(table := getattr(self, option), Mapping):
+                raise ValueError(f"{option}: expected a dict such as {{{names[0]!r}: 0.02}}, got {table!r}")
+            if unknown := [name for name in table if name not in names]:
+                raise ValueError(f"{option}: {unknown[0]!r} is none of {', '.join(names)}")
+            if late := [name for name in table if name in self.net.cell.delays.values()]:
+                raise ValueError(
+                    f"{option}: {late[0]!r} is a delay, which all cells share; vary it with sweep"
+                )
+            if changed := [name for name in table if overwritten(self.net.cell, name)]:
+                raise ValueError(
+                    f"{option}: the cell's __post_init__ overwrites {changed[0]!r}, and would overwrite each "
+                    "drawn value too; store the result under another name"
+                )
+        if self.bits is not None and count(self.bits, "bits", 1) > 52:
+            raise ValueError(f"bits: may be at most 52, got {self.bits}")
+        share(share(self.stuck, "stuck") + share(self.dead, "dead"), "stuck + dead")
+        if self.stuck_at is not None and not (self.stuck and np.size(self.stuck_at)):
+            raise ValueError(f"stuck_at: needs one state or more, and stuck above 0; got {self.stuck_at!r}")
+        if self.swing is not None and (
+            np.shape(self.swing) != (2,) or np.diff(finite(self.swing, "swing")) <= 0
+        ):
+            raise ValueError(f"swing: expected (lowest, highest) of the state, got {self.swing!r}")
+
+    def draw(self, seeds: Sequence[Seed]) -> dict[str, Array]:
+        """Each value that differs from the network's, with the chips along the last axis but one.
+
+        Every name has its own stream of each seed, so that a draw stays the same when other flaws are added.
+        """
+        net, values = self.net, {}
+        for name in {*self.mismatch, *self.gradients, *self.offsets, *(net.weights if self.bits else ())}:
+            if name != "input":
+                values[name] = self._vary(name, self._nominal(name), seeds)
+        if "input" in {*self.mismatch, *self.gradients}:
+            values["input_gain"] = self._vary("input", self._nominal("input_gain", 1.0), seeds, offset=False)
+        if "input" in self.offsets:
+            values["input_offset"] = self._nominal("input_offset", 0.0) + self._offset(
+                "input", (net.size,), seeds
+            )
+        if self.swing is not None:
+            values["swing_low"], values["swing_high"] = np.array(self.swing, float)
+        if self.stuck or self.dead:
+            chance, pick = np.array([_stream("faults", s).random((2, net.size)) for s in seeds]).swapaxes(
+                0, 1
+            )
+            levels = self._levels[(pick * len(self._levels)).astype(int)]
+            before, now = self._nominal("stuck", 0.0), (chance < self.stuck) | (chance >= 1 - self.dead)
+            values["stuck"] = np.maximum(before, now)
+            level = np.where(chance < self.stuck, levels, net.rest[0])
+            values["stuck_at"] = np.where(before, self._nominal("stuck_at", 0.0), level)
+        return values | ({"pace": self._pace} if "stuck" in values or "swing_low" in values else {})
+
+    def _nominal(self, name: str, absent: float = math.nan) -> Array:
+        net = self.net
+        if name not in net.weights:
+            return np.broadcast_to(
+                dict(zip(net.cell.parameters, net.parameters, strict=True)).get(name, absent), net.size
+            )
+        weights = net.weights[name].values
+        if self.bits and weights.any():
+            # One bit is the sign, if weights can have one.
+            levels = 2 ** (self.bits - (name not in net.cell.conductances)) - 1
+            step = np.abs(weights).max() / max(levels, 1)
+            weights = step * (np.round(weights / step) if levels else np.sign(weights))
+        return weights if weights.ndim == 1 else np.broadcast_to(weights, (len(weights), net.size))
+
+    def _vary(self, name: str, nominal: Array, seeds: Sequence[Seed], offset: bool = True) -> Array:
+        change = np.zeros((len(seeds), *[1] * nominal.ndim))
+        if (spread := self.mismatch.get(name)) is not None:
+            change = _normal(f"mismatch {name}", nominal.shape, seeds)
+            change *= (
+                spread.sigma(nominal) if isinstance(spread, Pelgrom) else share(spread, f"mismatch[{name!r}]")
+            )
+        if name in self.gradients:
+            slope = self._slope(name, seeds)
+            if name in self.net.weights and nominal.ndim == 1:
+                slope = np.repeat(slope, np.diff(self.net.weights[name].matrix.indptr), axis=1)
+            change = change + (1 + change) * (slope[:, None] if nominal.ndim == 2 else slope)
+        if change.min(initial=0) < _LEAST_FACTOR - 1:
+            change = np.maximum(change, _LEAST_FACTOR - 1)
+        values = aligned((*nominal.shape[:-1], len(seeds), nominal.shape[-1]))
+        values[:] = np.moveaxis(change, 0, -2)
+        values += 1
+        values *= nominal[..., None, :]
+        if offset and name in self.offsets:
+            values += np.moveaxis(self._offset(name, nominal.shape, seeds), 0, -2) * (
+                nominal[..., None, :] != 0 if name in self.net.weights else 1
+            )
+            if self._signless(name):
+                np.maximum(values, _LEAST_FACTOR * nominal[..., None, :], out=values)
+        return values
+
+    def _signless(self, name: str) -> bool:
+        """Whether the cell refuses a negative value for `name`."""
+        cell = self.net.cell
+        try:
+            if name in cell.parameters:
+                cell.replace(**{name: -1.0})
+        except ValueError:
+            return True
+        return name in cell.conductances
+
+    def _offset(self, name: str, shape: tuple[int, ...], seeds: Sequence[Seed]) -> Array:
+        return np.float64(share(self.offsets[name], f"offsets[{name!r}]", math.inf)) * _normal(
+            f"offset {name}", shape, seeds
+        )
+
+    def _slope(self, name: str, seeds: Sequence[Seed]) -> Array:
+        """For each chip and cell, the relative change from the centre of the die."""
+        layout, change = self.net.topology.layout, finite(self.gradients[name], f"gradients[{name!r}]")
+        if change.shape not in ((), (len(layout),)) or np.abs(change).sum() >= 2:
+            raise ValueError(
+                f"gradients[{name!r}]: expected a share below 2, or one for each axis of {layout}; "
+                f"got {change}"
+            )
+        direction = _normal(f"gradient {name}", (len(layout),), seeds)
+        direction = (
+            np.ones_like(direction) if change.ndim else direction / np.linalg.norm(direction, axis=1)[:, None]
+        )
+        lengths = np.array(layout)[:, None] - 1
+        places = (np.indices(layout).reshape(len(layout), -1) - lengths / 2) / np.maximum(lengths, 1)
+        return np.asarray(np.einsum("ca,an->cn", change * direction, places))
+
+    @cached_property
+    def _levels(self) -> Array:
+        binary = self.net.cell.binary
+        levels = next(
+            (v for v in (self.stuck_at, self.swing, (-1, 1) if binary else None) if v is not None), None
+        )
+        if levels is None and self.stuck:
+            raise ValueError("stuck: say at which state or states the cells are stuck, or give their swing")
+        return finite(0 if levels is None else levels, "stuck_at").ravel()
+
+    @cached_property
+    def _pace(self) -> Array:
+        """The cells' own rate at rest or, if that is slower, one in a microsecond or a unit of time."""
+        slope = self.net.evaluate(self.net.cell.equation.own_slopes[:1])[0]
+        least = 1e6 if self.net.cell.physical else 1.0
+        return np.array(max(np.nan_to_num(np.abs(slope).max(), posinf=0), least))
+
+
+def share(value: Any, name: str, most: float = 1.0) -> float:
+    """`value` as a number from 0 to `most`."""
+    if not 0 <= (found := number(value, name)) <= most:
+        hint = f"lie between 0 and {most:g}, as 0.02 does for 2%" if most < math.inf else "not be negative"
+        raise ValueError(f"{name}: must {hint}; got {found:g}")
+    return found
+
+
+def _stream(purpose: str, seed: Seed) -> np.random.Generator:
+    words = [count(word, "seed") for word in (seed if isinstance(seed, tuple | list) else (seed,))]
+    return np.random.Generator(np.random.SFC64([zlib.crc32(purpose.encode()), *words]))
+
+
+def _normal(purpose: str, shape: tuple[int, ...], seeds: Sequence[Seed]) -> Array:
+    """Standard normal numbers in float32, by Box and Muller's method, which vectorises; they reach 5.7."""
+    size = math.prod(shape)
+    pairs = np.empty((len(seeds), 2, -(-size // 2)), np.float32)
+    for row, seed in zip(pairs, seeds, strict=True):
+        _stream(purpose, seed).random(out=row, dtype=np.float32)
+    radius, angle = np.sqrt(-2 * np.log(1 - pairs[:, 0])), pairs[:, 1] * np.float32(2 * np.pi)
+    np.cos(angle, out=pairs[:, 0])
+    np.sin(angle, out=pairs[:, 1])
+    pairs *= radius[:, None]
+    return pairs.reshape(len(seeds), -1)[:, :size].reshape(len(seeds), *shape)
 
 
 def fabricate(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from numpy.typing import ArrayLike
 
 from cnnsim.analysis.transistors import rest_time
-from cnnsim.hardware.process import Process
+from cnnsim.hardware.chips import Process
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.spice.designs import Design

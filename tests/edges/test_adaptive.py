@@ -10,7 +10,7 @@ from cnnsim import edges, metrics
 from cnnsim.edges.default import front_end
 from cnnsim.edges.default.noise_law import noise_law
 from cnnsim.jit.cache import compiled
-from cnnsim.metrics.scenes.regions import bright_side
+from cnnsim.metrics.scenes import bright_side
 
 
 def speckled(seed, looks=4, shape=(256, 256)):

@@ -6,7 +6,7 @@ from skimage import data, feature
 import cnnsim
 from cnnsim.edges import Adaline, Canny, Deriche, Differentiator, Hopfield, detect, detector
 from cnnsim.edges.comparators.adaline import TEMPLATES
-from cnnsim.metrics.scenes.regions import bright_side
+from cnnsim.metrics.scenes import bright_side
 
 METHODS = ["differentiator", "deriche", "log", "canny", "adaline", "hopfield"]
 PHOTO = data.camera()[60:188, 160:288]

@@ -8,7 +8,7 @@ from skimage.filters import sobel
 
 from cnnsim import Lattice, Network, Shunting, metrics
 from cnnsim.hardware import fabricate
-from cnnsim.metrics.trials.tuning import best_threshold
+from cnnsim.metrics.comparison import best_threshold
 
 STEP = metrics.step((12, 12))
 NOISE = {"enr": 5}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from skimage.morphology import thin
 
-from cnnsim.metrics.measures.thinning import thinned
+from cnnsim.metrics.boundary_match import thinned
 
 
 @pytest.mark.parametrize("share", [0, 0.1, 0.5, 0.8, 0.97, 1])

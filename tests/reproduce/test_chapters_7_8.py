@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from cnnsim.edges import Complementary, ScaleTracking, detector
 from cnnsim.metrics import localisation
 from cnnsim.reproduce.pontecorvo import chapter7, chapter8
-from cnnsim.reproduce.pontecorvo.trials import EDGE, sigma, signals
+from cnnsim.reproduce.pontecorvo.experiments import EDGE, sigma, signals
 
 TRIALS = 20000
 # HR, HR within a sample, ESD and EB of the differentiator, Deriche, the SICNN and the smoothed SICNN.

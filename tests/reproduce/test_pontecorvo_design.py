@@ -5,8 +5,8 @@ import pytest
 
 from cnnsim.edges import Pontecorvo
 from cnnsim.metrics import noisy, patchwork
-from cnnsim.reproduce.claims import leading, near, ranked
-from cnnsim.reproduce.pontecorvo import appendix_a, chapter4, chapter5, chapter6, decay_tables, trials
+from cnnsim.reproduce.exhibit import leading, near, ranked
+from cnnsim.reproduce.pontecorvo import appendix_a, chapter4, chapter5, chapter6, decay_tables, experiments
 
 
 def failures(exhibits):
@@ -39,7 +39,8 @@ def test_table_5_1():
 
 def test_the_columns_of_table_5_1_differ_only_in_scale():
     dim, bright = (
-        Pontecorvo(decay=0.4 * mean).locate(trials.signals(5, trials=200, mean=mean)) for mean in (1, 200)
+        Pontecorvo(decay=0.4 * mean).locate(experiments.signals(5, trials=200, mean=mean))
+        for mean in (1, 200)
     )
     assert np.array_equal(dim, bright)
 
@@ -70,7 +71,7 @@ def test_table_6_1(noise, r, printed, recomputed):
 
 def test_a_factor_of_2_8_leaves_next_to_no_bias():
     locate = Pontecorvo(weights="rectangular", factor=2.8).locate
-    hits, deviation, bias = trials.sweep({"": locate}, [-5, 0, 5, 10], trials=20000)[""].T
+    hits, deviation, bias = experiments.sweep({"": locate}, [-5, 0, 5, 10], trials=20000)[""].T
     assert hits == pytest.approx([0.054, 0.187, 0.541, 0.821], abs=0.015)
     assert deviation == pytest.approx([51.722, 44.077, 20.043, 0.569], abs=1.5)
     assert bias == pytest.approx([0.022, -0.459, -0.788, 0.2], abs=1.5)

@@ -5,8 +5,7 @@ import numpy as np
 from cnnsim.edges.abdou.fourier import Fourier
 from cnnsim.edges.abdou.operators import Operator
 from cnnsim.model.values import Array
-from cnnsim.reproduce.claims import near
-from cnnsim.reproduce.exhibit import Exhibit
+from cnnsim.reproduce.exhibit import Exhibit, near
 
 #: Figure B.5a.
 ROTATED_LINE = np.array(

@@ -6,10 +6,9 @@ import numpy as np
 
 from cnnsim import edges
 from cnnsim.edges.detectors import Detector
-from cnnsim.metrics.detection_theory.responses import edge_response
+from cnnsim.metrics.detection_theory import edge_response
 from cnnsim.model.values import Array
-from cnnsim.reproduce.claims import near, ranked
-from cnnsim.reproduce.exhibit import Exhibit, Panel
+from cnnsim.reproduce.exhibit import Exhibit, Panel, near, ranked
 
 DIFFERENTIAL = {
     "Roberts": edges.detector("roberts"),

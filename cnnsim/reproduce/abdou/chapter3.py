@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.edges.detectors import Detector
-from cnnsim.metrics.detection_theory.noisy_edges import detection_statistics
-from cnnsim.metrics.detection_theory.orientation import orientation_error
-from cnnsim.metrics.detection_theory.probes import Windows, probe
-from cnnsim.metrics.scenes.ideal_edges import ideal_edge
+from cnnsim.metrics.detection_theory import detection_statistics, orientation_error
+from cnnsim.metrics.edge_experiment import Windows, probe
+from cnnsim.metrics.scenes import ideal_edge
 from cnnsim.model.values import Array
 from cnnsim.reproduce.abdou.chapter2 import DIAGONAL, DIFFERENTIAL, EDGES, OPERATORS, TEMPLATES
-from cnnsim.reproduce.claims import near, ranked
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel
+from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near, ranked
 
 # The means on a vertical and a diagonal edge, and the variance.
 TABLE_3_1 = {"Roberts": ((1, -1), (1, 0), 2), "Sobel": ((4, 0), (3, 3), 12), "Prewitt": ((3, 0), (2, 2), 6)}

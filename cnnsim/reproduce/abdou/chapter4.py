@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from cnnsim.edges.abdou.operators import Operator
-from cnnsim.metrics.detection_theory.noisy_edges import detection_statistics
-from cnnsim.metrics.detection_theory.threshold_design import DetectionStatistics
+from cnnsim.metrics.detection_theory import detection_statistics
+from cnnsim.metrics.threshold_design import DetectionStatistics
 from cnnsim.reproduce.abdou.chapter2 import DIAGONAL, EDGES, OPERATORS, ideal_output
-from cnnsim.reproduce.claims import near
-from cnnsim.reproduce.exhibit import Claim, Exhibit
+from cnnsim.reproduce.exhibit import Claim, Exhibit, near
 
 CASES = list(product(EDGES, (1, 10)))
 # For each of the cases: the relative threshold, and the theory's PD and PF in percent.

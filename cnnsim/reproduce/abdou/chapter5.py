@@ -8,13 +8,10 @@ from numpy.typing import ArrayLike
 from scipy.stats import rice
 
 from cnnsim.edges.detection import Method, detector
-from cnnsim.metrics.measures.distances import figure_of_merit
-from cnnsim.metrics.measures.merit import predict_merit
-from cnnsim.metrics.scenes.noise import noisy
-from cnnsim.metrics.trials.merit_curves import MeritCurve, merit_curve, pratt_edge
+from cnnsim.metrics.merit import MeritCurve, figure_of_merit, merit_curve, pratt_edge, predict_merit
+from cnnsim.metrics.scenes import noisy
 from cnnsim.reproduce.abdou.chapter2 import EDGES
-from cnnsim.reproduce.claims import near
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel
+from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near
 
 _DIFFERENTIAL = ("roberts", "sobel", "prewitt")
 _TEMPLATES = ("compass", "kirsch", "3-level", "5-level")

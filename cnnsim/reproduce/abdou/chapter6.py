@@ -5,14 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from cnnsim.edges.abdou.operators import NamedOperator
-from cnnsim.metrics.detection_theory.noisy_edges import detection_statistics
-from cnnsim.metrics.detection_theory.responses import edge_response
-from cnnsim.metrics.trials.merit_curves import merit_curve
+from cnnsim.metrics.detection_theory import detection_statistics, edge_response
+from cnnsim.metrics.merit import merit_curve
 from cnnsim.model.values import Array
 from cnnsim.reproduce.abdou.chapter2 import EDGES
 from cnnsim.reproduce.abdou.chapter5 import merit_panel
-from cnnsim.reproduce.claims import near, ranked
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel
+from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near, ranked
 
 TABLE_6_1 = {"3-level": 21.00, "argyle": 19.39, "polynomial": 18.74, "macleod": 18.07, "pyramid": 17.52}
 EXTENDED = ("prewitt", "3-level")

@@ -5,14 +5,12 @@ import numpy as np
 from cnnsim.edges.abdou.fitting import EdgeFit
 from cnnsim.edges.abdou.hueckel import Hueckel
 from cnnsim.edges.detection import detector
-from cnnsim.metrics.scenes.ideal_edges import ideal_edge
-from cnnsim.metrics.scenes.noise import noisy
-from cnnsim.metrics.trials.merit_curves import merit_curve
+from cnnsim.metrics.merit import merit_curve
+from cnnsim.metrics.scenes import ideal_edge, noisy
 from cnnsim.model.values import Array
 from cnnsim.reproduce.abdou.appendix_b import fourier_exhibits
 from cnnsim.reproduce.abdou.chapter5 import merit_panel
-from cnnsim.reproduce.claims import near, ranked
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel
+from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near, ranked
 
 SIZES = (5, 7, 9)
 SNRS = (1, 2, 5, 10, 20, 100)

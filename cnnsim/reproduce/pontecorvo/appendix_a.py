@@ -7,12 +7,11 @@ import numpy as np
 from cnnsim.edges.pontecorvo.decay import decay_factor
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.edges.pontecorvo.weighting import weights
-from cnnsim.metrics.measures.counts import rates
-from cnnsim.metrics.shunting_theory.prediction import Prediction, predict
+from cnnsim.metrics.pixel_scores import rates
+from cnnsim.metrics.shunting_theory import Prediction, predict
 from cnnsim.model.values import Array
-from cnnsim.reproduce.claims import near
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel
-from cnnsim.reproduce.pontecorvo.trials import EDGE, STEP, TRIALS, sigma, signals
+from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near
+from cnnsim.reproduce.pontecorvo.experiments import EDGE, STEP, TRIALS, sigma, signals
 
 _NOISES = ("gaussian", "uniform", "multiplicative")
 _Curves: TypeAlias = dict[str, tuple[Array, Array]]

@@ -6,13 +6,12 @@ import numpy as np
 
 from cnnsim.analysis.response import SmallSignal, small_signal
 from cnnsim.edges.pontecorvo.weighting import weights
-from cnnsim.metrics.scenes.noise import noisy
+from cnnsim.metrics.scenes import noisy
 from cnnsim.model.cells import Shunting
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.reproduce.claims import near, ranked
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel
+from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near, ranked
 from cnnsim.solvers.iterate import iterate
 
 _CELLS = 100_000

@@ -5,11 +5,10 @@ import numpy as np
 from cnnsim.edges.pontecorvo.decay import peak_to_noise, pnr_decay
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.edges.pontecorvo.weighting import weights
-from cnnsim.metrics.measures.positions import localisation
-from cnnsim.reproduce.claims import near, ranked
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel
+from cnnsim.metrics.pixel_scores import localisation
+from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near, ranked
 from cnnsim.reproduce.pontecorvo.appendix_a import comparisons
-from cnnsim.reproduce.pontecorvo.trials import (
+from cnnsim.reproduce.pontecorvo.experiments import (
     AT_5,
     AT_10,
     AT_15,

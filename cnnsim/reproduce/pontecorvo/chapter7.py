@@ -9,13 +9,24 @@ from cnnsim.edges.pontecorvo.complementary import Complementary
 from cnnsim.edges.pontecorvo.neighbours import NeighbourCounting
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.edges.pontecorvo.tracking import SCHEMES, Combination, ScaleTracking, WeightTracking
-from cnnsim.metrics.measures.positions import localisation
-from cnnsim.metrics.scenes.regions import step
+from cnnsim.metrics.pixel_scores import localisation
+from cnnsim.metrics.scenes import step
 from cnnsim.model.values import Array
-from cnnsim.reproduce.claims import leading
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel
-from cnnsim.reproduce.pontecorvo.contests import STAND_IN, curve, nsr_claims, picture
-from cnnsim.reproduce.pontecorvo.trials import EB, EDGE, ESD, HR, score_panels, sigma, signals, sweep
+from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, leading
+from cnnsim.reproduce.pontecorvo.experiments import (
+    EB,
+    EDGE,
+    ESD,
+    HR,
+    STAND_IN,
+    curve,
+    nsr_claims,
+    picture,
+    score_panels,
+    sigma,
+    signals,
+    sweep,
+)
 
 TRIALS = 4000
 ENRS = (-10, -5, 0, 5, 10, 15)

@@ -5,13 +5,22 @@ import numpy as np
 from cnnsim.edges.comparators.linear import Deriche, Differentiator
 from cnnsim.edges.pontecorvo.directional import Directional
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
-from cnnsim.metrics.measures.counts import ROC, roc
-from cnnsim.metrics.measures.positions import localisation
+from cnnsim.metrics.pixel_scores import ROC, localisation, roc
 from cnnsim.model.values import Array
-from cnnsim.reproduce.claims import leading
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel
-from cnnsim.reproduce.pontecorvo.contests import STAND_IN, curve, nsr_claims, picture
-from cnnsim.reproduce.pontecorvo.trials import EB, EDGE, ESD, HR, STEP, score_panels, signals
+from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, leading
+from cnnsim.reproduce.pontecorvo.experiments import (
+    EB,
+    EDGE,
+    ESD,
+    HR,
+    STAND_IN,
+    STEP,
+    curve,
+    nsr_claims,
+    picture,
+    score_panels,
+    signals,
+)
 
 TRIALS = 2000
 ENRS = (-10, -5, 0, 5, 10, 15)

@@ -9,12 +9,10 @@ from cnnsim.edges.enhancement import enhancer
 from cnnsim.edges.enhancers.contrast import ContrastEnhancer, optimal_n
 from cnnsim.edges.enhancers.gradient_like import GradientLikeEnhancer, optimal_alpha
 from cnnsim.edges.enhancers.sharpening import ShuntingEnhancer
-from cnnsim.metrics.measures.enhancement import edge_enhancement_product
-from cnnsim.metrics.scenes.noise import noisy
-from cnnsim.metrics.scenes.regions import patchwork, step
+from cnnsim.metrics.enhancement_scores import edge_enhancement_product
+from cnnsim.metrics.scenes import noisy, patchwork, step
 from cnnsim.model.values import Array
-from cnnsim.reproduce.claims import leading, near
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel
+from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, leading, near
 
 _R, _MEAN, _CONTRAST, _SIGMA = 5, 10.0, 0.25, 3.0
 _STEP = step(400).image

@@ -12,13 +12,11 @@ import numpy as np
 
 from cnnsim.edges.pontecorvo.decay import decay_factor, optimal_attenuation
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
-from cnnsim.metrics.measures.counts import roc
-from cnnsim.metrics.scenes.noise import ADDITIVE, noisy
-from cnnsim.metrics.scenes.regions import patchwork
+from cnnsim.metrics.pixel_scores import roc
+from cnnsim.metrics.scenes import ADDITIVE, noisy, patchwork
 from cnnsim.model.values import Array
-from cnnsim.reproduce.claims import near
-from cnnsim.reproduce.exhibit import Claim, Exhibit
-from cnnsim.reproduce.pontecorvo.trials import EDGE, signals
+from cnnsim.reproduce.exhibit import Claim, Exhibit, near
+from cnnsim.reproduce.pontecorvo.experiments import EDGE, signals
 
 _BIAS_ENRS = range(-20, 6, 5)
 _IMAGE_ENRS = (-5, 0, 5, 10)

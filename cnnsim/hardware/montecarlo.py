@@ -12,11 +12,9 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
 from cnnsim.errors import NotSettled
-from cnnsim.hardware.batches import Batches, Experiment, Sums, Tally, added
+from cnnsim.hardware.batches import Batches, Criterion, Experiment, SameEdges, Sums, Tally, Within, added
 from cnnsim.hardware.checkpoints import Checkpoint
-from cnnsim.hardware.chips import fabricate
-from cnnsim.hardware.criteria import Criterion, SameEdges, Within
-from cnnsim.hardware.process import Pelgrom, Process
+from cnnsim.hardware.chips import Pelgrom, Process, fabricate
 from cnnsim.io.atomic import PathLike
 from cnnsim.io.names import known
 from cnnsim.model.inputs import Input

@@ -1,8 +1,12 @@
-"""Scores several detectors on the same noisy scenes."""
+"""The threshold at which a detector scores best on a set of images.
+
+Scores several detectors on the same noisy scenes.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -13,15 +17,51 @@ from cnnsim.edges.detectors import Detector
 from cnnsim.errors import NotSettled
 from cnnsim.io.names import known
 from cnnsim.memory import require
-from cnnsim.metrics.measures.boundaries import f_measure
-from cnnsim.metrics.measures.counts import nsr, roc
-from cnnsim.metrics.measures.distances import figure_of_merit, mean_absolute_deviation, mean_square_deviation
-from cnnsim.metrics.measures.maps import edge_map
-from cnnsim.metrics.scenes.noise import noisy
-from cnnsim.metrics.scenes.regions import Scene
-from cnnsim.metrics.trials.ranking import Ranking
-from cnnsim.metrics.trials.tuning import Measure, best_threshold
+from cnnsim.metrics.boundary_match import f_measure
+from cnnsim.metrics.merit import figure_of_merit, mean_absolute_deviation, mean_square_deviation, merit_sweep
+from cnnsim.metrics.pixel_scores import edge_map, nsr, roc
+from cnnsim.metrics.ranking import Ranking
+from cnnsim.metrics.scenes import Scene, noisy
 from cnnsim.model.values import Array, count, number
+
+Measure = Callable[[Array, Array], float]
+
+
+def best_threshold(strengths: Array, truth: Array, measure: Measure) -> float:
+    """The one threshold that gives a stack of `strengths` the highest mean `measure`.
+
+    It is exact for the figure of merit. Other measures are searched over the number of pixels marked, at
+    up to 16 equal ratios and then twice more finely about the best.
+    """
+    if measure is figure_of_merit:
+        return merit_sweep(strengths, truth).best_threshold
+    levels, counts = np.unique(np.append(strengths, -np.inf), return_counts=True)
+    # Halfway between two levels, so that a fresh image's values, a little off these, fall on the same side.
+    with np.errstate(invalid="ignore"):
+        middles = levels[:-1] / 2 + levels[1:] / 2
+    cuts = np.append(np.where(middles < levels[1:], middles, levels[:-1]), levels[-1])[::-1]
+    marked = np.r_[0, counts[:0:-1].cumsum()]
+
+    @cache
+    def score(k: int) -> float:
+        return float(np.mean([measure(strength > cuts[k], truth) for strength in strengths]))
+
+    last, ideal = len(cuts) - 1, np.count_nonzero(truth) * len(strengths)
+    tried = np.r_[0, marked.searchsorted(np.geomspace(max(ideal / 4, 1), strengths.size, 16)).clip(max=last)]
+    # Dense maps are slow to thin, so the search ends once it is well past both the peak and the true count.
+    for n, k in enumerate(tried, 1):
+        so_far = [score(int(each)) for each in tried[:n]]
+        if marked[k] > 4 * ideal and max(so_far[-3:]) < max(so_far):
+            tried = tried[:n]
+            break
+    for _ in range(3):
+        tried = np.unique(tried)
+        at = int(np.argmax([score(int(k)) for k in tried]))
+        best = int(tried[at])
+        tried = np.r_[best, np.linspace(tried[max(at - 1, 0)], tried[min(at + 1, len(tried) - 1)], 8)]
+        tried = tried.round().astype(int)
+    return float(cuts[best])
+
 
 _MEASURES: dict[str, Measure] = {
     "f-measure": f_measure,

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.hardware.checkpoints import folder
-from cnnsim.hardware.process import Pelgrom
-from cnnsim.hardware.sampling import RUNS, MonteCarlo, monte_carlo
+from cnnsim.hardware.chips import Pelgrom
+from cnnsim.hardware.montecarlo import RUNS, MonteCarlo, monte_carlo
 from cnnsim.hardware.sweeps import Table
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network

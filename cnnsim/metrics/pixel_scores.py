@@ -1,4 +1,9 @@
-"""Measures that count right and wrong pixels. Each pools a first axis of trials, if there is one."""
+"""The checks that edge maps pass on their way into a measure.
+
+Measures that count right and wrong pixels. Each pools a first axis of trials, if there is one.
+
+How well a detector places the one edge of a signal (Pontecorvo 1998, 5.2.1).
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,8 +12,35 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.metrics.measures.maps import edge_map, truth_for
-from cnnsim.model.values import Array, finite
+from cnnsim.model.values import Array, Shape, finite, not_negative, number
+
+
+def edge_map(value: ArrayLike, name: str) -> Array:
+    """`value` as a Boolean array. Numbers pass if each is 0 or 1."""
+    if type(value) is np.ndarray and value.dtype == bool:
+        marks = value
+    else:
+        array = finite(value, name)
+        marks = array == 1
+        if (other := array[~marks & (array != 0)]).size:
+            raise ValueError(
+                f"{name}: expected a Boolean edge map, got the value {other[0]:g}; "
+                f"threshold it first, as in {name} > 0"
+            )
+    if not marks.ndim or not marks.size:
+        raise ValueError(f"{name}: expected a map of at least one pixel, got shape {marks.shape}")
+    return marks
+
+
+def truth_for(shape: Shape, truth: ArrayLike, name: str) -> Array:
+    """`truth` as the Boolean map for an array of `shape`, which is one trial or a stack of them."""
+    marks = edge_map(truth, "truth")
+    if marks.shape not in (shape, shape[1:]):
+        raise ValueError(
+            f"{name} has shape {shape} and truth has {marks.shape}; "
+            "they must match, apart from a first axis of trials"
+        )
+    return marks
 
 
 class Rates(NamedTuple):
@@ -111,3 +143,44 @@ def _both_kinds(truth: Array) -> Array:
         kind = "every" if truth.any() else "no"
         raise ValueError(f"truth: {kind} pixel is an edge; PD and FA need pixels of both kinds")
     return truth
+
+
+class Localisation(NamedTuple):
+    """The thesis's HR, ESD and EB. The last two are in samples, and a positive bias is to the right."""
+
+    hit_rate: float
+    deviation: float
+    bias: float
+
+
+def localisation(positions: ArrayLike, truth: ArrayLike, *, tolerance: float = 0) -> Localisation:
+    """The hit rate, standard deviation and bias of the edge `positions` found in many trials.
+
+    Parameters
+    ----------
+    truth
+        The true position, or the Boolean map of a signal with one edge.
+    tolerance
+        A position this many samples from the true one still counts as a hit.
+
+    Examples
+    --------
+    >>> localisation([100, 100, 102, 102], 100)
+    Localisation(hit_rate=0.5, deviation=1.0, bias=1.0)
+    """
+    found = finite(positions, "positions")
+    if np.asarray(positions).dtype == bool:
+        raise ValueError("positions: expected the index of the edge in each trial, got a Boolean map")
+    if found.ndim > 1 or not found.size:
+        raise ValueError(f"positions: expected one index for each trial, got shape {found.shape}")
+    if np.ndim(truth):
+        marks = edge_map(truth, "truth")
+        if marks.ndim != 1 or marks.sum() != 1:
+            raise ValueError(
+                f"truth: expected a signal with one edge, got {marks.sum()} in shape {marks.shape}; "
+                "pass the true position"
+            )
+        truth = marks.argmax()
+    tolerance = not_negative(tolerance, "tolerance")
+    error = found - number(truth, "truth")
+    return Localisation(float(np.mean(abs(error) <= tolerance)), float(error.std()), float(error.mean()))

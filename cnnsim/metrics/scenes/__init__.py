@@ -1,1 +1,0 @@
-"""Pictures whose edges are known, and the noise that is put on them."""

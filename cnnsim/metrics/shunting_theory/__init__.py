@@ -1,1 +1,0 @@
-"""A shunting array's scores in closed form (Pontecorvo 1998, Appendix A)."""

@@ -1,1 +1,0 @@
-"""Detectors run on many noisy scenes: tuned, scored and ranked."""
