@@ -85,7 +85,9 @@ def test_appendix_a_predicts_the_simulated_array():
 
 
 def test_chapters_5_and_6_give_every_table_and_whole_curves(monkeypatch):
-    monkeypatch.setattr(trials, "noisy", lambda *args, **options: noisy(*args, **options | {"trials": 100}))
+    monkeypatch.setattr(
+        experiments, "noisy", lambda *args, **options: noisy(*args, **options | {"trials": 100})
+    )
     monkeypatch.setattr(decay_tables, "patchwork", lambda shape: patchwork((32, 32), patch=16))
     exhibits = chapter5.exhibits() + chapter6.exhibits()
     cells = {exhibit.source: len(exhibit.claims) for exhibit in exhibits}
