@@ -9,7 +9,7 @@ from cnnsim.cli import methods
 from cnnsim.cli.output import Json, progress, report, same_file
 
 if TYPE_CHECKING:
-    from cnnsim.edges.detectors import Detector
+    from cnnsim.edges.detection import Detector
 
 
 def edges(

@@ -26,7 +26,7 @@ def enhance(
     """Sharpen the edges of an image or a signal."""
     from cnnsim.edges.enhancement import METHODS, enhancer
     from cnnsim.edges.nodata import with_fills_masked
-    from cnnsim.edges.samples import evaluated
+    from cnnsim.edges.pixels import evaluated
     from cnnsim.io.names import known
     from cnnsim.io.stores import is_store
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from skimage.filters import threshold_otsu
 
-from cnnsim.edges.detectors import Detector
+from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels
 from cnnsim.model.network import Network

@@ -1,20 +1,104 @@
-"""One entry point for every method of edge enhancement."""
+"""What all enhancers share: the image's white, and the work in overlapping tiles.
 
-from typing import Any
+One entry point for every method of edge enhancement.
+"""
 
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.enhancers.enhancer import Enhancer
-from cnnsim.edges.methods import configured
-from cnnsim.model.values import Array
+from cnnsim import memory
+from cnnsim.edges.detection import check_switches, configured
+from cnnsim.edges.nodata import restored, split
+from cnnsim.edges.pixels import evaluated, pixels, scene
+from cnnsim.edges.tiles import tiled
+from cnnsim.model.lattice import MAX_RADIUS
+from cnnsim.model.values import Array, count, positive
+from cnnsim.parallel.chunks import is_lazy
+
+_TILE = 2**18
+
+
+@dataclass(frozen=True, kw_only=True)
+class Enhancer:
+    """A method of edge enhancement with its options. Call it on an image for the sharpened image.
+
+    Parameters
+    ----------
+    radius
+        The window has ``2 * radius + 1`` pixels to a side. It is reflected at the border.
+    white
+        The intensity that counts as 1; by default the input's greatest. Nothing else depends on the whole
+        input: with `white` given, a pixel depends only on those within `reach`.
+    clip
+        Keep the result between 0 and `white`. By default an image is, and a 1-D signal has the floor only.
+    """
+
+    radius: int = 3
+    white: float | None = None
+    clip: bool | None = None
+
+    def __post_init__(self) -> None:
+        if count(self.radius, "radius", 1) > MAX_RADIUS:
+            raise ValueError(f"radius: may be at most {MAX_RADIUS}, got {self.radius}")
+        if self.white is not None:
+            positive(self.white, "white")
+        check_switches(self)
+
+    @property
+    def reach(self) -> int:
+        """The distance, along any axis, over which one pixel affects another."""
+        return self.radius
+
+    def fitted(self, image: ArrayLike) -> Self:
+        """A copy with its `white` taken from `image`, which can then be enhanced piece by piece."""
+        return dataclasses.replace(self, white=self.white or float(scene(split(image, 0)[0]).max()) or 1.0)
+
+    def sharpen(self, u: Array, white: float) -> Array:
+        """The enhanced `u`, which is the image divided by `white`."""
+        raise NotImplementedError
+
+    def __call__(self, image: ArrayLike) -> Array:
+        filled, valid = split(image, 2 * self.reach)
+        array = scene(filled)
+        least, greatest = evaluated(array.min(), array.max())
+        _check_least(least)
+        white = self.white or greatest or 1.0
+        if not is_lazy(array):
+            memory.require(8 * array.size, "the enhanced image", "use a Dask array")
+        ceiling = white if self.clip or array.ndim == 2 else np.inf
+
+        def tile(block: Array) -> Array:
+            out = self.sharpen(np.divide(block, white, dtype=float), white) * white
+            return out.clip(0, ceiling, out=out) if self.clip is None or self.clip else out
+
+        return restored(tiled(tile, array, self.reach, area=_TILE), image, valid)
+
+
+def intensities(image: ArrayLike) -> Array:
+    """`image` as `pixels`, none of which is negative."""
+    array = pixels(image)
+    _check_least(array.min())
+    return array
+
+
+def _check_least(least: float) -> None:
+    if least < 0:
+        raise ValueError(
+            f"image: intensities cannot be negative, got {least:g}; clip them at 0, or subtract the least"
+        )
+
 
 #: For each method: its module in this package, its class, and the options that the name fixes.
 METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "shunting": ("enhancers.sharpening", "ShuntingEnhancer", {}),
-    "gradient-like": ("enhancers.gradient_like", "GradientLikeEnhancer", {}),
-    "tanh": ("enhancers.contrast", "ContrastEnhancer", {"transform": "tanh"}),
-    "log": ("enhancers.contrast", "ContrastEnhancer", {"transform": "log"}),
-    "power": ("enhancers.contrast", "ContrastEnhancer", {"transform": "power"}),
+    "shunting": ("enhancers", "ShuntingEnhancer", {}),
+    "gradient-like": ("enhancers", "GradientLikeEnhancer", {}),
+    "tanh": ("enhancers", "ContrastEnhancer", {"transform": "tanh"}),
+    "log": ("enhancers", "ContrastEnhancer", {"transform": "log"}),
+    "power": ("enhancers", "ContrastEnhancer", {"transform": "power"}),
 }
 
 

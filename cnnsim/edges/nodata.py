@@ -11,10 +11,8 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.extremes import widened
-from cnnsim.edges.pixels import scene
-from cnnsim.edges.samples import regular
-from cnnsim.edges.tiles import survey, tiled
+from cnnsim.edges.pixels import regular, scene
+from cnnsim.edges.tiles import survey, tiled, widened
 from cnnsim.model.values import Array
 from cnnsim.parallel.chunks import is_lazy
 

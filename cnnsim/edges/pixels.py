@@ -1,4 +1,7 @@
-"""The check that every signal and image passes on its way in."""
+"""The check that every signal and image passes on its way in.
+
+Small samples of an image, which are the same whether it is in memory or a Dask array.
+"""
 
 from typing import Any
 
@@ -58,3 +61,85 @@ def _check_shape(array: Array) -> None:
     if array.ndim not in (1, 2) or not array.size:
         advice = "; make it grey first, as read_image does" if array.ndim == 3 else ""
         raise ValueError(f"image: expected a 1-D signal or a 2-D grey image, got shape {array.shape}{advice}")
+
+
+def evaluated(*figures: Any) -> list[float]:
+    """Reductions of an array as numbers. Those of a Dask array take one pass together."""
+    if is_lazy(figures[0]):
+        import dask.base
+
+        figures = dask.base.compute(*figures)  # type: ignore[no-untyped-call]
+    return [float(figure) for figure in figures]
+
+
+def crossed(plane: Any, rows: Array, columns: Array) -> Array:
+    """The pixels where `rows` cross `columns`."""
+    return np.asarray(plane[rows][:, columns] if is_lazy(plane) else plane[rows[:, None], columns])
+
+
+def points(image: Any, *indices: Array) -> Array:
+    """``image[indices]``."""
+    return np.asarray((image.vindex if is_lazy(image) else image)[indices])
+
+
+def regular(image: Array, about: int = 50_000, valid: Array | None = None) -> Array:
+    """Pixels at an even stride in reading order: `about` so many, or all that are `valid`."""
+    if valid is not None:
+        return boxes(image, valid, (1, 1), about).ravel()
+    stride = image.size // about | 1
+    if is_lazy(image):
+        return points(image, *np.unravel_index(np.arange(0, image.size, stride), image.shape))
+    return image.flat[::stride]
+
+
+def boxes(image: Array, valid: Array, sides: tuple[int, ...], about: int, least: int = 1) -> Array:
+    """`about` so many rectangles of a filled image, centred on every `least` valid pixels at most.
+
+    Those that reach into a gap are left out, but for the fullest if too few would remain.
+    """
+    image, valid = np.atleast_2d(image), np.atleast_2d(valid)
+    rows, columns = (
+        (centres - side // 2).clip(0, length - side)[:, None] + np.arange(side)
+        for centres, side, length in zip(marked(valid, about, least), sides, image.shape, strict=True)
+    )
+    places = np.broadcast_arrays(rows[:, :, None], columns[:, None])
+    return points(image, *places)[fullest(points(valid, *places))]
+
+
+def fullest(valid: Array) -> Array:
+    """Which of a stack of rectangles are wholly `valid`, or else among the fullest tenth."""
+    counts = valid.sum(axis=(1, 2))
+    return np.asarray(counts >= (np.quantile(counts, 0.9, method="lower") if len(counts) else 0))
+
+
+def marked(mask: Any, about: int, least: int = 1) -> tuple[Array, Array]:
+    """The rows and columns of a 2-D mask's true pixels, in reading order at a stride of `least` or more."""
+    if not is_lazy(mask):
+        places = np.flatnonzero(mask)
+        return np.divmod(places[:: max(len(places) // about, least) | 1], mask.shape[1])
+    import dask.base
+    from dask.delayed import delayed
+
+    # How many each row has in each chunk tells which chunk holds the nth, and which of its own that is.
+    tops, lefts = (np.cumsum([0, *sizes]) for sizes in mask.chunks)
+    shape = (mask.chunks[0], (1,) * mask.numblocks[1])
+    counts = np.asarray(
+        mask.map_blocks(np.sum, 1, keepdims=True, chunks=shape, dtype=int, meta=tops[:0, None])
+    )
+    ends = counts.cumsum()
+    wanted = np.arange(0, ends[-1], max(ends[-1] // about, least) | 1)
+    run = np.searchsorted(ends, wanted, "right")
+    rank = wanted - (ends - counts.ravel())[run]
+    rows, across = np.divmod(run, counts.shape[1])
+    down, tasks = np.searchsorted(tops, rows, "right") - 1, []
+    for (i, j), block in np.ndenumerate(mask.to_delayed()):
+        if (here := (down == i) & (across == j)).any():
+            before = counts[tops[i] : tops[i + 1], j]
+            nth = (before.cumsum() - before)[rows[here] - tops[i]] + rank[here]
+            tasks.append(delayed(_nth)(block, nth, tops[i], lefts[j]))
+    found = np.hstack([np.empty((2, 0), int), *dask.base.compute(*tasks)])  # type: ignore[no-untyped-call]
+    return found[0], found[1]
+
+
+def _nth(block: Array, nth: Array, top: int, left: int) -> Array:
+    return np.add(np.divmod(np.flatnonzero(block)[nth], block.shape[1]), [[top], [left]])

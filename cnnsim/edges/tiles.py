@@ -1,4 +1,7 @@
-"""Local work on an image of any size, in overlapping tiles: in memory, or lazily on a Dask array."""
+"""Local work on an image of any size, in overlapping tiles: in memory, or lazily on a Dask array.
+
+The least and the greatest value in a sliding window.
+"""
 
 import itertools
 import math
@@ -86,3 +89,27 @@ def _tiles(box: Box, reach: int, area: int, strips: int) -> list[tuple[Box, Box]
         spans = [(max(start - reach, 0), start, stop) for start, stop in itertools.pairwise(bounds)]
         axes.append([(slice(first, b + reach), slice(a - first, b - first)) for first, a, b in spans])
     return [(tuple(w for w, _ in tile), tuple(i for _, i in tile)) for tile in itertools.product(*axes)]
+
+
+def extremes(u: Array, radius: int) -> tuple[Array, Array]:
+    """The least and greatest value in each square window. At a step they are its two levels, I0(1 ∓ c)."""
+    low = high = np.pad(u, radius, mode="edge")
+    for axis in range(u.ndim):
+        low, high = _running(np.minimum, low, radius, axis), _running(np.maximum, high, radius, axis)
+    return low, high
+
+
+def widened(values: Array, radius: int, axis: int) -> Array:
+    """The greatest of the `values` within `radius` along `axis`."""
+    radius = min(radius, values.shape[axis])
+    margins = [(radius, radius) if k == axis else (0, 0) for k in range(values.ndim)]
+    return _running(np.maximum, np.pad(values, margins, mode="edge"), radius, axis)
+
+
+def _running(extreme: np.ufunc, padded: Array, radius: int, axis: int) -> Array:
+    """Doubles the window at each pass, which is many times faster than `scipy.ndimage.maximum_filter`."""
+    lines, covered = padded.swapaxes(axis, 0), 1
+    while shift := min(covered, 2 * radius + 1 - covered):
+        lines = extreme(lines[:-shift], lines[shift:])
+        covered += shift
+    return lines.swapaxes(axis, 0)

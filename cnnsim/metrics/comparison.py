@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.edges.detection import METHODS, Method, detector
-from cnnsim.edges.detectors import Detector
+from cnnsim.edges.detection import METHODS, Detector, Method, detector
 from cnnsim.errors import NotSettled
 from cnnsim.io.names import known
 from cnnsim.memory import require

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cnnsim.edges.abdou.operators import Operator
-from cnnsim.edges.detectors import Detector
+from cnnsim.edges.detection import Detector
 from cnnsim.io.names import known
 from cnnsim.memory import require
 from cnnsim.metrics.scenes import ADDITIVE, NOISES, depths, ideal_edge, noisy

@@ -5,7 +5,7 @@ from skimage import data, feature
 
 import cnnsim
 from cnnsim.edges import Adaline, Canny, Deriche, Differentiator, Hopfield, detect, detector
-from cnnsim.edges.comparators.adaline import TEMPLATES
+from cnnsim.edges.comparators.neural import TEMPLATES
 from cnnsim.metrics.scenes import bright_side
 
 METHODS = ["differentiator", "deriche", "log", "canny", "adaline", "hopfield"]

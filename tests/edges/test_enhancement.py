@@ -132,7 +132,7 @@ def test_a_pixel_depends_only_on_white_and_those_within_reach(rng, method, monke
     whole, local, reach = method(image), method.fitted(image), method.reach
     piece = local(image[100 - reach : 110 + reach, 15 - reach : 20 + reach])
     np.testing.assert_allclose(piece[reach:-reach, reach:-reach], whole[100:110, 15:20], atol=1e-9)
-    monkeypatch.setattr("cnnsim.edges.enhancers.enhancer._TILE", 1)
+    monkeypatch.setattr("cnnsim.edges.enhancement._TILE", 1)
     np.testing.assert_allclose(method(image), whole, atol=1e-9)
 
 

@@ -6,11 +6,10 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.abdou.texture import step_ceiling
-from cnnsim.edges.detectors import Detector
+from cnnsim.edges.abdou.thresholds import step_ceiling
+from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid
-from cnnsim.edges.pixels import pixels, scene
-from cnnsim.edges.samples import evaluated, regular
+from cnnsim.edges.pixels import evaluated, pixels, regular, scene
 from cnnsim.edges.tiles import tiled
 from cnnsim.jit.cache import compiled
 from cnnsim.model.values import Array, count, not_negative

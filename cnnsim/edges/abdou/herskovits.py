@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.edges.abdou.fitting import least_contrast
-from cnnsim.edges.detectors import Detector
+from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels, scene
-from cnnsim.edges.pontecorvo.local_variance import noise_of_windows, windows
+from cnnsim.edges.pontecorvo.design_rules import noise_of_windows, windows
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array, count, not_negative
 from cnnsim.parallel.chunks import is_lazy

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from cnnsim.edges.abdou.correlation import correlate, in_strips, passes, unit
 from cnnsim.edges.abdou.fitting import window_size
-from cnnsim.edges.abdou.texture import FAINTEST, step_ceiling
-from cnnsim.edges.detectors import Detector
+from cnnsim.edges.abdou.thresholds import FAINTEST, step_ceiling
+from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid, masked, zeroed
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.tiles import tiled

@@ -12,11 +12,10 @@ from numpy.typing import ArrayLike
 from cnnsim.edges.abdou import correlation
 from cnnsim.edges.abdou.correlation import Taps, correlate, in_strips, passes, unit
 from cnnsim.edges.abdou.masks import FAMILIES
-from cnnsim.edges.abdou.texture import FAINTEST, faintest_crest, texture_ceiling
-from cnnsim.edges.detectors import Detector
+from cnnsim.edges.abdou.thresholds import FAINTEST, faintest_crest, texture_ceiling
+from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid, masked, zeroed
-from cnnsim.edges.pixels import pixels, scene
-from cnnsim.edges.samples import evaluated, regular
+from cnnsim.edges.pixels import evaluated, pixels, regular, scene
 from cnnsim.edges.tiles import tiled
 from cnnsim.io.names import known
 from cnnsim.model.values import Array, count, finite, frozen, number

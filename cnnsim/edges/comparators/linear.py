@@ -7,10 +7,9 @@ from numpy.typing import ArrayLike
 from scipy.ndimage import convolve1d
 
 from cnnsim.edges.nodata import Valid
-from cnnsim.edges.pixels import pixels, scene
+from cnnsim.edges.pixels import evaluated, pixels, scene
+from cnnsim.edges.pontecorvo.design_rules import RADIUS_IN_SIGMAS
 from cnnsim.edges.pontecorvo.directional import Directional
-from cnnsim.edges.pontecorvo.weighting import RADIUS_IN_SIGMAS
-from cnnsim.edges.samples import evaluated
 from cnnsim.model.values import Array, finite, number
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim import memory
-from cnnsim.edges.default import chains, front_end, ridges
+from cnnsim.edges.default import front_end, ridges
 from cnnsim.edges.default.noise_law import WIDEST_GRAIN, NoiseLaw, noise_law
-from cnnsim.edges.detectors import Detector
+from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid, masked, unmasked
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.tiles import tiled
@@ -70,7 +70,7 @@ class Adaptive(Detector):
         """How far a pixel can affect the map, once the noise law is fixed."""
         blurs = [math.sqrt(scale**2 + _OWN_BLUR + WIDEST_GRAIN**2) for scale in self.scales]
         looks = (3 + 2 * ridges.FLANK) * sum(blurs) + sum(ridges.FOOT + ridges.TAILS * b for b in blurs[:-1])
-        return math.ceil(3 * _CLUTTER + looks + chains.LONG * len(blurs) + chains.GAP + chains.TAIL)
+        return math.ceil(3 * _CLUTTER + looks + ridges.LONG * len(blurs) + ridges.GAP + ridges.TAIL)
 
     @property
     def _depth(self) -> int:
@@ -150,15 +150,15 @@ class Adaptive(Detector):
             if valid is not None and not valid.all():
                 _discount(scores[:-1, :-1], valid, blur, self.significance)
             needed = max((_ENOUGH if last else _SURE) * min(blur, room), 1.5 if last else 5)
-            new = compiled(chains.link)(scores, self.significance - 0.3, needed, shortest, cells[count:])
+            new = compiled(ridges.link)(scores, self.significance - 0.3, needed, shortest, cells[count:])
             compiled(ridges.take)(cells[count : count + new], blur, gx, gy, least, found)
             count += new
         # In reading order, every part of the image is thinned as the whole would be.
         cells = np.sort(cells[:count])
-        compiled(chains.thin)(cells, found)
-        filled, ends = compiled(chains.bridges)(cells, found).T
+        compiled(ridges.thin)(cells, found)
+        filled, ends = compiled(ridges.bridges)(cells, found).T
         np.maximum.at(found.ravel(), filled, found.ravel()[ends])
-        compiled(chains.thin)(np.sort(np.append(filled, ends)), found)
+        compiled(ridges.thin)(np.sort(np.append(filled, ends)), found)
         return np.asarray(found[:-1, :-1])
 
 

@@ -1,4 +1,7 @@
-"""How an image's noise grows with its brightness, measured on small patches."""
+"""How an image's noise grows with its brightness, measured on small patches.
+
+Small patches of an image, and how rough and how tilted each is.
+"""
 
 import functools
 import math
@@ -7,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from cnnsim.edges.default import patches
 from cnnsim.edges.nodata import Valid
-from cnnsim.model.values import Array
+from cnnsim.edges.pixels import boxes, crossed, fullest
+from cnnsim.model.values import Array, finite
 
 # A decay that makes the noise additive, in units of the median intensity.
 _FAR = 1e6
@@ -44,18 +47,18 @@ class NoiseLaw(NamedTuple):
 
 def noise_law(image: Any, valid: Valid = None) -> NoiseLaw:
     """Fit the law to a 2-D array, of which only a regular sample of the `valid` pixels is read."""
-    cut = patches.sample(image, valid)
+    cut = _sample(image, valid)
     # A sample that is all black says nothing of the scale.
     unit = float(np.median(np.abs(cut[cut != 0][::7])) if cut.any() else abs(image).max()) or 1.0
     cut = np.clip(cut, -1e50 * unit, 1e50 * unit) / unit
     axes = [axis for axis in (1, 2) if cut.shape[axis] >= 4]
-    near, far = patches.spreads(cut, axes)
-    means, tilts = cut.mean(axis=(1, 2)), patches.tilts(cut)
+    near, far = _spreads(cut, axes)
+    means, tilts = cut.mean(axis=(1, 2)), _tilts(cut)
     levels, noisy = np.abs(means), np.minimum(near, far) > 1e-14 * (1 + np.abs(means))
     gain, decay, grain, share = 0.0, _FAR, 0.0, math.sqrt(2)
     ratio = float(np.median(far[noisy] / near[noisy])) ** (1 / len(axes)) if noisy.any() else 0
     # Beside flat patches, smooth ones and those with a plateau are a clean picture's own edges.
-    if noisy.mean() < 0.8 and (ratio > 1.8 or (ratio > 1.1 and patches.plateaus(cut[noisy]).mean() > 0.5)):
+    if noisy.mean() < 0.8 and (ratio > 1.8 or (ratio > 1.1 and _plateaus(cut[noisy]).mean() > 0.5)):
         noisy[:] = False
     if noisy.any():
         widths, ratios, shares = _grains()
@@ -63,7 +66,7 @@ def noise_law(image: Any, valid: Valid = None) -> NoiseLaw:
         decay = _decay(levels[noisy], near[noisy])
         gain = float(np.median((near / (decay + levels))[noisy])) / share ** len(axes)
         # Correlation need not be Gaussian, so where there is some, the quietest tilts have the last word.
-        plane = np.pad(max(patches.ramps(cut.shape[1:]), key=np.linalg.norm), 5)
+        plane = np.pad(max(_ramps(cut.shape[1:]), key=np.linalg.norm), 5)
         foretold = np.linalg.norm(ndimage.gaussian_filter(plane, grain, axes=[axis - 1 for axis in axes]))
         seen = np.quantile((tilts / (decay + levels))[noisy], 0.25) / _QUARTILES[len(axes)] / foretold
         most = gain * np.interp(ratio, [1.1, 1.25], [1, 6])
@@ -103,3 +106,96 @@ def _decay(levels: Array, spreads: Array) -> float:
     errors = np.log(spreads / (decays[:, None] + levels))
     costs = np.abs(errors - np.median(errors, axis=1, keepdims=True)).sum(axis=1)
     return float(decays[np.argmin(costs + 0.3 * np.linspace(0, 1, len(decays)))])
+
+
+# Patches are small so that most hold no edge, and at most 4,096 are read.
+_AREA, _PATCHES = 64, 4096
+_MAD = 0.6745
+# A constant is no part of the picture if it lies this many times their range from the other values.
+_APART = 2
+
+
+def _sample(image: Any, valid: Valid = None) -> Array:
+    """Patches on a regular grid, or spread over the `valid` pixels. They are square if they fit."""
+    short = min(*image.shape, math.isqrt(_AREA))
+    thin = int(np.argmin(image.shape))
+    sides = [short if axis == thin else min(n, _AREA // short) for axis, n in enumerate(image.shape)]
+    if valid is not None:
+        return _unfilled(finite(boxes(image, valid, tuple(sides), _PATCHES, _AREA // 2), "image"))
+    counts = [n // side for n, side in zip(image.shape, sides, strict=True)]
+    counts[thin] = min(counts[thin], math.isqrt(_PATCHES))
+    counts[1 - thin] = min(counts[1 - thin], _PATCHES // counts[thin])
+    rows, columns = (
+        (np.linspace(0, n - side, number).astype(int)[:, None] + np.arange(side)).ravel()
+        for n, side, number in zip(image.shape, sides, counts, strict=True)
+    )
+    cut = finite(crossed(image, rows, columns), "image")
+    return _unfilled(cut.reshape(counts[0], sides[0], counts[1], sides[1]).swapaxes(1, 2).reshape(-1, *sides))
+
+
+def _unfilled(patches: Array) -> Array:
+    """`patches` without a constant that lies far from all their other values, if those are many.
+
+    It may be a fill of any value or a saturated region, and in either case its outline is not noise.
+    """
+    values = np.unique(patches.ravel()[:: patches.size // 2000 | 1]) / 4
+    if len(values) < 16:
+        return patches
+    for end, rest in (values[0], values[1:]), (values[-1], values[:-1]):
+        if np.abs(rest - end).min() / _APART > np.ptp(rest) and (fill := patches / 4 == end).mean() > 0.01:
+            kept = fullest(~fill) & ~fill.all(axis=(1, 2))
+            holed = np.where(fill[kept], np.nan, patches[kept])
+            return np.where(fill[kept], np.nanmedian(holed, axis=(1, 2), keepdims=True), holed)
+    return patches
+
+
+def _spreads(patches: Array, axes: list[int]) -> Array:
+    """For lags 1 and 2 and each patch, the standard deviation of the differences along all `axes` in turn."""
+    if not axes:
+        return np.zeros((2, len(patches)))
+    steps = [_differences(patches, axes, lag) for lag in (1, 2)]
+    rms = np.sqrt([np.mean(step**2, axis=1) for step in steps])
+    # The median ignores an edge, but alone it would underrate speckle, whose tails are long.
+    robust = np.minimum(rms, [1.3 / _MAD * step[:, step.shape[1] // 2] for step in steps])
+    # It also misses noise that leaves most differences zero: clipped, rounded or enlarged noise.
+    hidden = robust[0] < 0.7 * rms[0]
+    if hidden.mean() > 0.25:
+        dotted = _dotted(patches) & (rms[1] < 1.3 ** len(axes) * rms[0])
+        enlarged = ~_plateaus(patches) & (robust[0] == 0)
+        return np.where((dotted & (dotted.mean() > 0.25)) | (enlarged & (enlarged.mean() > 0.5)), rms, robust)
+    return np.asarray(robust)
+
+
+def _differences(patches: Array, axes: list[int], lag: int) -> Array:
+    """Their magnitudes, in order. Along one axis alone they are counted from the slope."""
+    for axis in axes:
+        lines = np.moveaxis(patches, axis, -1)
+        patches = np.moveaxis(lines[..., lag:] - lines[..., :-lag], -1, axis)
+    steps = patches.reshape(len(patches), -1)
+    return np.sort(np.abs(steps - np.median(steps, axis=1, keepdims=True) if len(axes) == 1 else steps))
+
+
+def _dotted(patches: Array) -> Array:
+    """Whether a pixel lies above or below all its neighbours, as none on a clean edge or line does."""
+    around = np.ones([1, *(3 if n >= 3 else 1 for n in patches.shape[1:])], bool)
+    around.flat[around.size // 2] = False
+    highest, lowest = (f(patches, footprint=around) for f in (ndimage.maximum_filter, ndimage.minimum_filter))
+    return np.asarray(((patches > highest) | (patches < lowest)).any(axis=(1, 2)))
+
+
+def _plateaus(patches: Array) -> Array:
+    """Whether one value fills more than a quarter of each patch."""
+    ranked = np.sort(patches.reshape(len(patches), -1))
+    quarter = -(-ranked.shape[1] // 4)
+    return np.asarray((ranked[:, :-quarter] == ranked[:, quarter:]).any(axis=1))
+
+
+def _ramps(shape: tuple[int, ...]) -> Array:
+    """A plane of norm 1 that rises along each axis; zeros along an axis of one pixel."""
+    planes = np.indices(shape) - (np.reshape(shape, (2, 1, 1)) - 1) / 2
+    return np.asarray(planes / np.maximum(np.linalg.norm(planes, axis=(1, 2), keepdims=True), 1e-9))
+
+
+def _tilts(patches: Array) -> Array:
+    """How far each patch slopes, in standard deviations of what white noise of 1 would give."""
+    return np.asarray(np.hypot(*np.einsum("pij,aij->ap", patches, _ramps(patches.shape[1:]))))

@@ -10,13 +10,20 @@ from scipy.ndimage import correlate1d
 
 from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels, scene
-from cnnsim.edges.pontecorvo import weighting
-from cnnsim.edges.pontecorvo.decay import NOISES, decay_factor, optimal_attenuation, pnr_decay
-from cnnsim.edges.pontecorvo.directional import MULTIPLIER, Directional, facing
-from cnnsim.edges.pontecorvo.local_variance import check_intensities, noise_of_rows, noise_of_windows, windows
-from cnnsim.edges.pontecorvo.moments import Moments
-from cnnsim.edges.pontecorvo.passes import Passes, unconverted
-from cnnsim.edges.pontecorvo.weighting import smooth
+from cnnsim.edges.pontecorvo import design_rules
+from cnnsim.edges.pontecorvo.design_rules import (
+    NOISES,
+    check_intensities,
+    decay_factor,
+    noise_of_rows,
+    noise_of_windows,
+    optimal_attenuation,
+    pnr_decay,
+    smooth,
+    windows,
+)
+from cnnsim.edges.pontecorvo.directional import MULTIPLIER, Directional, Moments, facing
+from cnnsim.edges.pontecorvo.feedforward import Passes, unconverted
 from cnnsim.edges.tiles import tiled
 from cnnsim.io.names import known
 from cnnsim.model.activations import BETA, X, activate
@@ -79,9 +86,9 @@ class Pontecorvo(Directional):
     def __post_init__(self) -> None:
         fields, rule = vars(self), self.decay
         if isinstance(self.weights, str):
-            fields["weights"] = known(self.weights, weighting.SHAPES, "weights")
+            fields["weights"] = known(self.weights, design_rules.SHAPES, "weights")
         else:
-            line = weighting.checked_kernel(self.weights)
+            line = design_rules.checked_kernel(self.weights)
             if self.shape is not None or self.total != 1 or self.symmetric:
                 raise ValueError("weights: an array is used as it is; leave out shape, total and symmetric")
             fields.update(weights=tuple(line.tolist()), radius=len(line) // 2)
@@ -230,7 +237,7 @@ class Pontecorvo(Directional):
     def _kernel(self, shape: float | None) -> Array:
         if not isinstance(self.weights, str):
             return np.array(self.weights)
-        return weighting.weights(
+        return design_rules.weights(
             self.weights, self.radius, shape=shape, total=self.total, symmetric=self.symmetric
         )
 

@@ -7,15 +7,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.detectors import Detector
-from cnnsim.edges.extremes import widened
+from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import scene
-from cnnsim.edges.pontecorvo.directional import Directional, crossings, facing, pooled
-from cnnsim.edges.pontecorvo.local_variance import check_intensities
-from cnnsim.edges.pontecorvo.moments import Moments
+from cnnsim.edges.pontecorvo.design_rules import check_intensities
+from cnnsim.edges.pontecorvo.directional import Directional, Moments, crossings, facing, pooled
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
-from cnnsim.edges.tiles import tiled
+from cnnsim.edges.tiles import tiled, widened
 from cnnsim.io.names import known
 from cnnsim.model.values import Array, count, finite
 from cnnsim.parallel.chunks import is_lazy

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.detectors import Detector
+from cnnsim.edges.detection import Detector
 from cnnsim.metrics.detection_theory import detection_statistics, orientation_error
 from cnnsim.metrics.edge_experiment import Windows, probe
 from cnnsim.metrics.scenes import ideal_edge

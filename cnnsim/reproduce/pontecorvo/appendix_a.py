@@ -4,9 +4,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cnnsim.edges.pontecorvo.decay import decay_factor
+from cnnsim.edges.pontecorvo.design_rules import decay_factor, weights
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
-from cnnsim.edges.pontecorvo.weighting import weights
 from cnnsim.metrics.pixel_scores import rates
 from cnnsim.metrics.shunting_theory import Prediction, predict
 from cnnsim.model.values import Array

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from cnnsim.edges.pontecorvo.decay import peak_to_noise, pnr_decay
+from cnnsim.edges.pontecorvo.design_rules import peak_to_noise, pnr_decay, weights
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
-from cnnsim.edges.pontecorvo.weighting import weights
 from cnnsim.metrics.pixel_scores import localisation
 from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near, ranked
 from cnnsim.reproduce.pontecorvo.appendix_a import comparisons

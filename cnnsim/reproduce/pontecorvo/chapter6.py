@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from cnnsim.edges.pontecorvo.decay import pnr_decay
+from cnnsim.edges.pontecorvo.design_rules import pnr_decay, weights
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
-from cnnsim.edges.pontecorvo.weighting import weights
 from cnnsim.metrics.pixel_scores import localisation
 from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near, ranked
 from cnnsim.reproduce.pontecorvo.decay_tables import image_tables, signal_tables

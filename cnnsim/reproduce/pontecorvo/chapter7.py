@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
-from cnnsim.edges.pontecorvo.complementary import Complementary
-from cnnsim.edges.pontecorvo.neighbours import NeighbourCounting
+from cnnsim.edges.pontecorvo.post_processing import Complementary, NeighbourCounting
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.edges.pontecorvo.tracking import SCHEMES, Combination, ScaleTracking, WeightTracking
 from cnnsim.metrics.pixel_scores import localisation

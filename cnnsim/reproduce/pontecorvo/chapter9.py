@@ -6,9 +6,13 @@ import numpy as np
 from scipy.optimize import brentq
 
 from cnnsim.edges.enhancement import enhancer
-from cnnsim.edges.enhancers.contrast import ContrastEnhancer, optimal_n
-from cnnsim.edges.enhancers.gradient_like import GradientLikeEnhancer, optimal_alpha
-from cnnsim.edges.enhancers.sharpening import ShuntingEnhancer
+from cnnsim.edges.enhancers import (
+    ContrastEnhancer,
+    GradientLikeEnhancer,
+    ShuntingEnhancer,
+    optimal_alpha,
+    optimal_n,
+)
 from cnnsim.metrics.enhancement_scores import edge_enhancement_product
 from cnnsim.metrics.scenes import noisy, patchwork, step
 from cnnsim.model.values import Array

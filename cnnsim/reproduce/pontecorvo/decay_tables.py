@@ -1,6 +1,6 @@
 """Tables 6.1 to 6.6: the λ of eq. 6.10, found again by simulation.
 
-The printed entries are those that `cnnsim.edges.pontecorvo.decay` holds for the detector.
+The printed entries are those that `cnnsim.edges.pontecorvo.design_rules` holds for the detector.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 
-from cnnsim.edges.pontecorvo.decay import decay_factor, optimal_attenuation
+from cnnsim.edges.pontecorvo.design_rules import decay_factor, optimal_attenuation
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.metrics.pixel_scores import roc
 from cnnsim.metrics.scenes import ADDITIVE, noisy, patchwork

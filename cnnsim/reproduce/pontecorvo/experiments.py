@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
-from cnnsim.edges.detectors import Detector
+from cnnsim.edges.detection import Detector
 from cnnsim.edges.pontecorvo.directional import Directional
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.metrics.pixel_scores import ROC, localisation, nsr, roc

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cnnsim.edges.nodata import Valid
-from cnnsim.edges.samples import boxes, crossed, marked, points
+from cnnsim.edges.pixels import boxes, crossed, marked, points
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array
 

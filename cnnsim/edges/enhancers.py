@@ -1,0 +1,249 @@
+"""The shunting enhancer (Pontecorvo 1998, section 9.4).
+
+The gradient-like enhancer of Guillon et al. (1996), as in Pontecorvo 1998, sections 9.2.4 and E.1.
+
+Contrast transforms (Gordon and Rangayyan 1984), as in Pontecorvo 1998, sections 9.2.3 and E.2.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.ndimage import uniform_filter
+from scipy.optimize.elementwise import find_root
+
+from cnnsim.edges.enhancement import Enhancer, intensities
+from cnnsim.edges.pontecorvo.design_rules import smooth
+from cnnsim.edges.tiles import extremes
+from cnnsim.io.names import known
+from cnnsim.model.cells import Shunting
+from cnnsim.model.lattice import Lattice
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, count, finite, not_negative, number, positive
+from cnnsim.solvers.iterate import iterate
+
+#: The least decay, as a share of white. It keeps a cell in a black region from dividing 0 by 0.
+_LEAST_DECAY = 1e-15
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShuntingEnhancer(Enhancer):
+    """A shunting array with equal weights that sum to 1, whose output is brought back to intensities.
+
+    The array itself (`response`) nearly erases the levels of flat regions. The picture is therefore
+    ``I + 2 * amount * I * (1 - x_flat / x)``, where ``x`` is a cell's state and ``x_flat`` what it would be
+    if all its neighbours were like it. After one iteration, a step of a signal has the same edge
+    enhancement product in both: 1.
+
+    Parameters
+    ----------
+    iterations
+        Steps of eq. 9.6.
+    decay
+        One decay for all cells, in the input's units. By default each has the optimum for its window.
+    smoothing
+        First apply the Gaussian of section 9.5, of width ``radius / 3.5``.
+    amount
+        Multiplies the change to the picture.
+    """
+
+    iterations: int = 1
+    decay: float | None = None
+    smoothing: bool = False
+    amount: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        count(self.iterations, "iterations", 1)
+        positive(self.amount, "amount")
+        if self.decay is not None:
+            not_negative(self.decay, "decay")
+
+    @property
+    def reach(self) -> int:
+        return self.radius * (self.iterations + self.smoothing)
+
+    def input(self, image: ArrayLike) -> Array:
+        """What the `network` receives: `image`, smoothed if `smoothing` is set."""
+        return self._smoothed(intensities(image).astype(float, copy=False))
+
+    def network(self, image: ArrayLike) -> Network:
+        """The array with its decays set for `image`, to simulate, fabricate or export.
+
+        For one iteration it is feedforward, so that the circuit settles at the `response`.
+        """
+        u = self.input(image)
+        return self._network(u, self.decay, float(u.max()) or 1.0)
+
+    def response(self, image: ArrayLike) -> Array:
+        """The state of the `network`, as the thesis plots it."""
+        return iterate(self.network(image), self.input(image), self.iterations)
+
+    def sharpen(self, u: Array, white: float) -> Array:
+        u = self._smoothed(u)
+        net = self._network(u, self.decay and self.decay / white, 1.0)
+        x, flat = iterate(net, u, self.iterations), u
+        for _ in range(self.iterations):
+            flat = u / (net.cell.parameters["decay"] + flat)
+        # Only a black pixel has x = 0, and it stays black.
+        flat /= np.maximum(x, np.finfo(float).tiny, out=x)
+        flat *= -2 * self.amount
+        flat += 1 + 2 * self.amount
+        flat *= u
+        return flat
+
+    def _smoothed(self, u: Array) -> Array:
+        return smooth(u, self.radius, "reflect") if self.smoothing else u
+
+    def _network(self, u: Array, decay: ArrayLike | None, white: float) -> Network:
+        if decay is None:
+            # Eq. 9.7: I0 √(1 - c²) is the geometric mean of the levels I0(1 - c) and I0(1 + c).
+            low, high = extremes(u, self.radius)
+            decay = np.multiply(np.sqrt(low, out=low), np.sqrt(high, out=high), out=low)
+        weights = np.ones((2 * self.radius + 1,) * u.ndim)
+        weights[(self.radius,) * u.ndim] = 0
+        cell = Shunting(decay=np.maximum(decay, _LEAST_DECAY * white), feedforward=self.iterations == 1)
+        return Network(cell, Lattice(u.shape), inhibition=weights / weights.sum())
+
+
+def optimal_alpha(intensity: ArrayLike, contrast: ArrayLike, *, radius: int, sigma: float) -> Array:
+    """The α that gives a step of a signal an edge enhancement product of 1.
+
+    This is eq. E.1 with ``exp(2ψ)`` in the last term of its denominator, where the thesis has ``exp(ψ)``.
+
+    Examples
+    --------
+    >>> print(f"{optimal_alpha(10, 0.25, radius=5, sigma=3):.5f}")
+    0.03283
+    """
+    mean, r = finite(intensity, "intensity"), radius
+    unlike = -np.expm1(-2 * (finite(contrast, "contrast") * mean / sigma) ** 2)
+    like = 1 - unlike
+    return np.asarray(
+        (2 * r + 1) * (r + 1 + 3 * r * like) / (2 * r * (r + 1) * mean * unlike * (r + 1 + r * like))
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientLikeEnhancer(Enhancer):
+    """Unsharp masking that smooths among similar pixels and sharpens between unlike ones (eq. 9.2).
+
+    Parameters
+    ----------
+    sigma
+        The difference up to which intensities count as similar; by default a tenth of `white`.
+    alpha
+        The gain, per unit of intensity. By default each pixel has the optimum for its window.
+    """
+
+    sigma: float | None = None
+    alpha: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sigma is not None:
+            positive(self.sigma, "sigma")
+        if self.alpha is not None:
+            number(self.alpha, "alpha")
+
+    def sharpen(self, u: Array, white: float) -> Array:
+        sigma, side = self.sigma / white if self.sigma else 0.1, 2 * self.radius + 1
+        padded, size = np.pad(u, self.radius, mode="symmetric"), side**u.ndim
+        # Sums of d, m - 1 and (m - 1) d, with d counted from the centre: faint steps keep their digits.
+        plain, mask, masked = np.zeros((3, *u.shape))
+        for corner in np.ndindex((side,) * u.ndim):
+            difference = padded[tuple(slice(k, k + n) for k, n in zip(corner, u.shape, strict=True))] - u
+            weight = np.expm1(difference * difference * (-0.5 / sigma**2))
+            plain += difference
+            mask += weight
+            masked += weight * difference
+        low_pass, high_pass = u + (plain + masked) / (size + mask), masked - mask * plain / size
+        if self.alpha is not None:
+            return np.asarray(low_pass * (1 + self.alpha * white * high_pass))
+        low, high = extremes(u, self.radius)
+        with np.errstate(all="ignore"):
+            contrast = (high - low) / (high + low + np.finfo(float).tiny)
+            alpha = optimal_alpha((high + low) / 2, contrast, radius=self.radius, sigma=sigma)
+        # A flat window has no optimum and needs none. In an image, each row of the window adds to the sum.
+        return np.asarray(low_pass * (1 + np.where(np.isfinite(alpha), alpha, 0) * high_pass * (side / size)))
+
+
+#: Each F(c, n), and a range of n that holds its optimum.
+_TRANSFORMS: dict[str, tuple[Callable[[Array, ArrayLike], Array], tuple[float, float]]] = {
+    "tanh": (lambda c, n: np.tanh(c * n), (1.0, 20.0)),
+    "log": (lambda c, n: np.log1p(c * n), (1.0, 20.0)),
+    "power": (np.power, (0.01, 1.0)),
+}
+_TINY = float(np.finfo(float).tiny)
+_CONTRASTS = np.geomspace(1e-8, 1, 2000)
+
+
+def _transformed(u: Array, mean: Array, transform: str, n: ArrayLike) -> Array:
+    """The intensity whose contrast with `mean` is F of that of `u`. The thesis swaps the two cases."""
+    contrast = (u - mean) / (u + mean + _TINY)
+    size = np.abs(contrast)
+    # Section 9.2.3 asks for c ≤ F(c) ≤ 1, which tanh and the logarithm break at high contrast.
+    raised = np.copysign(_TRANSFORMS[transform][0](size, n).clip(size, 1 - 1e-15), contrast)
+    return np.asarray(mean * (1 + raised) / (1 - raised))
+
+
+def optimal_n(transform: str, contrast: ArrayLike, *, radius: int) -> Array:
+    """The n of ``"tanh"``, ``"log"`` or ``"power"`` that gives a step an edge enhancement product of 1.
+
+    It is the root that eqs. E.2 to E.4 describe; as printed, E.2 is four times too large.
+
+    Examples
+    --------
+    >>> print(f"{optimal_n('tanh', 0.25, radius=5):.4f}")
+    2.1126
+    """
+    name, c = known(transform, _TRANSFORMS, "transform"), finite(contrast, "contrast")
+    if c.min() < _CONTRASTS[0] or c.max() > 1:
+        raise ValueError(
+            f"contrast: must lie between {_CONTRASTS[0]:g} and 1, got {c.min():g} to {c.max():g}"
+        )
+    side = 2 * count(radius, "radius", 1) + 1
+
+    def excess(n: Array, c: Array) -> Array:
+        bright, dark = (_transformed(1 + s, 1 + s / side, name, n) for s in (c, -c))
+        return np.asarray((bright - dark) / (2 * c) - 2)
+
+    return np.asarray(find_root(excess, _TRANSFORMS[name][1], args=(c,)).x)
+
+
+@functools.cache
+def _table(transform: str, radius: int) -> Array:
+    return optimal_n(transform, _CONTRASTS, radius=radius)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContrastEnhancer(Enhancer):
+    """Raises each pixel's contrast c with its window's mean to tanh(nc), ln(1 + nc) or c to the power n.
+
+    Parameters
+    ----------
+    transform
+        ``"tanh"``, ``"log"`` or ``"power"``.
+    n
+        By default each pixel has the optimum for its window.
+    """
+
+    transform: str = "tanh"
+    n: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "transform", known(str(self.transform), _TRANSFORMS, "transform"))
+        if self.n is not None:
+            positive(self.n, "n")
+
+    def sharpen(self, u: Array, white: float) -> Array:
+        low, high = extremes(u, self.radius)
+        # The filter's running sum leaves rounding errors in flat regions.
+        mean = uniform_filter(u, 2 * self.radius + 1).clip(low, high)
+        contrast = (high - low) / (high + low + _TINY)
+        n = self.n or np.interp(contrast, _CONTRASTS, _table(self.transform, self.radius))
+        # A lone bright point would grow without bound; no optimally enhanced step passes twice its top.
+        return np.asarray(np.minimum(_transformed(u, mean, self.transform, n), 2 * high))

@@ -1,1 +1,0 @@
-"""The enhancers of Pontecorvo 1998, chapter 9."""
