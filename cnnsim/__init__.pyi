@@ -13,7 +13,6 @@ from .io.arrays import read_array as read_array
 from .io.images import read_image as read_image
 from .io.images import sample_image as sample_image
 from .io.images import write_image as write_image
-from .io.study import read_study as read_study
 from .model.activations import activate as activate
 from .model.activations import clip as clip
 from .model.cell import Cell as Cell
@@ -44,3 +43,4 @@ from .solvers.results import SteadyState as SteadyState
 from .solvers.results import load as load
 from .solvers.simulate import simulate as simulate
 from .solvers.system import System as System
+from .study.assembly import read_study as read_study

@@ -12,7 +12,7 @@ from cnnsim.cli.output import Json, check_output_folder, progress
 
 if TYPE_CHECKING:
     from cnnsim.cli.transistors import Transistors
-    from cnnsim.io.study import Study
+    from cnnsim.study.study import Study
 
 _FORMAT, _VERSION = "cnnsim corners", 1
 _FILES = ("summary.json", "corners.csv", "corners.png")

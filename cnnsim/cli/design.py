@@ -10,7 +10,7 @@ from cnnsim.cli.output import Json, check_output, progress, report
 
 if TYPE_CHECKING:
     from cnnsim.cli.transistors import Transistors
-    from cnnsim.io.study import Study
+    from cnnsim.study.study import Study
 
 
 @takes_study("t_end", circuit=("circuit", "models", "pdk", "pdk_root"))

@@ -9,7 +9,7 @@ from cnnsim.cli.options import takes_study
 from cnnsim.cli.output import progress
 
 if TYPE_CHECKING:
-    from cnnsim.io.study import Study
+    from cnnsim.study.study import Study
 
 _LIVE_CELLS = 128 * 128
 # The photographer's face and camera.

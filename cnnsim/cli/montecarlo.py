@@ -16,8 +16,8 @@ from cnnsim.cli.output import Json, check_output, check_output_folder, progress,
 if TYPE_CHECKING:
     from cnnsim.cli.transistors import Transistors
     from cnnsim.hardware import MonteCarlo
-    from cnnsim.io.study import Study
     from cnnsim.spice import Design
+    from cnnsim.study.study import Study
 
 _FORMAT = "cnnsim monte carlo"
 _FILES = ("summary.json", "mean.npy", "std.npy", "spread.png", "yield.csv", "yield.png", "worst-chip.cir")

@@ -10,7 +10,7 @@ from cnnsim.cli.output import check_output, progress
 
 if TYPE_CHECKING:
     from cnnsim.cli.transistors import Transistors
-    from cnnsim.io.study import Study
+    from cnnsim.study.study import Study
 
 
 @takes_study("t_end", circuit=CIRCUIT_OPTIONS)

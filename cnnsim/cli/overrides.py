@@ -7,21 +7,20 @@ from typing import Any
 
 from cnnsim.cli.options import RUN_OPTIONS, Options
 from cnnsim.io.arrays import is_image
-from cnnsim.io.assembly import CELLS, assemble
 from cnnsim.io.images import sample_path
 from cnnsim.io.names import expanded, known
 from cnnsim.io.quantities import has_unit
 from cnnsim.io.reading import reading
-from cnnsim.io.sources import Table, as_table
-from cnnsim.io.study import Study
 from cnnsim.io.text import plain_minus
 from cnnsim.model.values import Shape
+from cnnsim.study.assembly import as_table, assemble
+from cnnsim.study.study import CELLS, Study, Table
 
 
 def load_study(file: Path | None, options: Options) -> Study:
     """The study of `file`, or of the sample photograph, as `options` change it."""
     if file and file.suffix.lower() == ".toml":
-        from cnnsim.io.schema import read_tables
+        from cnnsim.study.schema import read_tables
 
         with reading(file):
             study = assemble(_override(read_tables(file), options), file)

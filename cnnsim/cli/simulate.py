@@ -11,8 +11,8 @@ from cnnsim.cli.output import Json, check_output, progress, report, same_file
 
 if TYPE_CHECKING:
     from cnnsim.cli.transistors import Transistors
-    from cnnsim.io.study import Study
     from cnnsim.solvers.results import Run
+    from cnnsim.study.study import Study
 
 _METHODS = ("auto", "ngspice", "RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")
 _PICTURES = (".png", ".tif", ".tiff")

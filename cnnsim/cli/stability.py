@@ -11,7 +11,7 @@ from cnnsim.cli.options import takes_study
 from cnnsim.cli.output import Json, check_output, progress
 
 if TYPE_CHECKING:
-    from cnnsim.io.study import Study
+    from cnnsim.study.study import Study
 
 _FAILING = ("unstable", "oscillating", "diverging")
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from cnnsim.cli.options import NETWORK_OPTIONS, CircuitOptions, Options
 from cnnsim.cli.overrides import load_study
-from cnnsim.io.assembly import CELLS
 from cnnsim.io.quantities import quantity
-from cnnsim.io.study import Study
 from cnnsim.model.network import Network
+from cnnsim.study.study import CELLS, Study
 
 if TYPE_CHECKING:
     from cnnsim.spice import Design, Models

@@ -11,7 +11,7 @@ from cnnsim.cli.output import Json, check_output_folder, progress
 
 if TYPE_CHECKING:
     from cnnsim.cli.transistors import Transistors
-    from cnnsim.io.study import Study
+    from cnnsim.study.study import Study
 
 
 @takes_study(sample=True, circuit=CIRCUIT_OPTIONS)

@@ -18,7 +18,7 @@ from typing import Any
 from cnnsim.interactive.controls import ACTIVATIONS
 from cnnsim.interactive.widget import Explorer
 from cnnsim.io.atomic import temporary_prefix
-from cnnsim.io.study import Study
+from cnnsim.study.study import Study
 
 _WIDGET = "cnnsim-explorer"
 _NOTEBOOK = "explore.ipynb"

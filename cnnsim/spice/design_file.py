@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cnnsim.io.assembly import CELLS
 from cnnsim.io.atomic import PathLike, replacing
 from cnnsim.io.names import expanded
 from cnnsim.model.cell import Cell
@@ -24,6 +23,7 @@ from cnnsim.spice.devices import Spread
 from cnnsim.spice.models import Device, Models
 from cnnsim.spice.pdk import same_device
 from cnnsim.spice.supplies import Clock
+from cnnsim.study.study import CELLS
 
 FORMAT_VERSION = 1
 #: The only types that a file can ask for. Their names and fields are part of the format.

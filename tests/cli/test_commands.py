@@ -114,8 +114,11 @@ def test_a_failed_run_is_status_1_and_keeps_the_earlier_output(capsys):
 @pytest.mark.parametrize(
     ("args", "heavy"),
     [
-        (["simulate", "--help"], {"numpy", "sympy", "cnnsim.io.schema", "matplotlib"}),
-        (["simulate", "[b]é.png", "-o", "a.png"], {"skimage", "cnnsim.io.schema", "networkx", "matplotlib"}),
+        (["simulate", "--help"], {"numpy", "sympy", "cnnsim.study.schema", "matplotlib"}),
+        (
+            ["simulate", "[b]é.png", "-o", "a.png"],
+            {"skimage", "cnnsim.study.schema", "networkx", "matplotlib"},
+        ),
     ],
 )
 def test_commands_import_only_what_they_need(args, heavy):

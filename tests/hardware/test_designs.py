@@ -11,9 +11,9 @@ import cnnsim
 from cnnsim import Lattice, Network, Shunting, hardware, spice
 from cnnsim.analysis.window import busiest
 from cnnsim.hardware.fingerprints import fingerprint
-from cnnsim.io.study import Study
 from cnnsim.model.copies import join
 from cnnsim.model.variation import varied
+from cnnsim.study.study import Study
 
 pytestmark = pytest.mark.usefixtures("ngspice")
 CROSS = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]]) / 4

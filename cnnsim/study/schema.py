@@ -12,10 +12,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
-from cnnsim.io.assembly import CELLS
 from cnnsim.io.names import known
-from cnnsim.io.sources import Table
 from cnnsim.io.text import read_text, toml_advice
+from cnnsim.study.study import CELLS, Table
 
 VERSION = 1
 MAX_BYTES = 10_000_000

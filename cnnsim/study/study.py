@@ -3,16 +3,27 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from cnnsim.io.atomic import PathLike
-from cnnsim.model.cells import Membrane
+from cnnsim.model.cell import Cell
+from cnnsim.model.cells import ChuaYang, FullRange, HopfieldTank, Membrane, Polynomial, Shunting
 from cnnsim.model.inputs import Frames
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 
+#: A table of a study file, as `tomllib` returns it.
+Table = dict[str, Any]
+CELLS: dict[str, type[Cell]] = {
+    "shunting": Shunting,
+    "membrane": Membrane,
+    "chua-yang": ChuaYang,
+    "polynomial": Polynomial,
+    "full-range": FullRange,
+    "hopfield-tank": HopfieldTank,
+}
 _TIME_CONSTANTS = 10
 
 
@@ -90,13 +101,3 @@ class Study:
             else cut(u),
             x0=None if self.x0 is None else cut(self.x0),
         )
-
-
-def read_study(path: PathLike) -> Study:
-    """Read a TOML study file. Relative paths in it start from its folder."""
-    from cnnsim.io.assembly import assemble
-    from cnnsim.io.reading import reading
-    from cnnsim.io.schema import read_tables
-
-    with reading(path) as file:
-        return assemble(read_tables(file), file)
