@@ -5,7 +5,7 @@ from . import metrics as metrics
 from . import reproduce as reproduce
 from . import spice as spice
 from . import templates as templates
-from .analysis.verification import verify as verify
+from .analysis.verification.report import verify as verify
 from .errors import NotSettled as NotSettled
 from .errors import SimulationError as SimulationError
 from .interactive.explore import explore as explore

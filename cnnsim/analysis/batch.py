@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.integrate import RK45
 
-from cnnsim.analysis.theorems import state_bound
+from cnnsim.analysis.convergence.theorems import state_bound
 from cnnsim.model import dynamics
 from cnnsim.model.copies import join, join_values
 from cnnsim.model.inputs import constant_input, held

@@ -40,7 +40,7 @@ def corners(
 ) -> None:
     """Run one transistor circuit at every process corner, temperature and supply."""
     from cnnsim import hardware
-    from cnnsim.analysis.transistors import rest_time
+    from cnnsim.analysis.verification.circuit_settling import rest_time
     from cnnsim.cli.transistors import volts
     from cnnsim.io.folders import save_folder
 
@@ -89,14 +89,15 @@ def _window(study: "Study", side: int | None) -> tuple["Study", list[list[int]] 
     import dataclasses
 
     import cnnsim
-    from cnnsim.analysis import edge_map, legs
+    from cnnsim.analysis import edge_map
+    from cnnsim.analysis.verification.checks import choose_window
     from cnnsim.model.inputs import constant_input
     from cnnsim.model.values import count
 
     net, side = study.network, None if side is None else count(side, "--window", 1)
     u = constant_input(net, study.input)
     edges = edge_map(net, cnnsim.settle(net, study.input, x0=study.x0).state)
-    window = legs.choose_window(net, edges.ravel(), side, transistors=True)
+    window = choose_window(net, edges.ravel(), side, transistors=True)
     x0 = None if study.x0 is None else window.net.unpack(net.pack(study.x0)[:, window.cells])
     box = [[axis.start, axis.stop] for axis in window.box] if window.box else None
     return dataclasses.replace(study, network=window.net, input=window.take(u), x0=x0), box

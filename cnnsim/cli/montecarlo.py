@@ -131,7 +131,7 @@ def montecarlo(
 def _design(study: "Study", transistors: "Transistors") -> tuple["Design", bool]:
     """The design of all chips, and whether its devices have mismatch."""
     from cnnsim import spice
-    from cnnsim.analysis.transistors import rest_time
+    from cnnsim.analysis.verification.circuit_settling import rest_time
     from cnnsim.hardware.designs import has_mismatch
 
     if study.rtol is not None:

@@ -62,7 +62,7 @@ def _transient(study: "Study") -> Any:
     """The start of a run that does not settle, as far as it is finite."""
     import numpy as np
 
-    from cnnsim.interactive.trial import Trial, duration
+    from cnnsim.interactive.preview import Trial, duration
     from cnnsim.model.inputs import constant_input
 
     net = study.network

@@ -31,7 +31,7 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check the circuit equations against the discrete-time equivalent and against ngspice."""
-    from cnnsim.analysis import verification
+    from cnnsim.analysis.verification import report as verification
 
     if output:
         names = [name for name in verification.FILES if window != 0 or name != "netlist.cir"]

@@ -81,7 +81,7 @@ class Settled(Detector):
         return self.arrays[0].shape
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
-        from cnnsim.analysis.edges import strength
+        from cnnsim.analysis.edge_strength import strength
         from cnnsim.solvers.settle import settle
 
         if (u := pixels(image)).shape != self.shape:

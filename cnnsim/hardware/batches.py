@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cnnsim.analysis import edges
+from cnnsim.analysis import edge_strength
 from cnnsim.errors import NgspiceMissing, SimulationError
 from cnnsim.hardware.chips import Process, share, side_by_side
 from cnnsim.model.inputs import Frames, Input
@@ -47,11 +47,13 @@ class SameEdges:
 
     def judge(self, net: Network, ideal: Array, chips: Array) -> Array:
         """For packed states, one after another, whether each works."""
-        wanted = edges.strength(net, ideal)
+        wanted = edge_strength.strength(net, ideal)
         if not net.cell.binary and not (wanted.values > wanted.threshold).any():
             wanted = wanted._replace(threshold=_FALSE_EDGE * wanted.peak)
         slack = max(self.margin * wanted.threshold, 1e-6 * wanted.peak)
-        differs = (edges.contrast(net, chips[:, 0]) > wanted.threshold) != (wanted.values > wanted.threshold)
+        differs = (edge_strength.contrast(net, chips[:, 0]) > wanted.threshold) != (
+            wanted.values > wanted.threshold
+        )
         wrong = (differs & (np.abs(wanted.values - wanted.threshold) >= slack)).sum(axis=1)
         return np.asarray(wrong <= self.share * net.size)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim import spice
-from cnnsim.analysis import transistors
+from cnnsim.analysis.verification import circuit_settling
 from cnnsim.errors import NgspiceMissing, SimulationError
 from cnnsim.hardware.sweeps import Table
 from cnnsim.io.atomic import PathLike
@@ -79,7 +79,7 @@ class Corners:
 
     def plot(self) -> Any:
         """A Matplotlib figure of both errors, the settling time and the power."""
-        from cnnsim.plot.corners import corners_figure
+        from cnnsim.plot.hardware import corners_figure
 
         return corners_figure(self.rows, self._headline())
 
@@ -160,7 +160,7 @@ def corners(
         for value in values:
             design.at(**{name: value})
     rest = settle(net, u, x0=x0).state
-    lengths = transistors.run_lengths(net, u, x0) if t_end is None else (positive(t_end, "t_end"),)
+    lengths = circuit_settling.run_lengths(net, u, x0) if t_end is None else (positive(t_end, "t_end"),)
     if design.seed:
         design.spreads()
     options = {"x0": x0, "check_range": check_range, "timeout": timeout}
@@ -193,7 +193,7 @@ def _row(
     design, net = design.at(*point), design.net
     row = functools.partial(Corner, design.corner, design.temperature, round(design.supply, 9))
     try:
-        _, run, settled, watts = transistors.run_to_rest(design, u, lengths, **options)
+        _, run, settled, watts = circuit_settling.run_to_rest(design, u, lengths, **options)
     except NgspiceMissing:
         raise
     except SimulationError as error:
@@ -202,13 +202,13 @@ def _row(
         return row("did not settle", detail=f"it was still moving at t_end = {run.t[-1]:g}")
     ideal = simulate(net, u, run.t[-1], x0=options["x0"], t_eval=run.t)
     # In a very short run nothing has the time to move, which looks like rest.
-    if (left := transistors.error(net, rest[None], ideal.state[-1:])) > _AT_REST:
+    if (left := circuit_settling.error(net, rest[None], ideal.state[-1:])) > _AT_REST:
         detail = f"even the equation is {left:.0%} from rest at t_end = {run.t[-1]:g}, in the network's time"
         return row("did not settle", detail=detail)
     return row(
         "ok",
-        transistors.error(net, rest[None], run.state[-1:]),
-        transistors.error(net, ideal.state, run.state),
+        circuit_settling.error(net, rest[None], run.state[-1:]),
+        circuit_settling.error(net, ideal.state, run.state),
         settled * design.seconds,
         None if watts is None else float(watts.mean()),
     )

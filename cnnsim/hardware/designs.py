@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from cnnsim.analysis.transistors import rest_time
+from cnnsim.analysis.verification.circuit_settling import rest_time
 from cnnsim.hardware.chips import Process
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network

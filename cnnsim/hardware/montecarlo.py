@@ -82,7 +82,7 @@ class MonteCarlo:
 
     def plot(self) -> Any:
         """A Matplotlib figure of the first state's mean and spread."""
-        from cnnsim.plot.yields import spread_figure
+        from cnnsim.plot.hardware import spread_figure
 
         if self.mean is None or self.std is None:
             raise ValueError("plot: fewer than two chips settled, so there is no spread to show")

@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
-from cnnsim.analysis.settling import settling_time
+from cnnsim.analysis.convergence.settling import settling_time
 from cnnsim.errors import NotSettled
 from cnnsim.model import branches, dynamics
 from cnnsim.model.activations import Expr
@@ -87,7 +87,7 @@ class Power(Budget):
 
     def plot(self) -> Any:
         """A Matplotlib figure of the total power over time, and of each cell's energy."""
-        from cnnsim.plot.power import power_figure
+        from cnnsim.plot.hardware import power_figure
 
         energies = self.energy_map.reshape(self.axes.layout)
         return power_figure(self.t, self.total_source, self.total_dissipation, energies)
@@ -183,7 +183,7 @@ def _from_supplies(
     breakpoints: ArrayLike,
 ) -> Power:
     from cnnsim import spice
-    from cnnsim.analysis import transistors
+    from cnnsim.analysis.verification import circuit_settling
     from cnnsim.spice.export import network_of
 
     spice.check_size(net := network_of(design))
@@ -195,8 +195,8 @@ def _from_supplies(
             raise ValueError(
                 f"tolerance: for a design it must be at least 1e-4 and below 1, got {tolerance:g}"
             )
-        lengths = transistors.run_lengths(design.net, input, x0)
-        _, _, t_end, watts = transistors.run_to_rest(design, input, lengths, tolerance=tolerance, x0=x0)
+        lengths = circuit_settling.run_lengths(design.net, input, x0)
+        _, _, t_end, watts = circuit_settling.run_to_rest(design, input, lengths, tolerance=tolerance, x0=x0)
         if t_end is None or watts is None:
             raise NotSettled(
                 f"the circuit is still moving at t = {lengths[-1]:g}, long after the ideal array has come to "

@@ -126,7 +126,7 @@ class Sensitivity:
 
     def plot(self) -> Any:
         """A Matplotlib figure of the ranking, and of the derivative by each cell's input."""
-        from cnnsim.plot.sensitivity import sensitivity_figure
+        from cnnsim.plot.hardware import sensitivity_figure
 
         net = self._adjoint.net
         by_input = self._slopes("input").reshape(net.topology.layout)

@@ -45,7 +45,7 @@ class YieldCurve:
 
     def plot(self, target: float | None = None) -> Any:
         """A Matplotlib figure of the yield against the mismatch."""
-        from cnnsim.plot.yields import yield_figure
+        from cnnsim.plot.hardware import yield_figure
 
         return yield_figure(self.sigma, self.yield_, self.low, self.high, target)
 

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cnnsim.interactive.controls import ACTIVATIONS
+from cnnsim.interactive.explore import ACTIVATIONS
 from cnnsim.interactive.widget import Explorer
 from cnnsim.io.atomic import temporary_prefix
 from cnnsim.study.study import Study

@@ -9,16 +9,15 @@ import ipywidgets
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.analysis.window import busiest
+from cnnsim.analysis.verification.window import busiest
 from cnnsim.errors import SimulationError
-from cnnsim.interactive.controls import Controls, Slider
-from cnnsim.interactive.scene import Scene, work_out
-from cnnsim.interactive.trial import FEW, duration
+from cnnsim.interactive.explore import Controls, Slider
+from cnnsim.interactive.preview import FEW, Scene, duration, work_out
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import positive
-from cnnsim.plot.dashboard import Dashboard
-from cnnsim.plot.style import engineering
+from cnnsim.plot.animation import Dashboard
+from cnnsim.plot.panels import engineering
 from cnnsim.solvers.results import Axes, Run
 from cnnsim.solvers.times import frame_times
 

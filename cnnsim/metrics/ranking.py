@@ -89,7 +89,7 @@ class Ranking:
 
     def plot(self) -> "Figure":
         """Each detector's mean and interval, with a marker for each case."""
-        from cnnsim.plot.rankings import ranking_figure
+        from cnnsim.plot.comparisons import ranking_figure
 
         series = {
             "; ".join(case): np.array(

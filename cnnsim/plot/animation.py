@@ -1,13 +1,116 @@
-"""A run as an animated GIF."""
+"""The parts of a figure that is redrawn many times: a view of the cells, and a canvas that blits.
 
+A run as an animated GIF.
+
+The explorer's figure: the state, a Lyapunov function and the spectrum.
+"""
+
+import io
+from collections.abc import Hashable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from cnnsim.io.atomic import PathLike, replacing
+from cnnsim.model.cell import Cell
 from cnnsim.model.values import Array, Shape, positive
-from cnnsim.plot.moving import Canvas, CellView
+from cnnsim.plot.panels import block_means, colour_scale, draw_cells, engineering, envelope
+
+_MAX_SIDE = 512
+
+
+class Canvas:
+    """A figure that pyplot does not know of. All but its moving artists are drawn only when they change."""
+
+    def __init__(self, width: float, height: float, dpi: int) -> None:
+        self.figure = Figure((width, height), dpi, facecolor="white")
+        self._agg: Any = FigureCanvasAgg(self.figure)
+        self._key: Hashable = object()
+
+    def render(self, moving: Sequence[Artist], key: Hashable = None) -> Image.Image:
+        """Draw `moving` over the rest, which is taken to be the same while `key` is."""
+        if key != self._key:
+            shown = [artist for artist in moving if artist.get_visible()]
+            # An animated image would still be drawn.
+            for artist in shown:
+                artist.set_visible(False)
+            self._agg.draw()
+            for artist in shown:
+                artist.set_visible(True)
+            self._key, self._background = key, self._agg.copy_from_bbox(self.figure.bbox)
+        self._agg.restore_region(self._background)
+        for artist in moving:
+            self.figure.draw_artist(artist)
+        return Image.fromarray(np.asarray(self._agg.buffer_rgba())).convert("RGB")
+
+
+def round_limits(low: float, high: float) -> tuple[float, float]:
+    """Round numbers that enclose a range, and that stay put while it changes a little."""
+    if high - low <= 1e-9 * abs(high) + 1e-200:
+        low, high = low - (abs(low) / 10 or 1), high + (abs(high) / 10 or 1)
+    ticks = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high)
+    return float(ticks[0]), float(ticks[-1])
+
+
+def padded(limits: tuple[float, float]) -> tuple[float, float]:
+    """`limits` with room for a line or marker at either end."""
+    margin = (limits[1] - limits[0]) / 25
+    return limits[0] - margin, limits[1] + margin
+
+
+class CellView:
+    """The first state of the cells, as a curve or a map, one frame at a time and on one scale."""
+
+    def __init__(self, axes: Axes, layout: Shape, name: str, physical: bool) -> None:
+        self._axes, self._layout, self._name, self._physical = axes, layout, name, physical
+        draw_cells(axes, np.zeros(layout), "")
+        self._artist: Any = (axes.images or axes.lines)[0]
+        self._stamp = axes.text(
+            0.5, 1.03, "", transform=axes.transAxes, ha="center", va="bottom", size="large"
+        )
+        self._scale: Hashable = None
+        self.moving: list[Artist] = [self._artist, self._stamp]
+
+    def set(self, t: Array, state: Array) -> Hashable:
+        """Take a run, and return a key that changes with the scale."""
+        frames = state.reshape(len(t), *self._layout, -1)[..., 0]
+        self._t, self._frames = t, frames[:, frames.shape[1] // 2] if len(self._layout) == 3 else frames
+        span = np.array([self._frames.min(), self._frames.max()], float)
+        self._unit, label = engineering(span, self._name, "V" if self._physical else None)
+        colours, low, high = colour_scale(*(span / self._unit).tolist())
+        limits = round_limits(low, high)
+        if len(self._layout) == 1:
+            self._axes.set(ylim=padded(limits), ylabel=label)
+        elif (limits, label) != self._scale:
+            self._artist.set(cmap=colours, clim=limits)
+            self._artist.colorbar.set_label(label)
+        self._scale, self._label = (limits, label), label if self._physical else self._name
+        return self._scale
+
+    def liveliest(self) -> tuple[str, Array]:
+        """The label and waveform of the cell that travels furthest."""
+        frames = self._frames.reshape(len(self._t), -1)
+        cell = np.abs(np.diff(frames, axis=0)).sum(axis=0).argmax()
+        return f"{self._label} of the liveliest cell", frames[:, cell] / self._unit
+
+    def show(self, k: int) -> None:
+        """Move to frame `k`."""
+        values = self._frames[k] / self._unit
+        if values.ndim == 2:
+            self._artist.set_data(block_means(values, _MAX_SIDE))
+        else:
+            self._artist.set_data(*envelope(values, _MAX_SIDE))
+        tick, label = engineering(self._t, "t", "s") if self._physical else (1.0, "")
+        layer = f", layer {self._layout[0] // 2}" * (len(self._layout) == 3)
+        self._stamp.set_text(f"t = {self._t[k] / tick:.4g} {label[3:-1]}".strip() + layer)
+
 
 _MAX_FRAMES = 101
 _LAST_FRAME_MS = 1000
@@ -39,3 +142,108 @@ def write_gif(
     durations = [1000 / fps] * len(others) + [max(1000 / fps, _LAST_FRAME_MS)]
     with replacing(path) as temporary:
         first.save(temporary, save_all=True, append_images=others, duration=durations, loop=0, optimize=False)
+
+
+# Below this a distance shows the solver's tolerance rather than the circuit.
+_LEAST_DISTANCE = 1e-5
+
+
+class Curve(NamedTuple):
+    """A Lyapunov function, ``"energy"`` or ``"distance"``, with one value for each frame."""
+
+    name: str
+    values: Array
+
+
+class Spectrum(NamedTuple):
+    """Eigenvalues if `exact`, otherwise Ritz values: at the equilibrium, or without `abscissa` at the end."""
+
+    values: Array
+    exact: bool
+    abscissa: float | None = None
+    is_bound: bool = False
+
+
+class Dashboard:
+    """Three panels for runs of one kind of `cell`, in one `layout`, up to `t_end`."""
+
+    def __init__(self, layout: Shape, cell: Cell, t_end: float) -> None:
+        # A canvas each, so that a new scale in one panel does not redraw the others' ticks.
+        self._canvases = [Canvas(width, 3.6, dpi=120) for width in (4.4, 3.6, 3.6)]
+        boxes = [
+            (0.14, 0.15, 0.62, 0.75) if len(layout) > 1 else (0.19, 0.15, 0.77, 0.75),
+            *[(0.22, 0.15, 0.74, 0.75)] * 2,
+        ]
+        left, middle, right = (c.figure.add_axes(box) for c, box in zip(self._canvases, boxes, strict=True))
+        self._view = CellView(left, layout, cell.states[0], cell.physical)
+        self._middle, self._right = middle, right
+        self._tick, label = engineering(np.array(t_end), "time", "s" if cell.physical else None)
+        self._per = f" (1/{label[6:-1]})" if cell.physical else ""
+
+        middle.set(xlim=padded((0, t_end / self._tick)), xlabel=label)
+        (self._line,) = middle.plot([], [], color="0.15")
+        (self._now,) = middle.plot([], [], "o", color="C1")
+
+        right.set(xlabel=f"real part{self._per}", ylabel=f"imaginary part{self._per}")
+        right.axvline(0, color="0.15", linewidth=0.8)
+        (self._dots,) = right.plot([], [], "o", color="C0", markersize=4, alpha=0.7)
+        self._edge = right.axvline(0, color="C3", linestyle="--", linewidth=1.2)
+        self._note = right.text(
+            0.04, 0.96, "", transform=right.transAxes, va="top", color="C3", backgroundcolor="white"
+        )
+        for axes in (middle, right):
+            axes.grid(alpha=0.3)
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axes.ticklabel_format(scilimits=(-3, 4))
+
+    def set(self, t: Array, state: Array, curve: Curve | None, spectrum: Spectrum) -> None:
+        """Take a run with its Lyapunov function, if it has one, and its spectrum."""
+        self._keys = self._view.set(t, state), self._set_curve(t, curve), self._set_spectrum(spectrum)
+
+    def png(self, frame: int) -> bytes:
+        """The figure at one frame of the run."""
+        self._view.show(frame)
+        self._now.set_data(*(np.asarray(values)[frame : frame + 1] for values in self._line.get_data()))
+        moving: tuple[Sequence[Artist], ...] = (
+            self._view.moving,
+            [self._line, self._now],
+            [self._dots, self._edge, self._note],
+        )
+        panels = [
+            np.asarray(c.render(parts, key))
+            for c, parts, key in zip(self._canvases, moving, self._keys, strict=True)
+        ]
+        file = io.BytesIO()
+        Image.fromarray(np.hstack(panels)).save(file, "png", compress_level=1)
+        return file.getvalue()
+
+    def _set_curve(self, t: Array, curve: Curve | None) -> Hashable:
+        if curve is None:
+            title, (label, values) = "no Lyapunov function applies", self._view.liveliest()
+        else:
+            title, (label, values) = "Lyapunov function", curve
+        if label == "distance":
+            label, values = "log₁₀ distance from equilibrium", np.log10(np.maximum(values, _LEAST_DISTANCE))
+        known = values[np.isfinite(values)]
+        limits = round_limits(known.min(), known.max()) if known.size else (0, 1)
+        self._line.set(data=(t / self._tick, values), color="0.15" if curve else "C0")
+        self._middle.set(ylim=padded(limits), ylabel=label)
+        self._middle.set_title(title, y=1)
+        return label, limits
+
+    def _set_spectrum(self, spectrum: Spectrum) -> Hashable:
+        values, edge = spectrum.values * self._tick, (spectrum.abscissa or 0) * self._tick
+        real = round_limits(min(values.real.min(), edge, 0), max(values.real.max(), edge, 0))
+        height = max(np.abs(values.imag).max(), (real[1] - real[0]) / 4)
+        imaginary = round_limits(-1.3 * height, 1.3 * height)
+        title = "eigenvalues" if spectrum.exact else "Ritz values"
+        title += " at the last frame" if spectrum.abscissa is None else " at equilibrium"
+        self._dots.set_data(values.real, values.imag)
+        self._dots.set_markerfacecolor("C0" if spectrum.exact else "none")
+        self._edge.set(xdata=[edge, edge], visible=spectrum.abscissa is not None)
+        relation = "≤" if spectrum.is_bound else "="
+        self._note.set(text=f"abscissa {relation} {edge:+.4g}", visible=spectrum.abscissa is not None)
+        self._right.set(xlim=padded(real), ylim=imaginary)
+        self._right.set_title(title, y=1)
+        return title, real, imaginary

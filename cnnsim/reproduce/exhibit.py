@@ -55,12 +55,12 @@ class Exhibit:
 
     def plot(self) -> "Figure":
         """Its panels side by side or, if it has none, its claims as a table."""
-        from cnnsim.plot import exhibits
+        from cnnsim.plot import comparisons
 
         title = f"{self.source}: {self.title}"
         if self.panels:
-            return exhibits.plot_panels(title, self.panels)
-        return exhibits.plot_table(title, [COLUMNS, *(claim.row() for claim in self.claims)])
+            return comparisons.plot_panels(title, self.panels)
+        return comparisons.plot_table(title, [COLUMNS, *(claim.row() for claim in self.claims)])
 
 
 def near(label: str, printed: float, recomputed: float, *, rel: float = 0, within: float = 0) -> Claim:

@@ -91,7 +91,7 @@ class Run(_Result):
 
     def plot(self) -> Any:
         """A Matplotlib figure of the last frame and of some cells' waveforms."""
-        from cnnsim.plot.results import run_figure
+        from cnnsim.plot.runs import run_figure
 
         return run_figure(self.t, self.state, **dataclasses.asdict(self.axes))
 
@@ -124,7 +124,7 @@ class SteadyState(_Result):
 
     def plot(self) -> Any:
         """A Matplotlib figure of the state."""
-        from cnnsim.plot.results import state_figure
+        from cnnsim.plot.runs import state_figure
 
         return state_figure(self.state, **dataclasses.asdict(self.axes))
 

@@ -28,7 +28,7 @@ class Response:
 
     def plot(self) -> Any:
         """A Matplotlib Bode diagram of the states with the highest, the median and the lowest peak."""
-        from cnnsim.plot.spectra import bode_figure
+        from cnnsim.plot.frequency import bode_figure
 
         return bode_figure(self.frequency, self.gain, self.rest.axes.physical)
 
@@ -53,7 +53,7 @@ class NoiseSpectrum:
 
     def plot(self) -> Any:
         """A Matplotlib figure of the density."""
-        from cnnsim.plot.spectra import density_figure
+        from cnnsim.plot.frequency import density_figure
 
         return density_figure(self.frequency, self.density, repr(self), self.rest.axes.physical)
 

@@ -6,7 +6,7 @@ from examples import RING4, RING8, array, chua_yang
 from scipy import sparse
 
 from cnnsim import ChuaYang, Lattice, Network, analysis, settle
-from cnnsim.solvers.algebra import spectrum, symmetric
+from cnnsim.solvers.algebra import spectrum
 
 
 def line(size, kernel):
@@ -67,7 +67,7 @@ def test_a_very_fast_cell_cuts_a_chain_in_two(size, fastest, monkeypatch):
     chain = sparse.diags_array([np.ones(size - 1), diagonal, np.ones(size - 1)], offsets=[-1, 0, 1])
     exact = -2.5 + 2 * np.cos(np.pi / (size - 9))
     assert spectrum.abscissa(chain) == (pytest.approx(exact, rel=2e-4), True)
-    monkeypatch.setattr(symmetric, "_WIDEST_CUT", 0)
+    monkeypatch.setattr(spectrum, "_WIDEST_CUT", 0)
     assert spectrum.abscissa(chain + sparse.diags_array(0.1 * (np.arange(size) == 20))).exact is False
 
 

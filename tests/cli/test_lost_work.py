@@ -42,8 +42,8 @@ def names():
 @pytest.mark.parametrize(
     ("words", "name", "computation"),
     [
-        ("verify u.npy", "figure.png", "cnnsim.analysis.verification.verify"),
-        ("verify u.npy", "netlist.cir", "cnnsim.analysis.verification.verify"),
+        ("verify u.npy", "figure.png", "cnnsim.analysis.verification.report.verify"),
+        ("verify u.npy", "netlist.cir", "cnnsim.analysis.verification.report.verify"),
         ("montecarlo u.npy", "yield.csv", "cnnsim.hardware.monte_carlo"),
         ("reproduce abdou --chapter 2", "figure-2.3.png", "cnnsim.reproduce.runner.recompute"),
         ("reproduce abdou", "reproduction.json", "cnnsim.reproduce.runner.recompute"),

@@ -9,7 +9,7 @@ import pytest
 
 import cnnsim
 from cnnsim import Lattice, Network, Shunting, hardware, spice
-from cnnsim.analysis.window import busiest
+from cnnsim.analysis.verification.window import busiest
 from cnnsim.hardware.fingerprints import fingerprint
 from cnnsim.model.copies import join
 from cnnsim.model.variation import varied

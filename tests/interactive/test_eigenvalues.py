@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from cnnsim.interactive.eigenvalues import eigenvalues
+from cnnsim.interactive.preview import eigenvalues
 
 
 def chain(size, left, right):

@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-from cnnsim.plot.results import run_figure, state_figure
+from cnnsim.plot.runs import run_figure, state_figure
 
 T = np.linspace(0, 2e-6, 5)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.analysis.response import SmallSignal, small_signal
+from cnnsim.analysis.linear_response import SmallSignal, small_signal
 from cnnsim.edges.pontecorvo.design_rules import weights
 from cnnsim.metrics.scenes import noisy
 from cnnsim.model.cells import Shunting

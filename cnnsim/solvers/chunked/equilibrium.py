@@ -54,7 +54,7 @@ class LazySteadyState(SteadyState):
 
     def plot(self) -> Any:
         """A Matplotlib figure of the state, or of evenly spaced cells if there are many."""
-        from cnnsim.plot.results import state_figure
+        from cnnsim.plot.runs import state_figure
 
         stride = math.ceil((self.state.size / _PLOTTED**2) ** (1 / self.state.ndim))
         # Copies, because a view would keep its whole chunk in memory.

@@ -9,7 +9,7 @@ from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.algebra import spectrum
-from cnnsim.solvers.algebra.symmetric import gershgorin
+from cnnsim.solvers.algebra.spectrum import gershgorin
 from cnnsim.solvers.delays.stepper import DelayedStepper
 from cnnsim.solvers.watch import Watch
 

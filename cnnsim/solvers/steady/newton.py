@@ -9,7 +9,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.algebra import spectrum
 from cnnsim.solvers.algebra.linear import linear_solver
-from cnnsim.solvers.algebra.symmetric import gershgorin
+from cnnsim.solvers.algebra.spectrum import gershgorin
 from cnnsim.solvers.delays import growth as delayed_growth
 from cnnsim.solvers.simulate import simulate
 

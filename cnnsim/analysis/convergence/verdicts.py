@@ -1,0 +1,256 @@
+"""Does the discrete-time equivalent converge, and would it stay there.
+
+Will this network converge, and why.
+"""
+
+import dataclasses
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from cnnsim.analysis.convergence import nonsmooth, theorems
+from cnnsim.errors import NotSettled, SimulationError
+from cnnsim.model import dynamics
+from cnnsim.model.inputs import Input, constant_input
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, positive
+from cnnsim.solvers.algebra import spectrum
+from cnnsim.solvers.iterate import converge, start
+from cnnsim.solvers.results import SteadyState
+from cnnsim.solvers.settle import settle
+from cnnsim.solvers.steady.bilinear import Bilinear
+
+# The accuracy of a spectral radius.
+_MARGIN = 2e-4
+
+
+class DiscreteVerdict(NamedTuple):
+    """What the discrete-time equivalent does. Near its limit each step multiplies the error by `rate`."""
+
+    verdict: Literal["converges", "unstable", "cycles", "diverges", "undecided"]
+    reason: str
+    rate: float | None = None
+    period: int | None = None
+
+
+def contracting(net: Network, x: Array, u: Array) -> DiscreteVerdict:
+    """The verdict where the contraction theorem holds, and `x` is the packed equilibrium."""
+    # -T' has no negative entry, so its rightmost eigenvalue is its spectral radius.
+    rate, exact = spectrum.abscissa(-_slope(net, x, u))
+    rate = min(max(rate, 0.0), 1.0)
+    found = f"the contraction theorem proves it; the rate is {'' if exact else 'at most '}{rate:.4g}"
+    return DiscreteVerdict("converges", found, rate)
+
+
+def followed(net: Network, x0: Array, u: Array) -> DiscreteVerdict:
+    """The verdict on the iterates from the packed state `x0`."""
+    try:
+        x, steps = converge(net, x0, u, 1e-10)
+    except NotSettled as error:
+        if error.period:
+            return DiscreteVerdict("cycles", error.finding, period=int(error.period))
+        return DiscreteVerdict("diverges" if error.reason == "diverges" else "undecided", error.finding)
+    except SimulationError as error:
+        return DiscreteVerdict("undecided", error.finding)
+    found = f"from this start it stops within about {steps:,} steps"
+    around = nonsmooth.Surroundings(net, x, u, x0)
+    try:
+        slopes = [_slope(net, near, u) for near in around.kinked()] or [_slope(net, x, u)]
+    except np.linalg.LinAlgError:
+        return DiscreteVerdict("undecided", f"{found}, where the map has no slope")
+    if around.on_jump():
+        return DiscreteVerdict("undecided", f"{found}, on a jump of the map")
+    rate, exact = spectrum.radius(nonsmooth.outweighing(slopes) if slopes[1:] else slopes[0])
+    exact = exact and not slopes[1:]
+    found += f", where the rate is {'' if exact else 'at most '}{rate:.4g}"
+    if rate < 1 - _MARGIN:
+        return DiscreteVerdict("converges", found, rate)
+    if exact and rate > 1 + _MARGIN:
+        return DiscreteVerdict("unstable", f"{found}, so the least disturbance grows", rate)
+    return DiscreteVerdict("undecided", f"{found}, which decides nothing")
+
+
+def _slope(net: Network, x: Array, u: Array) -> Any:
+    """The map's Jacobian at a fixed point: a cell's own slopes balance those that come through its sums."""
+    slopes = dynamics.table(net, net.cell.equation.own_slopes, x, u, dynamics.sums(net, x, u))
+    own = np.nan_to_num(slopes, posinf=0, neginf=0).reshape(len(x), len(x), -1)
+    direct, inverse = (
+        sparse.block_array([[sparse.diags_array(entry) for entry in row] for row in blocks], format="csr")
+        for blocks in (own, np.linalg.inv(own.T).T)
+    )
+    return inverse @ (direct - dynamics.jacobian(net, x, u))
+
+
+Verdict: TypeAlias = Literal[
+    "globally stable", "convergent", "locally stable", "unstable", "oscillating", "diverging", "undecided"
+]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Stability:
+    """A report on a network under a constant input. Each part is worked out when it is first read."""
+
+    net: Network
+    u: Array
+    x0: Array | None
+    t_max: float | None = None
+
+    @cached_property
+    def _form(self) -> Bilinear | None:
+        return None if self.net.state_delays else Bilinear.of(self.net, self.u)
+
+    @cached_property
+    def theorems(self) -> list[theorems.Theorem]:
+        """The theorems that were tried, with their conditions; only the last can hold."""
+        return theorems.examine(self._form, self.net.pack(self.x0)) if self._form else []
+
+    @property
+    def proven(self) -> bool:
+        """Whether the verdict rests on a theorem, and so holds for all admissible starts."""
+        return bool(self.theorems) and self.theorems[-1].holds
+
+    @property
+    def contracts(self) -> bool:
+        """Whether that is the contraction theorem, so that `end` is found without following the run."""
+        return self.proven and self.theorems[-1].contracts
+
+    @cached_property
+    def end(self) -> SteadyState | NotSettled:
+        """Where the run from `x0` ends, or why it does not."""
+        try:
+            return settle(
+                self.net, self.net.shaped(self.u), x0=self.x0, allow_unstable=True, t_max=self.t_max
+            )
+        except NotSettled as error:
+            return error
+
+    @property
+    def equilibrium(self) -> Array | None:
+        """The state at which the run from `x0` stops, stable or not; None if it does not."""
+        return self.end.state if isinstance(self.end, SteadyState) else None
+
+    @cached_property
+    def jacobian(self) -> Any:
+        """The sparse Jacobian at the equilibrium, or None; with delayed states it would mislead."""
+        if self.net.state_delays or self.equilibrium is None:
+            return None
+        return dynamics.jacobian(self.net, self.net.pack(self.equilibrium), self.u)
+
+    @cached_property
+    def _abscissa(self) -> spectrum.Extreme | None:
+        return None if self.jacobian is None else spectrum.abscissa(self.jacobian)
+
+    @property
+    def abscissa(self) -> float | None:
+        """The largest real part of the Jacobian's eigenvalues, or None without a `jacobian`."""
+        return self._abscissa.value if self._abscissa else None
+
+    @property
+    def abscissa_is_bound(self) -> bool:
+        """Whether `abscissa` is only an upper bound, as the eigenvalues are too costly or sensitive."""
+        return self._abscissa is not None and not self._abscissa.exact
+
+    @cached_property
+    def state_bound(self) -> float | None:
+        """A proven bound on every state's distance from rest at all times, or None."""
+        return theorems.state_bound(self._form, self.net.pack(self.x0)) if self._form else None
+
+    @property
+    def binary(self) -> bool:
+        """Whether every stable equilibrium is proven to have outputs of ±1."""
+        return self._form is not None and theorems.binary_outputs(self._form).holds
+
+    @property
+    def verdict(self) -> Verdict:
+        """A proven global verdict if there is one; otherwise what the run from `x0` does."""
+        return self.theorems[-1].verdict if self.proven else self.local[0]
+
+    @cached_property
+    def reason(self) -> str:
+        """The theorem with its measured conditions, or the evidence from simulation."""
+        lines = [str(self.theorems[-1])] if self.proven else []
+        if self.verdict != "globally stable":
+            lines.append(f"From this start, by simulation: {self.local[1]}.")
+        if self.state_bound is not None:
+            lines.append(f"No state ever passes {self.state_bound:.4g} from rest.")
+        if self._form and self.binary:
+            lines.append(f"Stable equilibria have outputs of ±1, as {theorems.binary_outputs(self._form)}.")
+        lines += theorems.missed(self.theorems)
+        uncovered = "delays" if self.net.state_delays else "this cell's equation"
+        return "\n".join(lines if self.theorems else [*lines, f"No theorem here covers {uncovered}."])
+
+    @cached_property
+    def local(self) -> tuple[Verdict, str]:
+        """The verdict on the run from `x0` alone, with its evidence."""
+        if isinstance(self.end, NotSettled):
+            named: dict[str, Verdict] = {"oscillates": "oscillating", "diverges": "diverging"}
+            verdict = named.get(self.end.reason, "undecided")
+            if verdict == "diverging" and self.state_bound is not None:
+                return "undecided", "the integration fails, although the state is bounded"
+            return verdict, self.end.finding
+        if self.net.state_delays:
+            return (
+                "undecided",
+                "it stops on an equilibrium, whose eigenvalues with a delay are not worked out",
+            )
+        assert self._abscissa
+        value, exact = self._abscissa
+        found = (
+            f"it stops on an equilibrium whose spectral abscissa is {'' if exact else 'at most '}{value:+.4g}"
+        )
+        side = spectrum.side(self.jacobian, self._abscissa)
+        if side > 0:
+            return "unstable", f"{found}; no real circuit stays there"
+        around = nonsmooth.Surroundings(
+            self.net, self.net.pack(self.equilibrium), self.u, self.net.pack(self.x0)
+        )
+        # The residual is a share of the rate's terms, and so stays large where those all tend to zero.
+        if not side or (self.end.residual > 1e-4 and not around.at_rest()):
+            return "undecided", f"{found}, which decides nothing"
+        if not self._stable_on_all_sides(around):
+            return "undecided", f"{found} on one side of a corner of the activation, which decides nothing"
+        return "locally stable", found
+
+    def _stable_on_all_sides(self, around: nonsmooth.Surroundings) -> bool:
+        """At a corner, whether a matrix that outweighs the slopes of all sides, entry by entry, is stable."""
+        if around.on_jump():
+            return False
+        if not (sides := [dynamics.jacobian(self.net, near, self.u) for near in around.kinked()]):
+            return True
+        worst, own = nonsmooth.outweighing(sides), np.max([side.diagonal() for side in sides], axis=0)
+        worst = worst - sparse.diags_array(worst.diagonal()) + sparse.diags_array(own)
+        return self._form is not None and spectrum.side(worst, spectrum.abscissa(worst)) < 0
+
+    @cached_property
+    def discrete(self) -> DiscreteVerdict:
+        """The verdict on the discrete-time equivalent, from `x0` or else from `iterate`'s own start."""
+        self.net.require_undelayed("the discrete-time verdict")
+        if self.contracts and self.equilibrium is not None:
+            return contracting(self.net, self.net.pack(self.equilibrium), self.u)
+        return followed(self.net, start(self.net, self.u, self.x0), self.u)
+
+    def __repr__(self) -> str:
+        return f"{self.verdict}\n{self.reason}"
+
+
+def stability(
+    net: Network, input: Input, *, x0: ArrayLike | None = None, t_max: float | None = None
+) -> Stability:
+    """Say whether `net` converges under a constant input, and why.
+
+    ``"globally stable"`` and ``"convergent"`` are proven. The other verdicts describe the run from `x0`,
+    which is followed until `t_max` at the latest.
+
+    Examples
+    --------
+    >>> from cnnsim import Lattice, Shunting
+    >>> report = stability(Network(Shunting(decay=1.0), Lattice(4, "wrap"), inhibition=[1, 0, 1]), 5.0)
+    >>> report.verdict, round(report.abscissa, 6)
+    ('globally stable', -1.0)
+    """
+    # Copies, because the report reads them later.
+    u, begin = constant_input(net, input).copy(), None if x0 is None else net.unpack(net.pack(x0))
+    return Stability(net, u, begin, None if t_max is None else positive(t_max, "t_max"))

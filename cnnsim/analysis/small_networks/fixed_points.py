@@ -1,0 +1,298 @@
+"""The equilibria of a small network: by interval subdivision, or else from random starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from cnnsim.analysis.batch import Batch, Problem, follow, newton
+from cnnsim.analysis.convergence import nonsmooth
+from cnnsim.analysis.convergence.verdicts import Stability
+from cnnsim.analysis.small_networks.interval_system import IntervalSystem
+from cnnsim.analysis.small_networks.subdivision import FARTHEST, Points, confirm, cover, screen
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, count, finite
+from cnnsim.solvers.algebra import spectrum
+
+Kind: TypeAlias = Literal["stable", "unstable", "undecided"]
+
+# All are relative. A double root is found to about the square root of _SOLVED, hence _SINGULAR and _BLURRED.
+_SOLVED, _SINGULAR, _SAME, _BLURRED, _PROBE = 1e-12, 1e-6, 1e-7, 2e-3, 3e-2
+_MOST_ENTRIES = 4e6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Equilibrium:
+    """An isolated equilibrium, with the Jacobian's eigenvalues there, rightmost first.
+
+    `stability` is ``"undecided"`` if the rightmost has no real part, or if the sides of a corner disagree.
+    """
+
+    state: Array
+    eigenvalues: Array
+    stability: Kind
+
+    def __repr__(self) -> str:
+        state = ", ".join(f"{value + 0:.4g}" for value in self.state.ravel())
+        return f"Equilibrium({self.stability} at ({state}), abscissa={self.eigenvalues[0].real:+.4g})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Equilibria(Sequence[Equilibrium]):
+    """A sequence of the isolated equilibria, sorted by state.
+
+    Attributes
+    ----------
+    continuum
+        Sample states from curves or surfaces of equilibria; usually there are none.
+    well_sampled
+        Whether it is proven that the range searched holds no other equilibrium.
+    """
+
+    isolated: tuple[Equilibrium, ...]
+    continuum: Array
+    well_sampled: bool
+    problem: Problem = field(repr=False)
+    #: Whether none seems to be missing, although that may be unproven.
+    _plausible: bool = field(repr=False)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.isolated[index]
+
+    def __len__(self) -> int:
+        return len(self.isolated)
+
+    @property
+    def stable(self) -> tuple[Equilibrium, ...]:
+        """Those at which a circuit can stay."""
+        return tuple(point for point in self if point.stability == "stable")
+
+    @property
+    def states(self) -> Array:
+        """One row for each isolated equilibrium, holding ``state.ravel()``."""
+        return np.reshape([point.state for point in self], (len(self), len(self.problem.origin)))
+
+    def __repr__(self) -> str:
+        head = f"{len(self)} isolated, {len(self.stable)} stable"
+        head += ", and a continuum" * bool(len(self.continuum))
+        head += "; not proven complete, and more starts may find more" * (not self.well_sampled)
+        return "\n  ".join([f"Equilibria({head})", *map(repr, self[:12]), *["..."] * (len(self) > 12)])
+
+
+def equilibria(
+    net: Network, input: ArrayLike, *, starts: int = 1000, span: ArrayLike | None = None, seed: int = 0
+) -> Equilibria:
+    """Find the stable and unstable equilibria of a network of at most 32 states under a constant input.
+
+    Interval arithmetic divides the states into boxes that provably hold one equilibrium or none. Where that
+    cannot finish, Newton's method also runs from random starts, and the result is not `well_sampled`.
+
+    Parameters
+    ----------
+    starts, seed
+        How many random starts to try, and their seed. The number of boxes allowed is in proportion.
+    span
+        The lowest and highest value of any state to look at. By default that is 1e100 either side of rest,
+        but a shunting network with no negative input is not searched below rest.
+
+    Examples
+    --------
+    >>> from cnnsim import Shunting
+    >>> equilibria(Network.from_matrices(Shunting(1.0, "x**2"), inhibition=[[0, 1], [1, 0]]), 10)
+    Equilibria(3 isolated, 2 stable)
+      Equilibrium(stable at (0.101, 9.899), abscissa=-0.9694)
+      Equilibrium(unstable at (2, 2), abscissa=+3)
+      Equilibrium(stable at (9.899, 0.101), abscissa=-0.9694)
+    """
+    net.require_undelayed("equilibria")
+    return search([Problem.of(net, input)], starts, span, seed)[0]
+
+
+def interval(value: ArrayLike, name: str, shape: tuple[int, ...] = (2,)) -> Array:
+    """`value` as pairs of a low and a higher limit."""
+    limits = finite(value, name)
+    if limits.shape not in ((2,), shape) or (np.diff(limits) <= 0).any():
+        raise ValueError(f"{name}: expected (low, high) with low < high, got {value!r}")
+    return np.broadcast_to(limits, shape)
+
+
+def search(problems: Sequence[Problem], starts: int, span: ArrayLike | None, seed: int) -> list[Equilibria]:
+    """The equilibria of problems that have the same equation and size."""
+    starts, size = count(starts, "starts", 1), len(problems[0].origin)
+    limits = None if span is None else interval(span, "span")
+    system, ranges = IntervalSystem(problems), np.stack([_range(p, limits) for p in problems], axis=1)
+    # A box costs about the square of the number of states.
+    roots, doubtful, unsearched = cover(system, ranges, max(100, int(starts * min(16, 1000 / size**2))))
+    problems = _fitted(problems, roots)
+    points, proven = roots, np.ones(len(roots.y), bool)
+    unfinished = np.union1d(doubtful.which, unsearched.which)
+    if len(unfinished):
+        rough = _sample(problems, unfinished, doubtful, unsearched, starts, limits, seed)
+        confirmed, more = confirm(system, rough.y, rough.which)
+        problems = _fitted(problems, _chained(roots, more))
+        rough = rough.take(~confirmed)
+        points = _chained(roots, more, screen(system, rough, rough.error * 2 * _BLURRED / _SAME))
+        proven = np.arange(len(points.y)) < len(roots.y) + len(more.y)
+    low, high = ranges[:, points.which]
+    rows = np.flatnonzero(((low - points.error <= points.y) & (points.y <= high + points.error)).all(axis=1))
+    kept, hits = _distinct(points.take(rows), np.ones(len(rows)))
+    points, proven = points.take(rows[kept]), proven[rows[kept]]
+
+    found: list[list[Equilibrium]] = [[] for _ in problems]
+    sliding = np.zeros(len(proven), bool)
+    if len(proven):
+        batch = Batch(problems, points.which)
+        eigenvalues, kinds, singular, sliding = _examine(batch, points.y, proven)
+        blurred = np.where(singular[:, None], _BLURRED / 2 * batch.size(points.y), points.error)
+        kept, hits = _distinct(points._replace(error=blurred), hits)
+        # Rounding must not decide the order of states that are equal.
+        digits, exponents = np.frexp(np.where(abs(points.y) > points.error, points.y, 0)[kept])
+        order = np.lexsort(np.ldexp(digits.round(6), exponents).T[::-1])
+        kept, hits = kept[order], hits[order]
+        for i in kept[~sliding[kept]]:
+            state = problems[points.which[i]].state(points.y[i])
+            found[points.which[i]].append(Equilibrium(state, eigenvalues[i], kinds[i]))
+        points, sliding = points.take(kept), sliding[kept]
+
+    results = []
+    for k, problem in enumerate(problems):
+        mine = points.which == k
+        continuum = problem.state(points.y[mine & sliding])
+        complete = k not in unfinished or (len(found[k]) == mine.sum() == 1 and _unique(problem, limits))
+        plausible = complete or k not in unsearched.which or bool((hits[mine & ~sliding] > 1).all())
+        results.append(Equilibria(tuple(found[k]), continuum, bool(complete), problem, plausible))
+    return results
+
+
+def _range(problem: Problem, limits: Array | None) -> Array:
+    """The box in which equilibria count."""
+    if limits is None:
+        return np.outer([-1.0 + problem.one_signed, 1], np.full(len(problem.origin), FARTHEST))
+    return np.asarray(np.clip(limits[:, None] - problem.origin, -FARTHEST, FARTHEST))
+
+
+def _unique(problem: Problem, limits: Array | None) -> bool:
+    """Whether a theorem gives just one equilibrium in the range that is searched."""
+    report = Stability(problem.net, problem.u, None)
+    covered = limits is None or (limits[0] >= problem.origin).all()
+    return bool(covered and report.proven and report.verdict == "globally stable")
+
+
+def _fitted(problems: Sequence[Problem], roots: Points) -> list[Problem]:
+    return [problem.around(*roots.take(roots.which == k)[:2]) for k, problem in enumerate(problems)]
+
+
+def _chained(*parts: Points) -> Points:
+    return Points(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _sample(
+    problems: Sequence[Problem],
+    chosen: Array,
+    doubtful: Points,
+    unsearched: Points,
+    starts: int,
+    limits: Array | None,
+    seed: int,
+) -> Points:
+    """Where Newton's method converges on the `chosen` problems, best first, from random starts and boxes."""
+    guesses, reach = [], np.zeros((len(problems), len(problems[0].origin)))
+    for k in chosen:
+        small, large = (boxes.y[boxes.which == k] for boxes in (doubtful, unsearched))
+        # Further out, a rate that only tends to zero would pass for an equilibrium.
+        reach[k] = 1e3 * np.maximum(problems[k].reach, np.abs(small).max(axis=0, initial=0))
+        large = large[(np.abs(large) <= reach[k]).all(axis=1)]
+        # Once the boxes are all small, no equilibrium lies anywhere else.
+        random = _guesses(problems[k], starts, limits, seed) if k in unsearched.which else small[:0]
+        guesses.append(np.vstack([random, small, large[:: 1 + 4 * len(large) // starts]]))
+    batch, y = Batch(problems, np.repeat(chosen, [len(rows) for rows in guesses])), np.concatenate(guesses)
+    if y.shape[1] > 4 and starts > 1 and len(unsearched.y):
+        # Saddles far outnumber the stable points now, so some starts first run some way towards those.
+        rows = np.flatnonzero(np.concatenate([np.isin(range(len(g)), range(1, starts, 3)) for g in guesses]))
+        ends = follow(batch[rows], y[rows], 1e30, lambda rows: np.zeros(len(rows), bool), 48)
+        y[rows] = np.where(np.isnan(ends), y[rows], ends)
+    left = np.empty(len(y))
+    for rows in np.array_split(np.arange(len(y)), 1 + int(y.size * y.shape[1] / _MOST_ENTRIES)):
+        y[rows], left[rows] = newton(batch[rows], y[rows])
+    near = (np.abs(y) <= reach[batch.which]).all(axis=1) | (limits is not None)
+    rows = np.flatnonzero((left <= _SOLVED) & near)
+    return Points(y, _SAME / 2 * batch.size(y), batch.which).take(rows[np.argsort(left[rows], kind="stable")])
+
+
+def _guesses(problem: Problem, starts: int, limits: Array | None, seed: int) -> Array:
+    """Starts that are spread both evenly and by decades."""
+    rng, shape = np.random.default_rng(seed), (starts, len(problem.origin))
+    if limits is None:
+        low, high = 1.2 * np.outer([-1.0 + problem.one_signed, 1], problem.reach)
+    else:
+        low, high = _range(problem, limits)
+    reach = np.maximum(-low, high)
+    even, least = rng.uniform(low, high, shape), np.minimum(problem.unit, reach) / 30
+    graded = np.sign(even) * least * (reach / least) ** rng.random(shape)
+    guesses = np.where((rng.random(shape) < 0.5) & (low < graded) & (graded < high), graded, even)
+    # The reach is that of the brightest cell, so half of the starts keep each cell to its own scale.
+    guesses[::2] = np.clip(guesses[::2] * np.minimum(1, 30 * problem.unit / reach), low, high)
+    guesses[0] = 0
+    return guesses
+
+
+def _distinct(points: Points, hits: Array) -> tuple[Array, Array]:
+    """The first of each problem's rows that are equal within their errors, and their total `hits`."""
+    y, error, which = points
+    kept, totals, free = [], [], np.ones(len(y), bool)
+    for k in np.unique(which):
+        rows = np.flatnonzero(which == k)
+        # Rows that are equal lie close together along any one direction, so few need to be compared.
+        extent = (np.abs(y[rows]) + error[rows]).max(axis=0)
+        direction = np.random.default_rng(0).uniform(1, 2, y.shape[1]) / extent
+        position, slack = y[rows] @ direction, 2 * (error[rows] @ direction).max() + 1e-12
+        order = np.argsort(position)
+        windows = np.searchsorted(position[order], [position - slack, position + slack])
+        for row, first, last in zip(rows, *windows, strict=True):
+            if free[row]:
+                near = rows[order[first:last]]
+                same = near[free[near] & (np.abs(y[near] - y[row]) <= error[near] + error[row]).all(axis=1)]
+                free[same] = False
+                kept.append(row)
+                totals.append(hits[same].sum())
+    return np.array(kept, int), np.array(totals)
+
+
+def _examine(batch: Batch, y: Array, proven: Array) -> tuple[Array, list[Kind], Array, Array]:
+    """Each equilibrium's eigenvalues and stability, and whether it is singular and lies on a continuum."""
+    size, (jacobian, force) = batch.size(y), batch.slopes(y)
+    # A `proven` equilibrium has an invertible Jacobian, however lopsided, so its slopes alone set the scale.
+    force = np.where(proven[:, None], np.einsum("kij,kj->ki", np.abs(jacobian), size) + 1e-290, force)
+    near = nonsmooth.sides(batch.problems[0].net.cell.equation, y, 1e-8 * size)
+    sides, jumps = [batch.slopes(v)[0] for v in near], nonsmooth.jumps([batch.rate(v) for v in near], force)
+    # Away from a corner every side is the same, so only the others need their own decomposition.
+    jacobians = np.array([jacobian, *(side for side in sides if (side != jacobian).any())])
+    _, strengths, directions = np.linalg.svd((jacobians * size[:, None] / force[..., None])[:, ~proven])
+    weakest = strengths[..., -1].argmin(axis=0), np.arange((~proven).sum())
+    singular, sliding, null = np.zeros(len(y), bool), np.zeros(len(y), bool), np.zeros(y.shape)
+    singular[~proven], null[~proven] = strengths[*weakest, -1] < _SINGULAR, directions[*weakest, -1]
+    # On a continuum, Newton's method does not come back from a step along the null direction.
+    for step in (_PROBE, -_PROBE) if singular.any() else ():
+        ends, left = newton(batch[singular], (y + step * size * null)[singular])
+        moved = np.linalg.norm((ends - y[singular]) / size[singular], axis=1)
+        sliding[singular] |= (left <= _SOLVED) & (moved > _PROBE / 3) & (moved < 3 * _PROBE)
+
+    values, _, trusted = spectrum.dense(jacobians, 1)
+    values = values.astype(complex)
+    for k in zip(*np.nonzero(~trusted), strict=True):
+        values[k], _, trusted[k] = spectrum.dense(spectrum.Blocks(jacobians[k]).scaled.toarray(), 1)
+    eigenvalues, unsure = np.sort_complex(values)[..., ::-1], jumps | ~trusted.all(axis=0)
+    pace = force / size
+    growth = eigenvalues[..., 0].real / (_SINGULAR * pace.min(axis=1) + 1e-13 * pace.max(axis=1))
+    kinds = np.select([unsure, growth.min(axis=0) > 1, growth.max(axis=0) < -1], [0, 1, 2])
+    # Beside a far faster state that margin hides a slow one, so give each row a margin of its own size.
+    for row in np.flatnonzero(proven & ~jumps & (kinds == 0)):
+        signs = {
+            spectrum.side(side, spectrum.abscissa(side)) for side in map(sparse.csr_array, jacobians[:, row])
+        }
+        kinds[row] = 1 if signs == {1} else 2 if signs == {-1} else 0
+    names: tuple[Kind, ...] = ("undecided", "unstable", "stable")
+    return eigenvalues[0], [names[kind] for kind in kinds], singular, sliding

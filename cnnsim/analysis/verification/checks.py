@@ -1,0 +1,228 @@
+"""The comparisons that make up a verification."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from cnnsim import spice
+from cnnsim.analysis.convergence.settling import Settling, approach
+from cnnsim.analysis.convergence.verdicts import Stability
+from cnnsim.analysis.edge_strength import strength
+from cnnsim.analysis.verification import circuit_settling
+from cnnsim.analysis.verification.window import Window, busiest
+from cnnsim.errors import NotSettled, SimulationError
+from cnnsim.model import dynamics
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.iterate import converge
+from cnnsim.solvers.results import Run
+from cnnsim.solvers.settle import settle
+from cnnsim.solvers.simulate import simulate
+from cnnsim.spice.export import design_for_run
+
+#: Allowed deviations, as shares of the peak.
+AT_REST, ON_THE_WAY = 1e-6, 1e-4
+TRANSISTORS_AT_REST = 0.05
+# A default window has this side, and is shrunk to this many weights, which ngspice finishes in a few seconds.
+_QUICK, _QUICK_WITH_TRANSISTORS = (24, 12_000), (6, 400)
+
+
+class Check(NamedTuple):
+    """One comparison. `deviation` and `tolerance` are shares of the peak, or counts of cells."""
+
+    name: str
+    status: Literal["passed", "failed", "not run"]
+    detail: str
+    deviation: float | None = None
+    tolerance: float | None = None
+
+
+def compare(name: str, ours: Array, theirs: Array, tolerance: float, scale: Array, detail: str) -> Check:
+    """Compare packed states, after any leading axes, relative to each state's `scale`."""
+    deviation = float((np.abs(ours - theirs) / scale).max())
+    return Check(name, "passed" if deviation <= tolerance else "failed", detail, deviation, tolerance)
+
+
+def peaks(*states: Array) -> Array:
+    """The peak of each packed state over all `states`, as a column; 1 where it is zero."""
+    peak = np.max([np.abs(x).max(axis=-1).reshape(-1, x.shape[-2]).max(axis=0) for x in states], axis=0)
+    return np.where(peak > 0, peak, 1.0)[:, None]
+
+
+def compare_edges(name: str, net: Network, ours: Array, theirs: Array, scale: Array) -> Check:
+    """Compare edge maps at one threshold, except where the allowed deviation could tip a cell."""
+    first, second = strength(net, ours, scale[0, 0]), strength(net, theirs)
+    decided = np.abs(first.values - first.threshold) >= 2 * AT_REST * first.peak
+    edges = first.values > first.threshold
+    wrong = int((decided & (edges != (second.values > first.threshold))).sum())
+    detail = f"{wrong:,} of {edges.sum():,} edge cells differ; {(~decided).sum():,} ties left out"
+    return Check(name, "failed" if wrong else "passed", detail, wrong, 0)
+
+
+def integration(report: Stability, x0: Array) -> tuple[list[Check], Settling | None]:
+    """Whether the circuit comes to a stable rest, and whether integrating it gets where `settle` says."""
+    net, names = report.net, ("stability", "ODE vs equilibrium")
+    if isinstance(report.end, NotSettled):
+        detail = f"{report.verdict}: {report.end.finding}"
+        return [
+            Check(names[0], "failed", detail),
+            Check(names[1], "not run", "there is no steady state"),
+        ], None
+    stable, detail = True, str(report.verdict)
+    if report.verdict == "globally stable":
+        detail += f" ({report.theorems[-1].name})"
+    else:
+        stable = report.local[0] == "locally stable"
+        detail += f": {report.local[1]}"
+    rest = net.pack(report.equilibrium)
+    settling = approach(net, report.u, x0, rest, tolerance=0.01, depth=AT_REST / 100)
+    route = f"integrated to t = {settling.t[-1]:.4g}{' s' * net.cell.physical}, against a direct solve"
+    agreement = compare(names[1], net.pack(settling.state), rest, AT_REST, peaks(rest, x0), route)
+    return [Check(names[0], "passed" if stable else "failed", detail), agreement], settling
+
+
+def iteration(net: Network, u: Array, x0: Array, settling: Settling | None) -> list[Check]:
+    """Whether the discrete-time equivalent, from the same start, ends where the circuit does."""
+    name, edges = "ODE vs iteration", "edges, ODE vs iteration"
+    if settling is None:
+        return [Check(leg, "not run", "the circuit has no steady state") for leg in (name, edges)]
+    try:
+        limit = converge(net, x0, u, AT_REST / 1000)
+    except SimulationError as error:
+        period, slow = getattr(error, "period", None), getattr(error, "reason", None) == "slow"
+        detail = f"the iteration cycles with period {period}" if period else error.finding
+        outcome = Check(name, "not run" if slow else "failed", f"{detail}, while the circuit settles")
+        return [outcome, Check(edges, "not run", "the iteration has no limit")]
+    scale = peaks(ours := net.pack(settling.state), x0)
+    agreement = compare(name, ours, limit.x, AT_REST, scale, f"{limit.steps:,} iterations")
+    if agreement.status == "failed" and dynamics.residual(net, limit.x, u) < AT_REST:
+        agreement = agreement._replace(detail="the iteration reaches another equilibrium than the circuit")
+    return [agreement, compare_edges(edges, net, ours, limit.x, scale)]
+
+
+def choose_window(net: Network, interest: Array, side: int | None, transistors: bool = False) -> Window:
+    """The window of that `side`; by default the largest that ngspice finishes quickly."""
+    longest, most = _QUICK_WITH_TRANSISTORS if transistors else _QUICK
+    for length in [side] if side else range(longest, 0, -2):
+        window = busiest(net, interest, length)
+        try:
+            spice.check_size(window.net)
+        except ValueError as error:
+            if side:
+                raise ValueError(f"window {side}: {error}") from None
+            continue
+        if side or sum(weights.matrix.nnz for weights in window.net.weights.values()) <= most:
+            break
+    return window
+
+
+class Circuit(NamedTuple):
+    """A window's netlist, and its transient by cnnsim and, if that ran, by ngspice."""
+
+    window: Window
+    deck: spice.Deck
+    ours: Run
+    theirs: Run | None
+    design: spice.Design | None = None
+
+
+def circuit(
+    window: Window, u: Array, x0: Array, edit: Callable[[spice.Deck], object] | None
+) -> tuple[list[Check], Circuit | None]:
+    """Whether ngspice follows the same trajectory on the window, and rests in the same place."""
+    names = ("ODE vs ngspice, transient", "ODE vs ngspice, at rest", "edges, ODE vs ngspice")
+    net, input, x0 = window.net, window.take(u), x0[:, window.cells]
+    u, start = net.per_cell(input, "input"), net.unpack(x0.copy())
+    try:
+        rest = net.pack(settle(net, input, x0=start).state)
+        t_end, rests = float(approach(net, u, x0, rest, tolerance=0.01, depth=1e-8).t[-1]), True
+    except NotSettled:
+        t_end, rests = 0.0, False
+    # An oscillation drifts in phase, so it is compared over a few time constants only.
+    t_end = t_end or 10 / (dynamics.fastest_rate(net, x0, u) or 1)
+    times = np.unique(np.r_[np.linspace(0, t_end, 101), t_end * np.geomspace(1e-4, 0.99, 200)])
+    try:
+        ours = simulate(net, input, t_end, x0=start, t_eval=times, rtol=1e-10)
+    except SimulationError as error:
+        return [Check(name, "not run", error.finding) for name in names], None
+    deck = spice.netlist(net, input, t_end, x0=start)
+    if edit:
+        edit(deck)
+    try:
+        theirs = _converged(deck, ours)
+    except spice.NgspiceMissing as error:
+        details = (str(error), *["ngspice is not installed"] * 2)
+        return [Check(n, "not run", d) for n, d in zip(names, details, strict=True)], Circuit(
+            window, deck, ours, None
+        )
+    except SimulationError as error:
+        checks = [Check(name, "not run", "ngspice failed") for name in names[1:]]
+        return [Check(names[0], "failed", str(error)), *checks], Circuit(window, deck, ours, None)
+
+    a, b = (np.array([net.pack(frame) for frame in run.state]) for run in (ours, theirs))
+    cells = "×".join(map(str, net.shape))
+    checks = [compare(names[0], a, b, ON_THE_WAY, peaks(a), f"{cells} cells at {len(times)} times")]
+    if checks[0].status == "failed":
+        checks[0] = checks[0]._replace(detail=f"ngspice ran at reltol {deck.options['reltol']:.0e}")
+    if rests:
+        checks.append(
+            compare(
+                names[1], a[-1], b[-1], AT_REST, peaks(a), f"at t = {t_end:.4g}{' s' * net.cell.physical}"
+            )
+        )
+        checks.append(compare_edges(names[2], net, a[-1], b[-1], peaks(a)))
+    else:
+        checks += [Check(name, "not run", "the window has no stable steady state") for name in names[1:]]
+    return checks, Circuit(window, deck, ours, theirs)
+
+
+def transistor_circuit(
+    window: Window,
+    u: Array,
+    x0: Array,
+    edit: Callable[[spice.Deck], object] | None,
+    circuit: spice.Design | Mapping[str, Any],
+    conditions: Mapping[str, Any],
+) -> tuple[list[Check], Circuit | None]:
+    """Whether the window's transistors rest where the ODE does. `circuit` is a design, or how to size one.
+
+    Only the state at rest is judged, since a real circuit's speed changes with its conditions.
+    """
+    name, net, input = "ODE vs ngspice, at rest", window.net, window.take(u)
+    start = net.unpack(x0[:, window.cells])
+    try:
+        lengths = circuit_settling.run_lengths(net, input, start)
+    except NotSettled:
+        return [Check(name, "not run", "the window has no stable steady state")], None
+    if not isinstance(circuit, spice.Design):
+        circuit = design_for_run(net, input, lengths[0], x0=start, **circuit)
+    design = circuit.at(**conditions)
+    try:
+        deck, theirs, settled, _ = circuit_settling.run_to_rest(design, input, lengths, x0=start, edit=edit)
+    except spice.NgspiceMissing:
+        raise
+    except SimulationError as error:
+        return [Check(name, "failed", str(error))], None
+    ours = simulate(net, input, theirs.t[-1], x0=start, t_eval=theirs.t)
+    if settled is None:
+        check = Check(name, "failed", f"{design!r} is still moving at t = {theirs.t[-1]:g}")
+    else:
+        off = circuit_settling.error(net, ours.state[-1:], theirs.state[-1:])
+        detail = f"{design!r}, {circuit_settling.error(net, ours.state, theirs.state):.1%} off on the way"
+        check = Check(
+            name, "passed" if off <= TRANSISTORS_AT_REST else "failed", detail, off, TRANSISTORS_AT_REST
+        )
+    return [check], Circuit(window, deck, ours, theirs, design)
+
+
+def _converged(deck: spice.Deck, ours: Run) -> Run:
+    """Run `deck`. Near a tipping point its error is magnified, so tighten it for as long as that helps."""
+    swing, before = np.abs(ours.state - ours.state[0]).max(), np.inf
+    for remaining in (2, 1, 0):
+        theirs = deck.run(ours.t)
+        gap = np.abs(theirs.state - ours.state).max()
+        if gap <= ON_THE_WAY / 2 * swing or gap > before / 2 or not remaining:
+            break
+        before, deck.options["reltol"] = gap, float(deck.options["reltol"]) / 100
+    return theirs

@@ -1,0 +1,103 @@
+"""Runs a design in ngspice until it is at rest, and compares it with the ideal array."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnnsim import spice
+from cnnsim.analysis.convergence.settling import settling_time
+from cnnsim.model import dynamics
+from cnnsim.model.inputs import Input, constant_input
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.results import Run
+from cnnsim.spice.deck import TIMEOUT
+
+#: A circuit that is still moving after `rest_time` is run once more, for this many times as long.
+_LONGER = 5
+#: States below this share of full scale are a circuit's dark current, and no signal that has to settle.
+_DARK = 1e-2
+
+
+def rest_time(net: Network, input: Input, x0: ArrayLike | None) -> float:
+    """Three times as long as the ideal array needs to come within 0.1% of rest, in the network's time."""
+    if callable(input):
+        raise ValueError("t_end: an input that varies has no settling time; say how long to run")
+    if time := settling_time(net, input, x0=x0, tolerance=1e-3).time:
+        return float(f"{3 * time:.3g}")
+    return 20 / (dynamics.fastest_rate(net, net.pack(x0), constant_input(net, input)) or 1)
+
+
+def run_lengths(net: Network, input: Input, x0: ArrayLike | None) -> tuple[float, float]:
+    """The lengths that `run_to_rest` should try for a circuit of `net`."""
+    first = rest_time(net, input, x0)
+    return first, _LONGER * first
+
+
+class Approach(NamedTuple):
+    """A circuit's `run`. If it has not come to rest, it has no `settling_time` and no `watts`."""
+
+    deck: spice.Deck
+    run: Run
+    #: In the network's time.
+    settling_time: float | None
+    #: What each cell draws from the supplies at rest, if the circuit has supplies.
+    watts: Array | None
+
+
+def run_to_rest(
+    design: spice.Design,
+    input: Input,
+    lengths: Sequence[float],
+    *,
+    tolerance: float = 0.01,
+    timeout: float | None = TIMEOUT,
+    edit: Callable[[spice.Deck], object] | None = None,
+    **options: Any,
+) -> Approach:
+    """Run for each of `lengths` in turn, until the last quarter stays within a tenth of `tolerance`.
+
+    The settling time is when every cell comes to stay within `tolerance` of its own end, as a share of the
+    peak. The `options` are those of `spice.netlist`.
+    """
+    net, metered = design.chip, bool(design.block().supplies)
+    for t_end in lengths:
+        deck = spice.netlist(design, input, t_end, metered=metered, **options)
+        if edit:
+            edit(deck)
+        t = t_end * np.union1d(np.linspace(0, 1, 401), np.geomspace(1e-4, 0.3, 300))
+        run, watts = deck.power(t, timeout=timeout)[:2] if metered else (deck.run(t, timeout=timeout), None)
+        x = np.array([net.pack(frame) for frame in run.state])
+        peak = np.abs(x[[0, -1]]).max(axis=(0, 2))
+        # A state that starts and ends at rest is measured by its swing in between.
+        peak = np.maximum(peak, _DARK * np.abs(x).max(axis=(0, 2)).clip(design.full_scale or 1e-290))
+        distance = (np.abs(x - x[-1]).max(axis=2) / peak).max(axis=1)
+        if distance[t >= 0.75 * t_end].max() <= tolerance / 10:
+            # The mean removes the ringing that the trapezoidal rule leaves on currents.
+            rest = None if watts is None else watts[t >= 0.9 * t_end].mean(axis=0)
+            return Approach(deck, run, _arrival(t, distance, tolerance), rest)
+    return Approach(deck, run, None, None)
+
+
+def _arrival(t: Array, distance: Array, tolerance: float) -> float:
+    if not (outside := np.flatnonzero(distance > tolerance)).size:
+        return 0.0
+    pair = [outside[-1] + 1, outside[-1]]
+    return float(np.interp(tolerance, distance[pair], t[pair]))
+
+
+def error(net: Network, ideal: Array, found: Array) -> float:
+    """The worst cell's distance from the `ideal` states, over their peak. Both have time first.
+
+    Chua-Yang cells are compared by their outputs, because a circuit's rails cut off large states.
+    """
+    if net.cell.binary:
+        return float(np.abs(net.output(found) - net.output(ideal)).max() / _peak(net.output(ideal)))
+    wanted, got = (np.stack([net.pack(frame) for frame in frames], axis=1) for frames in (ideal, found))
+    return max(float(np.abs(b - a).max() / _peak(a)) for a, b in zip(wanted, got, strict=True))
+
+
+def _peak(values: Array) -> float:
+    return float(np.abs(values).max()) or 1.0

@@ -1,0 +1,200 @@
+"""Checks a network's circuit equations against its discrete-time equivalent and against ngspice."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnnsim import spice
+from cnnsim.analysis.convergence.settling import Settling
+from cnnsim.analysis.convergence.verdicts import Stability, stability
+from cnnsim.analysis.edge_strength import edge_map
+from cnnsim.analysis.verification import checks
+from cnnsim.analysis.verification.checks import Check, Circuit
+from cnnsim.analysis.verification.window import Window
+from cnnsim.io.atomic import PathLike
+from cnnsim.io.folders import SUMMARY, Writers, save_folder
+from cnnsim.io.images import write_image
+from cnnsim.model.inputs import Input
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, count
+from cnnsim.solvers.results import SteadyState
+from cnnsim.spice.export import network_of
+
+FORMAT, SUMMARY_VERSION = "cnnsim verification", 1
+#: What `Verification.save` may write.
+FILES = (SUMMARY, "figure.png", "netlist.cir", "steady-state.npz", "edges.png")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Verification:
+    """The `checks` of `verify`, and what they were made on. A part that does not exist is ``None``."""
+
+    checks: tuple[Check, ...]
+    stability: Stability
+    settling: Settling | None
+    edges: Array | None
+    circuit: Circuit | None
+
+    @property
+    def passed(self) -> bool:
+        """Whether no check failed. One that was not run does not count."""
+        return all(check.status != "failed" for check in self.checks)
+
+    def summary(self) -> dict[str, Any]:
+        """The figures, ready for JSON."""
+        net, end, settling, circuit = self.stability.net, self.stability.end, self.settling, self.circuit
+        seconds = 1.0 if net.cell.physical else circuit and circuit.deck.scaling.seconds
+        design = circuit.design if circuit else None
+        if design:
+            seconds = design.seconds
+        box = circuit and circuit.window.box
+        return {
+            "format": FORMAT,
+            "version": SUMMARY_VERSION,
+            "passed": self.passed,
+            "network": repr(net),
+            "checks": [check._asdict() for check in self.checks],
+            "verdict": self.stability.verdict,
+            "reason": self.stability.reason,
+            "error_bound": end.error_bound if isinstance(end, SteadyState) else None,
+            "settling_time": settling and settling.time,
+            "settling_seconds": settling.time * seconds if settling and seconds else None,
+            "edge_cells": None if self.edges is None else int(self.edges.sum()),
+            "window": box and [[part.start, part.stop] for part in box],
+            "design": design and repr(design),
+        }
+
+    def plot(self) -> Any:
+        """A Matplotlib figure: input, steady state, edges, both simulators' waveforms, and convergence."""
+        from cnnsim.plot.runs import verification_figure
+
+        report, circuit = self.stability, self.circuit
+        net, layout, limit = report.net, report.net.topology.layout, checks.ON_THE_WAY
+        parts: dict[str, Any] = {"input": np.broadcast_to(report.u, net.size).reshape(layout)}
+        if self.settling and self.edges is not None:
+            parts["state"] = self.settling.state.reshape(*layout, -1)[..., 0]
+            parts["edges"] = self.edges.reshape(layout)
+            parts["approach"] = (self.settling.t, self.settling.distance, self.settling.time)
+        if circuit:
+            part, outputs = circuit.window.net, bool(circuit.design and net.cell.binary)
+            runs = (run.state for run in (circuit.ours, circuit.theirs) if run)
+            waves = (part.output(state) if outputs else state for state in runs)
+            parts["waves"] = [wave.reshape(len(wave), part.size, -1)[..., 0] for wave in waves]
+            if circuit.design:
+                limit = checks.TRANSISTORS_AT_REST
+                parts["labels"] = ("output" if outputs else "state", "limit at rest")
+            parts |= {"t": circuit.ours.t, "box": circuit.window.box}
+        title = f"{type(net.cell).__name__} array: {report.verdict}; {self._outcome()}"
+        return verification_figure(title, net.cell.physical, limit, **parts)
+
+    def save(self, folder: PathLike) -> list[Path]:
+        """Write the `FILES` of this run into `folder`, in place of an earlier run's; return their paths.
+
+        If that would overwrite a file that was edited or has another origin, nothing is written.
+        """
+        _, figure, netlist, state, edges = FILES
+        end, layout = self.stability.end, self.stability.net.topology.layout
+        writers: Writers = {figure: lambda path: self.plot().savefig(path, dpi=120)}
+        if self.circuit:
+            writers[netlist] = self.circuit.deck.save
+        if isinstance(end, SteadyState) and self.edges is not None:
+            # The planes of a box lie one below the other.
+            picture = self.edges.reshape(-1, layout[-1])
+            writers |= {state: end.save, edges: lambda path: write_image(path, picture)}
+        return save_folder(Path(folder), self.summary(), writers, FILES)
+
+    def _outcome(self) -> str:
+        counts = {
+            status: sum(c.status == status for c in self.checks) for status in ("failed", "passed", "not run")
+        }
+        return ", ".join(f"{n} {status}" for status, n in counts.items() if n)
+
+    def __repr__(self) -> str:
+        lines = [repr(self.stability.net)]
+        for check in self.checks:
+            figure = f"{check.deviation:.1e} of peak (limit {check.tolerance:g}); " if check.tolerance else ""
+            status = check.status.upper() if check.status == "failed" else check.status
+            lines.append(f"{status:8} {check.name:26} {figure}{check.detail}")
+        summary = self.summary()
+        if self.settling:
+            seconds, physical = summary["settling_seconds"], self.stability.net.cell.physical
+            unit = " s" * physical
+            if seconds is not None and (summary["design"] or not physical):
+                unit += f" ({seconds:.3g} s in the netlist)"
+            lines.append(f"Settles to 1% at t = {self.settling.time:.4g}{unit}.")
+        return "\n".join([*lines, f"{'PASSED' if self.passed else 'FAILED'}: {self._outcome()}."])
+
+
+def verify(
+    net: Network | spice.Design,
+    input: Input,
+    *,
+    x0: ArrayLike | None = None,
+    window: int | None = None,
+    circuit: str | spice.Subcircuit | None = None,
+    models: spice.Models | PathLike | None = None,
+    conditions: Mapping[str, Any] | None = None,
+    edit: Callable[[spice.Deck], object] | None = None,
+    progress: Callable[[float], None] | None = None,
+) -> Verification:
+    """Find the steady state by three routes that all start from `x0`, and compare them.
+
+    The whole array is integrated, and iterated in discrete time. Its busiest window is also run in ngspice.
+
+    Parameters
+    ----------
+    net
+        A network, or a `spice.Design`, all of whose transistors then take the place of the window.
+    window
+        The window's side; 0 leaves ngspice out. By default 24, or 6 with a `circuit`, or less for a wide
+        kernel.
+    circuit, models
+        As for `spice.design`: build the window of transistors, which must rest within 5% of the ODE.
+    conditions
+        The arguments of `spice.Design.at` for the transistors, such as ``{"corner": "ss"}``.
+    edit
+        Called with the window's `Deck` before it runs, to try a change to the circuit.
+    progress
+        Called now and then with the share that is done.
+    """
+    design, net = net if isinstance(net, spice.Design) else None, network_of(net)
+    net.require_undelayed("verify", "compare simulate with spice.simulate")
+    side = None if window is None else count(window, "window")
+    if design:
+        if (circuit, models, side) != (None, None, None):
+            raise ValueError(
+                "circuit, models and window: a design has its own and runs whole; leave them out"
+            )
+        spice.check_size(net)
+    elif circuit is None and (models is not None or conditions):
+        raise ValueError("models and conditions: the behavioural cell has no transistors; choose a circuit")
+    elif circuit is not None and side == 0:
+        raise ValueError("window: 0 leaves ngspice out, and with it the circuit; leave out one of the two")
+    report, tell = stability(net, input, x0=x0), progress or (lambda _: None)
+    u, start = report.u, net.pack(x0)
+    if side:
+        # A window that is too large is refused before any long work.
+        checks.choose_window(net, np.zeros(net.size, np.float32), side)
+    results, settling = checks.integration(report, start)
+    tell(0.4)
+    results += checks.iteration(net, u, start, settling)
+    tell(0.6)
+    edges = None if report.equilibrium is None else edge_map(net, report.equilibrium)
+    more, ran = [Check("ODE vs ngspice", "not run", "the window is 0")], None
+    if design:
+        whole = Window(net, np.arange(net.size), None)
+        more, ran = checks.transistor_circuit(whole, u, start, edit, design, conditions or {})
+    elif side != 0:
+        interest = np.broadcast_to(np.abs(u), net.size) if edges is None else edges.ravel()
+        part = checks.choose_window(net, interest, side, transistors=circuit is not None)
+        if circuit is None:
+            more, ran = checks.circuit(part, u, start, edit)
+        else:
+            sizing = {"circuit": circuit, "models": models}
+            more, ran = checks.transistor_circuit(part, u, start, edit, sizing, conditions or {})
+    tell(1.0)
+    return Verification((*results, *more), report, settling, edges, ran)

@@ -1,0 +1,168 @@
+"""The phase portrait.
+
+The bifurcation diagram.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm, to_rgb
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from cnnsim.model.values import Array
+from cnnsim.plot.panels import engineering, new_figure
+
+_FACES = {"stable": "black", "unstable": "white", "undecided": "0.6"}
+_BORDER = -4
+_GREYS = {-1: "0.97", -2: "0.8", -3: "0.9", _BORDER: "0.65"}
+_MOST_NAMED = 8
+
+
+def portrait_figure(
+    grid: tuple[Array, Array],
+    flow: Array,
+    energy: tuple[str, Array] | None,
+    labels: Array,
+    legend: Mapping[int, str],
+    *,
+    points: Array,
+    kinds: Sequence[str],
+    continuum: Array,
+    orbit: Array | None,
+    names: Sequence[str],
+    physical: bool,
+    sliced: bool,
+) -> Figure:
+    """Streamlines over shaded basins and the contours of the `energy`, given with its name.
+
+    Parameters
+    ----------
+    grid, flow
+        The even values along x and y, and both rates with shape ``(2, len(y), len(x))``.
+    labels, legend
+        For each start, the index of the point that it reaches or a negative number; and what each means.
+    points, kinds, continuum, orbit
+        Rows of (x, y): equilibria with their stability, those that are not isolated, and an oscillation.
+    sliced
+        Whether the network has more states than these two.
+    """
+    figure = new_figure(8.6 if energy is not None else 7.6, 5.4)
+    axes = figure.subplots()
+    units, titles = zip(
+        *(engineering(v, name, "V" if physical else None) for v, name in zip(grid, names, strict=True)),
+        strict=True,
+    )
+    x, y = (np.linspace(v[0], v[-1], len(v)) / unit for v, unit in zip(grid, units, strict=True))
+    # Only the starts on a basin's border lead to an unstable point; they need no colour of their own.
+    borders = [label for label in legend if label >= 0 and kinds[label] == "unstable"]
+    labels = np.where(np.isin(labels, borders), _BORDER, labels)
+    legend = {label: legend.get(label, "to an unstable point") for label in np.unique(labels).tolist()}
+    patches = _shade(axes, x, y, labels, legend)
+    if energy is not None:
+        _contour(axes, x, y, *energy)
+    across, up = (np.ma.masked_invalid(rate / unit) for rate, unit in zip(flow, units, strict=True))
+    axes.streamplot(x, y, across, up, color="0.35", linewidth=0.6, density=0.9, arrowsize=0.8)
+    if orbit is not None:
+        axes.plot(*(orbit / units).T, color="C3", linewidth=1.2, label="oscillation", zorder=3)
+    if len(continuum):
+        axes.plot(*(continuum / units).T, ".", color="C4", markersize=4, label="continuum", zorder=3)
+    for kind, face in _FACES.items():
+        if chosen := [k for k, other in enumerate(kinds) if other == kind]:
+            spots, order = (points[chosen] / units).T, 4 + (kind == "stable")
+            # Unclipped, so that one on the edge shows whole; those beyond it are left out.
+            spots = spots[
+                :, (spots[0] >= x[0]) & (spots[0] <= x[-1]) & (spots[1] >= y[0]) & (spots[1] <= y[-1])
+            ]
+            axes.plot(*spots, "o", mfc=face, mec="black", ms=8, label=kind, zorder=order, clip_on=False)
+    for label in legend if len(legend) <= _MOST_NAMED else ():
+        if label >= 0:
+            place = tuple(points[label] / units)
+            axes.annotate(str(label), place, (7, 6), textcoords="offset points", weight="bold", zorder=6)
+    axes.set(xlabel=titles[0], ylabel=titles[1], xlim=x[[0, -1]], ylim=y[[0, -1]])
+    axes.set_title("a slice through the starts; all else is projected" * sliced, fontsize="medium")
+    handles = [*axes.get_legend_handles_labels()[0], Line2D([], [], color="0.35", lw=0.6, label="flow")]
+    figure.legend(handles=handles + patches, loc="outside right upper", frameon=False, fontsize="small")
+    return figure
+
+
+def _shade(axes: Axes, x: Array, y: Array, labels: Array, legend: Mapping[int, str]) -> list[Any]:
+    """Tint each basin, and return its entry in the legend."""
+    present = np.array(sorted(legend))
+    tints = (0.75 + 0.25 * np.array(colormaps["tab10"](k % 10)[:3]) for k in range(len(present)))
+    colours = np.array([to_rgb(_GREYS[label]) if label < 0 else next(tints) for label in present])
+    axes.pcolormesh(x, y, colours[present.searchsorted(labels)], shading="nearest", rasterized=True)
+    return [
+        Patch(facecolor=colour, edgecolor="0.6", label=legend[label])
+        for label, colour in zip(present, colours, strict=True)
+        if label < 0 or len(present) <= _MOST_NAMED
+    ]
+
+
+def _contour(axes: Axes, x: Array, y: Array, name: str, energy: Array) -> None:
+    """Contours at quantiles of the distinct values, which show the wells however steep the walls are."""
+    known = np.unique(energy[np.isfinite(energy)])
+    if len(known) < 10:
+        return
+    # An energy's zero is arbitrary, and may be far larger than its relief.
+    floor, label = (known[0], "energy above its lowest") if name == "energy" else (0, "contraction distance")
+    levels = np.unique(np.quantile(known - floor, np.linspace(0.1, 0.97, 9) ** 2))
+    norm, values = BoundaryNorm(levels, 200), np.ma.masked_invalid(energy - floor)
+    lines = axes.contour(x, y, values, levels, cmap="viridis", norm=norm, linewidths=1.3)
+    axes.figure.colorbar(lines, ax=axes, label=label, format="%.3g")
+
+
+def bifurcation_figure(
+    values: Array,
+    branches: Sequence[tuple[Array, Array, Array]],
+    swing: Array,
+    continua: Sequence[Array],
+    changes: Array,
+    *,
+    parameter: tuple[str, str | None],
+    state: tuple[str, str | None],
+) -> Figure:
+    """One state against a parameter.
+
+    Parameters
+    ----------
+    branches
+        For each, the parameter's values, the state, and whether it is stable.
+    swing, continua
+        For each of `values`, an oscillation's lowest and highest state or NaN, and states on a continuum.
+    parameter, state
+        A name and a unit; None is normalised, and an empty unit is left out.
+    """
+    figure = new_figure(7.5, 4.5)
+    axes = figure.subplots()
+    tick, xlabel = (1.0, parameter[0]) if parameter[1] == "" else engineering(values, *parameter)
+    unit, ylabel = engineering(np.concatenate([[0], *continua, *(b[1] for b in branches)]), *state)
+    for along, states, stable in branches:
+        marker = "." * (len(along) == 1)
+        # The dashed part reaches to the first stable point, so that the curve has no gap.
+        loose = np.convolve(~stable, [1, 1, 1])[1:-1] > 0
+        for shown, style, colour, width, label in (
+            (loose, "--", "C3", 1.3, "not stable"),
+            (stable, "-", "0.1", 2, "stable"),
+        ):
+            if shown.any():
+                curve = np.where(shown, states / unit, np.nan)
+                axes.plot(along / tick, curve, marker + style, color=colour, lw=width, label=label)
+    if np.isfinite(swing).any():
+        axes.fill_between(values / tick, *swing.T / unit, color="C0", alpha=0.2, linewidth=0)
+        axes.plot(values / tick, swing / unit, ".", color="C0", markersize=4, label="oscillation")
+    for value, states in zip(values, continua, strict=True):
+        if len(states):
+            axes.plot(np.full(len(states), value / tick), states / unit, ".", color="C4", label="continuum")
+    for value in changes:
+        axes.axvline(value / tick, color="0.5", linestyle=":", linewidth=1, label="bifurcation")
+    axes.set(xlabel=xlabel, ylabel=ylabel, xlim=values[[0, -1]] / tick)
+    axes.grid(alpha=0.3)
+    handles, labels = axes.get_legend_handles_labels()
+    entries = dict(zip(labels, handles, strict=True))
+    axes.legend(entries.values(), entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return figure
