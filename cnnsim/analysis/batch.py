@@ -11,9 +11,9 @@ from scipy.integrate import RK45
 
 from cnnsim.analysis.convergence.theorems import state_bound
 from cnnsim.model import dynamics
-from cnnsim.model.copies import join, join_values
 from cnnsim.model.inputs import constant_input, held
 from cnnsim.model.network import Network
+from cnnsim.model.transforms import join, join_values
 from cnnsim.model.values import Array
 from cnnsim.solvers.scale import signal_scale
 from cnnsim.solvers.steady.bilinear import Bilinear

@@ -15,7 +15,7 @@ from cnnsim import memory
 from cnnsim.analysis.convergence import nonsmooth
 from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
-from cnnsim.model.formulas import derivative
+from cnnsim.model.equation import derivative
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network

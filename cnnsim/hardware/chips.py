@@ -15,9 +15,9 @@ import numpy as np
 
 from cnnsim.hardware.flaws import altered
 from cnnsim.model.cell import overwritten
-from cnnsim.model.copies import join
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network, Weights
+from cnnsim.model.transforms import join
 from cnnsim.model.values import Array, aligned, count, finite, number, positive
 
 Seed: TypeAlias = int | tuple[int, ...]

@@ -15,7 +15,7 @@ from cnnsim.backends.cpu.binding import NetworkSweeper
 from cnnsim.backends.cpu.sweeper import recipe
 from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
-from cnnsim.model.branches import Circuit, circuit_of, noisy_conductance
+from cnnsim.model.currents import Circuit, circuit_of, noisy_conductance
 from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Frames, Input, Piece, pieces
 from cnnsim.model.network import Network

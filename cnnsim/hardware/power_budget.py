@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim.analysis.convergence.settling import settling_time
 from cnnsim.errors import NotSettled
-from cnnsim.model import branches, dynamics
+from cnnsim.model import currents, dynamics
 from cnnsim.model.activations import Expr
 from cnnsim.model.cell import Cell, attributes, rebuilt
 from cnnsim.model.equation import Equation
@@ -131,8 +131,8 @@ def power(
     if not isinstance(net, Network):
         return _from_supplies(net, input, t_end, x0, tolerance, t_eval, breakpoints)
     net.require_undelayed("power")
-    circuit, axes, rest = branches.circuit_of(net, "power"), Axes.of(net), None
-    watts = branches.watts(circuit)
+    circuit, axes, rest = currents.circuit_of(net, "power"), Axes.of(net), None
+    watts = currents.watts(circuit)
 
     def budget(v: Array, t: float) -> Array:
         x, u = net.pack(v), constant_input(net, input(t) if callable(input) else input)

@@ -17,8 +17,8 @@ from cnnsim.hardware.checkpoints import Checkpoint
 from cnnsim.io.atomic import PathLike, replacing
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
+from cnnsim.model.transforms import varied
 from cnnsim.model.values import Array
-from cnnsim.model.variation import varied
 from cnnsim.parallel.executors import Workers, in_spans
 from cnnsim.solvers.settle import settle
 

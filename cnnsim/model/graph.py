@@ -1,5 +1,9 @@
-"""Cells wired in any pattern: from a networkx graph or a matrix."""
+"""Cells wired in any pattern: from a networkx graph or a matrix.
 
+Ready-made graphs. Their nodes are ``(row, column)``, so an image of that shape fits them.
+"""
+
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cnnsim.model.lattice import Clamp
-from cnnsim.model.values import Array, Shape, finite, number
+from cnnsim.model.values import Array, Shape, count, finite, number
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -159,3 +163,38 @@ def _weights(edges: list[dict[str, Any]], defaults: dict[str, Any], source: Any,
     # networkx reads a missing "weight" as 1.
     default = defaults.get(source, float(source == "weight"))
     return finite([data.get(source, default) for data in edges], name)
+
+
+def hexagonal(shape: Shape) -> Any:
+    """Hexagonal cells, each with six neighbours; odd rows lie half a cell to the east."""
+    graph = _cells(shape)
+    for row, column in list(graph):
+        graph.nodes[row, column]["pos"] = (column + row % 2 / 2, -row * math.sqrt(3) / 2)
+        east = column + row % 2
+        _link(graph, (row, column), [(row, column + 1), (row + 1, east - 1), (row + 1, east)])
+    return graph
+
+
+def triangular(shape: Shape) -> Any:
+    """Triangular cells, each with three neighbours; a cell points north where row + column is even."""
+    graph = _cells(shape)
+    for row, column in list(graph):
+        north = (row + column) % 2 == 0
+        graph.nodes[row, column]["pos"] = (column * math.sqrt(3) / 2, -1.5 * row - north / 2)
+        _link(graph, (row, column), [(row, column + 1), *[(row + 1, column)] * north])
+    return graph
+
+
+def _cells(shape: Shape) -> Any:
+    import networkx as nx
+
+    if not isinstance(shape, tuple | list) or len(shape) != 2:
+        raise ValueError(f"shape: expected (rows, columns), got {shape!r}")
+    rows, columns = (count(n, "shape", 1) for n in shape)
+    graph = nx.Graph(shape=(rows, columns))
+    graph.add_nodes_from((row, column) for row in range(rows) for column in range(columns))
+    return graph
+
+
+def _link(graph: Any, cell: Shape, others: list[tuple[int, int]]) -> None:
+    graph.add_edges_from(((cell, other) for other in others if other in graph), weight=1.0)

@@ -1,14 +1,21 @@
-"""Inputs: constant, a sequence of frames, or a function of time."""
+"""Inputs: constant, a sequence of frames, or a function of time.
+
+Finds the jumps and pulses of an input that is a function of time, so that no solver steps over one.
+
+A solver sees the input at a few times in each step, and a clock can fall between them every time. So the
+function is first sampled at the multiples of the golden ratio, with which no period keeps in step. The run
+is then cut wherever the slope peaks: exactly at each jump, and on each flank of a smooth pulse.
+"""
 
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.model.breakpoints import find_breakpoints, inside
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, finite, frozen
 
@@ -121,3 +128,133 @@ def _varying(net: Network, function: Callable[[float], ArrayLike], start: float,
         return value
 
     return Piece(start, end, u, False)
+
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+#: The first samples, for one value and for a large array of them. A pulse twice their spacing is always hit.
+_FIRST_SAMPLES, _FEWEST_SAMPLES = 20_000, 2_000
+#: The search may take this many times the first samples. A call costs about as much as `_CALL` values.
+_MOST_GROWTH, _CALL = 100, 2_500
+#: A bend of this share of a cell's peak is looked at; float32 arithmetic makes smaller ones.
+_FAINT = 1e-5
+#: So is a bend of this share of the samples around it, such as a dim pulse long after a flash.
+_LOCAL = 0.03
+
+
+class _Flanks(NamedTuple):
+    """For each peak of the slope: the samples between which it lies, and the size of the bends at them."""
+
+    first: Array
+    last: Array
+    size: Array
+
+    @property
+    def crowded(self) -> Array:
+        """Which lie so close to another that the samples barely tell them apart."""
+        close = self.last[1:] - self.first[:-1] <= 3
+        return np.asarray(np.append(close, False) | np.append(False, close))[: len(self.first)]
+
+
+class _Signal:
+    """The input as one number: a random mix of the cells' inputs, each over its own size."""
+
+    def __init__(self, net: Network, function: Callable[[float], Any], t_end: float) -> None:
+        self._net, self._function = net, function
+        times = (np.arange(1, 33) * _GOLDEN % 1 * t_end).tolist()
+        peaks = np.zeros(())
+        for t in times:
+            value = self._values(t).copy()
+            if not np.allclose(value, self._values(t), rtol=1e-9, atol=0):
+                raise ValueError(
+                    f"input: the function gave two different values at t = {t:g}, and solvers ask for "
+                    "times more than once and out of order; pass random or recorded values as cnnsim.Frames"
+                )
+            peaks = np.maximum(peaks, np.abs(value))
+        self.width, top = peaks.size, peaks.max() or 1.0
+        self._weights = np.random.default_rng(0).uniform(0.5, 1, peaks.shape) / peaks.clip(1e-9 * top)
+        self._total = float(self._weights.sum())
+
+    def _values(self, t: float) -> Array:
+        return self._net.per_cell(self._function(t), f"input at t = {t:g}")
+
+    def __call__(self, t: float) -> float:
+        value = self._function(t)
+        if not (isinstance(value, float | int) and math.isfinite(value)):
+            value = self._net.per_cell(value, f"input at t = {t:g}")
+            if value.ndim:
+                if not self._weights.ndim:
+                    weights = np.random.default_rng(0).uniform(0.5, 1, value.size)
+                    self._weights = weights * (self._total / weights.sum())
+                return float(np.einsum("i,i", value, self._weights))
+        return float(value * self._total)
+
+
+def inside(t: float, start: float, end: float) -> float:
+    """`t`, but a few roundings inside its piece, so that a step at either end is seen from this side."""
+    margin = min(4 * math.ulp(end), (end - start) / 2)
+    return min(max(t, start + margin), end - margin)
+
+
+def find_breakpoints(net: Network, function: Callable[[float], Any], edges: Sequence[float]) -> list[float]:
+    """The times at which to cut a run, beside the declared `edges`, which begin with 0 and end with t_end."""
+    t_end, signal = edges[-1], _Signal(net, function, edges[-1])
+    count = max(_FEWEST_SAMPLES, _FIRST_SAMPLES * _CALL // (_CALL + signal.width))
+    most = max(_MOST_GROWTH * _FIRST_SAMPLES * _CALL // (_CALL + signal.width), 4 * count)
+    ends = [inside(t, *pair) for pair in itertools.pairwise(edges) for t in pair]
+    t, values, taken, before = np.empty(0), np.empty(0), 0, 0
+    while True:
+        new = np.sort(np.r_[np.arange(taken + 1, count + 1) * _GOLDEN % 1 * t_end, [] if taken else ends])
+        t, order = np.unique(np.r_[t, new], return_index=True)
+        values = np.r_[values, [signal(time) for time in new.tolist()]][order]
+        peak = np.abs(values).max()
+        # A bend is measured against one cell's peak, times the root of the number of cells, since the
+        # rounding errors of a video's pixels add up at that rate.
+        unit = min(1.0, peak / signal.width) * math.sqrt(signal.width)
+        nearby = np.abs([values[:-2], values[1:-1], values[2:]]).max(axis=0)
+        flanks = _flanks(t, values, edges, np.minimum(_FAINT * unit, _LOCAL * nearby).clip(1e-12 * peak))
+        large = flanks.size > (1e-3 if signal.width == 1 else 3e-2) * unit
+        # A pulse that only just got hit may have others like it that were missed.
+        if not (flanks.crowded & large).any() or large.sum() <= before:
+            break
+        if 3 * count > most:
+            if large.sum() < 1.5 * before:
+                break
+            raise ValueError(
+                f"input: the function has pulses shorter than {t_end / count:.2g}, too short to find them "
+                f"all before t_end = {t_end:g}; give their times as breakpoints, or pass cnnsim.Frames"
+            )
+        taken, count, before = count, 3 * count, int(large.sum())
+    return [
+        _jump(signal, t[a - 1 : b + 2], values[a - 1 : b + 2])
+        if b == a + 1 and (signal.width == 1 or not crowded)
+        else float(t[a] + t[b]) / 2
+        for a, b, crowded in zip(flanks.first, flanks.last, flanks.crowded, strict=True)
+    ]
+
+
+def _flanks(t: Array, values: Array, edges: Sequence[float], faint: Array) -> _Flanks:
+    """Where the slope stops rising and falls, or the reverse, between the `edges`. Skips `faint` bends."""
+    gaps, piece = np.diff(t), np.searchsorted(edges, t)
+    # How far each inner sample lies from the line through its neighbours.
+    bends = (values[:-2] * gaps[1:] + values[2:] * gaps[:-1]) / (gaps[1:] + gaps[:-1]) - values[1:-1]
+    (bent,) = np.nonzero((np.abs(bends) > faint) & (piece[:-2] == piece[2:]))
+    first, last = bent[:-1], bent[1:]
+    turns = ((bends[first] > 0) != (bends[last] > 0)) & (piece[first] == piece[last])
+    first, last = first[turns], last[turns]
+    return _Flanks(first + 1, last + 1, np.minimum(np.abs(bends[first]), np.abs(bends[last])))
+
+
+def _jump(signal: _Signal, t: Array, values: Array) -> float:
+    """The time of a jump between the middle two of four samples, by bisection; any time there if none."""
+    slope = min((np.diff(values) / np.diff(t))[::2].tolist(), key=abs)
+    a, b = t[1:3].tolist()
+    start = a
+    low, high = values[1], values[2] - slope * (b - start)
+    rise = abs(high - low)
+    while a < (middle := (a + b) / 2) < b and abs(high - low) > rise / 8:
+        level = signal(middle) - slope * (middle - start)
+        if abs(level - low) > abs(high - level):
+            b, high = middle, level
+        else:
+            a, low = middle, level
+    return float(b)

@@ -15,7 +15,7 @@ import numpy as np
 import sympy
 
 from cnnsim.model.activations import Expr
-from cnnsim.model.formulas import Formulas
+from cnnsim.model.equation import Formulas
 from cnnsim.model.values import Array
 
 

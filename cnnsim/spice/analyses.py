@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.constants import Boltzmann, elementary_charge, zero_Celsius
 
 from cnnsim.model import dynamics, values
-from cnnsim.model.branches import noisy_conductance, required_capacitance
+from cnnsim.model.currents import noisy_conductance, required_capacitance
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.results import SteadyState

@@ -10,8 +10,8 @@ import numpy as np
 import sympy
 
 from cnnsim.model.activations import Expr
-from cnnsim.model.branches import capacitance_of
-from cnnsim.model.formulas import hoist
+from cnnsim.model.currents import capacitance_of
+from cnnsim.model.equation import hoist
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.spice.block import Block, Link, Port

@@ -232,10 +232,10 @@ def _network(cell: Cell, tables: Table, shape: Shape, sources: Sources, units: d
         if "shape" in topology and shape != net.shape:
             raise ValueError(f"topology.shape: is {shape}, but the matrices join {net.size} cells")
         return net
-    from cnnsim.model import grids
+    from cnnsim.model import graph
 
     memory.require(_GRAPH_BYTES_PER_CELL * math.prod(shape), f"a {kind} grid of {shape}", "use fewer cells")
-    return Network(cell, getattr(grids, kind)(shape), **arrays)
+    return Network(cell, getattr(graph, kind)(shape), **arrays)
 
 
 def _surround(radius: int, ndim: int, name: str) -> Array:

@@ -1,8 +1,8 @@
 from .clocked import clock as clock
-from .formats import from_gene as from_gene
-from .formats import save as save
+from .formats.gene import from_gene as from_gene
 from .library import load as load
 from .library import names as names
+from .library import save as save
 from .margins import Robustness as Robustness
 from .margins import robustness as robustness
 from .programs import skeleton as skeleton

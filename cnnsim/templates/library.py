@@ -1,13 +1,20 @@
-"""Finds a template by its name in the library, or by the path of its file."""
+"""Finds a template by its name in the library, or by the path of its file.
 
+Reads a template file of any format, and writes our own.
+"""
+
+import dataclasses
 import functools
 import os
+import re
 import tomllib
 from pathlib import Path
 
-from cnnsim.io.atomic import PathLike
+from cnnsim.io.atomic import PathLike, replacing
 from cnnsim.io.names import known
-from cnnsim.templates.formats import read
+from cnnsim.io.reading import reading
+from cnnsim.templates.formats import candy, celnn, gene, native
+from cnnsim.templates.formats.parsing import MAX_BYTES, decoded, within
 from cnnsim.templates.template import Template
 
 _DATA = Path(__file__).with_name("data")
@@ -62,3 +69,56 @@ def _spelled(name: str) -> str:
 @functools.cache
 def _stored(name: str) -> Template:
     return read(_DATA / f"{name}.toml")
+
+
+_FORMATS = {".toml": native, ".tem": candy, ".json": celnn, ".gene": gene}
+_DECIMAL_COMMA = re.compile(r"(?<![\w,.\[])\d+,\d+(?![\w.\]]|,\S)")
+# What marks each format in a file with another suffix, such as .txt.
+_MARKS = {
+    ".json": r'\A\s*\{\s*"',
+    ".toml": r"^[ \t]*version[ \t]*=",
+    ".tem": r"^[ \t]*(neighbou?rhood|(nonlin_)?(feedback|control)|current)[ \t]*(:|from|[-+.\d]|$)",
+}
+
+
+def read(path: PathLike) -> Template:
+    """The template in a file: our own ``.toml``, CANDY's ``.tem``, celnn's ``.json`` or a gene.
+
+    With any other suffix, the content tells the format. A template with no name takes the file's.
+
+    Raises
+    ------
+    ValueError
+        With the line at fault, if any part of the file is malformed or not supported.
+    """
+    with reading(path) as file:
+        text = decoded(file)
+        try:
+            template: Template = _FORMATS[_format(file, text)].parse(text)
+        except RecursionError:
+            raise ValueError("its arrays nest too deeply") from None
+        except ValueError as error:
+            # Commas part numbers in every format, so a decimal comma shows only as a wrong count.
+            comma = _DECIMAL_COMMA.search(re.sub("[#%].*", "", text))
+            if not comma or "comma" in str(error).partition("; ")[2]:
+                raise
+            raise ValueError(f"{error}; if {comma[0]!r:.40} has a decimal comma, write a point") from None
+    return template if template.name else dataclasses.replace(template, name=file.stem)
+
+
+def save(template: Template, path: PathLike) -> None:
+    """Write `template` to a ``.toml`` file, whole or not at all, so that `load` gives it back."""
+    if Path(path).suffix.lower() != ".toml":
+        raise ValueError(f"{path}: templates are saved as TOML, so the name must end in .toml")
+    text = native.dump(template)
+    within(len(text.encode()), MAX_BYTES, "bytes")
+    # What would not open again is not written.
+    native.parse(text)
+    with replacing(path) as temporary:
+        temporary.write_text(text, "utf-8")
+
+
+def _format(file: Path, text: str) -> str:
+    if (suffix := file.suffix.lower()) in _FORMATS:
+        return suffix
+    return next((name for name, mark in _MARKS.items() if re.search(mark, text, re.I | re.M)), ".gene")

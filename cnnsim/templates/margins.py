@@ -1,13 +1,21 @@
-"""How much weight error a binary template bears; docs/template-design.md gives the argument."""
+"""How much weight error a binary template bears; docs/template-design.md gives the argument.
 
+What one cell of a binary template can see, and the cases in which it is closest to tipping.
+
+Picks one number from each of several lists, so that their sum comes as close to zero as it can.
+"""
+
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from cnnsim.io.atomic import PathLike
-from cnnsim.templates.configurations import Configuration, Neighbourhood
+from cnnsim.model.lattice import Lattice
+from cnnsim.model.values import Array
 from cnnsim.templates.library import load
 from cnnsim.templates.template import Template
 
@@ -20,6 +28,159 @@ _SCOPES = {
     "sufficient": "on binary pictures no smaller error changes the result",
     "local": "on binary pictures no smaller error changes a local decision, but races may end otherwise",
 }
+#: The most partial sums that are kept for each half of the lists.
+MAX_SUMS = 2**16
+
+#: The input and the output of one cell.
+Pair = tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Configuration:
+    """The `input` and `output` round a cell, and which of those cells are `outside` the array.
+
+    `drive` is the number whose sign decides whether the cell goes black or white.
+    """
+
+    input: Array
+    output: Array
+    outside: Array
+    drive: float
+
+    def __str__(self) -> str:
+        inputs, outputs = (
+            [
+                "".join(row)
+                for row in np.where(self.outside, "x", np.where(p > 0, "#", np.where(p < 0, ".", "0")))
+            ]
+            for p in (self.input, self.output)
+        )
+        rows = [("input", "output"), *zip(inputs, outputs, strict=True)]
+        return "\n".join(f"{u:{max(len(inputs[0]), 5)}}  {y}" for u, y in rows)
+
+
+class Neighbourhood:
+    """A plain template's kernels on one window, with the pairs that its start and boundary allow."""
+
+    def __init__(self, template: Template) -> None:
+        shape = np.maximum(template.feedback.shape, template.control.shape)
+        self.others, self.control = (
+            np.pad(kernel, [(gap // 2, gap // 2) for gap in shape - kernel.shape])
+            for kernel in (template.feedback, template.control)
+        )
+        self.centre = tuple((shape // 2).tolist())
+        self.own, self.bias = float(self.others[self.centre]), template.bias
+        self.others[self.centre] = 0
+        self.coupled = bool(self.others.any())
+        self.clamps = [
+            (clamp.input, float(np.clip(np.ravel(clamp.state)[0], -1, 1)))
+            for clamp in Lattice((1, 1), template.boundary).clamps
+        ]
+        start = template.initial
+        self.pairs: list[Pair] = [
+            (u, float(np.clip(y, -1, 1)))
+            for u in (-1.0, 1.0)
+            for y in ((u,) if start == "input" else (-1, 1) if isinstance(start, str) else (start,))
+        ]
+        self.switches: set[float] = set()
+        while self.coupled and self._spread():
+            pass
+
+    def closest(self) -> Iterator[tuple[Configuration, bool]]:
+        """The cases next to a tipping point, each with whether it is certain that none is closer."""
+        for pair, outside in itertools.product(self.pairs, self._borders()):
+            free, options, offset = self._sum(pair, outside)
+            choices, certain = nearest_zero(options, offset)
+            for choice in choices:
+                cells = np.full((*outside.shape, 2), self.pairs[0])
+                cells[free], cells[self.centre] = np.array(self.pairs)[choice], pair
+                if outside.any():
+                    cells[outside] = self.clamps[0]
+                drive = offset + options[np.arange(len(choice)), choice].sum()
+                yield Configuration(cells[..., 0], cells[..., 1], outside, float(drive)), certain
+
+    def _spread(self) -> bool:
+        """Add the pairs to which cells can switch; whether any was new."""
+        known = len(self.pairs)
+        for (u, y), outside in itertools.product(self.pairs[:], self._borders()):
+            _, options, offset = self._sum((u, y), outside)
+            if y * offset + (y * options).min(axis=1).sum() < 0:
+                self.switches.add(-y)
+                if (u, -y) not in self.pairs:
+                    self.pairs.append((u, -y))
+        return len(self.pairs) > known
+
+    def _borders(self) -> list[Array]:
+        """Which cells of the window are virtual, at each place in a picture that is no smaller than it.
+
+        Virtual cells that copy real ones, or look like them, bring no new case.
+        """
+        rows, columns = np.indices(self.control.shape) - np.reshape(self.centre, (2, 1, 1))
+        if not self.clamps or any(
+            u == self.clamps[0][0] and (y == self.clamps[0][1] or not self.coupled) for u, y in self.pairs
+        ):
+            return [np.zeros(rows.shape, bool)]
+        across, along = (
+            [axis > reach, *(side * axis > room for room in range(reach) for side in (-1, 1))]
+            for axis, reach in zip((rows, columns), self.centre, strict=True)
+        )
+        return [a | b for a, b in itertools.product(across, along)]
+
+    def _sum(self, pair: Pair, outside: Array) -> tuple[Array, Array, float]:
+        """The free neighbours, what each adds to the drive in each pair, and the rest of the drive."""
+        free = ~outside & ((self.control != 0) | (self.others != 0))
+        free[self.centre] = False
+        weights = np.stack([self.control, self.others], axis=-1)
+        offset = self.bias + self.control[self.centre] * pair[0] + max(self.own - 1, 0) * pair[1]
+        if outside.any():
+            offset += (weights[outside] @ self.clamps[0]).sum()
+        return free, weights[free] @ np.transpose(self.pairs), float(offset)
+
+
+def nearest_zero(options: Array, offset: float) -> tuple[list[Array], bool]:
+    """The choices whose sums, with `offset`, are next to zero on either side, and whether that is certain.
+
+    A choice has a column of `options` for each row. The search meets in the middle, and equal partial sums
+    merge, so weights with few digits cost little however many there are. Past `MAX_SUMS` it goes on with a
+    sample, and the choices are only the best that it met.
+    """
+    order = np.argsort(-np.ptp(options, axis=1), kind="stable")
+    halves = order[::2], order[1::2]
+    (left, left_trail, left_whole), (right, right_trail, right_whole) = (
+        _partial_sums(options, rows, offset) for rows in halves
+    )
+    above = np.searchsorted(right, -offset - left)
+    choices = []
+    for partners in (above - 1, above):
+        if (mine := np.flatnonzero((partners >= 0) & (partners < len(right)))).size:
+            best = mine[np.abs(offset + left[mine] + right[partners[mine]]).argmin()]
+            choice = np.zeros(len(options), int)
+            for rows, trail, at in zip(
+                halves, (left_trail, right_trail), (best, partners[best]), strict=True
+            ):
+                for row, kept in zip(rows[::-1], trail[::-1], strict=True):
+                    at, choice[row] = divmod(kept[at], options.shape[1])
+            choices.append(choice)
+    return choices, left_whole and right_whole
+
+
+def _partial_sums(options: Array, rows: Array, offset: float) -> tuple[Array, list[Array], bool]:
+    """The sorted sums over `rows` that matter, the indices kept after each row, and whether none was lost."""
+    grain = 1e-13 * np.abs(options).sum() or 1.0
+    low, high = offset + options.min(axis=1).sum(), offset + options.max(axis=1).sum()
+    sums, trail, whole = np.zeros(1), [], True
+    for row in options[rows]:
+        low, high = low - row.min(), high - row.max()
+        sums = np.add.outer(sums, row).ravel()
+        kept = np.unique(np.rint(sums / grain), return_index=True)[1]
+        # Of the sums that the other rows cannot bring back to zero, only the nearest on each side matters.
+        first, last = np.searchsorted(sums[kept], [-high, -low])
+        kept = kept[max(first - 1, 0) : last + 1]
+        if len(kept) > MAX_SUMS:
+            kept, whole = kept[np.linspace(0, len(kept) - 1, MAX_SUMS).astype(int)], False
+        sums = sums[kept]
+        trail.append(kept)
+    return sums, trail, whole
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 from cnnsim.io.names import known
 from cnnsim.model.cells import ChuaYang
 from cnnsim.model.lattice import Lattice
-from cnnsim.model.layers import bias_field, layered
+from cnnsim.model.layers import Term, bias_field, layered, picture_kernel
 from cnnsim.model.network import Network
-from cnnsim.model.terms import Term, picture_kernel
 from cnnsim.model.values import Array, Shape, finite, number
 
 #: The starts that are pictures: the input itself, or a second one that the user must give.

@@ -11,8 +11,7 @@ import cnnsim
 from cnnsim import Lattice, Network, Shunting, hardware, spice
 from cnnsim.analysis.verification.window import busiest
 from cnnsim.hardware.fingerprints import fingerprint
-from cnnsim.model.copies import join
-from cnnsim.model.variation import varied
+from cnnsim.model.transforms import join, varied
 from cnnsim.study.study import Study
 
 pytestmark = pytest.mark.usefixtures("ngspice")

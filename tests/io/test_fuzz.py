@@ -23,7 +23,7 @@ from cnnsim.io.quantities import quantity
 from cnnsim.model.activations import X, activate
 from cnnsim.spice.library import Library
 from cnnsim.spice.raw import read_plots
-from cnnsim.templates.formats import read
+from cnnsim.templates.library import read
 
 ODD = [
     *"\n\t ,;:=\"'[](){}#%*+-./\\~\0é²٣",

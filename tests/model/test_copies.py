@@ -3,7 +3,7 @@ import pytest
 from examples import PAIR, RING4, Adapting, gap, shunting
 
 import cnnsim
-from cnnsim.model.copies import join, join_values
+from cnnsim.model.transforms import join, join_values
 
 
 def membrane(shape, kernel, boundary, **fields):

@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 import cnnsim
-from cnnsim.model.terms import Term
+from cnnsim.model.layers import Term
 from cnnsim.templates import Template, apply, robustness
 
 RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]])

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim.analysis.convergence import theorems
 from cnnsim.model.cells import Shunting
-from cnnsim.model.formulas import Formulas
+from cnnsim.model.equation import Formulas
 from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, finite

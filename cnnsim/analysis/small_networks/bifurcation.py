@@ -15,8 +15,8 @@ from cnnsim.analysis.small_networks.attraction import orbit, state_name
 from cnnsim.analysis.small_networks.fixed_points import Equilibria, Equilibrium, search
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
+from cnnsim.model.transforms import varied
 from cnnsim.model.values import Array, frozen
-from cnnsim.model.variation import varied
 
 # A step across which something changes is cut into _PARTS, _ROUNDS times over.
 _PARTS, _ROUNDS = 6, 3

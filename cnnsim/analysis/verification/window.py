@@ -6,10 +6,10 @@ import numpy as np
 from scipy import ndimage, sparse
 from scipy.sparse import csgraph
 
-from cnnsim.model.cropping import split
 from cnnsim.model.graph import Nodes
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network
+from cnnsim.model.transforms import split
 from cnnsim.model.values import Array
 
 

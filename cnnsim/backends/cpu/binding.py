@@ -10,8 +10,7 @@ from cnnsim.backends.cpu import plan as p
 from cnnsim.backends.cpu.kernels import Kernel, kernel
 from cnnsim.backends.cpu.sweeper import EVALUATE, UNIFORM, Sweeper
 from cnnsim.model.activations import Expr
-from cnnsim.model.equation import Equation
-from cnnsim.model.formulas import Formulas
+from cnnsim.model.equation import Equation, Formulas
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 

@@ -10,7 +10,7 @@ from sympy.printing.pycode import PythonCodePrinter
 
 from cnnsim.jit.cache import load
 from cnnsim.model.activations import Expr
-from cnnsim.model.formulas import unsupported
+from cnnsim.model.equation import unsupported
 
 _HEAD = """\
 import math

@@ -9,10 +9,10 @@ import dask.array
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cnnsim.model.cropping import Shared, split
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
+from cnnsim.model.transforms import Shared, split
 from cnnsim.model.values import Array
 from cnnsim.parallel.chunks import Lazy, is_lazy, overlapping
 

@@ -16,9 +16,9 @@ from sympy.functions.elementary.piecewise import ExprCondPair
 
 from cnnsim.backends.cpu.binding import input_sum, weighted_sum
 from cnnsim.model.activations import Expr, clip
-from cnnsim.model.elasticity import Elasticity, elasticity
 from cnnsim.model.equation import Equation
 from cnnsim.model.network import Network, Weights
+from cnnsim.model.structure import Elasticity, elasticity
 from cnnsim.model.values import Array
 
 

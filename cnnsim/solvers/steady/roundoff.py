@@ -6,7 +6,7 @@ import numpy as np
 import sympy
 
 from cnnsim.model.activations import Expr
-from cnnsim.model.formulas import derivative
+from cnnsim.model.equation import derivative
 from cnnsim.model.values import Array
 from cnnsim.solvers.steady.bilinear import Bilinear
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from cnnsim.io.names import known
-from cnnsim.model.terms import picture_kernel
+from cnnsim.model.layers import picture_kernel
 from cnnsim.model.values import finite
-from cnnsim.templates.formats.text import LineError, at, line_of
+from cnnsim.templates.formats.parsing import LineError, at, line_of
 from cnnsim.templates.template import Template
 
 _KEYS = ("name", "description", "feedback", "control", "bias", "initial_state", "tags", "metadata")

@@ -5,7 +5,7 @@ import re
 from numpy.typing import ArrayLike
 
 from cnnsim.model.values import finite
-from cnnsim.templates.formats.text import LineError, at, decimal, is_number, words
+from cnnsim.templates.formats.parsing import LineError, at, decimal, is_number, words
 from cnnsim.templates.template import Template
 
 _LENGTH = 19

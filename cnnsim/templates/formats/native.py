@@ -15,10 +15,9 @@ import numpy as np
 from cnnsim.io.names import known
 from cnnsim.io.text import toml_advice
 from cnnsim.model.lattice import Clamp
-from cnnsim.model.layers import MAX_COUPLINGS
-from cnnsim.model.terms import Table, Term
+from cnnsim.model.layers import MAX_COUPLINGS, Table, Term
 from cnnsim.model.values import finite
-from cnnsim.templates.formats.text import LineError, at, line_of, within
+from cnnsim.templates.formats.parsing import LineError, at, line_of, within
 from cnnsim.templates.template import Template
 
 VERSION = 1

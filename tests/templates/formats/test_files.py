@@ -12,9 +12,9 @@ from scipy import ndimage
 
 from cnnsim import templates
 from cnnsim.model.lattice import Clamp
-from cnnsim.model.terms import Table
+from cnnsim.model.layers import Table
 from cnnsim.templates import Template, apply, from_gene, save
-from cnnsim.templates.formats import read
+from cnnsim.templates.library import read
 
 STORED = Path(__file__).with_name("version1.toml")
 A, B = np.arange(11, 20).reshape(3, 3), np.arange(2, 11).reshape(3, 3)

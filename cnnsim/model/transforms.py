@@ -1,0 +1,221 @@
+"""Between the membrane circuit and its normalised form (Pontecorvo 1998, eqs. 3.6 to 3.8).
+
+Changes one named thing about a network and its input.
+
+Many networks as one, so that a single pass of the equation moves them all.
+
+Cuts boxes out of a lattice network.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from cnnsim.model.cell import Cell
+from cnnsim.model.cells import Membrane, Shunting
+from cnnsim.model.graph import Nodes
+from cnnsim.model.inputs import Frames, Input
+from cnnsim.model.lattice import Clamp, Lattice, Stencil
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, Shape, finite, number, positive
+
+
+def to_shunting(net: Network, current: Input, *, time_unit: float = 1e-6) -> tuple[Network, Input]:
+    """The `Shunting` network and input that equal a `Membrane` network driven by `current`.
+
+    The new state is ``(V - v_rest) / v_scale``, and the new time is counted in `time_unit` seconds.
+    """
+    cell = net.cell
+    if type(cell) is not Membrane or cell.v_excite is not None:
+        raise ValueError(f"to_shunting: needs a Membrane whose input is a current, got {net!r}")
+    if cell.v_shunt is not None and np.any(cell.v_shunt != cell.v_rest):
+        raise ValueError("to_shunting: needs v_shunt equal to v_rest, so that inhibition only divides")
+    gain = positive(time_unit, "time_unit") / np.asarray(cell.capacitance)
+    twin = Shunting(decay=cell.leak * gain, activation=cell.activation, beta=cell.beta)
+    rest, scale = np.mean(cell.v_rest), np.mean(cell.v_scale)
+    shunting = _convert(net, twin, gain, lambda v: (v - rest) / scale)
+    if net.nominal is not net:
+        shunting.made_from(to_shunting(net.nominal, 0.0, time_unit=time_unit)[0])
+    return shunting, _scaled(current, gain / cell.v_scale, time_unit)
+
+
+def to_membrane(
+    net: Network,
+    input: Input,
+    *,
+    capacitance: float = 1e-12,
+    time_unit: float = 1e-6,
+    v_scale: float = 1.0,
+    v_rest: float = 0.0,
+) -> tuple[Network, Input]:
+    """The `Membrane` network and current that realise a recurrent `Shunting` network.
+
+    The voltage is ``v_rest + v_scale * x``, and one unit of time takes `time_unit` seconds.
+    """
+    cell = net.cell
+    if type(cell) is not Shunting or cell.feedforward:
+        raise ValueError(f"to_membrane: needs a recurrent Shunting cell, got {net!r}")
+    siemens = np.asarray(positive(capacitance, "capacitance") / positive(time_unit, "time_unit"))
+    twin = Membrane(
+        capacitance=capacitance,
+        leak=cell.decay * siemens,
+        v_rest=number(v_rest, "v_rest"),
+        v_scale=number(v_scale, "v_scale"),
+        activation=cell.activation,
+        beta=cell.beta,
+    )
+    current = _scaled(input, siemens * v_scale, 1 / time_unit)
+    membrane = _convert(net, twin, siemens, lambda x: v_rest + v_scale * x)
+    if net.nominal is not net:
+        units = {"capacitance": capacitance, "time_unit": time_unit, "v_scale": v_scale, "v_rest": v_rest}
+        membrane.made_from(to_membrane(net.nominal, 0.0, **units)[0])
+    return membrane, current
+
+
+def _convert(net: Network, cell: Membrane | Shunting, gain: Array, state: Callable[[Any], Any]) -> Network:
+    # A recurrent cell does not hear the virtual cells' input, so only their state is carried over.
+    clamps = tuple(Clamp(state(np.asarray(clamp.state))) for clamp in net.topology.clamps)
+    weights: Any = net.weights["inhibition"].scaled(net.per_cell(gain, "capacitance"))
+    if isinstance(net.topology, Lattice):
+        assert isinstance(weights, Stencil)
+        lattice = Lattice(net.shape, clamps[0]) if clamps else net.topology
+        return Network(cell, lattice, inhibition=weights.kernel)
+    return Network(cell, dataclasses.replace(net.topology, clamps=clamps), inhibition=weights)
+
+
+def _scaled(input: Input, gain: Array, time_unit: float) -> Input:
+    if isinstance(input, Frames):
+        return Frames(input.t / time_unit, [gain * frame for frame in input.values], input.interpolation)
+    if callable(input):
+        return lambda t: gain * finite(input(t * time_unit), "input")
+    return gain * finite(input, "input")
+
+
+def varied(net: Network, u: Array, name: str, value: Any) -> tuple[Network, Array]:
+    """Set the cell's field `name` to `value`, or multiply that coupling or the ``"input"`` by it."""
+    if name == "input":
+        return net, number(value, name) * u
+    if name in net.weights:
+        changed = net.replace(**{name: net.weights[name].scaled(np.array(number(value, name)))})
+        # The scaled weights of a chip keep their errors, which its nominal network must not take over.
+        return changed if net.nominal is net else changed.made_from(varied(net.nominal, u, name, value)[0]), u
+    if name not in (fields := [field.name for field in dataclasses.fields(net.cell)]):
+        raise ValueError(f"parameter: {name!r} is none of {', '.join(['input', *net.weights, *fields])}")
+    return net.replace(**{name: value}), u
+
+
+def join(nets: Sequence[Network]) -> Network:
+    """One network in which `nets` lie side by side, in order, and do not act on each other.
+
+    They must share an equation; their sizes, parameters, weights and boundaries may differ. The states of
+    the result are flat, and `join_values` lays out its input.
+
+    Examples
+    --------
+    >>> from cnnsim import Lattice, Shunting
+    >>> join([Network(Shunting(decay), Lattice(2), inhibition=[1, 0, 1]) for decay in (1, 3)]).cell.decay
+    array([1., 1., 3., 3.])
+    """
+    if not nets:
+        raise ValueError("join: expected at least one network, got none")
+    # The same network may come thousands of times, so each is read once.
+    rank = {net: k for k, net in enumerate(dict.fromkeys(nets))}
+    distinct, cell = list(rank), nets[0].cell
+    for net in distinct:
+        if net.cell.equation is not cell.equation:
+            raise ValueError(f"join: {net} and {nets[0]} have different equations; only numbers may differ")
+    which = np.array([rank[net] for net in nets])
+    sizes = np.array([net.size for net in distinct])
+    counts = sizes[which]
+    # For each joined cell, its place among the distinct networks' cells, and how far it has moved.
+    shift = np.repeat((counts.cumsum() - counts) - (sizes.cumsum() - sizes)[which], counts)
+    source = np.arange(len(shift)) - shift
+
+    parameters = {}
+    for name, values in zip(
+        cell.parameters, zip(*(n.parameters for n in distinct), strict=True), strict=True
+    ):
+        if any(value.ndim or value != values[0] for value in values):
+            parameters[name] = join_values(distinct, values)[source]
+    matrices = {}
+    for name in cell.couplings:
+        blocks = [net.weights[name].matrix for net in distinct]
+        rows = _stacked(blocks, sizes)[source]
+        virtual = rows.indices >= sizes.sum()
+        moved = np.where(virtual, len(shift) - sizes.sum(), np.repeat(shift, np.diff(rows.indptr)))
+        shape = (len(shift), len(shift) + rows.shape[1] - sizes.sum())
+        matrices[name] = sparse.csr_array((rows.data, rows.indices + moved, rows.indptr), shape)
+
+    clamps = tuple(clamp for net in distinct for clamp in net.topology.clamps)
+    nodes = Nodes(range(len(shift)), (len(shift),), clamps)
+    joined = Network(cell.with_parameters(parameters), nodes, **matrices)
+    # A virtual cell has the mean parameters of its own network, not those of all.
+    vars(joined)["clamped"] = np.hstack([net.clamped for net in distinct])
+    if all(net.nominal is net for net in distinct):
+        return joined
+    # Each chip gets its own copy of the nominal network, so that both joins have the same virtual cells.
+    nominal = {net: copy.copy(net.nominal) for net in distinct}
+    return joined.made_from(join([nominal[net] for net in nets]))
+
+
+def join_values(nets: Sequence[Network], values: Sequence[Array]) -> Array:
+    """One value for each cell of ``join(nets)``, from one number or one flat array for each network."""
+    return np.concatenate([np.full(net.size, value) for net, value in zip(nets, values, strict=True)])
+
+
+def _stacked(blocks: list[sparse.csr_array], sizes: Array) -> sparse.csr_array:
+    """The block-diagonal matrix, with the columns of all virtual cells last."""
+    cell, clamp, columns = 0, int(sizes.sum()), []
+    for block, size in zip(blocks, sizes.tolist(), strict=True):
+        columns.append(block.indices + np.where(block.indices < size, cell, clamp - size))
+        cell, clamp = cell + size, clamp + block.shape[1] - size
+    starts = np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]).cumsum()
+    data = np.concatenate([block.data for block in blocks])
+    return sparse.csr_array((data, np.concatenate(columns), starts), (cell, clamp))
+
+
+@dataclasses.dataclass(frozen=True)
+class Shared:
+    """What all boxes of a network have in common. It is small, and so cheap to send to another process."""
+
+    cell: Cell
+    boundary: str | Clamp
+    clamped: Array
+    varying: list[str]
+    #: Each coupling's offsets, and its weights if all cells share them.
+    stencils: dict[str, tuple[Array, Array | None]]
+
+    def network(self, shape: Shape, maps: Iterator[Array]) -> Network:
+        """The network of a box of this `shape`, which takes its part of each of the `maps` of `split`."""
+        lattice = Lattice(shape, self.boundary)
+        cell = self.cell.with_parameters({name: next(maps) for name in self.varying})
+        weights = {
+            name: Stencil(
+                lattice, offsets, np.stack([next(maps).ravel() for _ in offsets]) if w is None else w
+            )
+            for name, (offsets, w) in self.stencils.items()
+        }
+        part = Network(cell, lattice, **weights)
+        # Virtual cells have the mean parameters of the whole network, and not of this part.
+        vars(part)["clamped"] = self.clamped
+        return part
+
+
+def split(net: Network) -> tuple[Shared, list[Array]]:
+    """What the cells of a lattice share, and a map of each parameter and weight that they do not."""
+    assert isinstance(net.topology, Lattice)
+    stencils = {name: w for name, w in net.weights.items() if isinstance(w, Stencil)}
+    varying = {name: v for name, v in zip(net.cell.parameters, net.parameters, strict=True) if v.ndim}
+    taps = [tap for w in stencils.values() if not w.uniform for tap in w.values]
+    shared = Shared(
+        net.cell.with_parameters({name: v[0] for name, v in varying.items()}),
+        net.topology.boundary,
+        net.clamped,
+        list(varying),
+        {name: (w.offsets, w.values if w.uniform else None) for name, w in stencils.items()},
+    )
+    return shared, [net.shaped(values) for values in (*varying.values(), *taps)]
