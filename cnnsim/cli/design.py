@@ -29,7 +29,7 @@ def design(
 
     from cnnsim import Frames, spice
     from cnnsim.io.quantities import quantity
-    from cnnsim.spice.limits import check_memory
+    from cnnsim.spice.ngspice import check_memory
 
     if transistors is None:
         raise ValueError("design: needs a circuit to size, such as --circuit subthreshold --pdk gf180mcu")

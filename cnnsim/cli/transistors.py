@@ -29,7 +29,7 @@ class Transistors:
     def design(self, study: Study, t_end: float) -> "Design":
         """The saved design, or one sized for this run of `study`, under the conditions."""
         from cnnsim.spice.export import design_for_run
-        from cnnsim.spice.limits import check_memory
+        from cnnsim.spice.ngspice import check_memory
 
         check_memory(study.network)
         design = self.saved or design_for_run(

@@ -12,7 +12,7 @@ from cnnsim.model.network import Network
 from cnnsim.spice.designs import Design
 from cnnsim.spice.devices import ROOM
 from cnnsim.spice.export import design_for_run
-from cnnsim.spice.limits import check_size
+from cnnsim.spice.ngspice import check_size
 
 
 def has_mismatch(design: Design) -> bool:

@@ -2,18 +2,16 @@
 
 from cnnsim.errors import NgspiceMissing
 from cnnsim.spice.analyses import NoiseSpectrum, Response, ac, noise, operating_point
-from cnnsim.spice.batch import run_all
-from cnnsim.spice.circuits.own import Subcircuit
-from cnnsim.spice.deck import Deck
+from cnnsim.spice.circuits.custom import Subcircuit
+from cnnsim.spice.deck import Deck, run_all
 from cnnsim.spice.design_file import load
 from cnnsim.spice.designs import Design, design
 from cnnsim.spice.export import netlist, simulate
 from cnnsim.spice.fitting import Fit, fit
-from cnnsim.spice.limits import check_size
 from cnnsim.spice.models import Models
-from cnnsim.spice.ngspice import available
-from cnnsim.spice.pdk import pdk
-from cnnsim.spice.supplies import Clock
+from cnnsim.spice.ngspice import available, check_size
+from cnnsim.spice.pdks import pdk
+from cnnsim.spice.sources import Clock
 
 __all__ = [
     "Clock",

@@ -10,8 +10,8 @@ import numpy as np
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.spice.block import Block
+from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.circuits.forms import Reader, refuse
-from cnnsim.spice.circuits.own import Subcircuit
 from cnnsim.spice.designs import Design
 from cnnsim.spice.devices import ROOM, Test
 from cnnsim.spice.drawing import Drawing

@@ -1,7 +1,12 @@
-"""A circuit with its transient analysis, and the way back from volts to the network's units."""
+"""A circuit with its transient analysis, and the way back from volts to the network's units.
 
+Many decks at once.
+"""
+
+import collections
 import functools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,12 +16,13 @@ from numpy.typing import ArrayLike
 from cnnsim.io.atomic import PathLike, replacing
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive
+from cnnsim.parallel.executors import Workers, in_order
 from cnnsim.solvers.results import Axes, Run, Stats
 from cnnsim.solvers.times import frame_times
 from cnnsim.spice import ngspice
-from cnnsim.spice.limits import check_size
-from cnnsim.spice.scaling import Scaling
-from cnnsim.spice.syntax import comments, continued, number, plain
+from cnnsim.spice.behavioural import Scaling
+from cnnsim.spice.ngspice import check_size
+from cnnsim.spice.printer import comments, continued, number, plain
 
 TIMEOUT = 600.0
 _PRINTED = 3
@@ -175,3 +181,30 @@ class Deck:
 
     def __repr__(self) -> str:
         return f"Deck({self.net!r}, t_end={self.t_end:g})"
+
+
+def run_all(
+    decks: Iterable[Deck],
+    t_eval: ArrayLike | None = None,
+    *,
+    timeout: float | None = TIMEOUT,
+    executor: Workers = None,
+) -> list[Run]:
+    """`Deck.run` of each deck, in order, with one ngspice on each core. The first failure raises.
+
+    Parameters
+    ----------
+    executor
+        A `concurrent.futures` executor or a ``dask.distributed.Client``; by default this machine's cores.
+    """
+    readers: collections.deque[Callable[[Any], Run]] = collections.deque()
+
+    def jobs() -> Iterator[Any]:
+        for deck in decks:
+            if not isinstance(deck, Deck):
+                raise ValueError(f"decks: expected what spice.netlist returns, got {deck!r:.60}")
+            job, read = deck.job(t_eval, timeout)
+            readers.append(read)
+            yield job
+
+    return [readers.popleft()(result) for result in in_order(operator.call, jobs(), executor)]

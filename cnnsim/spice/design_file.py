@@ -17,12 +17,12 @@ from cnnsim.model.inputs import Frames
 from cnnsim.model.lattice import Clamp, Lattice, Stencil
 from cnnsim.model.network import Network
 from cnnsim.spice.block import Block, Link, Part, Port, Sizes, Start, Transistor
-from cnnsim.spice.circuits.own import Subcircuit
+from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.designs import Design, fixed_models
 from cnnsim.spice.devices import Spread
 from cnnsim.spice.models import Device, Models
-from cnnsim.spice.pdk import same_device
-from cnnsim.spice.supplies import Clock
+from cnnsim.spice.pdks import same_device
+from cnnsim.spice.sources import Clock
 from cnnsim.study.study import CELLS
 
 FORMAT_VERSION = 1

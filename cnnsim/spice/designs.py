@@ -16,14 +16,14 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.spice import devices
 from cnnsim.spice.block import Block
-from cnnsim.spice.circuits import log_domain, ota, reach, subthreshold, triode
+from cnnsim.spice.circuits import log_domain, ota, sizing, subthreshold, triode
+from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.circuits.forms import Form, Reader, refuse
-from cnnsim.spice.circuits.own import Subcircuit
-from cnnsim.spice.circuits.task import Sized, Task
+from cnnsim.spice.circuits.sizing import Sized, Task
 from cnnsim.spice.devices import ROOM, Spread
 from cnnsim.spice.drawing import Drawing
 from cnnsim.spice.models import Device, Models
-from cnnsim.spice.pdk import PDK_NAMES
+from cnnsim.spice.pdks import PDK_NAMES
 from cnnsim.spice.pyspice import Circuit
 from cnnsim.spice.wiring import Wiring
 
@@ -31,14 +31,14 @@ from cnnsim.spice.wiring import Wiring
 class _Circuit(NamedTuple):
     size: Callable[[Task], Sized]
     read: Callable[[Reader], Form] = Reader.shunting
-    bound: Callable[[Form, Network, Array, float], float] = reach.shunting_bound
+    bound: Callable[[Form, Network, Array, float], float] = sizing.shunting_bound
 
 
 CIRCUITS = {
     "subthreshold": _Circuit(subthreshold.size),
     "triode": _Circuit(triode.size),
     "log-domain": _Circuit(log_domain.size),
-    "ota": _Circuit(ota.size, Reader.chua_yang, reach.chua_yang_bound),
+    "ota": _Circuit(ota.size, Reader.chua_yang, sizing.chua_yang_bound),
 }
 _NO_DELAYS = "leave circuit out, for the behavioural cell"
 #: The range of °C in which device models mean anything. A value in kelvin lies outside it.
@@ -245,7 +245,7 @@ def sized(
     models: Models | PathLike | None,
     full_scale: float | None,
     t_end: float,
-    run: reach.IdealRun | None = None,
+    run: sizing.IdealRun | None = None,
     check_range: bool = False,
 ) -> Design:
     """The design for the least and largest `inputs`, in two rows; with a `run`, for its states alone."""

@@ -10,7 +10,7 @@ from scipy.interpolate import CubicSpline
 from cnnsim.model.values import Array
 from cnnsim.spice import ngspice
 from cnnsim.spice.models import GENERIC, Device, Models
-from cnnsim.spice.syntax import number
+from cnnsim.spice.printer import number
 
 #: ngspice's default, in °C, at which every circuit is sized.
 ROOM = 27.0

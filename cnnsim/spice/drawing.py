@@ -11,7 +11,7 @@ from cnnsim.model.values import Array
 from cnnsim.spice.block import Part, Sizes, Transistor
 from cnnsim.spice.devices import Spread, Test, curves, stack
 from cnnsim.spice.models import Device, Models
-from cnnsim.spice.syntax import number
+from cnnsim.spice.printer import number
 
 #: The least and the greatest width of one finger, in µm, that the open PDKs all model.
 _NARROWEST, _WIDEST = 0.5, 100.0

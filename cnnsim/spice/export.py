@@ -13,22 +13,18 @@ from cnnsim.model.values import positive
 from cnnsim.solvers.results import Run
 from cnnsim.solvers.times import frame_times
 from cnnsim.spice import conditions
+from cnnsim.spice.behavioural import Scaling, behavioural_cell, decade
 from cnnsim.spice.block import Block
-from cnnsim.spice.circuits.own import Subcircuit
-from cnnsim.spice.circuits.reach import IdealRun
+from cnnsim.spice.circuits.custom import Subcircuit
+from cnnsim.spice.circuits.sizing import IdealRun
 from cnnsim.spice.deck import TIMEOUT, Deck, labels
 from cnnsim.spice.designs import CIRCUITS, Design, sized
 from cnnsim.spice.drawing import Drawing
-from cnnsim.spice.expressions import expression
-from cnnsim.spice.limits import check_memory, check_size
 from cnnsim.spice.models import Models
-from cnnsim.spice.ngspice import executable
+from cnnsim.spice.ngspice import check_memory, check_size, executable
+from cnnsim.spice.printer import comments, expression, number, plain
 from cnnsim.spice.pyspice import Circuit
-from cnnsim.spice.scaling import Scaling, decade
-from cnnsim.spice.subcircuit import behavioural_cell
-from cnnsim.spice.supplies import supply_source
-from cnnsim.spice.syntax import comments, number, plain
-from cnnsim.spice.waveform import sample
+from cnnsim.spice.sources import sample, supply_source
 from cnnsim.spice.wiring import Wiring
 
 #: Up to this many states a tenth of the tolerance is cheap, and it lets oscillators keep their phase longer.

@@ -18,10 +18,10 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, finite, positive
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import export
-from cnnsim.spice.circuits.own import Subcircuit
+from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.designs import Design, design
-from cnnsim.spice.limits import check_size
 from cnnsim.spice.models import Models
+from cnnsim.spice.ngspice import check_size
 
 _HELD_OUT = 3
 #: The dimmest pattern, as a share of the range.

@@ -16,7 +16,7 @@ from cnnsim.model.values import positive
 from cnnsim.spice import corners, ngspice
 from cnnsim.spice.corners import Files
 from cnnsim.spice.library import Library, listed, located
-from cnnsim.spice.syntax import number
+from cnnsim.spice.printer import number
 
 #: The type and parameters of each generic model. Level 1 has no weak inversion, so an NMOS that works there
 #: is a kind of its own: BSIM3 with its defaults. In a library it is the one NMOS.
@@ -177,14 +177,14 @@ class Models:
         record["osdi"] = list(map(str, self.osdi))
         if not self.pdk:
             return record | {"files": [[str(path), section] for path, section in self.files]}
-        from cnnsim.spice.pdk import portable
+        from cnnsim.spice.pdks import portable
 
         return portable(record, self.files)
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Models":
         """The models that `record` describes."""
-        from cnnsim.spice.pdk import restored
+        from cnnsim.spice.pdks import restored
 
         try:
             options = dict(record)

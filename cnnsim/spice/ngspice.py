@@ -1,4 +1,9 @@
-"""Run the ngspice program on a netlist."""
+"""Read ngspice's binary raw file.
+
+Run the ngspice program on a netlist.
+
+Refuse a network that ngspice could not finish, or whose netlist would not fit in memory.
+"""
 
 import os
 import re
@@ -7,13 +12,97 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
+from cnnsim import memory
 from cnnsim.errors import NgspiceMissing, SimulationError
 from cnnsim.io.atomic import PathLike, temporary_prefix
-from cnnsim.spice.raw import Plot, Transient, read_plots, read_transient
+from cnnsim.model.lattice import Stencil
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+
+
+class Transient(NamedTuple):
+    """The samples at ngspice's own steps: one row for each time, one column for each name."""
+
+    names: list[str]
+    samples: Array
+
+    @property
+    def t(self) -> Array:
+        """The times, in seconds."""
+        return self.samples[:, 0]
+
+    def at(self, times: Array, names: Sequence[str], start: Array) -> Array:
+        """The named vectors at `times`. `start` is their value at time 0, which ngspice does not write.
+
+        A parabola through a step's ends and the point before them has an error of the order that ngspice's
+        step control bounds, and unlike a spline it does not carry a corner of the input into long steps.
+        """
+        position = {name: k for k, name in enumerate(self.names)}
+        columns = [position[name] for name in names]
+        first = int(np.searchsorted(self.t, 0, side="right"))
+        t = np.concatenate([[0.0], self.t[first:]])
+
+        def row(k: int) -> Array:
+            return self.samples[first + k - 1, columns] if k else start
+
+        values = np.empty((len(times), len(columns)))
+        ends = np.searchsorted(t, times).clip(1, len(t) - 1)
+        for value, time, k in zip(values, times, ends, strict=True):
+            step = t[k] - t[k - 1]
+            slope = (row(k) - row(k - 1)) / step
+            # A much shorter step before this one would only amplify noise.
+            if k > 1 and (before := t[k - 1] - t[k - 2]) > step / 10:
+                slope += (slope - (row(k - 1) - row(k - 2)) / before) * (time - t[k]) / (step + before)
+            value[:] = row(k - 1) + slope * (time - t[k - 1])
+        return values
+
+
+class Plot(NamedTuple):
+    """The results of one analysis: one row for each point, one column for each name."""
+
+    title: str
+    names: list[str]
+    samples: Array
+
+
+def read_plots(path: Path) -> list[Plot]:
+    """The whole rows of each analysis in a raw file, even of an unfinished one."""
+    if not path.is_file():
+        return []
+    size = path.stat().st_size
+    memory.require(size, "reading ngspice's results", "use a shorter t_end or a smaller network")
+    plots = []
+    with path.open("rb") as file:
+        fields: dict[str, str] = {}
+        names: list[str] = []
+        while line := file.readline().decode("latin-1"):
+            key, _, value = line.partition(":")
+            if line[0] == "\t":
+                names += line.split()[1:2]
+            elif key != "Binary":
+                fields[key] = value.strip()
+            elif names:
+                # The number of points stays 0 until the analysis ends.
+                points = int(fields.get("No. Points", 0)) * len(names)
+                kind = np.complex128 if "complex" in fields.get("Flags", "") else np.float64
+                data = np.fromfile(file, kind, min(points, size) or -1)
+                if rows := data.size // len(names):
+                    samples = data[: rows * len(names)].reshape(rows, -1)
+                    plots.append(Plot(fields.get("Plotname", ""), names, samples))
+                names = []
+    return plots
+
+
+def read_transient(path: Path) -> Transient | None:
+    """The first transient in a raw file; None if it has none."""
+    return next((Transient(p.names, p.samples) for p in read_plots(path) if p.names[0] == "time"), None)
+
 
 Result = TypeVar("Result")
 _COMPLAINT = re.compile(r"error|too small|singular|fatal|unknown|cannot|can't|undefined", re.IGNORECASE)
@@ -189,3 +278,52 @@ def _complaints(log: Path) -> str:
         if _COMPLAINT.search(line)
     ]
     return " | ".join(line[:200] for line in (chosen or lines)[-3:]) or "it printed no reason"
+
+
+MAX_STATES = 64 * 64
+MAX_WEIGHTS = 80_000
+#: Multiplications to factor the matrix once. For each million, ngspice 39 takes about 7 s to reach rest.
+MAX_WORK = 2e7
+_BYTES_PER_ELEMENT = 2500
+
+
+def check_size(net: Network) -> None:
+    """Raise ``ValueError`` if `net` is too large for ngspice to finish in a few minutes."""
+    states, weights = net.size * len(net.cell.states), _weights(net)
+    if states > MAX_STATES or weights > MAX_WEIGHTS:
+        problem = f"and the limits are {MAX_STATES:,} and {MAX_WEIGHTS:,}"
+    elif (work := _work(net)) > MAX_WORK:
+        problem = (
+            f"so widely spread that a step takes {work:.1e} multiplications; the limit is {MAX_WORK:.0e}"
+        )
+    else:
+        return
+    raise ValueError(
+        f"the network is too large for ngspice to finish: it has {states:,} states and {weights:,} weights, "
+        f"{problem}. Use a smaller window or kernel, or cnnsim.simulate"
+    )
+
+
+def check_memory(net: Network) -> None:
+    """Raise ``ValueError`` if the netlist of `net` would not fit in memory."""
+    elements = _weights(net) + net.size * (2 + len(net.cell.states))
+    memory.require(_BYTES_PER_ELEMENT * elements, f"a netlist of {net.size:,} cells", "use a smaller window")
+
+
+def _weights(net: Network) -> int:
+    """The number of weights, or a little more, without assembling them."""
+    return sum(
+        net.size * min(len(w.offsets), net.size + 1) if isinstance(w, Stencil) else w.values.size
+        for w in net.weights.values()
+    )
+
+
+def _work(net: Network) -> float:
+    """The cost of a sparse LU factorisation, which a random graph of few weights can make enormous."""
+    pattern = sparse.csr_array((net.size, net.size))
+    for name, recurrent in zip(net.weights, net.cell.equation.recurrent, strict=True):
+        if recurrent:
+            pattern += net.matrix(name) != 0
+    dominant = sparse.csc_array(pattern + sparse.diags_array(1 + pattern.sum(axis=0) + pattern.sum(axis=1)))
+    factors = splu(dominant, permc_spec="MMD_AT_PLUS_A", options={"SymmetricMode": True})
+    return float(np.diff(factors.L.indptr) @ np.diff(factors.U.tocsr().indptr).astype(float))

@@ -8,13 +8,12 @@ import numpy as np
 
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
+from cnnsim.spice.behavioural import Scaling
 from cnnsim.spice.block import Block, Link
 from cnnsim.spice.deck import Weight, labels
 from cnnsim.spice.drawing import Drawing
-from cnnsim.spice.scaling import Scaling
-from cnnsim.spice.sources import add_sources
-from cnnsim.spice.syntax import number
-from cnnsim.spice.waveform import RISE, Waveform
+from cnnsim.spice.printer import number
+from cnnsim.spice.sources import RISE, Waveform, add_sources
 
 
 @dataclass(frozen=True, eq=False)

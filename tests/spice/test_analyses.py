@@ -42,7 +42,7 @@ def test_another_root_is_refused(monkeypatch):
     def misled(*args, **options):
         return dataclasses.replace(spice.netlist(*args, **options), starts={"x_0": -3.0, "x_1": -3.0})
 
-    monkeypatch.setattr("cnnsim.spice.bench.netlist", misled)
+    monkeypatch.setattr("cnnsim.spice.analyses.netlist", misled)
     with pytest.raises(cnnsim.SimulationError, match="another root"):
         spice.operating_point(shunting(PAIR), 6.0)
 
@@ -101,7 +101,7 @@ def test_transistor_circuits_follow_the_equation_and_have_their_own_noise(circui
 
 
 def test_a_circuit_that_strays_from_the_equation_is_checked_by_its_own_transient(monkeypatch):
-    monkeypatch.setattr("cnnsim.spice.bench._DEVICE_GAP", 1e-4)
+    monkeypatch.setattr("cnnsim.spice.analyses._DEVICE_GAP", 1e-4)
     net = array((3, 4), RING4, decay=1.0)
     found = spice.operating_point(net, IMAGE, circuit="log-domain")
     assert 1e-4 < gap(found.state, cnnsim.settle(net, IMAGE).state) < 0.03

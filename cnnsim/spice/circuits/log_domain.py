@@ -8,9 +8,9 @@ currents, which would otherwise swamp a dark pixel's input and make a bright cel
 import numpy as np
 
 from cnnsim.spice.block import Block, Link, Part, Port, Start, Transistor
-from cnnsim.spice.circuits.task import COMPLIANCE, Resolution, Sized, Task, meter
+from cnnsim.spice.circuits.sizing import COMPLIANCE, Resolution, Sized, Task, meter
 from cnnsim.spice.models import Device
-from cnnsim.spice.syntax import number
+from cnnsim.spice.printer import number
 
 #: So large that the charge of the junctions, which is no part of the equation, stays small beside it.
 _CAPACITANCE = 1e-9

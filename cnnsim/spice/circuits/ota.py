@@ -7,9 +7,9 @@ currents, which is the clip of the cell's output.
 import numpy as np
 
 from cnnsim.spice.block import Block, Link, Part, Port, Transistor
-from cnnsim.spice.circuits.task import Sized, Task
+from cnnsim.spice.circuits.sizing import Sized, Task
 from cnnsim.spice.models import Device
-from cnnsim.spice.syntax import number
+from cnnsim.spice.printer import number
 
 _CAPACITANCE = 100e-12
 _TAIL = 0.5e-6

@@ -8,11 +8,11 @@ copies of one unit device, so the threshold voltage cancels, and with it the pro
 import numpy as np
 
 from cnnsim.spice.block import Block, Link, Part, Port, Start, Transistor
-from cnnsim.spice.circuits.task import COMPLIANCE, Resolution, Sized, Task, meter
+from cnnsim.spice.circuits.sizing import COMPLIANCE, Resolution, Sized, Task, meter
 from cnnsim.spice.devices import Test
 from cnnsim.spice.drawing import draw, measure_sizes
 from cnnsim.spice.models import Device
-from cnnsim.spice.syntax import number
+from cnnsim.spice.printer import number
 
 #: The least capacitance, and the farads for each µm² of gate on it, whose own capacitance is not linear.
 _CAPACITANCE, _PER_GATE_AREA = 10e-12, 30e-15

@@ -12,11 +12,11 @@ import numpy as np
 
 from cnnsim.model.values import Array
 from cnnsim.spice.block import Block, Link, Part, Port, Transistor
-from cnnsim.spice.circuits.task import Resolution, Sized, Task
+from cnnsim.spice.circuits.sizing import Resolution, Sized, Task
 from cnnsim.spice.devices import Test
 from cnnsim.spice.drawing import as_drawn, measure_sizes
 from cnnsim.spice.models import Device
-from cnnsim.spice.syntax import number
+from cnnsim.spice.printer import number
 
 #: Far more than the gates that hang on it, which are long.
 _CAPACITANCE = 100e-12

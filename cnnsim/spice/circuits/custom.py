@@ -15,8 +15,8 @@ from cnnsim.spice.circuits.forms import refuse
 from cnnsim.spice.corners import GLOBAL_SWITCHES, MISMATCH_SWITCHES
 from cnnsim.spice.library import Library
 from cnnsim.spice.models import Models
-from cnnsim.spice.supplies import Clock, Supply
-from cnnsim.spice.syntax import Names
+from cnnsim.spice.printer import Names
+from cnnsim.spice.sources import Clock, Supply
 
 #: ngspice takes these for ground or for something else than a node, and the netlist has the last two.
 _TAKEN = ("gnd", "time", "temper", "from", "to", "out", "firststep")
