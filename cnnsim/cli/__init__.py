@@ -5,29 +5,37 @@ inside their functions, so that ``--help`` is instant. A command raises ``ValueE
 status 2) and ``typer.Exit(1)`` for a check that failed.
 """
 
-import importlib
 import sys
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
+from cnnsim.cli.hardware_commands import corners, design, montecarlo
+from cnnsim.cli.image_commands import edges, enhance
+from cnnsim.cli.network_commands import explore, netlist, simulate, stability, verify
+from cnnsim.cli.reproduce_command import reproduce
+from cnnsim.cli.template_command import template
 from cnnsim.errors import SimulationError
 
-COMMANDS = (
-    "verify",
-    "simulate",
-    "netlist",
-    "stability",
-    "explore",
-    "montecarlo",
-    "design",
-    "corners",
-    "edges",
-    "enhance",
-    "template",
-    "reproduce",
-)
+#: The commands by name, in the order that ``--help`` lists them.
+COMMANDS = {
+    command.__name__: command
+    for command in (
+        verify,
+        simulate,
+        netlist,
+        stability,
+        explore,
+        montecarlo,
+        design,
+        corners,
+        edges,
+        enhance,
+        template,
+        reproduce,
+    )
+}
 
 
 def _show_version(wanted: bool) -> None:
@@ -53,8 +61,8 @@ def _app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for name in COMMANDS:
-        app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    for name, command in COMMANDS.items():
+        app.command(name)(command)
     return app
 
 

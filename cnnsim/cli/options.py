@@ -8,8 +8,6 @@ A command that starts with a `Study` gets them, and the input file, from one lin
 
 import dataclasses
 import functools
-import inspect
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,7 +24,6 @@ _cell = functools.partial(
 _weights = functools.partial(_option, "Weights (a KERNEL is rows such as '0 1 0; 1 0 1; 0 1 0', or a file)")
 _run = functools.partial(_option, "Input and run")
 circuit_option = functools.partial(_option, "Transistors")
-_FILE = "An image, an array file (.npy, .mat, text), or a .toml study, whose values the options override."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,57 +105,3 @@ NETWORK_OPTIONS = tuple(
     for field in dataclasses.fields(Options)
     if field.name not in (*RUN_OPTIONS, "gain", "x0", "crop")
 )
-Command = Callable[..., None]
-
-
-def takes_study(
-    *run_options: str, sample: bool = False, circuit: Sequence[str] = ()
-) -> Callable[[Command], Command]:
-    """Give a command an input file and the network's options, and hand it their `Study` as first argument.
-
-    Parameters
-    ----------
-    *run_options
-        Which of `RUN_OPTIONS` the command uses.
-    sample
-        Make the file optional, with the sample photograph as its default.
-    circuit
-        Which of `CIRCUIT_OPTIONS` the command uses, unless it has its own option of that name. Its second
-        argument is then their `Transistors`, or ``None``.
-    """
-    help = f"{_FILE} Default: a sample photograph." if sample else _FILE
-    argument = Annotated[Path | None, typer.Argument(metavar="FILE", help=help, show_default=False)]
-    keyword, default = inspect.Parameter.KEYWORD_ONLY, None if sample else inspect.Parameter.empty
-    file = inspect.Parameter("file", keyword, default=default, annotation=argument)
-    shared = {
-        name: parameter
-        for name, parameter in inspect.signature(Options).parameters.items()
-        if name in run_options or name not in RUN_OPTIONS
-    }
-
-    def decorate(command: Command) -> Command:
-        own = dict(list(inspect.signature(command).parameters.items())[2 if circuit else 1 :])
-        offered = {
-            name: parameter
-            for name, parameter in inspect.signature(CircuitOptions).parameters.items()
-            if name in circuit and name not in own
-        }
-
-        def run(file: Path | None, **values: Any) -> None:
-            from cnnsim.cli.transistors import load
-
-            options = Options(**{name: values.pop(name) for name in shared})
-            study, transistors = load(
-                file, options, CircuitOptions(**{name: values.pop(name) for name in offered})
-            )
-            command(study, *([transistors] if circuit else []), **values)
-
-        parameters = [
-            parameter.replace(kind=keyword) for parameter in (file, *(own | offered | shared).values())
-        ]
-        run.__name__, run.__doc__ = command.__name__, command.__doc__
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        vars(run)["__signature__"] = inspect.Signature(parameters)
-        return run
-
-    return decorate

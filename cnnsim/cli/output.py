@@ -6,12 +6,17 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cnnsim.io.folders import check_folder
+from cnnsim.io.atomic import check_folder
 
+if TYPE_CHECKING:
+    from cnnsim.model.values import Array
+
+#: Outputs that keep any value; the others hold grey levels from 0 to 1.
+EXACT = (".npy", ".csv", ".txt", ".tif", ".tiff")
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 
 
@@ -72,3 +77,39 @@ def report(figures: Mapping[str, Any], as_json: bool) -> None:
         if value is not None:
             text = " x ".join(map(str, value)) if isinstance(value, tuple) else value
             print(f"{name:{width}}  {text:{'.6g' if isinstance(value, float) else ''}}")
+
+
+def write_array(path: Path, array: "Array", *, bits: int | None = None) -> "Array":
+    """Write `array` as the suffix of `path` says, and return it: if it was lazy, as it is now stored.
+
+    Masked values become NaN, or a TIFF's no data. In other images they keep the fill that they had.
+    """
+    import numpy as np
+
+    from cnnsim.io.arrays import is_store, read_store, write_store
+    from cnnsim.io.atomic import replacing
+    from cnnsim.io.images import TIFF, write_image
+
+    suffix = path.suffix.lower()
+    if is_store(path):
+        from cnnsim.edges.nodata import filled_with
+
+        write_store(path, filled_with(array, np.nan))
+        array = read_store(path)
+    elif suffix == ".npy":
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            np.save(file, np.ma.filled(array, np.nan))
+    elif suffix in (".csv", ".txt"):
+        with replacing(path) as temporary:
+            np.savetxt(
+                temporary,
+                np.ma.filled(array, np.nan),
+                # A float keeps its point, so that a first 0 is not taken for a column's number.
+                fmt="%s" if array.dtype.kind == "f" else "%d",
+                delimiter="," if suffix == ".csv" else " ",
+            )
+    else:
+        data = np.ma.getdata(array)
+        shown = suffix not in TIFF and np.ma.is_masked(array) and 0 <= data.min() <= data.max() <= 1
+        write_image(path, data if shown else array, bits=bits)
+    return array

@@ -1,19 +1,39 @@
-"""Grey-level images in and out."""
+"""Grey-level images in and out.
+
+From an image file to its grey levels and their depth: a TIFF by tifffile, and the others by Pillow.
+"""
 
 import functools
 import importlib.util
+import logging
+import re
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
+from PIL import ExifTags, Image
 
 from cnnsim.io.atomic import PathLike, replacing
-from cnnsim.io.decoders import NODATA_TAG, TIFF, Picture, decode
-from cnnsim.io.reading import reading
+from cnnsim.io.reading import check_size, decoding, reading
 from cnnsim.model.values import Array, finite
+
+TIFF = (".tif", ".tiff")
+#: The number of the TIFF tag in which GDAL states the value that stands for no data.
+NODATA_TAG = 42113
+_WHITE_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 2, 3, 5, 6, 8
+# How many samples make a colour, for each photometric interpretation.
+_COLOURS = {_WHITE_IS_ZERO: 1, 1: 1, _RGB: 3, _PALETTE: 1, _CMYK: 4, _YCBCR: 3, _LAB: 3}
+_PREMULTIPLIED, _ALPHA = 1, 2
+_FAX, _JPEG = (2, 3, 4), (6, 7)
+# For each EXIF orientation, whether to transpose, and then the steps along rows and columns.
+_UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1)}
+_UPRIGHT |= {6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+
+# Otherwise they print their own lines about a damaged file, beside our error.
+for _library in ("tifffile", "imagecodecs"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 #: The suffixes by which a file counts as an image.
 SUFFIXES = (".png", *TIFF, ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".pnm")
@@ -23,6 +43,15 @@ _SINGLE = float(np.finfo(np.float32).max)
 _MODES = {".pbm": "1", ".ppm": "RGB"}
 # By default, Pillow's JPEG and WebP would change a sharp edge by tens of grey levels.
 _FAITHFUL: dict[str, Any] = {"quality": 100, "lossless": True}
+
+
+class Picture(NamedTuple):
+    """The `grey` levels of a file, which are NaN where it has no data, and the stored value of `white`."""
+
+    grey: Array
+    white: float
+    #: 8 or 16, whichever holds the samples; 32 for floats and deeper ones.
+    bits: int
 
 
 def read_image(path: PathLike, *, signed: bool = False, allow_nan: bool = False) -> Array:
@@ -141,3 +170,165 @@ def sample_path() -> Path:
 def sample_image() -> Array:
     """A 512×512 photograph that comes with scikit-image ("camera", by Lav Varshney, CC0)."""
     return read_image(sample_path())
+
+
+def decode(file: Path) -> Picture:
+    """The picture in `file`, upright and over white."""
+    with file.open("rb") as stream:
+        if file.suffix.lower() in TIFF or stream.read(2) in (b"II", b"MM"):
+            return _tiff(file)
+        with decoding("an image"):
+            image: Any = Image.open(stream)
+            # A camera's MPO is a JPEG with previews attached.
+            pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+        _check(pages, image.size[::-1])
+        with decoding("an image"):
+            samples, white = _samples(file, image)
+            orientation = image.getexif().get(ExifTags.Base.Orientation)
+    bits = 32 if white == 1 else 16 if white > 255 else 8
+    return Picture(_upright(_grey(np.atleast_3d(samples), white), orientation), white, bits)
+
+
+def _samples(file: Path, image: Any) -> tuple[Array, int]:
+    """Grey or RGB samples, with or without alpha, and white. Pillow would cut deep colour to 8 bits."""
+    tile: Any = image.tile[0] if image.tile else None
+    if tile and image.format == "PNG" and ";16" in tile.args:
+        import imagecodecs
+
+        return imagecodecs.png_decode(file.read_bytes()), 65535
+    scaled = tile and image.format == "PPM" and image.mode == "RGB" and tile.codec_name != "raw"
+    if scaled and (white := tile.args[-1]) > 255:
+        data, shape = file.read_bytes()[tile.offset :], (image.height, image.width, 3)
+        if tile.codec_name == "ppm_plain":
+            return np.array(re.sub(rb"#.*", b"", data).split(), float).reshape(shape), white
+        return np.frombuffer(data, ">u2", int(np.prod(shape))).reshape(shape), white
+    if image.mode[0] in "IF":
+        return np.asarray(image), 1 if image.mode == "F" else 65535
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+    return np.asarray(image.convert(mode)), 255
+
+
+def _tiff(file: Path) -> Picture:
+    import tifffile
+
+    with file.open("rb") as stream:
+        with decoding("a TIFF image"):
+            tiff = tifffile.TiffFile(stream)
+            # Overviews are marked as reduced, and GDAL keeps a mask of the valid pixels in a page of its own.
+            full: list[Any] = [page for page in tiff.pages if not getattr(page, "is_reduced", False)]
+            if not (pages := [page for page in full if not page.is_mask]):
+                raise EOFError("it holds no page")
+            page = pages[0]
+            # ImageJ writes a large stack under one page's header.
+            stacked = int((tiff.imagej_metadata or {}).get("images", 1))
+        _check(max(len(pages), page.imagedepth, stacked), shape := (page.imagelength, page.imagewidth))
+        # ImageMagick and tifffile order these bytes differently, and the file does not say how.
+        if page.predictor == 3 and tiff.byteorder == ">":
+            raise ValueError("is a big-endian TIFF with a floating-point predictor; save it without one")
+        if page.dtype is None or page.dtype.kind not in "buif" or page.photometric not in _COLOURS:
+            raise ValueError("this kind of TIFF is not supported; save it as grey or RGB")
+        with decoding("a TIFF image"):
+            samples = _tiff_samples(file, page)
+            missing = _marked(samples[..., : _COLOURS[page.photometric]], page.tags.valueof(NODATA_TAG))
+            for mask in (mask for mask in full if mask.is_mask):
+                missing |= _tiff_samples(file, mask).reshape(shape) == 0
+            colormap, orientation = page.colormap, page.tags.valueof("Orientation")
+    kind, depth = samples.dtype.kind, int(np.max(page.bitspersample))
+    white = 1 if kind == "f" else 2 ** (depth - (kind == "i")) - 1
+    with np.errstate(invalid="ignore", over="ignore"):
+        grey = _tiff_grey(page, samples, white, colormap)
+    grey[missing] = np.nan
+    bits = 32 if kind == "f" or depth > 16 else 16 if depth > 8 else 8
+    return Picture(_upright(grey, orientation), white, bits)
+
+
+def _tiff_samples(file: Path, page: Any) -> Array:
+    """Rows × columns × samples."""
+    if page.compression in _FAX or (page.photometric == _YCBCR and page.compression not in _JPEG):
+        # tifffile converts YCbCr to RGB only in a JPEG, and only its latest versions decode a fax.
+        import imagecodecs
+
+        rgb = page.photometric == _YCBCR
+        samples = np.atleast_3d(imagecodecs.tiff_decode(file.read_bytes(), index=page.index, asrgb=rgb))
+        # libtiff flips what it converts, but never transposes it, so its half of the turn is undone.
+        _, down, across = _UPRIGHT.get(rgb and (page.tags.valueof("Orientation", 1) - 1) % 4 + 1, (0, 1, 1))
+        return samples[::down, ::across, :3]
+    stored = page.asarray()
+    return np.asarray(
+        np.moveaxis(stored, page.axes.index("S"), -1) if "S" in page.axes else stored[..., None]
+    )
+
+
+def _marked(colour: Array, tag: str | None) -> Array:
+    """Where the samples have the value in GDAL's no-data `tag`."""
+    if tag is None:
+        return np.zeros(colour.shape[:2], bool)
+    value = float(str(tag).replace(",", "."))
+    if colour.dtype == np.float32 and 3.4e38 < abs(value) < np.inf:
+        # Many programs round the end of float32's range to a few digits when they write the tag.
+        equal = colour * np.sign(value) > 3.4e38
+    else:
+        equal = colour == value
+    # A pure red has zeros too, whereas one band of -9999 would spoil the luma.
+    return np.asarray(equal.all(axis=-1) if colour.dtype.kind == "u" else equal.any(axis=-1))
+
+
+def _tiff_grey(page: Any, samples: Array, white: float, colormap: Array | None) -> Array:
+    """The grey level of each pixel, over white. Bands beyond the colour and its alpha are refused."""
+    space, colours = page.photometric, _COLOURS[page.photometric]
+    colour, extra = samples[..., :colours], np.moveaxis(samples[..., colours:], -1, 0)
+    # Old programs write RGBA without saying what the fourth sample is.
+    roles = list(page.extrasamples) or [_ALPHA * (space == _RGB and len(extra) == 1)] * len(extra)
+    role = roles[0] if len(extra) and roles[0] in (_PREMULTIPLIED, _ALPHA) else None
+    # A constant band is padding.
+    if any((band != band[0, 0]).any() for band in extra[role is not None :]):
+        raise ValueError(
+            f"has {samples.shape[-1]} bands, and only {colours + (role is not None)} would be read; "
+            "save the band that you want as a file of its own"
+        )
+    if space == _PALETTE:
+        if colormap is None:
+            raise ValueError("is a palette image without a palette")
+        # Pillow widens an 8-bit palette by 256 and others by 257, so only the high byte is reliable.
+        grey = _grey(colormap.T >> 8, 255)[colour[..., 0].astype(int)]
+    elif space in (_CMYK, _LAB) and colour.dtype == np.uint8:
+        mode, size = "CMYK" if space == _CMYK else "LAB", colour.shape[1::-1]
+        grey = _grey(np.asarray(Image.frombytes(mode, size, colour.tobytes()).convert("RGB")), 255)
+    elif space == _LAB:
+        raise ValueError("a Lab TIFF must have 8 bits; save it as grey or RGB")
+    elif space == _CMYK:
+        grey = _grey((1 - colour[..., :3] / white) * (1 - colour[..., 3:] / white), 1)
+    else:
+        grey = _grey(np.subtract(white, colour, dtype=float) if space == _WHITE_IS_ZERO else colour, white)
+    if role is None:
+        return np.asarray(grey)
+    alpha = extra[0] / np.float64(white)
+    return np.asarray(grey * (alpha if role == _ALPHA else 1) + (1 - alpha))
+
+
+def _check(pages: int, shape: tuple[int, ...]) -> None:
+    if pages > 1:
+        raise ValueError(f"is a multi-page image ({pages} pages); save each page as a file of its own")
+    check_size(shape)
+
+
+def _upright(grey: Array, orientation: Any) -> Array:
+    transpose, down, across = _UPRIGHT.get(orientation, (0, 1, 1))
+    return np.ascontiguousarray((grey.T if transpose else grey)[::down, ::across])
+
+
+def _grey(samples: Array, white: float) -> Array:
+    """The luma (ITU-R BT.601) over white of grey or RGB samples, with or without alpha."""
+
+    def channel(k: int) -> Array:
+        return np.asarray(samples[..., k] / np.float64(white))
+
+    channels = samples.shape[-1]
+    grey = channel(1 if channels >= 3 else 0)
+    if channels >= 3:
+        # Counted from green, so that a grey picture saved in colour keeps its values exactly.
+        grey += 0.299 * (channel(0) - grey) + 0.114 * (channel(2) - grey)
+    if channels in (2, 4):
+        alpha = channel(-1)
+        grey = grey * alpha + (1 - alpha)
+    return grey

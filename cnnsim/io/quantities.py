@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from cnnsim.io.text import plain_minus
+from cnnsim.io.reading import plain_minus
 
 UNITS = {"F": "farads", "S": "siemens", "V": "volts", "A": "amperes", "s": "seconds"}
 # Micro is typed as u, as the micro sign, or as Greek mu; the last two fold to the same letter.

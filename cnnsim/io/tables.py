@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from cnnsim.io.text import plain_minus
+from cnnsim.io.reading import plain_minus
 from cnnsim.model.values import Array
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.ASCII | re.IGNORECASE)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import cnnsim.reproduce
-from cnnsim.io import folders
+from cnnsim.io import atomic
 from cnnsim.io.atomic import PathLike
 from cnnsim.io.names import known
 from cnnsim.reproduce.exhibit import Claim, Exhibit
@@ -54,12 +54,12 @@ class Reproduction:
 
         If that would overwrite a figure that was edited or has another origin, nothing is written.
         """
-        writers: folders.Writers = {}
+        writers: atomic.Writers = {}
         for exhibit in self.exhibits:
             stem = "-".join(re.findall(r"[a-z\d]+(?:\.\d+)*", exhibit.source.lower()))
             names = (f"{stem}{f'-{k}' * (k > 1)}.png" for k in itertools.count(1))
             writers[next(name for name in names if name not in writers)] = functools.partial(_draw, exhibit)
-        return folders.save_folder(Path(folder), self.summary(), writers, (), summary=SUMMARY, indent=None)
+        return atomic.save_folder(Path(folder), self.summary(), writers, (), summary=SUMMARY, indent=None)
 
     def __repr__(self) -> str:
         claims = sum(len(exhibit.claims) for exhibit in self.exhibits)
@@ -82,7 +82,7 @@ def check_folder(folder: Path, chapters: Sequence[int] | None) -> None:
     numbers = "|".join(map(str, chapters)) if chapters else r"\d+"
     pattern = rf"(?:appendix|eq|equations?|figures?|section|table)-(?:(?:{numbers})\.\d+|[a-z])\b.*"
     names = [file.name for file in folder.resolve().glob("*.png") if re.fullmatch(pattern, file.name)]
-    folders.check_folder(folder, None, sorted(names), summary=SUMMARY)
+    atomic.check_folder(folder, None, sorted(names), summary=SUMMARY)
 
 
 def theses() -> dict[str, list[int]]:

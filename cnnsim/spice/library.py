@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from cnnsim.io.atomic import PathLike
 from cnnsim.io.names import expanded
-from cnnsim.io.text import read_text
+from cnnsim.io.reading import read_text
 
 _REFERENCE = re.compile(
     r"""(\.inc\w*|\.lib\w*)\s+("[^"]+"|'[^']+'|[^\s;]+)(?:\s+["']?([\w.+-]+))?""", re.IGNORECASE

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 from cnnsim.io.names import known
-from cnnsim.io.text import read_text, toml_advice
+from cnnsim.io.reading import read_text, toml_advice
 from cnnsim.study.study import CELLS, Table
 
 VERSION = 1

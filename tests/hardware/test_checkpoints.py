@@ -114,7 +114,7 @@ def test_the_command_keeps_its_progress_until_the_output_is_written(tmp_path, mo
     np.save(tmp_path / "u.npy", np.eye(4))
     command = ["montecarlo", str(tmp_path / "u.npy"), "--runs", "5", "--bits", "4", "-o", str(tmp_path / "o")]
     with monkeypatch.context() as patch:
-        patch.setattr("cnnsim.cli.montecarlo._save", interrupt)
+        patch.setattr("cnnsim.cli.hardware_commands._save", interrupt)
         assert main(command) == 130
     assert "goes on from" in capsys.readouterr().err
     assert list(tmp_path.glob("o/unfinished-*/*.checkpoint"))

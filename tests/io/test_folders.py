@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from cnnsim.io.folders import save_folder
+from cnnsim.io.atomic import save_folder
 
 OWN = ("a", "b", "c")
 

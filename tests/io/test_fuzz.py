@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import cnnsim
-from cnnsim.cli import methods
+from cnnsim.cli.image_commands import parse_settings
 from cnnsim.cli.options import Options
 from cnnsim.cli.overrides import load_study
 from cnnsim.io.quantities import quantity
@@ -99,7 +99,7 @@ PARSERS = {
     ),
     "study.toml": (cnnsim.read_study, STUDY),
     "options": (options, "[1, 0 , 1]|0:2|decay=1/8|u.csv"),
-    "settings": (lambda file: methods.settings(file.read_text("utf-8").split("|")), "a=[1,2.5]|b=none"),
+    "settings": (lambda file: parse_settings(file.read_text("utf-8").split("|")), "a=[1,2.5]|b=none"),
     "template.toml": (read, TEMPLATE),
     "template.tem": (read, CANDY),
     "template.json": (

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import zarr
 
-from cnnsim.io.stores import check_store
+from cnnsim.io.arrays import check_store
 
 
 @pytest.mark.parametrize("version", [2, 3])

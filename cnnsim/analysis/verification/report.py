@@ -15,8 +15,7 @@ from cnnsim.analysis.edge_strength import edge_map
 from cnnsim.analysis.verification import checks
 from cnnsim.analysis.verification.checks import Check, Circuit
 from cnnsim.analysis.verification.window import Window
-from cnnsim.io.atomic import PathLike
-from cnnsim.io.folders import SUMMARY, Writers, save_folder
+from cnnsim.io.atomic import SUMMARY, PathLike, Writers, save_folder
 from cnnsim.io.images import write_image
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network

@@ -1,4 +1,9 @@
-"""What ``cnnsim edges`` and ``cnnsim enhance`` share: their options, and their files."""
+"""What ``cnnsim edges`` and ``cnnsim enhance`` share: their options, and their files.
+
+``cnnsim edges``.
+
+``cnnsim enhance``.
+"""
 
 import contextlib
 import dataclasses
@@ -11,10 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cnnsim.cli.output import check_output
-
-if TYPE_CHECKING:
-    from cnnsim.model.values import Array
+from cnnsim.cli.output import EXACT, Json, check_output, progress, report, same_file, write_array
 
 Input = Annotated[
     Path | None,
@@ -33,12 +35,10 @@ Scheduler = Annotated[
 ]
 Listing = Annotated[bool, typer.Option("--list", help="List the methods and their options, and stop.")]
 
-#: Outputs that keep any value; the others hold grey levels from 0 to 1.
-EXACT = (".npy", ".csv", ".txt", ".tif", ".tiff")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def settings(assignments: Iterable[str] | None) -> dict[str, Any]:
+def parse_settings(assignments: Iterable[str] | None) -> dict[str, Any]:
     """The options that ``--set`` gave. Names that differ only in spelling count as the same."""
     options: dict[str, Any] = {}
     for assignment in assignments or ():
@@ -102,7 +102,7 @@ def _typed(value: Any) -> str:
 def on_cluster(file: Path | None, scheduler: str | None) -> Iterator[None]:
     """Inside the block, a Zarr `file` is worked on by the cluster at `scheduler`, if there is one."""
     from cnnsim.cli.cluster import connected
-    from cnnsim.io.stores import is_store
+    from cnnsim.io.arrays import is_store
 
     if scheduler is not None and file and not is_store(file):
         raise ValueError(f"--scheduler: only a Zarr array is shared among workers, got {file}; leave it out")
@@ -122,9 +122,8 @@ def read(file: Path | None, *outputs: Path | None) -> "tuple[Array, int]":
     Unless it is lazy, it is masked where the file has no data.
     """
     from cnnsim.edges.nodata import with_fills_masked
-    from cnnsim.io.arrays import is_image, read_array
+    from cnnsim.io.arrays import check_store, is_image, is_store, read_array, read_store
     from cnnsim.io.images import SUFFIXES, read_picture
-    from cnnsim.io.stores import check_store, is_store, read_store
 
     if file is None:
         raise ValueError("missing FILE: name an image or an array file (see --help)")
@@ -156,38 +155,128 @@ def no_data(array: "Array") -> dict[str, int]:
     return {"no_data": int(array.mask.sum())} if isinstance(array, np.ma.MaskedArray) else {}
 
 
-def write(path: Path, array: "Array", *, bits: int | None = None) -> "Array":
-    """Write `array` as the suffix of `path` says, and return it: if it was lazy, as it is now stored.
+if TYPE_CHECKING:
+    from cnnsim.edges.detection import Detector
+    from cnnsim.model.values import Array
 
-    Masked values become NaN, or a TIFF's no data. In other images they keep the fill that they had.
-    """
+
+def edges(
+    file: Input = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The map: an image with white edges, or a .npy, .csv or .zarr."),
+    ] = None,
+    method: Method = "shunting",
+    threshold: Annotated[
+        float | None,
+        typer.Option(help="The strength that an edge must pass (default: chosen for the input)."),
+    ] = None,
+    settings: Settings = None,
+    strength: Annotated[
+        Path | None,
+        typer.Option(
+            help="Also write the strength map: exact in a .npy, .csv, .tif or .zarr, else scaled to white."
+        ),
+    ] = None,
+    scheduler: Scheduler = None,
+    listing: Listing = False,
+    as_json: Json = False,
+) -> None:
+    """Find the edges in an image or a signal."""
     import numpy as np
 
-    from cnnsim.io.atomic import replacing
-    from cnnsim.io.decoders import TIFF
-    from cnnsim.io.images import write_image
-    from cnnsim.io.stores import is_store, read_store, write_store
+    from cnnsim.edges.detection import METHODS, detect, detector
+    from cnnsim.io.arrays import is_store
+    from cnnsim.io.atomic import together
+    from cnnsim.io.names import known
+    from cnnsim.model.values import number
 
-    suffix = path.suffix.lower()
-    if is_store(path):
-        from cnnsim.edges.nodata import filled_with
+    if listing:
+        return list_methods(METHODS, detector, as_json)
+    options = parse_settings(settings)
+    if threshold is not None:
+        if "threshold" in options:
+            raise ValueError("--threshold and --set both give the threshold; give one of them")
+        options["threshold"] = number(threshold, "--threshold")
+    if output and strength and same_file(output, strength):
+        raise ValueError(f"{strength}: is named by both --output and --strength; give each its own file")
+    method = known(method, METHODS, "method")
+    find, (image, _) = _detector(method, options), read(file, output, strength)
+    with on_cluster(file, scheduler), progress("Detecting"), together() as staged:
+        found = detect(image, find)
+        if strength and is_store(strength):
+            write_array(strength, find.strength(image))
+        elif strength:
+            values = find.strength(image)
+            # A detector marks pixels that no threshold can change with an infinity.
+            usual = np.ma.compressed(values[np.isfinite(values)])
+            low, high = float(usual.min(initial=0)), float(usual.max(initial=0))
+            if strength.suffix.lower() != ".npy":
+                values = values.clip(low, high)
+            if strength.suffix.lower() not in EXACT:
+                values = np.ma.filled(values, 0).clip(0) / (high or 1)
+            write_array(staged(strength), values)
+        if output:
+            found = write_array(output if is_store(output) else staged(output), found)
+        marks = int(found.sum())
+    figures = {
+        "method": method,
+        "shape": found.shape,
+        "edges": marks,
+        "share": marks / found.size,
+        **no_data(image),
+    }
+    report(figures | {"output": output and str(output), "strength": strength and str(strength)}, as_json)
 
-        write_store(path, filled_with(array, np.nan))
-        array = read_store(path)
-    elif suffix == ".npy":
-        with replacing(path) as temporary, temporary.open("wb") as file:
-            np.save(file, np.ma.filled(array, np.nan))
-    elif suffix in (".csv", ".txt"):
-        with replacing(path) as temporary:
-            np.savetxt(
-                temporary,
-                np.ma.filled(array, np.nan),
-                # A float keeps its point, so that a first 0 is not taken for a column's number.
-                fmt="%s" if array.dtype.kind == "f" else "%d",
-                delimiter="," if suffix == ".csv" else " ",
-            )
-    else:
-        data = np.ma.getdata(array)
-        shown = suffix not in TIFF and np.ma.is_masked(array) and 0 <= data.min() <= data.max() <= 1
-        write_image(path, data if shown else array, bits=bits)
-    return array
+
+def _detector(method: "str | Detector", options: dict[str, Any]) -> "Detector":
+    """As `detector`, where an option such as ``base.radius`` belongs to the detector inside another."""
+    from cnnsim.edges.detection import detector
+
+    outer = detector(method, **{name: value for name, value in options.items() if "." not in name})
+    inner = {name.removeprefix("base."): value for name, value in options.items() if name.startswith("base.")}
+    for name in options:
+        if "." in name and not (name.startswith("base.") and hasattr(outer, "base")):
+            raise ValueError(f"--set: {type(outer).__name__} has no option {name!r}; see --list")
+    return detector(outer, base=_detector(vars(outer)["base"], inner)) if inner else outer
+
+
+def enhance(
+    file: Input = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="An image (.png and .tif keep 16 bits), or a .npy, .csv or .zarr."
+        ),
+    ] = None,
+    method: Method = "shunting",
+    settings: Settings = None,
+    scheduler: Scheduler = None,
+    listing: Listing = False,
+    as_json: Json = False,
+) -> None:
+    """Sharpen the edges of an image or a signal."""
+    from cnnsim.edges.enhancement import METHODS, enhancer
+    from cnnsim.edges.nodata import with_fills_masked
+    from cnnsim.edges.pixels import evaluated
+    from cnnsim.io.arrays import is_store
+    from cnnsim.io.names import known
+
+    if listing:
+        return list_methods(METHODS, enhancer, as_json)
+    method = known(method, METHODS, "method")
+    sharpen, (image, bits) = enhancer(method, **parse_settings(settings)), read(file, output)
+    if output is None:
+        raise ValueError("missing --output: name the file to write, as in -o sharp.png")
+    with on_cluster(file, scheduler), progress("Enhancing"):
+        result = write_array(output, sharpen(image), bits=bits)
+        if is_store(output):
+            result = with_fills_masked(result)
+        least, greatest = evaluated(result.min(), result.max())
+    figures = {
+        "method": method,
+        "shape": result.shape,
+        "min": least,
+        "max": greatest,
+    }
+    report(figures | no_data(image) | {"output": str(output)}, as_json)

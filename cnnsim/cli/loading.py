@@ -1,20 +1,22 @@
 """Turns the options that name a transistor circuit into a design."""
 
 import dataclasses
+import inspect
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
+import typer
 
-from cnnsim.cli.options import NETWORK_OPTIONS, CircuitOptions, Options
-from cnnsim.cli.overrides import load_study
-from cnnsim.io.quantities import quantity
-from cnnsim.model.network import Network
-from cnnsim.study.study import CELLS, Study
+from cnnsim.cli.options import NETWORK_OPTIONS, RUN_OPTIONS, CircuitOptions, Options
 
 if TYPE_CHECKING:
+    from cnnsim.model.network import Network
     from cnnsim.spice import Design, Models
+    from cnnsim.study.study import Study
+
+_FILE = "An image, an array file (.npy, .mat, text), or a .toml study, whose values the options override."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Transistors:
     models: "Models"
     conditions: dict[str, Any]
 
-    def design(self, study: Study, t_end: float) -> "Design":
+    def design(self, study: "Study", t_end: float) -> "Design":
         """The saved design, or one sized for this run of `study`, under the conditions."""
         from cnnsim.spice.export import design_for_run
         from cnnsim.spice.ngspice import check_memory
@@ -38,8 +40,10 @@ class Transistors:
         return design.at(**self.conditions)
 
 
-def load(file: Path | None, options: Options, asked: CircuitOptions) -> tuple[Study, Transistors | None]:
+def load(file: Path | None, options: Options, asked: CircuitOptions) -> tuple["Study", Transistors | None]:
     """The study, whose `files` include those of the circuit, and the transistors if any are `asked` for."""
+    from cnnsim.cli.overrides import load_study
+
     given = {name: f"--{name.replace('_', '-')}" for name, value in vars(asked).items() if value is not None}
     if not given:
         return load_study(file, options), None
@@ -74,6 +78,8 @@ def load(file: Path | None, options: Options, asked: CircuitOptions) -> tuple[St
 
 def volts(text: str) -> float:
     """The value of one ``--supply``."""
+    from cnnsim.io.quantities import quantity
+
     return quantity(text, "V", "--supply")
 
 
@@ -88,8 +94,11 @@ def _conditions(asked: CircuitOptions) -> dict[str, Any]:
     return {name: value for name, value in conditions.items() if value is not None}
 
 
-def _study_of(design: "Design", file: Path | None, options: Options) -> Study:
+def _study_of(design: "Design", file: Path | None, options: Options) -> "Study":
     """The study of a saved design's network. If the user states a network too, it must be the same one."""
+    from cnnsim.cli.overrides import load_study
+    from cnnsim.study.study import CELLS
+
     net = design.net
     stated = any(getattr(options, name) is not None for name in NETWORK_OPTIONS) or bool(
         file and file.suffix.lower() == ".toml"
@@ -113,10 +122,66 @@ def _study_of(design: "Design", file: Path | None, options: Options) -> Study:
     return dataclasses.replace(study, network=net)
 
 
-def _same(first: Network, second: Network) -> bool:
+def _same(first: "Network", second: "Network") -> bool:
+    import numpy as np
+
     return (
         first.cell.equation.written == second.cell.equation.written
         and np.array_equal(first.clamped, second.clamped)
         and all(np.all(a == b) for a, b in zip(first.parameters, second.parameters, strict=True))
         and not any((w.matrix != second.weights[name].matrix).nnz for name, w in first.weights.items())
     )
+
+
+Command = Callable[..., None]
+
+
+def takes_study(
+    *run_options: str, sample: bool = False, circuit: Sequence[str] = ()
+) -> Callable[[Command], Command]:
+    """Give a command an input file and the network's options, and hand it their `Study` as first argument.
+
+    Parameters
+    ----------
+    *run_options
+        Which of `RUN_OPTIONS` the command uses.
+    sample
+        Make the file optional, with the sample photograph as its default.
+    circuit
+        Which of `CIRCUIT_OPTIONS` the command uses, unless it has its own option of that name. Its second
+        argument is then their `Transistors`, or ``None``.
+    """
+    help = f"{_FILE} Default: a sample photograph." if sample else _FILE
+    argument = Annotated[Path | None, typer.Argument(metavar="FILE", help=help, show_default=False)]
+    keyword, default = inspect.Parameter.KEYWORD_ONLY, None if sample else inspect.Parameter.empty
+    file = inspect.Parameter("file", keyword, default=default, annotation=argument)
+    shared = {
+        name: parameter
+        for name, parameter in inspect.signature(Options).parameters.items()
+        if name in run_options or name not in RUN_OPTIONS
+    }
+
+    def decorate(command: Command) -> Command:
+        own = dict(list(inspect.signature(command).parameters.items())[2 if circuit else 1 :])
+        offered = {
+            name: parameter
+            for name, parameter in inspect.signature(CircuitOptions).parameters.items()
+            if name in circuit and name not in own
+        }
+
+        def run(file: Path | None, **values: Any) -> None:
+            options = Options(**{name: values.pop(name) for name in shared})
+            study, transistors = load(
+                file, options, CircuitOptions(**{name: values.pop(name) for name in offered})
+            )
+            command(study, *([transistors] if circuit else []), **values)
+
+        parameters = [
+            parameter.replace(kind=keyword) for parameter in (file, *(own | offered | shared).values())
+        ]
+        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        return run
+
+    return decorate

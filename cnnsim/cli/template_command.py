@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cnnsim.cli import methods
-from cnnsim.cli.output import Json, check_output, progress, report
+from cnnsim.cli.output import EXACT, Json, check_output, progress, report, write_array
 
 if TYPE_CHECKING:
     from cnnsim.model.values import Array
@@ -96,13 +95,13 @@ def template(
     start = u if x0 and x0.lower() == "input" else beside(x0, "--x0", pictures.start_picture)
     offsets = beside(bias, "--bias", functools.partial(pictures.bias_map, picture="bias" in chosen.needs))
     mask = beside(frozen, "--frozen", lambda array, *_: pictures.frozen_cells(array))
-    check_output(output, files, [s for s in dict.fromkeys((*SUFFIXES, *methods.EXACT)) if s not in _LOSSY])
+    check_output(output, files, [s for s in dict.fromkeys((*SUFFIXES, *EXACT)) if s not in _LOSSY])
     with progress("Settling"):
         y = templates.apply(chosen, u, start, bias=offsets, frozen=mask, grey=True)
     if is_image(output):
         write_image(output, sign * y, signed=True)
     else:
-        methods.write(output, y)
+        write_array(output, y)
     black, white = (int(np.count_nonzero(sign * y == level)) for level in (1, -1))
     figures = {"template": chosen.name, "shape": y.shape, "black": black, "white": white}
     report(figures | {"grey": y.size - black - white, "output": str(output)}, as_json)

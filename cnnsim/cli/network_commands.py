@@ -1,0 +1,297 @@
+"""``cnnsim simulate``.
+
+``cnnsim netlist``.
+
+``cnnsim verify``.
+
+``cnnsim stability``.
+
+``cnnsim explore``.
+"""
+
+import contextlib
+import dataclasses
+import json
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cnnsim.cli.loading import Transistors, takes_study
+from cnnsim.cli.options import CIRCUIT_OPTIONS, RUN_OPTIONS
+from cnnsim.cli.output import Json, check_output, check_output_folder, progress, report, same_file
+
+if TYPE_CHECKING:
+    from cnnsim.solvers.results import Run
+    from cnnsim.study.study import Study
+
+_METHODS = ("auto", "ngspice", "RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")
+_PICTURES = (".png", ".tif", ".tiff")
+
+
+@takes_study(*RUN_OPTIONS, circuit=CIRCUIT_OPTIONS)
+def simulate(
+    study: "Study",
+    transistors: Transistors | None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="A .npz or .gif of the run, or a .npy, .png or .tif of its last frame."
+        ),
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(help="A .png, .pdf or .svg figure of the run.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Integrate a network's circuit equations."""
+    from cnnsim.io.atomic import together
+
+    net, suffix = study.network, output.suffix.lower() if output else ""
+    if output:
+        check_output(output, study.files, (".npz", ".gif", ".npy", *_PICTURES))
+    if plot:
+        check_output(plot, study.files, (".png", ".pdf", ".svg"))
+    if output and plot and same_file(output, plot):
+        raise ValueError(f"{plot}: is named by both --output and --plot; give each its own file")
+    if suffix in _PICTURES and len(net.topology.layout) != 2:
+        raise ValueError(
+            f"{output}: an image needs a 2-D array, not {net.shape}; write a .npy, or use --plot"
+        )
+    if suffix == ".gif" and study.frames == 1:
+        raise ValueError(f"{output}: an animation needs at least two frames; raise --frames")
+    if suffix not in (".npz", ".gif") and not plot and study.frames is None:
+        study = dataclasses.replace(study, frames=1)
+
+    run = _run(study, transistors)
+    with together() as staged:
+        if output:
+            _save(run, study, staged(output))
+        if plot:
+            run.plot().savefig(staged(plot), dpi=150)
+    last = run.state[-1]
+    figures = {"cell": type(net.cell).__name__, "shape": net.shape, "t_end": float(run.t[-1])}
+    figures |= {"frames": len(run.t), "method": run.stats.method, "steps": run.stats.steps}
+    figures |= {"min": float(last.min()), "mean": float(last.mean()), "max": float(last.max())}
+    report(figures | {"output": output and str(output), "plot": plot and str(plot)}, as_json)
+
+
+def _run(study: "Study", transistors: Transistors | None) -> "Run":
+    import cnnsim
+    from cnnsim.io.names import known
+
+    method = known(study.method or "auto", _METHODS, "method")
+    if transistors:
+        if method not in ("auto", "ngspice"):
+            raise ValueError(f"--circuit and --design need ngspice, not the method {method}; leave that out")
+        method = "ngspice"
+    net, problem = study.network, (study.input, study.duration)
+    settings: dict[str, Any] = {"x0": study.x0, "t_eval": study.t_eval}
+    with progress("Simulating") as advance:
+        if method == "ngspice":
+            from cnnsim import spice
+
+            if study.rtol is not None:
+                raise ValueError("rtol does not apply to ngspice, whose tolerances the netlist sets")
+            spice.check_size(net)
+            subject = transistors.design(study, study.duration) if transistors else net
+            return spice.simulate(subject, *problem, **settings)
+        if study.rtol is not None:
+            settings["rtol"] = study.rtol
+        return cnnsim.simulate(net, *problem, method=method, progress=advance, **settings)
+
+
+def _save(run: "Run", study: "Study", path: Path) -> None:
+    import numpy as np
+
+    from cnnsim.io.images import write_image
+    from cnnsim.model.cells import ChuaYang
+
+    suffix, last = path.suffix.lower(), run.state[-1]
+    if suffix == ".npz":
+        run.save(path)
+    elif suffix == ".gif":
+        run.animate(path)
+    elif suffix == ".npy":
+        with path.open("wb") as file:
+            np.save(file, last)
+    elif isinstance(study.network.cell, ChuaYang):
+        write_image(path, study.network.output(last).reshape(run.axes.layout), signed=True)
+    else:
+        if suffix == ".png":
+            # Counted from rest, so that a nearly flat state is not stretched into its rounding noise.
+            last = study.network.pack(last)
+            low, high = min(last.min(), 0), max(last.max(), 0)
+            last = (last - low) / (high - low or 1)
+        write_image(path, last.reshape(run.axes.layout))
+
+
+@takes_study("t_end", circuit=CIRCUIT_OPTIONS)
+def netlist(
+    study: "Study",
+    transistors: Transistors | None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The file to write (default: standard output).")
+    ] = None,
+) -> None:
+    """Write a network as a SPICE netlist that runs with ngspice -b."""
+    from cnnsim import spice
+
+    if output:
+        check_output(output, study.files)
+    with progress("Writing the netlist"):
+        subject = transistors.design(study, study.duration) if transistors else study.network
+        deck = spice.netlist(subject, study.input, study.duration, x0=study.x0, title=study.title)
+    if output:
+        deck.save(output)
+    else:
+        print(str(deck).rstrip("\n"))
+
+
+@takes_study(sample=True, circuit=CIRCUIT_OPTIONS)
+def verify(
+    study: "Study",
+    transistors: Transistors | None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A folder for the netlist, state, edges, summary and figure."),
+    ] = None,
+    window: Annotated[
+        int | None,
+        typer.Option(
+            help="Side of the window that ngspice runs (default 24, or 6 of transistors); 0 for none."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Check the circuit equations against the discrete-time equivalent and against ngspice."""
+    from cnnsim.analysis.verification import report as verification
+
+    if output:
+        names = [name for name in verification.FILES if window != 0 or name != "netlist.cir"]
+        check_output_folder(output, verification.FORMAT, names, study.files)
+    options: dict[str, Any] = {"x0": study.x0, "window": window}
+    subject = transistors.saved if transistors and transistors.saved else study.network
+    if transistors:
+        options["conditions"] = transistors.conditions
+        if not transistors.saved:
+            options |= {"circuit": transistors.circuit, "models": transistors.models}
+    with progress("Verifying") as advance:
+        result = verification.verify(subject, study.input, progress=advance, **options)
+        written = result.save(output) if output else []
+    if as_json:
+        print(json.dumps(result.summary(), indent=2))
+    else:
+        print(result)
+        if written:
+            print(f"Wrote {', '.join(path.name for path in written)} to {output}.")
+    if not result.passed:
+        raise typer.Exit(1)
+
+
+_FAILING = ("unstable", "oscillating", "diverging")
+
+
+@takes_study()
+def stability(
+    study: "Study",
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A .json of the report, or a .png, .pdf or .svg figure."),
+    ] = None,
+    t_max: Annotated[
+        float | None, typer.Option(help="Follow the run until this time at most (seconds for a membrane).")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say whether a network converges, why, and how fast."""
+    import cnnsim
+    from cnnsim.io.atomic import replacing
+
+    if output:
+        check_output(output, study.files, (".json", ".png", ".pdf", ".svg"))
+    net, input, settling = study.network, study.input, None
+    with progress("Analysing"):
+        report = cnnsim.analysis.stability(net, input, x0=study.x0, t_max=t_max)
+        if report.equilibrium is not None:
+            with contextlib.suppress(cnnsim.NotSettled):
+                settling = cnnsim.analysis.settling_time(net, net.shaped(report.u), x0=study.x0)
+        figures: dict[str, Any] = {
+            name: getattr(report, name)
+            for name in ("verdict", "proven", "reason", "abscissa", "abscissa_is_bound")
+        }
+        figures |= {"discrete": report.discrete._asdict(), "settling_time": settling and settling.time}
+        if output:
+            with replacing(output) as temporary:
+                if output.suffix.lower() == ".json":
+                    temporary.write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
+                else:
+                    figure = (settling or _transient(study)).plot()
+                    figure.suptitle(report.verdict)
+                    figure.savefig(temporary, dpi=150)
+    print(json.dumps(figures, indent=2) if as_json else _text(figures, net.cell.physical))
+    if report.verdict in _FAILING:
+        raise typer.Exit(1)
+
+
+def _transient(study: "Study") -> Any:
+    """The start of a run that does not settle, as far as it is finite."""
+    import numpy as np
+
+    from cnnsim.interactive.preview import Trial, duration
+    from cnnsim.model.inputs import constant_input
+
+    net = study.network
+    u, x0 = constant_input(net, study.input), net.pack(study.x0)
+    t_end = study.t_end or duration(net, u, x0)
+    return Trial(net, u, x0, seconds=60).run(np.linspace(0, t_end, max(2, min(401, 2**25 // x0.size))))
+
+
+def _text(figures: dict[str, Any], physical: bool) -> str:
+    lines = [f"{figures['verdict']} ({'proven' if figures['proven'] else 'from this start'})", ""]
+    lines += [figures["reason"], ""]
+    if (abscissa := figures["abscissa"]) is not None:
+        bound = " (an upper bound)" * figures["abscissa_is_bound"]
+        lines.append(f"abscissa       {abscissa:+.4g}{' /s' * physical}{bound}")
+    if (time := figures["settling_time"]) is not None:
+        lines.append(f"settling time  {time:.4g}{' s' * physical} (every cell within 1% of the peak)")
+    return "\n".join([*lines, "discrete time  {verdict}: {reason}".format(**figures["discrete"])])
+
+
+_LIVE_CELLS = 128 * 128
+# The photographer's face and camera.
+_SAMPLE_WINDOW = (slice(120, 184), slice(220, 284))
+
+
+@takes_study("t_end", sample=True)
+def explore(
+    study: "Study",
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="The port (default: the first free from 8888).")
+    ] = None,
+    browser: Annotated[bool, typer.Option(help="Open a browser.")] = True,
+) -> None:
+    """Move sliders over a network in JupyterLab, on this computer only."""
+    from cnnsim.interactive.explore import require
+    from cnnsim.io.images import sample_image, sample_path
+
+    try:
+        require("ipywidgets", "jupyterlab")
+    except ImportError as error:
+        raise ValueError(str(error)) from None
+    from cnnsim.interactive import server
+
+    if port:
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError as error:
+            raise ValueError(f"--port {port} cannot be used ({error.strerror}); choose another") from None
+    if sample_path().absolute() in study.files and study.network.shape == sample_image().shape:
+        study = study.crop(_SAMPLE_WINDOW)
+    if study.network.size > _LIVE_CELLS:
+        print(
+            f"With {study.network.size:,} cells the picture lags behind the sliders; --crop 64 keeps it live."
+        )
+    with progress("Compiling"):
+        # Done here first, so that bad input is reported in the terminal and the kernel finds compiled code.
+        server.explorer_of(study).close()
+    server.serve(study, port, browser, lambda url: print(f"Open {url}\nPress Ctrl-C to stop.", flush=True))
