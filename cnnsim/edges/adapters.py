@@ -1,4 +1,4 @@
-"""A user's function, and settled arrays of cells, as detectors."""
+"""Turns a user's function or `Network` into a `Detector`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,19 +14,19 @@ from cnnsim.edges.pixels import pixels
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, Shape, finite
 
-#: Strengths that differ by less than this share of the greatest are equal but for rounding.
+#: Strengths that differ by less than this fraction of the maximum differ only by rounding error.
 _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, kw_only=True)
 class Function(Detector):
-    """A `function` from an image to a Boolean map, or to strengths that are cut at Otsu's threshold."""
+    """A `function` from an image to a Boolean map, or to strengths for Otsu's threshold."""
 
     function: Callable[[Array], ArrayLike]
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         shape = pixels(image).shape
-        # The function gets a copy, so that it cannot change what the next detector sees.
+        # The function gets a copy, so that it cannot change the image for the next detector.
         values = finite(self.function(np.array(image)), "the function's map")
         if values.shape != shape:
             raise ValueError(f"method: the function must return a map of shape {shape}, got {values.shape}")
@@ -43,10 +43,10 @@ class Settled(Detector):
     Parameters
     ----------
     arrays
-        Each is read as by `analysis.edge_map`, and a pixel takes the greatest of their strengths.
+        The networks. Each gives a strength as in `analysis.edge_map`, and each pixel takes the maximum.
     like
-        The thesis detector whose ``networks(image)`` the arrays were made from. They then get its inputs
-        and are read by its rule.
+        The `Pontecorvo` detector whose ``networks(image)`` the arrays were made from. They then get its
+        inputs, and their states are thresholded by its rule.
     """
 
     arrays: Sequence[Network]
@@ -71,13 +71,13 @@ class Settled(Detector):
                     f"like: expected detector('pontecorvo') with iterations 1 or None, got {self.like!r:.60}"
                 )
             if len(self.arrays) != (needed := 2 * len(self.shape)):
-                raise ValueError(f"like: reads {needed} networks, got {len(self.arrays)}")
+                raise ValueError(f"like: this detector needs {needed} networks, got {len(self.arrays)}")
             if self.threshold is None:
                 object.__setattr__(self, "threshold", self.like.threshold)
 
     @property
     def shape(self) -> Shape:
-        """The shape of the only images that the arrays take."""
+        """The shape that an image must have."""
         return self.arrays[0].shape
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:

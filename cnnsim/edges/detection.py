@@ -1,9 +1,4 @@
-"""What all detectors share.
-
-Builds a detector or an enhancer from its name and options, and checks those that are switches.
-
-One entry point for every method of edge detection.
-"""
+"""The entry points of edge detection, the table of methods, and the base class of the detectors."""
 
 import dataclasses
 import importlib
@@ -22,16 +17,20 @@ from cnnsim.parallel.chunks import is_lazy
 
 @dataclass(frozen=True, kw_only=True)
 class Detector:
-    """A method of edge detection with its options. Call it on an image for the Boolean edge map.
+    """A method of edge detection with its options. Call it on an image to get the Boolean edge map.
 
-    A subclass gives `strength` and `choose_threshold`. Pixels without data are filled before the first
-    sees the image, and are masked in what the second receives.
+    A subclass implements `strength` and `choose_threshold`. Pixels without data are filled before
+    `strength` gets the image, and are masked in the array that `choose_threshold` gets.
+
+    Parameters
+    ----------
+    threshold
+        The `strength` that an edge must exceed. By default `choose_threshold` picks it for each image.
     """
 
-    #: ``None`` leaves the choice to the detector.
     threshold: float | None = None
 
-    #: Whether `strength` and a call take a Dask array, and give one.
+    #: Whether the detector accepts a Dask array, and returns one.
     chunked: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -40,9 +39,9 @@ class Detector:
             object.__setattr__(self, "threshold", number(self.threshold, "threshold"))
 
     def strength(self, image: ArrayLike) -> Array:
-        """A map whose values exceed ``t`` just where the detector finds edges with ``threshold=t``.
+        """The edge strength of each pixel. It exceeds ``t`` exactly where ``threshold=t`` finds an edge.
 
-        For an image with gaps in its data it is a masked array, which hides the gaps and their border.
+        If some pixels have no data, it is a masked array that hides them and their neighbours.
         """
         filled, valid = split(image, self._depth)
         strength = self._strength(filled, valid)
@@ -51,11 +50,11 @@ class Detector:
         return masked(np.where(inner := interior(valid), strength, -np.inf), inner)
 
     def choose_threshold(self, strength: Array) -> float:
-        """The threshold to use when none is given."""
+        """The threshold for this map of `strength`, used when the option `threshold` is not given."""
         raise NotImplementedError
 
     def threshold_for(self, strength: Array) -> float:
-        """The `threshold`, or else the one chosen for `strength`."""
+        """The option `threshold` if it was given, and otherwise ``choose_threshold(strength)``."""
         return self.choose_threshold(strength) if self.threshold is None else self.threshold
 
     def __call__(self, image: ArrayLike) -> Array:
@@ -65,20 +64,20 @@ class Detector:
 
     @property
     def _depth(self) -> int | None:
-        """How far into a gap the fill matters to the pixels outside; ``None`` if there is no limit."""
+        """How many pixels into a gap the filled values can affect the result; ``None`` for no limit."""
         return 2 * (getattr(self, "reach", 16) + 1) if self.chunked else None
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
-        """The `strength` of a filled image, by the statistics of its `valid` pixels."""
+        """The `strength` of an image whose gaps are filled, with statistics from its `valid` pixels."""
         raise NotImplementedError
 
     def _own_strength(self, image: ArrayLike, valid: Valid) -> Array:
-        """`_strength`, or the `strength` of a user's subclass that has one."""
+        """`_strength`, or `strength` if a user's subclass overrides that."""
         inherited = type(self).strength is Detector.strength
         return self._strength(image, valid) if inherited else self.strength(image)
 
     def _marks(self, image: ArrayLike, valid: Valid) -> Array:
-        """The edge map of a filled image, by the statistics of its `valid` pixels."""
+        """The edge map of an image whose gaps are filled, with statistics from its `valid` pixels."""
         strength = self._own_strength(image, valid)
         return strength > self.threshold_for(masked(strength, valid))
 
@@ -93,7 +92,7 @@ def configured(
     method: Any,
     options: dict[str, Any],
 ) -> Kind:
-    """The `method`, a name in `methods` or an instance of `base`, with `options` in place of its own."""
+    """Build a detector or an enhancer from a name in `methods`, or copy one, with these `options`."""
     preset: dict[str, Any] = {}
     if isinstance(method, str):
         module, name, preset = methods[known(method, methods, "method")]
@@ -108,7 +107,7 @@ def configured(
 
 
 def check_switches(method: Any) -> None:
-    """Refuse a Boolean option of `method` that is something else: "no" would count as true."""
+    """Check that each Boolean option of `method` is a Boolean, since "no" would count as true."""
     for field in dataclasses.fields(method):
         allowed = _SWITCHES.get(field.type)
         if allowed and (value := getattr(method, field.name)) not in allowed:
@@ -120,7 +119,7 @@ if TYPE_CHECKING:
 
 Method: TypeAlias = "str | Detector | Callable[[Array], ArrayLike] | Network | Sequence[Network]"
 
-#: For each method: its module in this package, its class, and the options that the name fixes.
+#: For each method: its module in this package, its class, and the options that its name implies.
 METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "shunting": ("default.adaptive", "Adaptive", {}),
     "pontecorvo": ("pontecorvo.shunting", "Pontecorvo", {}),
@@ -154,10 +153,16 @@ METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
 
 
 def detector(method: Method = "shunting", **options: Any) -> Detector:
-    """The detector that `method` names, with `options` in place of its defaults.
+    """Build a `Detector`, which can then be called on images.
 
-    `method` may also be a function from an image to a Boolean map or a map of strength, a `Network`, or a
-    list of networks that act as one.
+    Parameters
+    ----------
+    method
+        A name such as ``"shunting"``, ``"pontecorvo"``, ``"canny"`` or ``"sobel"`` (``cnnsim edges --list``
+        shows all); a `Detector`; a function from an image to a Boolean map or a map of strength; a
+        `Network`; or a list of networks that act as one detector.
+    **options
+        Parameters of the method's class, such as ``threshold``. An unknown one raises `ValueError`.
     """
     if not isinstance(method, str | Detector):
         from cnnsim.edges.adapters import adapted
@@ -169,12 +174,21 @@ def detector(method: Method = "shunting", **options: Any) -> Detector:
 
 
 def detect(image: ArrayLike, method: Method = "shunting", **options: Any) -> Array:
-    """The Boolean map of the edges in a grey image or a 1-D signal.
+    """Find the edges in a grey image or a 1-D signal, and return a Boolean map of the same shape.
 
-    NaN, masked pixels and fills such as -9999 are no data: they and their neighbours are never edges, and
-    they enter no statistics.
+    Parameters
+    ----------
+    image
+        NaN, masked pixels and fill values such as -9999 mean no data. They and their neighbours are never
+        edges, and are left out of all statistics. A Dask array is read now for its statistics, and the map
+        is then a lazy Dask array.
+    method, **options
+        As for `detector`.
 
-    A Dask array gives a Dask array. The call reads it for its statistics; the map itself is lazy.
+    Raises
+    ------
+    ValueError
+        If a pixel is infinite, or if the image is a Dask array and the method cannot work in chunks.
     """
     find = detector(method, **options)
     if is_lazy(image) and not find.chunked:

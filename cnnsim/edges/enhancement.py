@@ -1,7 +1,4 @@
-"""What all enhancers share: the image's white, and the work in overlapping tiles.
-
-One entry point for every method of edge enhancement.
-"""
+"""The entry points of edge enhancement, the table of methods, and the base class of the enhancers."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -19,6 +16,7 @@ from cnnsim.model.lattice import MAX_RADIUS
 from cnnsim.model.values import Array, count, positive
 from cnnsim.parallel.chunks import is_lazy
 
+#: Pixels in a tile whose intermediate arrays fit the processor's cache.
 _TILE = 2**18
 
 
@@ -31,10 +29,11 @@ class Enhancer:
     radius
         The window has ``2 * radius + 1`` pixels to a side. It is reflected at the border.
     white
-        The intensity that counts as 1; by default the input's greatest. Nothing else depends on the whole
-        input: with `white` given, a pixel depends only on those within `reach`.
+        The intensity that counts as 1; by default the input's maximum. If it is given, each output pixel
+        depends only on the input pixels within `reach`.
     clip
-        Keep the result between 0 and `white`. By default an image is, and a 1-D signal has the floor only.
+        Keep the result between 0 and `white`. By default an image is clipped at both limits, and a 1-D
+        signal only at 0.
     """
 
     radius: int = 3
@@ -58,14 +57,14 @@ class Enhancer:
         return dataclasses.replace(self, white=self.white or float(scene(split(image, 0)[0]).max()) or 1.0)
 
     def sharpen(self, u: Array, white: float) -> Array:
-        """The enhanced `u`, which is the image divided by `white`."""
+        """Enhance `u`, a tile of the image divided by `white`. A subclass implements this."""
         raise NotImplementedError
 
     def __call__(self, image: ArrayLike) -> Array:
         filled, valid = split(image, 2 * self.reach)
         array = scene(filled)
         least, greatest = evaluated(array.min(), array.max())
-        _check_least(least)
+        _check_not_negative(least)
         white = self.white or greatest or 1.0
         if not is_lazy(array):
             memory.require(8 * array.size, "the enhanced image", "use a Dask array")
@@ -79,20 +78,20 @@ class Enhancer:
 
 
 def intensities(image: ArrayLike) -> Array:
-    """`image` as `pixels`, none of which is negative."""
+    """Like `pixels`, but negative values are refused."""
     array = pixels(image)
-    _check_least(array.min())
+    _check_not_negative(array.min())
     return array
 
 
-def _check_least(least: float) -> None:
+def _check_not_negative(least: float) -> None:
     if least < 0:
         raise ValueError(
-            f"image: intensities cannot be negative, got {least:g}; clip them at 0, or subtract the least"
+            f"image: intensities cannot be negative, got {least:g}; clip them at 0, or subtract the minimum"
         )
 
 
-#: For each method: its module in this package, its class, and the options that the name fixes.
+#: For each method: its module in this package, its class, and the options that its name implies.
 METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "shunting": ("enhancers", "ShuntingEnhancer", {}),
     "gradient-like": ("enhancers", "GradientLikeEnhancer", {}),
@@ -103,20 +102,20 @@ METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
 
 
 def enhancer(method: str | Enhancer = "shunting", **options: Any) -> Enhancer:
-    """The enhancer that `method` names, with `options` in place of its defaults."""
+    """Build an `Enhancer`, which can then be called on images. The arguments are those of `enhance`."""
     return configured(Enhancer, METHODS, method, options)
 
 
 def enhance(image: ArrayLike, method: str | Enhancer = "shunting", **options: Any) -> Array:
-    """A grey image or a 1-D signal with sharper edges, as float64 in the input's own units.
+    """Sharpen the edges of a grey image or a 1-D signal. The result is float64, in the input's units.
 
-    Flat regions keep their level, and an image stays between 0 and its own greatest value.
+    Flat regions keep their level, and an image stays between 0 and its own maximum.
 
     Parameters
     ----------
     image
-        Intensities, none negative. A Dask array is read once for its white, and gives a lazy one.
-        NaN, masked pixels and fills such as -9999 are no data, and stay as they are.
+        Intensities; a negative or infinite one raises `ValueError`. NaN, masked pixels and fill values such
+        as -9999 mean no data, and are left as they are. A Dask array gives a lazy Dask array.
     method
         ``"shunting"``, ``"gradient-like"``, ``"tanh"``, ``"log"``, ``"power"``, or an `Enhancer`.
     **options

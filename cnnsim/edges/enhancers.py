@@ -1,9 +1,4 @@
-"""The shunting enhancer (Pontecorvo 1998, section 9.4).
-
-The gradient-like enhancer of Guillon et al. (1996), as in Pontecorvo 1998, sections 9.2.4 and E.1.
-
-Contrast transforms (Gordon and Rangayyan 1984), as in Pontecorvo 1998, sections 9.2.3 and E.2.
-"""
+"""The shunting, gradient-like and contrast enhancers of Pontecorvo 1998, chapter 9."""
 
 import functools
 from collections.abc import Callable
@@ -12,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.ndimage import uniform_filter
-from scipy.optimize.elementwise import find_root
 
 from cnnsim.edges.enhancement import Enhancer, intensities
+from cnnsim.edges.filters import extremes, steady_state
 from cnnsim.edges.pontecorvo.design_rules import smooth
-from cnnsim.edges.tiles import extremes
 from cnnsim.io.names import known
 from cnnsim.model.cells import Shunting
 from cnnsim.model.lattice import Lattice
@@ -24,29 +18,30 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, finite, not_negative, number, positive
 from cnnsim.solvers.iterate import iterate
 
-#: The least decay, as a share of white. It keeps a cell in a black region from dividing 0 by 0.
+#: The smallest decay, as a fraction of white. It keeps a cell in a black region from dividing 0 by 0.
 _LEAST_DECAY = 1e-15
+_TINY = float(np.finfo(float).tiny)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ShuntingEnhancer(Enhancer):
-    """A shunting array with equal weights that sum to 1, whose output is brought back to intensities.
+    """A shunting array with equal weights that sum to 1, whose output is converted back to intensities.
 
-    The array itself (`response`) nearly erases the levels of flat regions. The picture is therefore
+    The array itself (`response`) nearly erases the levels of flat regions. The result is therefore
     ``I + 2 * amount * I * (1 - x_flat / x)``, where ``x`` is a cell's state and ``x_flat`` what it would be
-    if all its neighbours were like it. After one iteration, a step of a signal has the same edge
-    enhancement product in both: 1.
+    if all its neighbours had its own input. After one iteration, both the array and the result give a step
+    in a signal an edge enhancement product of 1.
 
     Parameters
     ----------
     iterations
-        Steps of eq. 9.6.
+        The number of steps of the recurrence, eq. 9.6.
     decay
         One decay for all cells, in the input's units. By default each has the optimum for its window.
     smoothing
         First apply the Gaussian of section 9.5, of width ``radius / 3.5``.
     amount
-        Multiplies the change to the picture.
+        Multiplies the change to the image.
     """
 
     iterations: int = 1
@@ -86,13 +81,9 @@ class ShuntingEnhancer(Enhancer):
         net = self._network(u, self.decay and self.decay / white, 1.0)
         x, flat = iterate(net, u, self.iterations), u
         for _ in range(self.iterations):
-            flat = u / (net.cell.parameters["decay"] + flat)
+            flat = steady_state()(u, net.cell.parameters["decay"], flat)
         # Only a black pixel has x = 0, and it stays black.
-        flat /= np.maximum(x, np.finfo(float).tiny, out=x)
-        flat *= -2 * self.amount
-        flat += 1 + 2 * self.amount
-        flat *= u
-        return flat
+        return np.asarray(u * (1 + 2 * self.amount * (1 - flat / np.maximum(x, _TINY))))
 
     def _smoothed(self, u: Array) -> Array:
         return smooth(u, self.radius, "reflect") if self.smoothing else u
@@ -101,7 +92,7 @@ class ShuntingEnhancer(Enhancer):
         if decay is None:
             # Eq. 9.7: I0 √(1 - c²) is the geometric mean of the levels I0(1 - c) and I0(1 + c).
             low, high = extremes(u, self.radius)
-            decay = np.multiply(np.sqrt(low, out=low), np.sqrt(high, out=high), out=low)
+            decay = np.sqrt(low) * np.sqrt(high)
         weights = np.ones((2 * self.radius + 1,) * u.ndim)
         weights[(self.radius,) * u.ndim] = 0
         cell = Shunting(decay=np.maximum(decay, _LEAST_DECAY * white), feedforward=self.iterations == 1)
@@ -109,8 +100,9 @@ class ShuntingEnhancer(Enhancer):
 
 
 def optimal_alpha(intensity: ArrayLike, contrast: ArrayLike, *, radius: int, sigma: float) -> Array:
-    """The α that gives a step of a signal an edge enhancement product of 1.
+    """The `alpha` of `GradientLikeEnhancer` that gives a 1-D step an edge enhancement product of 1.
 
+    The step has the levels ``intensity * (1 ± contrast)``, and `radius` and `sigma` are the enhancer's.
     This is eq. E.1 with ``exp(2ψ)`` in the last term of its denominator, where the thesis has ``exp(ψ)``.
 
     Examples
@@ -151,7 +143,8 @@ class GradientLikeEnhancer(Enhancer):
     def sharpen(self, u: Array, white: float) -> Array:
         sigma, side = self.sigma / white if self.sigma else 0.1, 2 * self.radius + 1
         padded, size = np.pad(u, self.radius, mode="symmetric"), side**u.ndim
-        # Sums of d, m - 1 and (m - 1) d, with d counted from the centre: faint steps keep their digits.
+        # Sums of d, m - 1 and (m - 1) d, where m is the mask and d the difference from the centre pixel.
+        # Working with differences avoids cancellation on faint steps.
         plain, mask, masked = np.zeros((3, *u.shape))
         for corner in np.ndindex((side,) * u.ndim):
             difference = padded[tuple(slice(k, k + n) for k, n in zip(corner, u.shape, strict=True))] - u
@@ -164,24 +157,23 @@ class GradientLikeEnhancer(Enhancer):
             return np.asarray(low_pass * (1 + self.alpha * white * high_pass))
         low, high = extremes(u, self.radius)
         with np.errstate(all="ignore"):
-            contrast = (high - low) / (high + low + np.finfo(float).tiny)
+            contrast = (high - low) / (high + low + _TINY)
             alpha = optimal_alpha((high + low) / 2, contrast, radius=self.radius, sigma=sigma)
         # A flat window has no optimum and needs none. In an image, each row of the window adds to the sum.
         return np.asarray(low_pass * (1 + np.where(np.isfinite(alpha), alpha, 0) * high_pass * (side / size)))
 
 
-#: Each F(c, n), and a range of n that holds its optimum.
+#: Each transform F(c, n), and a range of n that contains its optimum.
 _TRANSFORMS: dict[str, tuple[Callable[[Array, ArrayLike], Array], tuple[float, float]]] = {
     "tanh": (lambda c, n: np.tanh(c * n), (1.0, 20.0)),
     "log": (lambda c, n: np.log1p(c * n), (1.0, 20.0)),
     "power": (np.power, (0.01, 1.0)),
 }
-_TINY = float(np.finfo(float).tiny)
 _CONTRASTS = np.geomspace(1e-8, 1, 2000)
 
 
 def _transformed(u: Array, mean: Array, transform: str, n: ArrayLike) -> Array:
-    """The intensity whose contrast with `mean` is F of that of `u`. The thesis swaps the two cases."""
+    """The intensity whose contrast with `mean` is F(contrast of `u`). The thesis misprints the cases."""
     contrast = (u - mean) / (u + mean + _TINY)
     size = np.abs(contrast)
     # Section 9.2.3 asks for c ≤ F(c) ≤ 1, which tanh and the logarithm break at high contrast.
@@ -190,15 +182,18 @@ def _transformed(u: Array, mean: Array, transform: str, n: ArrayLike) -> Array:
 
 
 def optimal_n(transform: str, contrast: ArrayLike, *, radius: int) -> Array:
-    """The n of ``"tanh"``, ``"log"`` or ``"power"`` that gives a step an edge enhancement product of 1.
+    """The `n` of `ContrastEnhancer` that gives a step an edge enhancement product of 1.
 
-    It is the root that eqs. E.2 to E.4 describe; as printed, E.2 is four times too large.
+    `transform` and `radius` are the enhancer's, and `contrast` is the step's, from 1e-8 to 1. The result is
+    the root that eqs. E.2 to E.4 describe; as printed, E.2 is four times too large.
 
     Examples
     --------
     >>> print(f"{optimal_n('tanh', 0.25, radius=5):.4f}")
     2.1126
     """
+    from scipy.optimize.elementwise import find_root
+
     name, c = known(transform, _TRANSFORMS, "transform"), finite(contrast, "contrast")
     if c.min() < _CONTRASTS[0] or c.max() > 1:
         raise ValueError(
@@ -227,7 +222,7 @@ class ContrastEnhancer(Enhancer):
     transform
         ``"tanh"``, ``"log"`` or ``"power"``.
     n
-        By default each pixel has the optimum for its window.
+        The transform's parameter. By default each pixel has the optimum for its window.
     """
 
     transform: str = "tanh"
@@ -245,5 +240,5 @@ class ContrastEnhancer(Enhancer):
         mean = uniform_filter(u, 2 * self.radius + 1).clip(low, high)
         contrast = (high - low) / (high + low + _TINY)
         n = self.n or np.interp(contrast, _CONTRASTS, _table(self.transform, self.radius))
-        # A lone bright point would grow without bound; no optimally enhanced step passes twice its top.
+        # An isolated bright pixel would grow without bound. No enhanced step exceeds twice its high level.
         return np.asarray(np.minimum(_transformed(u, mean, self.transform, n), 2 * high))

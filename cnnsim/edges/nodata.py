@@ -1,36 +1,34 @@
-"""Pixels without data: finding them, filling them for a method to run, and taking them out of its result.
+"""Finds pixels without data, fills them so that a method can run, and removes them from its result.
 
-Every detector and enhancer goes through `split`. It then sees a whole image, in which a gap holds the mirror
-image of its surroundings, as the outside of an image does. It takes its statistics from the `valid` pixels.
+Every detector and enhancer calls `split` first. It then works on a complete image, in which each gap holds
+the mirror image of its surroundings, and takes its statistics from the valid pixels only.
 """
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.pixels import regular, scene
-from cnnsim.edges.tiles import survey, tiled, widened
+from cnnsim.edges.filters import widened
+from cnnsim.edges.pixels import float_type, regular, scene
+from cnnsim.edges.tiles import survey, tiled
 from cnnsim.model.values import Array
 from cnnsim.parallel.chunks import is_lazy
 
 #: The Boolean map of the pixels that have data, or ``None`` if all do.
 Valid: TypeAlias = Array | None
 
-#: The usual fills: runs of nines, and the ends of the integer types of 16 and 32 bits.
+#: Common no-data values (fills): runs of nines, and the limits of the 16- and 32-bit integers.
 _FILLS = (-999, -9999, -99999, -999999, -32768, -32767, 32767, 65535, -(2**31), 2**31 - 1, 2**32 - 1)
-#: A value beyond this is a fill too, such as -3.4e38, 9.97e36 or 1e20, if the rest is tiny beside it.
+#: A value beyond this is a fill too, such as -3.4e38, 9.97e36 or 1e20, if the others are tiny beside it.
 _HUGE, _TINY = 1e19, 1e-9
-#: A picture with fewer levels than this is a drawing or a map of labels.
+#: An image with fewer grey levels than this is taken for a drawing or a map of labels.
 _DRAWN = 16
-#: So many pixels stay in the cache between one reduction and the next.
-_STRIP = 1 << 16
 
 
 class Extent(NamedTuple):
-    """The least and the greatest value that is data, and whether any pixel has none."""
+    """The minimum and maximum of the valid pixels, and whether any pixel has no data."""
 
     low: float
     high: float
@@ -38,9 +36,10 @@ class Extent(NamedTuple):
 
 
 def split(image: ArrayLike, depth: int | None) -> tuple[Any, Valid]:
-    """`image` with its gaps filled, and which of its pixels are valid. Both are lazy if `image` is.
+    """`image` with its gaps filled, and the map of its valid pixels. Both are lazy if `image` is.
 
-    The mirror image reaches `depth` pixels into a gap or, for ``None``, all the way.
+    The mirror image extends `depth` pixels into a gap or, for ``None``, all the way. An image with an
+    infinite pixel, or with no data at all, raises `ValueError`.
     """
     array = _array(image)
     if array is None:
@@ -48,19 +47,19 @@ def split(image: ArrayLike, depth: int | None) -> tuple[Any, Valid]:
     if array.dtype.itemsize == 1 and not _is_masked(array):
         return array, None
     fills, (low, high, gaps) = _find_fills(array, 1)
-    if not gaps:
+    if not gaps and np.isfinite([low, high]).all():
         return unmasked(array)[0], None
     if low > high:
         raise ValueError(f"image: none of its {array.size} pixels has data")
-    real = np.float32 if np.can_cast(array.dtype, np.float32) else float
-    holed = _holed(array, fills, real)
-    valid = ~np.isnan(holed)
+    real = float_type(array)
+    with_nan = _with_nan(array, fills, real)
+    valid = ~np.isnan(with_nan)
     if np.isinf([low, high]).any():
-        # This names the first infinite pixel, before the mirror makes copies of it.
-        np.asarray(scene(np.where(valid, holed, 0)).max())
+        # This raises an error with the position of the first infinite pixel.
+        np.asarray(scene(np.where(valid, with_nan, 0)).max())
     depth = max(array.shape) if depth is None else depth
     mirror = partial(_mirrored, depth=depth, level=low / 2 + high / 2)
-    return tiled(mirror, holed, 2 * depth, real), valid
+    return tiled(mirror, with_nan, 2 * depth, real), valid
 
 
 def with_fills_masked(array: Array, white: float = 1) -> Array:
@@ -68,7 +67,7 @@ def with_fills_masked(array: Array, white: float = 1) -> Array:
     if _array(array) is None:
         return array
     fills, extent = _find_fills(array, white)
-    valid = ~np.isnan(_holed(array, fills, float)) if extent.gaps else None
+    valid = ~np.isnan(_with_nan(array, fills, float)) if extent.gaps else None
     return masked(array, valid)
 
 
@@ -78,7 +77,7 @@ def interior(valid: Array) -> Array:
 
 
 def masked(values: Array, valid: Valid) -> Array:
-    """`values` as a masked array that hides those which are not `valid`; unchanged if all are."""
+    """`values` as a masked array that hides the pixels which are not `valid`; unchanged if all are."""
     return values if valid is None else _ma(values).masked_array(values, ~valid)
 
 
@@ -90,7 +89,7 @@ def unmasked(values: Array) -> tuple[Array, Valid]:
 
 
 def zeroed(values: Array) -> tuple[Array, Valid, int]:
-    """`values` with 0 for those that are masked, which are valid, and how many are (at least 1)."""
+    """`values` with masked pixels set to 0, the map of valid pixels, and their number (at least 1)."""
     _, valid = unmasked(values)
     return filled_with(values, 0), valid, values.size if valid is None else max(int(valid.sum()), 1)
 
@@ -106,13 +105,13 @@ def restored(result: Array, image: ArrayLike, valid: Valid) -> Array:
     if valid is None:
         return result
     values, shown = unmasked(_array(image))
-    # A Dask array's chunks may be masked although the array does not say so.
+    # The chunks of a Dask array may be masked arrays even if its metadata says otherwise.
     values = _ma(values).filled(values.astype(float), np.nan)
     return masked(np.where(valid, result, values), None if shown is None else valid)
 
 
 def _array(image: Any) -> Any:
-    """`image` as an array of one or two axes, or ``None`` if it is for the method to refuse."""
+    """`image` as a real array of one or two axes, or ``None`` if it is not one. The caller reports that."""
     if not is_lazy(image) and not isinstance(image, np.ma.MaskedArray):
         try:
             # np.asarray would drop the masks of a list of rows.
@@ -136,14 +135,13 @@ def _ma(array: Any) -> Any:
 
 
 def _find_fills(array: Array, white: float) -> tuple[tuple[float, ...], Extent]:
-    """The values that stand for no data, and the extent of the rest. A masked array has no such values.
+    """The values that mean no data, and the extent of the other values. A masked array has no fills.
 
-    A usual fill counts if it is the least or greatest value, no other is more than a quarter of the way to
-    it from zero, and the others are not all equal. So saturated highlights and two-level pictures are data.
-    So is the white of a drawing, which has few levels.
+    A common fill counts if it is the minimum or maximum, no other value exceeds a quarter of it, and the
+    others are not all equal. So saturated highlights, two-level images and the white of a drawing are data.
     """
     whole = _extent(array, ())
-    ends = [end for end in whole[:2] if _HUGE < abs(end) < np.inf or _is_usual(end * white)]
+    ends = [end for end in whole[:2] if _HUGE < abs(end) < np.inf or _is_common_fill(end * white)]
     if not ends or _is_masked(array):
         return (), whole
 
@@ -152,7 +150,7 @@ def _find_fills(array: Array, white: float) -> tuple[tuple[float, ...], Extent]:
             return max(-rest.low, rest.high) < _TINY * abs(end)
         return rest.high <= end / 4 if end > 0 else rest.low >= end / 4
 
-    # A sample is enough to tell that a camera's picture only saturates.
+    # A sample usually shows that the extreme value is only saturation, which saves a slow full pass.
     for part in [array] if is_lazy(array) else [array[(slice(None, None, 8),) * array.ndim], array]:
         rest = _extent(part, tuple(ends))
         if not (fills := tuple(end for end in ends if apart(end, rest))):
@@ -164,38 +162,30 @@ def _find_fills(array: Array, white: float) -> tuple[tuple[float, ...], Extent]:
     return (fills, rest) if rest.low < rest.high else ((), whole)
 
 
-def _is_usual(value: float) -> bool:
+def _is_common_fill(value: float) -> bool:
     return any(abs(value - fill) <= 1e-9 * abs(fill) for fill in _FILLS)
 
 
 def _extent(array: Array, fills: tuple[float, ...]) -> Extent:
-    measure = partial(_block_extents, fills=fills)
-    found = survey(lambda block, *_: list(measure(block)), array, 0) if is_lazy(array) else [measure(array)]
-    lows, highs, gaps = zip(*(extent for extents in found for extent in extents), strict=True)
+    def measure(tile: Array, inside: object) -> Extent:
+        # The minimum is NaN if any pixel is.
+        if not fills and type(tile) is np.ndarray and not np.isnan(low := float(tile.min())):
+            return Extent(low, float(tile.max()), False)
+        values = _with_nan(tile, fills, float)
+        data = values[~np.isnan(values)]
+        return Extent(
+            float(data.min(initial=np.inf)), float(data.max(initial=-np.inf)), data.size < tile.size
+        )
+
+    lows, highs, gaps = zip(*survey(measure, array, 0, area=2**18), strict=True)
     return Extent(min(lows), max(highs), any(gaps))
 
 
-def _block_extents(block: Array, fills: tuple[float, ...]) -> Iterator[Extent]:
-    block = block.T if block.flags.f_contiguous else block
-    step = max(_STRIP * len(block) // block.size, 1)
-    for start in range(0, len(block), step):
-        strip = block[start : start + step]
-        # The least value is NaN if any is.
-        if not fills and type(strip) is np.ndarray and (low := float(strip.min())) == low:
-            yield Extent(low, float(strip.max()), False)
-        else:
-            strip = _holed(strip, fills, float)
-            data = strip[~np.isnan(strip)]
-            yield Extent(
-                float(data.min(initial=np.inf)), float(data.max(initial=-np.inf)), data.size < strip.size
-            )
-
-
-def _holed(block: Array, fills: tuple[float, ...], real: type) -> Array:
+def _with_nan(block: Array, fills: tuple[float, ...], real: type) -> Array:
     """A copy with NaN wherever there is no data."""
     if is_lazy(block):
         lazy: Any = block
-        return cast(Array, lazy.map_blocks(_holed, fills, real, meta=np.empty((0,) * block.ndim, real)))
+        return cast(Array, lazy.map_blocks(_with_nan, fills, real, meta=np.empty((0,) * block.ndim, real)))
     values: Array = np.array(block, real)
     values[np.ma.getmask(block) | np.isin(values, fills)] = np.nan
     return values
@@ -213,7 +203,7 @@ def _mirrored(block: Array, depth: int, level: float) -> Array:
     places = np.array(np.nonzero(gaps))
     near = np.square(nearest - places).sum(axis=0) <= depth**2
     places, nearest = places[:, near], nearest[:, near]
-    # The mirror stands between the last valid pixel and the first of the gap.
+    # The mirror line lies between the last valid pixel and the first of the gap.
     opposite = 2 * nearest - places + np.sign(places - nearest)
     values = block[tuple(opposite.clip(0, np.array(block.shape)[:, None] - 1))]
     filled[tuple(places)] = np.where(np.isnan(values), block[tuple(nearest)], values)

@@ -1,6 +1,6 @@
-"""The check that every signal and image passes on its way in.
+"""Checks an image, and takes samples of its pixels.
 
-Small samples of an image, which are the same whether it is in memory or a Dask array.
+A sample is the same whether the image is a NumPy array or a Dask array.
 """
 
 from typing import Any
@@ -12,37 +12,45 @@ from cnnsim.model.values import Array, finite
 from cnnsim.parallel.chunks import is_lazy, known_shape
 
 
-def pixels(image: ArrayLike, *, check: bool = True) -> Array:
-    """`image` as a 1-D or 2-D array of float32, if that holds its values, or else float64.
+def float_type(array: Array) -> type[np.floating[Any]]:
+    """float32 if it holds every value of the array's type exactly, and otherwise float64."""
+    return np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
 
-    A caller that passes ``check=False`` must call again without it if it meets a value that is not finite.
+
+def pixels(image: ArrayLike) -> Array:
+    """`image` as a 1-D or 2-D NumPy array of finite numbers, of its `float_type`."""
+    array = unconverted(image)
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        finite(array, "image")
+    return array.astype(float_type(array), copy=False)
+
+
+def unconverted(image: ArrayLike) -> Array:
+    """Like `pixels`, but a NumPy array of real numbers keeps its type, and only its shape is checked.
+
+    It is for methods that convert one tile at a time, after `split` has refused infinite pixels.
     """
-    if type(image) is np.ndarray and image.dtype.kind in "biuf":
-        array = image.astype(np.float32 if np.can_cast(image.dtype, np.float32) else float, copy=False)
-        if check and image.dtype.kind == "f" and not np.isfinite(array).all():
-            finite(array, "image")
-    elif is_lazy(image):
+    if is_lazy(image):
         raise ValueError("image: this method cannot work in chunks; call compute() on the Dask array first")
-    else:
-        array = finite(image, "image")
+    array = image if type(image) is np.ndarray and image.dtype.kind in "biuf" else finite(image, "image")
     _check_shape(array)
     return array
 
 
 def scene(image: Any) -> Array:
-    """As `pixels`, but a Dask array stays one, and each of its chunks is checked when it is read."""
+    """Like `pixels`, but a Dask array stays lazy, and each chunk is checked when it is read."""
     if not is_lazy(image):
         return pixels(image)
     known_shape(image)
     _check_shape(image)
     if image.dtype.kind not in "biufO":
         raise ValueError(f"image: expected real numbers, got a Dask array of {image.dtype}")
-    real = np.float32 if np.can_cast(image.dtype, np.float32) else float
-    checked: Array = image.map_blocks(_chunk, real, meta=np.empty((0,) * image.ndim, real))
+    real = float_type(image)
+    checked: Array = image.map_blocks(_checked_chunk, real, meta=np.empty((0,) * image.ndim, real))
     return checked
 
 
-def _chunk(block: Array, real: type, block_info: Any = None) -> Array:
+def _checked_chunk(block: Array, real: type, block_info: Any = None) -> Array:
     if np.ma.is_masked(block):
         finite(block, "image")
     array: Array = np.asarray(block, real)
@@ -64,7 +72,7 @@ def _check_shape(array: Array) -> None:
 
 
 def evaluated(*figures: Any) -> list[float]:
-    """Reductions of an array as numbers. Those of a Dask array take one pass together."""
+    """Reductions such as ``image.min()`` as floats. Those of a Dask array are computed in one pass."""
     if is_lazy(figures[0]):
         import dask.base
 
@@ -73,17 +81,17 @@ def evaluated(*figures: Any) -> list[float]:
 
 
 def crossed(plane: Any, rows: Array, columns: Array) -> Array:
-    """The pixels where `rows` cross `columns`."""
+    """The pixels at the intersections of `rows` and `columns`."""
     return np.asarray(plane[rows][:, columns] if is_lazy(plane) else plane[rows[:, None], columns])
 
 
 def points(image: Any, *indices: Array) -> Array:
-    """``image[indices]``."""
+    """``image[indices]`` as a NumPy array."""
     return np.asarray((image.vindex if is_lazy(image) else image)[indices])
 
 
 def regular(image: Array, about: int = 50_000, valid: Array | None = None) -> Array:
-    """Pixels at an even stride in reading order: `about` so many, or all that are `valid`."""
+    """Roughly `about` of the `valid` pixels, taken at an even stride in row-major order."""
     if valid is not None:
         return boxes(image, valid, (1, 1), about).ravel()
     stride = image.size // about | 1
@@ -93,9 +101,9 @@ def regular(image: Array, about: int = 50_000, valid: Array | None = None) -> Ar
 
 
 def boxes(image: Array, valid: Array, sides: tuple[int, ...], about: int, least: int = 1) -> Array:
-    """`about` so many rectangles of a filled image, centred on every `least` valid pixels at most.
+    """Roughly `about` rectangles with the given `sides`, centred on `valid` pixels at least `least` apart.
 
-    Those that reach into a gap are left out, but for the fullest if too few would remain.
+    Rectangles that contain invalid pixels are dropped, as `fullest` decides.
     """
     image, valid = np.atleast_2d(image), np.atleast_2d(valid)
     rows, columns = (
@@ -107,20 +115,20 @@ def boxes(image: Array, valid: Array, sides: tuple[int, ...], about: int, least:
 
 
 def fullest(valid: Array) -> Array:
-    """Which of a stack of rectangles are wholly `valid`, or else among the fullest tenth."""
+    """Which masks in a stack are all true or, if few are, among the tenth with the most true pixels."""
     counts = valid.sum(axis=(1, 2))
     return np.asarray(counts >= (np.quantile(counts, 0.9, method="lower") if len(counts) else 0))
 
 
 def marked(mask: Any, about: int, least: int = 1) -> tuple[Array, Array]:
-    """The rows and columns of a 2-D mask's true pixels, in reading order at a stride of `least` or more."""
+    """The rows and columns of roughly `about` true pixels of a 2-D mask, at a stride of at least `least`."""
     if not is_lazy(mask):
         places = np.flatnonzero(mask)
         return np.divmod(places[:: max(len(places) // about, least) | 1], mask.shape[1])
     import dask.base
     from dask.delayed import delayed
 
-    # How many each row has in each chunk tells which chunk holds the nth, and which of its own that is.
+    # Counting the true pixels of each row in each chunk locates the nth one: its chunk, and its rank there.
     tops, lefts = (np.cumsum([0, *sizes]) for sizes in mask.chunks)
     shape = (mask.chunks[0], (1,) * mask.numblocks[1])
     counts = np.asarray(

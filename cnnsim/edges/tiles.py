@@ -1,7 +1,4 @@
-"""Local work on an image of any size, in overlapping tiles: in memory, or lazily on a Dask array.
-
-The least and the greatest value in a sliding window.
-"""
+"""Runs a local computation on overlapping tiles of an image: on threads, or lazily on a Dask array."""
 
 import itertools
 import math
@@ -19,10 +16,11 @@ from cnnsim.parallel.threads import thread_map
 Result = TypeVar("Result")
 Box: TypeAlias = tuple[slice, ...]
 
+#: Pixels in a tile, by default.
 _AREA = 1 << 20
-#: A wider image is cut down its columns too, or the overlap of its strips alone would fill the memory.
+#: The widest tile. Wider ones would be so short that most of their rows were overlap.
 _WIDEST = 4096
-#: The side of the largest square chunk that is left whole.
+#: The side of the largest square Dask chunk that is not split.
 _PIECE = 2048
 
 
@@ -35,9 +33,10 @@ def tiled(
     area: int = _AREA,
     strips: int = 1,
 ) -> Array:
-    """``function(image)``, where no pixel affects another more than `reach` away. It is lazy if `image` is.
+    """``function(image)``, computed tile by tile. The result is a Dask array if `image` is one.
 
-    Tiles have about `area` pixels. An image in memory is cut into a multiple of `strips`, if it has room.
+    No pixel may affect another more than `reach` pixels away. Tiles have about `area` pixels. An image in
+    memory is cut into a multiple of `strips` tiles along its height, if it is tall enough.
     """
     if is_lazy(image):
         work = partial(tiled, function, reach=reach, dtype=dtype, area=area)
@@ -54,17 +53,25 @@ def tiled(
     return out
 
 
-def survey(function: Callable[[Array, Box], Result], image: Array, reach: int) -> list[Result]:
-    """``function(tile, inside)`` for tiles of a Dask array whose insides hold each pixel once."""
+def survey(
+    function: Callable[[Array, Box], Result], image: Array, reach: int, *, area: int = _AREA, box: Box = ()
+) -> list[Result]:
+    """``function(tile, inside)`` for each tile, computed now. The parts ``tile[inside]`` cover the image.
+
+    Tiles overlap by `reach` pixels. For an image in memory, `box` limits the pixels that they cover.
+    """
 
     def each(block: Array, own: Box) -> list[Result]:
-        return [function(block[window], inside) for window, inside in _tiles(own, reach, _AREA, 1)]
+        return thread_map(lambda tile: function(block[tile[0]], tile[1]), _tiles(own, reach, area, 1))
 
-    return list(itertools.chain(*surveyed(each, _split(image, reach), reach=reach)))
+    if is_lazy(image):
+        return list(itertools.chain(*surveyed(each, _split(image, reach), reach=reach)))
+    parts = zip((*box, slice(None), slice(None)), image.shape, strict=False)
+    return each(image, tuple(slice(*part.indices(n)) for part, n in parts))
 
 
 def _split(image: Lazy, reach: int) -> Lazy:
-    """`image` with large chunks cut up, so that only their rims wait in memory for their neighbours."""
+    """`image` with large chunks split, so that less of it is held in memory for the overlaps."""
     if math.prod(max(size, 2 * reach) for size in image.chunksize) <= _PIECE**2:
         return image
     most = max(_PIECE if image.ndim == 2 else _PIECE**2, 8 * reach)
@@ -78,7 +85,7 @@ def _split(image: Lazy, reach: int) -> Lazy:
 
 
 def _tiles(box: Box, reach: int, area: int, strips: int) -> list[tuple[Box, Box]]:
-    """The tiles that cover `box`: each with its overlap, and where in that it lies."""
+    """The tiles that cover `box`. Each is a window with its overlap, and its own part of that window."""
     height, width = (1, *(side.stop - side.start for side in box))[-2:]
     across = math.ceil(width / max(area // height, _WIDEST, 8 * reach))
     down = max(min(strips, height // max(2 * reach, 1)), 1)
@@ -89,27 +96,3 @@ def _tiles(box: Box, reach: int, area: int, strips: int) -> list[tuple[Box, Box]
         spans = [(max(start - reach, 0), start, stop) for start, stop in itertools.pairwise(bounds)]
         axes.append([(slice(first, b + reach), slice(a - first, b - first)) for first, a, b in spans])
     return [(tuple(w for w, _ in tile), tuple(i for _, i in tile)) for tile in itertools.product(*axes)]
-
-
-def extremes(u: Array, radius: int) -> tuple[Array, Array]:
-    """The least and greatest value in each square window. At a step they are its two levels, I0(1 ∓ c)."""
-    low = high = np.pad(u, radius, mode="edge")
-    for axis in range(u.ndim):
-        low, high = _running(np.minimum, low, radius, axis), _running(np.maximum, high, radius, axis)
-    return low, high
-
-
-def widened(values: Array, radius: int, axis: int) -> Array:
-    """The greatest of the `values` within `radius` along `axis`."""
-    radius = min(radius, values.shape[axis])
-    margins = [(radius, radius) if k == axis else (0, 0) for k in range(values.ndim)]
-    return _running(np.maximum, np.pad(values, margins, mode="edge"), radius, axis)
-
-
-def _running(extreme: np.ufunc, padded: Array, radius: int, axis: int) -> Array:
-    """Doubles the window at each pass, which is many times faster than `scipy.ndimage.maximum_filter`."""
-    lines, covered = padded.swapaxes(axis, 0), 1
-    while shift := min(covered, 2 * radius + 1 - covered):
-        lines = extreme(lines[:-shift], lines[shift:])
-        covered += shift
-    return lines.swapaxes(axis, 0)

@@ -4,7 +4,7 @@ from scipy import ndimage
 
 from cnnsim import edges, metrics
 from cnnsim.edges.detection import METHODS
-from cnnsim.edges.tiles import extremes
+from cnnsim.edges.filters import extremes
 
 
 def test_each_detector_has_a_summary_of_its_own():

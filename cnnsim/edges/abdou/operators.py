@@ -181,7 +181,7 @@ class Operator(Detector):
     def _map(self, image: ArrayLike, task: Callable[[Array, list[list[Taps]], float], Array]) -> Array:
         """`task` of each strip over its scale, the passes of each mask, and that scale."""
         plain = type(image) is np.ndarray and image.dtype.kind in "iu" and image.ndim == 2 and image.size
-        array = np.asarray(image) if plain else pixels(image, check=False)
+        array = np.asarray(image) if plain else pixels(image)
         plans = [passes(mask, array.shape[-1] + mask.shape[1] - 1) for mask in self.masks]
 
         def scaled(strip: Array) -> Array:

@@ -15,7 +15,7 @@ from cnnsim.model.values import Array, finite, number
 
 @dataclass(frozen=True, kw_only=True)
 class Linear(Directional):
-    """Convolves each line with odd `taps`."""
+    """Convolves each row and column with antisymmetric `taps`."""
 
     @property
     def taps(self) -> Array:
@@ -38,13 +38,13 @@ class Linear(Directional):
         return found
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
-        # The units cancel, but their squares might not fit a float.
+        # The strength does not depend on the scale, but the squares of extreme values would overflow.
         array = scene(image)
         power = int(np.frexp(max(evaluated(array.max(), -array.min())))[1])
         return super()._strength(np.ldexp(array, -power), valid)
 
     def _across(self, array: Array, axis: int) -> Array:
-        """What is differentiated along `axis`."""
+        """The array to differentiate along `axis`. A subclass may smooth it along the other axis."""
         return array
 
 
@@ -66,7 +66,8 @@ class Deriche(Linear):
     Parameters
     ----------
     alpha
-        By default, what eq. 2.11 gives for a Gaussian of width ``radius / 3.5``.
+        The rate of decay per pixel. By default it is what eq. 2.11 gives for a Gaussian of width
+        ``radius / 3.5``.
     smoothing
         In an image, also apply the `smoother` along the edge. The thesis does not.
     """

@@ -1,7 +1,4 @@
-"""The ADALINE detector (Pontecorvo 1998, 2.5.5.1).
-
-Edge detection by a Hopfield-Tank network (Pontecorvo 1998, 2.5.5.2).
-"""
+"""The ADALINE and Hopfield detectors (Pontecorvo 1998, section 2.5.5)."""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -18,7 +15,6 @@ from cnnsim.edges.tiles import tiled
 from cnnsim.model.cells import HopfieldTank
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, not_negative, number, positive
-from cnnsim.solvers.simulate import simulate
 
 #: One of each pair of templates, for edges at 0, 45, 90 and 135 degrees. 0 is "don't care".
 TEMPLATES = np.array(
@@ -40,10 +36,10 @@ class Adaline(Detector):
     Parameters
     ----------
     amplitude, noise
-        The height 2E of the edges sought and the deviation of the noise, in the image's units.
+        The height 2E of the edges sought and the standard deviation of the noise, in the image's units.
         Both are estimated by default.
     probability
-        The share of pixels expected on edges.
+        The fraction of pixels expected on edges.
     matches
         How many of a template's six elements must agree.
     threshold
@@ -66,7 +62,9 @@ class Adaline(Detector):
         if not 0 <= number(self.probability, "probability") <= 1:
             raise ValueError(f"probability: must lie between 0 and 1, got {self.probability:g}")
         if not 4 <= count(self.matches, "matches") <= 6:
-            raise ValueError(f"matches: must be 4, 5 or 6, to take in both sides, got {self.matches}")
+            raise ValueError(
+                f"matches: must be 4, 5 or 6, to include both sides of an edge, got {self.matches}"
+            )
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         array, span = normalised(image)
@@ -107,7 +105,7 @@ class Adaline(Detector):
 _SUPPORT = 0.25
 #: Neighbours compete where the line between them is within 45 degrees of the gradient, or nearly.
 _ACROSS = 0.75
-#: How much a neuron's input falls, for each unit of log slope by which a rival's is steeper.
+#: How much a neuron's input falls for each unit by which a competing neighbour's log slope is greater.
 _FLANK = 10.0
 
 
@@ -125,7 +123,7 @@ class Hopfield(Detector):
     """Neurons driven by the slope support each other along an edge and compete across it.
 
     The strength is a neuron's output, from 0 to 1, after `t_end` time constants. A neuron on its own turns on
-    where the slope, after a Gaussian blur of width `sigma`, exceeds `level`.
+    where the slope, after a Gaussian blur of `sigma` pixels, exceeds `level` times its root mean square.
     """
 
     sigma: float = 1.5
@@ -164,6 +162,8 @@ class Hopfield(Detector):
         return Neurons(Network.from_matrices(cell, feedback=weights), drive, start, where)
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
+        from cnnsim.solvers.simulate import simulate
+
         neurons = self._neurons(image, valid)
         strength = np.zeros(np.shape(image))
         if neurons:
@@ -177,7 +177,7 @@ class Hopfield(Detector):
 
 
 def _wiring(where: Array, grey: Array, slopes: Array) -> tuple[sparse.csr_array, Array]:
-    """Symmetric weights, from the rate at which `grey` changes between neighbours, and the inputs."""
+    """The symmetric weights, from how fast `grey` changes between neighbours, and the inputs."""
     rows, columns = np.nonzero(where)
     index = np.full(np.add(where.shape, 2), -1, np.int32)
     index[rows + 1, columns + 1] = np.arange(len(rows))
@@ -191,9 +191,9 @@ def _wiring(where: Array, grey: Array, slopes: Array) -> tuple[sparse.csr_array,
         across = rate > _ACROSS * (slopes[i] + slopes[j]) / 2
         for one, rival in (i[across], j[across]), (j[across], i[across]):
             steepest[one] = np.maximum(steepest[one], drive[rival])
-        # Enough to switch off the weaker of the two, with both its supporters on.
-        rivalry = np.minimum(drive[i], drive[j]) + 4 * _SUPPORT
-        parts.append((np.where(across, -rivalry, _SUPPORT), i, j))
+        # This inhibition switches off the weaker neuron even if both its neighbours along the edge are on.
+        inhibition = np.minimum(drive[i], drive[j]) + 4 * _SUPPORT
+        parts.append((np.where(across, -inhibition, _SUPPORT), i, j))
     weight, i, j = (np.concatenate(part) for part in zip(*parts, strict=True))
     upper = sparse.csr_array((weight, (i, j)), shape=(len(rows), len(rows)))
     return upper + upper.T, drive - _FLANK * (steepest - drive)

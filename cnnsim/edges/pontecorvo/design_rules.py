@@ -1,8 +1,7 @@
-"""The shapes of inhibition along a line (Pontecorvo 1998, sections 5.2.3, 5.4.2 and 6.2).
+"""How Pontecorvo (1998) chooses the weights and the decay of the shunting detector.
 
-The rules that choose the decay of an edge detector (Pontecorvo 1998, sections 5.3.3 and 6.3).
-
-The noise level as the median of local variances (Pontecorvo 1998, section 6.3.2).
+The weights are from sections 5.2.3, 5.4.2 and 6.2, the decay from sections 5.3.3 and 6.3, and the estimate of
+the noise from section 6.3.2.
 """
 
 import functools
@@ -14,9 +13,8 @@ from numpy.typing import ArrayLike
 from scipy.special import i0e
 
 from cnnsim.edges.nodata import Valid, split
-from cnnsim.edges.pixels import boxes, crossed, evaluated, scene
+from cnnsim.edges.pixels import boxes, crossed, scene
 from cnnsim.io.names import known
-from cnnsim.jit.cache import compiled
 from cnnsim.model.values import Array, count, finite, not_negative, number, positive
 from cnnsim.parallel.chunks import is_lazy
 
@@ -42,14 +40,14 @@ SHAPES = tuple(_PROFILES)
 
 
 def checked_radius(radius: int) -> int:
-    """`radius` as a whole number that a lattice accepts."""
+    """`radius` as an integer from 1 to `MAX_RADIUS`."""
     if (radius := count(radius, "radius", 1)) > MAX_RADIUS:
         raise ValueError(f"radius: may be at most {MAX_RADIUS}, got {radius}")
     return radius
 
 
 def checked_kernel(kernel: ArrayLike) -> Array:
-    """`kernel` as inhibition weights along a line."""
+    """`kernel` as a 1-D array of inhibition weights: of odd length, not negative and not all zero."""
     line = finite(kernel, "weights")
     if line.ndim != 1 or line.size < 3 or not line.size % 2:
         raise ValueError(
@@ -74,12 +72,15 @@ def weights(
     ----------
     name
         "rectangular", "triangular", "gaussian", "kaiser" or "optimal".
+    radius
+        The number of neighbours on each side, up to 100.
     shape
         The Gaussian's σ (``radius / 3`` by default), Kaiser's β (3) or the optimal attenuation p (1).
     total
         The sum of the weights, W.
     symmetric
-        Inhibit from both sides. Otherwise a cell hears the left only, and peaks on a rising edge.
+        Inhibit from both sides. Otherwise only the left neighbours inhibit, and a cell peaks on a
+        rising edge.
 
     Examples
     --------
@@ -97,7 +98,7 @@ def weights(
 
 
 def smooth(array: Array, radius: int, mode: str, axis: int | None = None) -> Array:
-    """`array` under the thesis's Gaussian of ``2 * radius + 1`` samples (sections 8.2 and 9.5)."""
+    """`array` blurred by the thesis's Gaussian of ``2 * radius + 1`` samples (sections 8.2 and 9.5)."""
     from scipy.ndimage import gaussian_filter
 
     return np.asarray(gaussian_filter(array, radius / RADIUS_IN_SIGMAS, mode=mode, radius=radius, axes=axis))
@@ -167,24 +168,29 @@ _RADII, _ENRS = (5, 10, 15), (-5, 0, 5, 10)
 
 
 @functools.cache
-def _tabulated(radius: int) -> Array:
+def _tabulated_weights(radius: int) -> Array:
     return np.array([weights(name, radius, shape=p)[:radius] for name, p in _COLUMNS])
 
 
-def _kind(noise: str) -> int:
+def _noise_index(noise: str) -> int:
     return min(NOISES.index(known(str(noise), NOISES, "noise")), 2)
 
 
-def _between(table: Array, radius: int, value: float, values: tuple[float, ...]) -> float:
-    """Interpolate linearly; beyond the table, its last entry holds."""
+def _interpolated(table: Array, radius: int, value: float, values: tuple[float, ...]) -> float:
+    """Interpolate `table` linearly in the radius and in `value`. Outside it, use the nearest entry."""
     return float(np.interp(radius, _RADII[: len(table)], [np.interp(value, values, row) for row in table]))
 
 
 def optimal_attenuation(
     radius: int = 5, *, noise: str = "gaussian", smoothing: bool = False, enr: float = 5.0
 ) -> float:
-    """The attenuation p of the optimal weights for an image, from Tables 6.4 to 6.6."""
-    return _between(_OPTIMAL[_kind(noise), int(smoothing), ..., 0], radius, number(enr, "enr"), _ENRS)
+    """The exponent p of the optimal weights 1 / j**p for an image, from Tables 6.4 to 6.6.
+
+    The arguments are as for `Pontecorvo`; `enr` is the edge-to-noise ratio in decibels.
+    """
+    return _interpolated(
+        _OPTIMAL[_noise_index(noise), int(smoothing), ..., 0], radius, number(enr, "enr"), _ENRS
+    )
 
 
 def decay_factor(
@@ -207,24 +213,25 @@ def decay_factor(
     >>> decay_factor(weights("rectangular", 5)), decay_factor(weights("optimal", 5), ndim=2)
     (2.8, 1.0)
     """
-    kernel, kind, smoothed = checked_kernel(kernel), _kind(noise), int(smoothing)
+    kernel, kind, smoothed = checked_kernel(kernel), _noise_index(noise), int(smoothing)
     radius = kernel.size // 2
     folded = (kernel + kernel[::-1])[:radius] / kernel.sum()
-    column = int(np.abs(_tabulated(radius) - folded).sum(axis=1).argmin())
+    column = int(np.abs(_tabulated_weights(radius) - folded).sum(axis=1).argmin())
     if ndim == 1:
         table = np.zeros((2, 2)) if kind == 2 else _SIGNALS[smoothed, :, :, kind, column]
-        return _between(table, radius, number(contrast, "contrast"), (0.25, 0.5))
+        return _interpolated(table, radius, number(contrast, "contrast"), (0.25, 0.5))
     rectangular = kind < 2 and np.ptp(folded) < 1e-12
     table = _RECTANGULAR[smoothed, :, kind] if rectangular else _OPTIMAL[kind, smoothed, ..., 1]
-    return _between(table, radius, number(enr, "enr"), _ENRS)
+    return _interpolated(table, radius, number(enr, "enr"), _ENRS)
 
 
 def peak_to_noise(
     decay: ArrayLike, kernel: ArrayLike, *, intensity: float, contrast: float
 ) -> tuple[Array, Array]:
-    """The squared peak over the output's variance on the dark and on the bright side of a step, for unit ENR.
+    """The peak-to-noise ratios on the dark and the bright side of a step, for an edge-to-noise ratio of 1.
 
-    These are eqs. 5.10 and 5.11, for one-sided weights; the smaller is the peak-to-noise ratio (5.12).
+    The step has the levels ``intensity * (1 ± contrast)``, and `kernel` holds one-sided weights. Each is
+    the squared peak over the output's variance (eqs. 5.10 and 5.11). The smaller one counts (eq. 5.12).
     """
     a, kernel = finite(decay, "decay"), checked_kernel(kernel)
     if not 0 < (contrast := number(contrast, "contrast")) <= 1:
@@ -239,7 +246,9 @@ def peak_to_noise(
 
 
 def pnr_decay(kernel: ArrayLike, *, intensity: float, contrast: float) -> float:
-    """The decay that maximises the peak-to-noise ratio of a step: its two sides are then equal (Table 5.2).
+    """The decay that maximises the peak-to-noise ratio of a step (Table 5.2).
+
+    The arguments are as for `peak_to_noise`, whose two results are equal at this decay.
 
     Examples
     --------
@@ -257,47 +266,29 @@ def pnr_decay(kernel: ArrayLike, *, intensity: float, contrast: float) -> float:
     )
 
 
-#: With about this many windows in each direction, the median is good to 0.4% in white noise.
+#: With about this many windows in each direction, the median is accurate to 0.4% in white noise.
 _WINDOWS = 4096
 
 
-def _variances(rows: Array, length: int, stride: int, out: Array) -> None:
-    """The sample variance of every window, counted from its first sample so that a flat one gives 0."""
-    size = out.shape[1]
-    sums = np.empty(size)
-    for i in range(len(rows)):
-        for j in range(size):
-            sums[j] = out[i, j] = 0
-        for k in range(1, length):
-            for j in range(size):
-                step = rows[i, np.uint64(j + k * stride)] - rows[i, j]
-                sums[j] += step
-                out[i, j] += step * step
-        for j in range(size):
-            out[i, j] = max(out[i, j] - sums[j] * sums[j] / length, 0) / max(length - 1, 1)
-
-
-def variances(rows: Array, length: int, stride: int = 1) -> Array:
-    """The variance of each run of `length` samples, `stride` apart, in each row of a 2-D array."""
-    out = np.empty((len(rows), rows.shape[1] - (length - 1) * stride))
-    compiled(_variances)(np.require(rows, float, ["C", "W"]), length, stride, out)
-    return out
+def _median_deviation(windows: Array) -> Array:
+    """The square root of the median variance of `windows`, whose last two axes are window and sample."""
+    length, total, squares = windows.shape[-1], *np.zeros((2, *windows.shape[:-1]))
+    # Differences from the first sample give a constant window a variance of exactly 0.
+    for k in range(1, length):
+        step = windows[..., k] - windows[..., 0]
+        total += step
+        squares += step * step
+    variances = np.maximum(squares - total * total / length, 0) / max(length - 1, 1)
+    return np.asarray(np.sqrt(np.median(variances, axis=-1)))
 
 
 def noise_of_rows(rows: Array, radius: int) -> Array:
     """σ for each row of a 2-D array, from all of its windows."""
-    return _root_median(variances(rows, min(2 * radius + 1, rows.shape[1])))
+    return _median_deviation(sliding_window_view(rows.astype(float), min(2 * radius + 1, rows.shape[1]), 1))
 
 
-def _root_median(values: Array) -> Array:
-    # Sorting is vectorised, and several times as fast as the partition in np.median.
-    values.sort()
-    size = values.shape[-1]
-    return np.asarray(np.sqrt((values[..., size // 2] + values[..., (size - 1) // 2]) / 2))
-
-
-def _spread(size: int, most: int) -> Array:
-    """About `most` places evenly over `size`, which are the same when counted from the other end."""
+def _even_indices(size: int, most: int) -> Array:
+    """About `most` evenly spaced indices below `size`, the same from either end."""
     if size <= most:
         return np.arange(size)
     half = ((np.arange(most // 2) + 0.5) * size / most).astype(int)
@@ -307,7 +298,7 @@ def _spread(size: int, most: int) -> Array:
 def windows(image: Array, radius: int, valid: Valid = None) -> Array:
     """Runs of ``2 * radius + 1`` pixels, one to a row, on an even grid along the rows and down the columns.
 
-    Black runs and those that are not `valid` are left out, for they tell nothing of the noise.
+    All-zero runs and those that are not `valid` are left out, since they carry no information on the noise.
     """
     image = np.atleast_2d(image)
     length = min(2 * radius + 1, max(image.shape))
@@ -317,8 +308,8 @@ def windows(image: Array, radius: int, valid: Valid = None) -> Array:
             found.append(boxes(image, valid, run, _WINDOWS))
         elif side.shape[1] >= length:
             height, starts = len(side), side.shape[1] - length + 1
-            rows = _spread(height, max(2, round((_WINDOWS * height / starts) ** 0.5) // 2 * 2))
-            columns = _spread(starts, max(2, _WINDOWS // len(rows)))
+            rows = _even_indices(height, max(2, round((_WINDOWS * height / starts) ** 0.5) // 2 * 2))
+            columns = _even_indices(starts, max(2, _WINDOWS // len(rows)))
             if is_lazy(side):
                 found.append(crossed(side, rows, (columns[:, None] + np.arange(length)).ravel()))
             else:
@@ -331,21 +322,19 @@ def noise_of_windows(sample: Array) -> float:
     """σ from the runs that `windows` gives."""
     if not sample.size:
         return 0.0
-    # Counting in a power of two near the peak keeps the squares within range, and rounds nothing.
+    # Dividing by a power of two near the peak keeps the squares in range, and is exact.
     unit = 2.0 ** np.frexp(max(sample.max(), -sample.min()))[1]
-    # Side by side, the windows fill the vector lanes.
-    line = np.divide(sample.T, unit, order="C").reshape(1, -1)
-    return float(unit * _root_median(variances(line, sample.shape[1], len(sample))[0]))
+    return float(unit * _median_deviation(sample / unit))
 
 
 def check_intensities(image: Array, radius: int, valid: Valid = None) -> None:
     """Refuse an image that lies further below zero than its noise can explain."""
-    lowest, highest = evaluated(image.min(), image.max())
-    if lowest >= -1e-6 * max(highest, 0):
+    lowest = float(image.min())
+    if lowest >= 0 or lowest >= -1e-6 * float(image.max()):
         return
     sample = windows(image, radius, valid)
     sigma = noise_of_windows(sample)
-    # Noise about a level of zero gives 0.4 σ / √length, and the last term allows for chance.
+    # Noise around zero gives a shortfall of 0.4 σ / √length. The last term allows for sampling error.
     shortfall = -np.minimum(sample.mean(axis=1), 0).sum() / max(len(sample), 1)
     if lowest < -50 * sigma or shortfall > sigma * (sample.shape[1] ** -0.5 + 3 * image.size**-0.5):
         raise ValueError(
@@ -355,9 +344,9 @@ def check_intensities(image: Array, radius: int, valid: Valid = None) -> None:
 
 
 def estimate_noise(image: ArrayLike, *, radius: int = 5) -> float:
-    """The deviation σ of additive noise: the root of the median variance of ``2 * radius + 1`` samples.
+    """Estimate the standard deviation σ of the additive noise in an image or a signal, in its own units.
 
-    The windows lie along rows and columns; of more than 4096 each way, an even sample is taken.
+    σ² is the median variance of up to 4096 windows of ``2 * radius + 1`` pixels along each axis.
     At the default radius the estimate of Gaussian noise is 3% low, as the thesis's tables of λ assume.
 
     Examples

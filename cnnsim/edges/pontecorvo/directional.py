@@ -1,6 +1,6 @@
-"""The mean and spread of each direction's response, in a form that adds up over the blocks of an image.
+"""Edge detection by a 1-D operator in four directions (Pontecorvo 1998, section 8.3.1).
 
-Edge detection by a 1-D operator in four directions (Pontecorvo 1998, section 8.3.1).
+A pixel is an edge where some direction's response exceeds that direction's mean by η standard deviations.
 """
 
 from collections.abc import Callable
@@ -20,13 +20,16 @@ from cnnsim.io.names import known
 from cnnsim.model.values import Array, finite
 from cnnsim.parallel.chunks import is_lazy
 
-#: In each precision, a spread below this share of the mean is rounding.
+#: For each precision: a standard deviation below this fraction of the mean is rounding error.
 _RESOLUTION = {"float32": 1e-6, "float64": 1e-9}
 
 
 @dataclass(frozen=True)
 class Moments:
-    """For each direction: how many responses count, their mean, and their summed squares about it."""
+    """For each direction: the number of responses, their mean, and their sum of squared deviations.
+
+    Adding the moments of two blocks gives those of both together.
+    """
 
     count: Array
     mean: Array
@@ -43,7 +46,7 @@ class Moments:
 
     @classmethod
     def pooled(cls, count: Array, mean: Array, squares: Array) -> "Moments":
-        """The moments of a whole, from those of its parts along the first axis."""
+        """Combine the moments of several parts, which are stacked along the first axis."""
         overall = (count * mean).sum(0) / np.maximum(count.sum(0), 1)
         return cls(count.sum(0), overall, (squares + count * (mean - overall) ** 2).sum(0))
 
@@ -51,7 +54,7 @@ class Moments:
         return self.pooled(*np.stack([list(vars(self).values()), list(vars(other).values())], axis=1))
 
     def scales(self, real: DTypeLike = float) -> tuple[Array, Array]:
-        """μ and φ in the threshold μ + ηφ. A flat response lies below μ, whatever its rounding."""
+        """μ and φ of the threshold μ + ηφ. For a constant response, μ is raised above its rounding error."""
         spread = np.sqrt(np.maximum(self.squares, 0) / np.maximum(self.count, 1))
         least = _RESOLUTION[np.dtype(real).name] * np.abs(self.mean)
         floor = np.where((spread == 0) & (least == 0), 1, least)
@@ -76,7 +79,7 @@ def crossings(deviations: Array) -> Array:
 
 
 def pooled(measure: Callable[..., Moments], image: Array, reach: int, valid: Valid = None) -> Moments:
-    """The statistics of a Dask array, from what `measure` gives for its tiles."""
+    """The statistics of a Dask array: the sum of ``measure(block, inside, valid)`` over its tiles."""
 
     def tile(block: Array, inside: tuple[slice, ...]) -> Moments:
         values, shown = unmasked(block)
@@ -90,17 +93,17 @@ def pooled(measure: Callable[..., Moments], image: Array, reach: int, valid: Val
 
 @dataclass(frozen=True, kw_only=True)
 class Directional(Detector):
-    """Marks the pixels where an operator's response, in any direction, exceeds its mean by η deviations.
+    """Marks the pixels where a 1-D operator, in any direction, exceeds its mean by η deviations.
 
-    A subclass gives `respond`. To work in blocks that overlap by `reach`, `calibrate` on the whole image,
-    add up what `measure` gives for the blocks, and `apply` the sum to each.
+    A subclass implements `respond`. To work in blocks that overlap by `reach`, call `calibrate` on the
+    whole image, add up what `measure` gives for the blocks, and `apply` the sum to each block.
 
     Parameters
     ----------
     threshold
         The multiplier η; 2 by default.
     radius
-        How many samples the operator sees on either side, r.
+        The number of samples that the operator uses on either side, r.
     decision
         "maximum" looks for peaks, and "zero-crossing" for steep rises through the mean.
     """
@@ -116,11 +119,11 @@ class Directional(Detector):
         object.__setattr__(self, "decision", known(str(self.decision), DECISIONS, "decision"))
 
     def respond(self, rows: ArrayLike) -> Array:
-        """The operator along the last axis, each row being a signal of its own. It peaks on a rising edge."""
+        """Apply the operator along the last axis, to each row separately. It peaks on a rising edge."""
         raise NotImplementedError
 
     def calibrate(self, image: ArrayLike) -> "Directional":
-        """This detector with all that it estimates, such as the noise level, fixed as for `image`."""
+        """A copy in which every estimated value, such as the noise level, is fixed from `image`."""
         return self
 
     def _calibrated(self, image: Array, valid: Valid) -> "Directional":
@@ -129,7 +132,7 @@ class Directional(Detector):
 
     @property
     def reach(self) -> int:
-        """How far away a pixel can affect the result of `apply`."""
+        """The distance in pixels over which one pixel can affect the result of `apply`."""
         return self.radius + (self.decision == "zero-crossing")
 
     def responses(self, image: ArrayLike) -> Array:
@@ -141,15 +144,15 @@ class Directional(Detector):
         return found
 
     def counted(self, image: ArrayLike) -> Array:
-        """Which of the `responses` enter the mean and the deviation: by default, all."""
+        """A Boolean mask of the `responses` that enter the mean and standard deviation; by default all."""
         return np.ones((), bool)
 
     def moments(self, responses: Array, image: ArrayLike | None = None) -> Moments:
-        """The statistics that set the threshold: of those `responses` to `image` that count, or of all."""
+        """The statistics of `responses` that set the threshold. With `image`, only of those `counted`."""
         return Moments.of(responses, True if image is None else self.counted(image))
 
     def standardise(self, responses: Array, moments: Moments) -> Array:
-        """The greatest η at which some direction marks each pixel."""
+        """The strength: for each pixel, the largest η at which some direction marks it as an edge."""
         best = np.full(responses.shape[1:], -np.inf)
         for direction, (response, mean, spread) in enumerate(zip(responses, *moments.scales(), strict=True)):
             score, turned = facing((response - mean) / spread, direction), facing(best, direction)
@@ -157,7 +160,7 @@ class Directional(Detector):
         return best
 
     def measure(self, block: ArrayLike, inside: tuple[slice, ...] = (), valid: Valid = None) -> Moments:
-        """The statistics of the `valid` responses `inside` a block, which is to say without its overlap."""
+        """The statistics of the `valid` responses in ``block[inside]``, the block without its overlap."""
         responses, part = self._unchecked(block), (slice(None), *inside)
         counted = self.counted(block) if valid is None else self.counted(block) & valid
         return Moments.of(responses[part], np.broadcast_to(counted, responses.shape)[part])
@@ -167,7 +170,7 @@ class Directional(Detector):
         return self.standardise(self._unchecked(block), moments)
 
     def _unchecked(self, block: ArrayLike) -> Array:
-        """The `responses`, without any check that only the whole image can pass or fail."""
+        """The `responses` of a block, without the checks that make sense only for a whole image."""
         return self.responses(block)
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
@@ -195,5 +198,8 @@ class Directional(Detector):
         return inside
 
     def locate(self, rows: ArrayLike) -> Array:
-        """The index of the first sample after the one rising edge in each row, at least r from either end."""
+        """Locate one rising edge in each row, at least r samples from either end.
+
+        The result is the index of the first sample after the edge.
+        """
         return np.asarray(self.peaks(rows).argmax(axis=-1) + self.radius)

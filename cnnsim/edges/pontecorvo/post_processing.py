@@ -1,7 +1,4 @@
-"""The difference of two networks that are inhibited from opposite sides (Pontecorvo 1998, 7.5).
-
-Removal of edge pixels that have too few others nearby (Pontecorvo 1998, 7.6).
-"""
+"""Complementary outputs and neighbour counting (Pontecorvo 1998, sections 7.5 and 7.6)."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -24,7 +21,11 @@ from cnnsim.parallel.chunks import is_lazy
 
 @dataclass(frozen=True, kw_only=True)
 class Complementary(Detector):
-    """Subtracts, from the peak on an edge's bright side, the reversed network's dip on its dark side."""
+    """The difference of two networks that are inhibited from opposite sides (Pontecorvo 1998, 7.5).
+
+    One peaks on the bright side of an edge and the other dips on its dark side, so the difference is larger
+    than either. `base` is the `Pontecorvo` detector that gives both; its weights must be one-sided.
+    """
 
     base: Pontecorvo = field(default_factory=Pontecorvo)
 
@@ -37,7 +38,7 @@ class Complementary(Detector):
             raise ValueError('base: complementary outputs need symmetric=False and decision="maximum"')
 
     def respond(self, rows: ArrayLike) -> Array:
-        """The difference along the last axis, each row being a signal of its own; 0 at its first sample."""
+        """The difference along the last axis, for each row separately. Its first sample is 0."""
         rows = finite(rows, "rows")
         return _subtract(self.base.respond(rows), self.base.respond(rows[..., ::-1])[..., ::-1])
 
@@ -88,7 +89,7 @@ class Complementary(Detector):
         return self.base.threshold_for(strength)
 
     def locate(self, rows: ArrayLike) -> Array:
-        """The first sample after the one rising edge in each row, at least r + 1 from either end."""
+        """The index of the first sample after the one rising edge in each row, r + 1 or more from an end."""
         rows, border = finite(rows, "rows"), self.base.radius + 1
         if not rows.ndim or rows.shape[-1] <= 2 * border:
             raise ValueError(f"rows: need more than {2 * border} samples, got shape {rows.shape}")
@@ -98,7 +99,7 @@ class Complementary(Detector):
 def _subtract(forward: Array, reverse: Array) -> Array:
     difference = np.zeros_like(forward)
     np.subtract(forward[..., 1:], reverse[..., :-1], out=difference[..., 1:])
-    # The two networks add their neighbours in opposite orders, so on a flat field they differ by rounding.
+    # The two networks add their neighbours in opposite orders, so a flat region leaves rounding error.
     difference *= np.abs(difference) > 1e-6 * np.abs(forward)
     return difference
 
@@ -107,9 +108,10 @@ _LARGEST = 15
 
 
 def prune(edges: ArrayLike, *, size: int = 3, neighbours: int | None = None) -> Array:
-    """The edge pixels that have at least `neighbours` others in the window of side `size` about them.
+    """Keep the pixels of the Boolean map `edges` that have at least `neighbours` other edge pixels nearby.
 
-    The default is 2 in an image and 1 in a signal. Pixels outside the map are not edges.
+    They are counted in a window of odd side `size`, at most 15. By default `neighbours` is 2 in an image and
+    1 in a signal. Pixels outside the map are not edges.
 
     Examples
     --------
@@ -132,7 +134,11 @@ def prune(edges: ArrayLike, *, size: int = 3, neighbours: int | None = None) -> 
 
 @dataclass(frozen=True, kw_only=True)
 class NeighbourCounting(Detector):
-    """`prune` applied to the map of `base`, which is any detector or method's name, at this `threshold`."""
+    """Removes isolated pixels from the edge map of another detector (Pontecorvo 1998, 7.6).
+
+    `base` is any detector or method name, and `threshold` replaces its threshold. `size` and `neighbours`
+    are as for `prune`.
+    """
 
     base: Detector | str = "pontecorvo"
     size: int = 3

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.ndimage import correlate1d
 
 from cnnsim.edges.nodata import Valid
-from cnnsim.edges.pixels import pixels, scene
-from cnnsim.edges.pontecorvo import design_rules
+from cnnsim.edges.pixels import pixels, scene, unconverted
+from cnnsim.edges.pontecorvo import design_rules, feedforward
 from cnnsim.edges.pontecorvo.design_rules import (
     NOISES,
     check_intensities,
@@ -23,7 +23,6 @@ from cnnsim.edges.pontecorvo.design_rules import (
     windows,
 )
 from cnnsim.edges.pontecorvo.directional import MULTIPLIER, Directional, Moments, facing
-from cnnsim.edges.pontecorvo.feedforward import Passes, unconverted
 from cnnsim.edges.tiles import tiled
 from cnnsim.io.names import known
 from cnnsim.model.activations import BETA, X, activate
@@ -35,13 +34,15 @@ from cnnsim.parallel.chunks import is_lazy
 from cnnsim.solvers.iterate import iterate
 from cnnsim.solvers.settle import settle
 
-#: A decay of zero becomes this share of the mean inhibition, or a cell beside black would never settle.
+#: A decay of zero is replaced by this fraction of the mean inhibition, so that a cell beside black settles.
 _LEAK = 1e-12
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pontecorvo(Directional):
-    """Shunting networks, inhibited from one side, in four directions; by default as in section 8.3.1.
+    """Four shunting networks, each inhibited from one side (Pontecorvo 1998, section 8.3.1).
+
+    It also takes the `threshold`, `radius` and `decision` of `Directional`.
 
     Parameters
     ----------
@@ -52,10 +53,10 @@ class Pontecorvo(Directional):
         A number; "noise" for λσW with σ estimated (eq. 6.10); or "pnr" for the best peak-to-noise ratio
         on a step of the mean intensity and the given `contrast` (eq. 5.12).
     noise, contrast, enr
-        What chooses λ from Tables 6.1 to 6.6: "gaussian", "uniform", "multiplicative" or "speckle" noise,
+        These select λ from Tables 6.1 to 6.6: "gaussian", "uniform", "multiplicative" or "speckle" noise,
         the contrast of a signal's edge, and the edge-to-noise ratio of an image in decibels.
     factor
-        λ, in place of the tables'.
+        A value of λ to use instead of the tables.
     activation, beta
         As for `Shunting`, except that "tanh" is tanh(x/β) (section 6.4.2).
     smoothing
@@ -112,14 +113,15 @@ class Pontecorvo(Directional):
 
     @cached_property
     def kernel(self) -> Array:
-        """The weights along a line, as a `Network` takes them."""
+        """The inhibition weights along a line, in the form that a `Network` takes."""
         return self._kernel(self.shape)
 
     @property
     def reach(self) -> int:
         if self.iterations is None:
             raise ValueError(
-                "iterations: a settled recurrent network reaches everywhere; give a number of them"
+                "iterations: with None, every pixel can affect every other, so the image cannot be split "
+                "into blocks; give a number of iterations"
             )
         return super().reach + self.radius * (self.iterations - 1 + self.smoothing)
 
@@ -128,7 +130,7 @@ class Pontecorvo(Directional):
         u = self._smooth(pixels(rows.reshape(-1, rows.shape[-1]) if rows.ndim > 1 else rows), -1)
         u = np.atleast_2d(u)
         decay: Any = self.decay
-        if self._estimates:
+        if self._estimates_decay:
             sigma = noise_of_rows(u, self.radius) if decay == "noise" else 0
             level = np.abs(u.mean(axis=1))
             decay = np.broadcast_to(
@@ -137,12 +139,9 @@ class Pontecorvo(Directional):
         return self._state(self._network(u.shape, self.kernel[None], decay), u).reshape(rows.shape)
 
     def calibrate(self, image: ArrayLike) -> "Pontecorvo":
-        return self._fixed(scene(image), None)
+        return self._calibrated(scene(image), None)
 
     def _calibrated(self, image: Array, valid: Valid) -> "Pontecorvo":
-        return self.calibrate(image) if valid is None else self._fixed(image, valid)
-
-    def _fixed(self, image: Array, valid: Valid) -> "Pontecorvo":
         _, decay, u = self._fit(image, valid)
         if is_lazy(image) or valid is not None:
             check_intensities(image, self.radius, valid)
@@ -167,7 +166,7 @@ class Pontecorvo(Directional):
         return np.stack([self._state(net, u) for net, u in self._networks(pixels(block))])
 
     def counted(self, image: ArrayLike) -> Array:
-        """The cells with both light and inhibition. The rest would swamp the statistics."""
+        """The cells whose input and inhibition are both nonzero. The rest would distort the statistics."""
         kernel, _, u = self._fit(pixels(image))
         lit = np.empty((2 * u.ndim, *u.shape), bool)
         for direction, cells in enumerate(lit):
@@ -175,27 +174,29 @@ class Pontecorvo(Directional):
         return np.asarray(lit & (u != 0))
 
     def measure(self, block: ArrayLike, inside: tuple[slice, ...] = (), valid: Valid = None) -> Moments:
-        if self._fused and (valid is None or valid.all()):
-            return self._passes(pixels(block)).measure(inside)[0]
+        if self._compiled and (valid is None or valid.all()):
+            return feedforward.measure(*self._array(block), inside)
         return super().measure(block, inside, valid)
 
     def apply(self, block: ArrayLike, moments: Moments) -> Array:
-        return self._passes(pixels(block)).apply(moments) if self._fused else super().apply(block, moments)
+        if self._compiled:
+            return feedforward.apply(*self._array(block), moments)
+        return super().apply(block, moments)
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
-        fused = self._fused and not is_lazy(image) and valid is None
+        fused = self._compiled and not is_lazy(image) and valid is None
         return self._detect(image, None) if fused else super()._strength(image, valid)
 
     def _marks(self, image: ArrayLike, valid: Valid) -> Array:
         threshold = MULTIPLIER if self.threshold is None else self.threshold
-        fused = self._fused and not is_lazy(image) and valid is None
+        fused = self._compiled and not is_lazy(image) and valid is None
         marks = self._detect(image, threshold) if fused else super()._marks(image, valid)
         # In a shorter line, the response to a step raises the mean and the deviation enough to hide it.
         least = max(2 * self.radius + 1, self.radius + 6)
         for axis, size in enumerate(marks.shape):
             if size < least and threshold >= MULTIPLIER and np.ptp(scene(image), axis).any():
                 raise ValueError(
-                    f"image: a step can go unseen in fewer than {least} pixels at radius {self.radius}, "
+                    f"image: a step can be missed in fewer than {least} pixels at radius {self.radius}, "
                     f"got shape {marks.shape}; pad the image, or lower the radius or the threshold"
                 )
         return marks
@@ -205,29 +206,27 @@ class Pontecorvo(Directional):
         return None if self.iterations is None else super()._depth
 
     @property
-    def _fused(self) -> bool:
-        # A subclass may respond differently.
+    def _compiled(self) -> bool:
+        """Whether the compiled loop applies. It does not for a subclass, which may respond differently."""
         return type(self) is Pontecorvo and self.iterations == 1 and self.decision == "maximum"
 
     @property
-    def _estimates(self) -> bool:
+    def _estimates_decay(self) -> bool:
         return isinstance(self.decay, str) or not self.decay
 
     def _detect(self, image: ArrayLike, threshold: float | None) -> Array:
-        kernel, decay, u = self._fit(image := unconverted(image))
-        cell = self._cell(decay)
-        if threshold is not None and (quick := Passes.rounded(cell, kernel, u)):
-            return quick[0].apply(quick[1], threshold)
-        moments, sound = (passes := Passes(cell, kernel, u)).measure()
-        if not sound:
-            check_intensities(pixels(image), self.radius)
+        """The strength by the compiled loop or, with a `threshold`, the edge map."""
+        check_intensities(image := unconverted(image), self.radius)
+        kernel, decay, u = self._fit(image)
+        moments = feedforward.measure(cell := self._cell(decay), kernel, u)
         if not np.isfinite(moments.squares).all():
             raise ValueError(f"activation {self.activation!r}: the responses to this image are not finite")
-        return passes.apply(moments, threshold)
+        return feedforward.apply(cell, kernel, u, moments, threshold)
 
-    def _passes(self, image: Array) -> Passes:
-        kernel, decay, u = self._fit(image)
-        return Passes(self._cell(decay), kernel, u)
+    def _array(self, block: ArrayLike) -> tuple[Shunting, Array, Array]:
+        """The cell, the kernel and the input for a block."""
+        kernel, decay, u = self._fit(pixels(block))
+        return self._cell(decay), kernel, u
 
     def _shape(self, ndim: int) -> float | None:
         if ndim == 2 and self.weights == "optimal" and self.shape is None:
@@ -244,10 +243,9 @@ class Pontecorvo(Directional):
     def _fit(self, image: Array, valid: Valid = None) -> tuple[Array, float, Array]:
         """The kernel, the decay and the input of the networks for `image`."""
         kernel, u = self._kernel(self._shape(image.ndim)), self._smooth(image)
-        if not self._estimates:
+        if not self._estimates_decay:
             return kernel, float(self.decay), u
-        if not np.isfinite(sample := windows(u, self.radius, valid)).all() or not sample.size:
-            scene(image)
+        sample = windows(u, self.radius, valid)
         level = abs(sample.mean()) if sample.size else float(np.abs(u).max())
         return kernel, float(self._decay(kernel, noise_of_windows(sample), level or 1, u.ndim)), u
 

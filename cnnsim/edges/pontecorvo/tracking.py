@@ -1,4 +1,4 @@
-"""Detectors in which each output says where the next may find edges (Pontecorvo 1998, 7.2 to 7.4)."""
+"""Detectors that run in stages, each searching near the edges of the last (Pontecorvo 1998, 7.2 to 7.4)."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.edges.detection import Detector
+from cnnsim.edges.filters import widened
 from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import scene
 from cnnsim.edges.pontecorvo.design_rules import check_intensities
 from cnnsim.edges.pontecorvo.directional import Directional, Moments, crossings, facing, pooled
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
-from cnnsim.edges.tiles import tiled, widened
+from cnnsim.edges.tiles import tiled
 from cnnsim.io.names import known
 from cnnsim.model.values import Array, count, finite
 from cnnsim.parallel.chunks import is_lazy
@@ -45,7 +46,7 @@ class Measured(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Guided(Detector):
-    """Runs variants of `base` in turn. Each direction is tracked alone, and all stages share one η."""
+    """Runs variants of `base` in turn. Each direction is tracked separately, and all stages share one η."""
 
     base: Pontecorvo = field(default_factory=Pontecorvo)
     half_width: int | None = None
@@ -76,7 +77,7 @@ class Guided(Detector):
 
     @property
     def _depth(self) -> int | None:
-        # The stages look along rows and columns only, so no diagonal adds to the distance.
+        # The stages work along rows and columns only, so there is no need to allow for diagonals.
         return None if self.base.iterations is None else self._reach
 
     def apply(self, block: Array, stages: list[Measured]) -> Array:
@@ -88,7 +89,7 @@ class Guided(Detector):
         return self.base.threshold_for(strength)
 
     def track(self, rows: ArrayLike) -> Array:
-        """Where each stage places the one rising edge in each row. The stages are the first axis."""
+        """The position of the one rising edge in each row, for each stage. The stages are the first axis."""
         rows = finite(rows, "rows")
         found: list[Array] = []
         for detector, half_width in self.stages():
@@ -109,9 +110,10 @@ class Guided(Detector):
 
 @dataclass(frozen=True, kw_only=True)
 class ScaleTracking(Guided):
-    """Follows edges as the radius falls from `radius` to `finest` (7.2).
+    """Tracks edges as the radius of `base` falls from `radius` to `finest` (Pontecorvo 1998, 7.2).
 
-    The valid region's `half_width` is by default the radius being applied.
+    `base` is a `Pontecorvo` detector. Each stage searches within `half_width` pixels of the edges of the
+    stage before; by default, within its own radius.
     """
 
     radius: int = 10
@@ -126,9 +128,10 @@ class ScaleTracking(Guided):
 
 @dataclass(frozen=True, kw_only=True)
 class WeightTracking(Guided):
-    """Follows edges as the optimal weights 1 / j**p narrow through the `attenuations` p (7.3).
+    """Tracks edges as the weights 1 / j**p narrow through the `attenuations` p (Pontecorvo 1998, 7.3).
 
-    The valid region's `half_width` is 2 by default.
+    `base` is a `Pontecorvo` detector. Each stage searches within `half_width` pixels of the edges of the
+    stage before; by default, within 2.
     """
 
     attenuations: tuple[float, ...] = (0, 0.5, 1, 1.5, 2, 3, 4)
@@ -142,17 +145,20 @@ class WeightTracking(Guided):
 
 @dataclass(frozen=True, kw_only=True)
 class Combination(Guided):
-    """Seeks the edges of one output near those of another (7.4).
+    """Searches for the edges of one output near those of another (Pontecorvo 1998, section 7.4).
 
     Parameters
     ----------
     scheme
-        One of `SCHEMES`: the output that decides, then the one that guides. MAW is the maximum with
-        asymmetric weights, MSW that with symmetric weights, and ZCSW their zero crossing.
+        "MAW-nZCSW", "ZCSW-nMAW", "MAW-nMSW" or "MSW-nMAW": the output that decides, then the one that
+        guides. MAW is the maximum with asymmetric weights, MSW that with symmetric weights, and ZCSW the
+        zero crossing with symmetric weights.
     candidates
-        The n of the scheme: how many of the guide's largest outputs `locate` searches about.
+        The n of the scheme: `locate` searches near this many of the guide's largest outputs.
     half_width
-        Of the valid region; by default 1 in a map, and 0 about the candidates of `locate`.
+        How many pixels from the guide's edges to search; by default 1 in a map, and 0 in `locate`.
+    base
+        The `Pontecorvo` detector whose other options both stages use.
     """
 
     scheme: str = "MAW-nZCSW"
@@ -177,7 +183,7 @@ class Combination(Guided):
 
 
 def check_base(base: object) -> None:
-    """Refuse anything but the thesis's detector."""
+    """Check that `base` is a `Pontecorvo` detector."""
     if not isinstance(base, Pontecorvo):
         raise ValueError(f'base: expected a detector such as detector("pontecorvo"), got {base!r:.60}')
 
@@ -199,7 +205,7 @@ def _best_near(scores: Array, centres: Array, half_width: int) -> Array:
 
 
 def measured(stage: Stage, image: Array, valid: Valid = None) -> Measured:
-    """`stage` with all that it takes from the whole image."""
+    """Calibrate `stage` on the whole image, and measure the statistics of its responses."""
     check_intensities(image, stage.detector.radius, valid)
     fixed = replace(stage.detector, decision="maximum")._calibrated(image, valid)
     moments = (
@@ -211,10 +217,10 @@ def measured(stage: Stage, image: Array, valid: Valid = None) -> Measured:
 
 
 def _follow(stages: list[Measured], block: Array, direction: int) -> Array:
-    """The greatest η at which a pixel is an edge of the last stage, with one of each stage before nearby."""
+    """In one direction, the largest η at which a pixel is an edge that every stage has tracked."""
     before, axis = None, block.ndim - 1 - direction // 2
     for (detector, half_width), fixed, moments in stages:
-        # A mean out of reach silences the other directions, and lets the detector's compiled pass serve.
+        # `apply` takes the maximum over all directions. A huge mean removes the others from it.
         means = np.where(np.arange(2 * block.ndim) == direction, moments.mean, 1e30)
         score = fixed.apply(block, replace(moments, mean=means)).astype(np.float32, copy=False)
         if detector.decision == "zero-crossing":
