@@ -1,4 +1,9 @@
-"""A digest of data and code that is the same in every process."""
+"""A hash of data and code that is the same in every process. It ties a checkpoint to its study.
+
+Stored checkpoints hold these hashes, so a change here, or to the name of a cnnsim class or field that is part
+of a study, makes them unusable. Dask's ``tokenize`` cannot do this job. It hashes a function of an imported
+module by its name, and so misses edits to it; and its token for a class of a script differs on every run.
+"""
 
 import copyreg
 import dataclasses
@@ -30,36 +35,39 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, PurePath, np
 
 
 def fingerprint(value: Any) -> str:
-    """Follows a user's functions and classes into their code and all that it names.
+    """The SHA-256 of `value`, in hexadecimal.
 
-    Installed functions are not followed further. Installed classes, and objects that cannot be pickled,
-    count by their names alone.
+    It covers the code of a user's functions and classes, and every variable that this code names. It does not
+    cover what an installed function calls. Installed classes, and objects that cannot be pickled, are
+    represented by their class names alone.
     """
     return _digest(value, ()).hex()
 
 
-def _digest(value: Any, within: tuple[int, ...]) -> bytes:
+def _digest(value: Any, ancestors: tuple[int, ...]) -> bytes:
+    """`ancestors` holds the ids of the objects that contain `value`, to detect reference cycles."""
     if isinstance(value, np.generic):
         value = value.item() if value.dtype.itemsize <= 8 else repr(value)
     if isinstance(value, _PLAIN):
         return hashlib.sha256(repr(value).encode()).digest()
-    if id(value) in within:
-        return b"cycle %d" % within.index(id(value))
-    within = (*within, id(value))
+    if id(value) in ancestors:
+        return b"cycle %d" % ancestors.index(id(value))
+    ancestors = (*ancestors, id(value))
     if np.ma.isMaskedArray(value):
-        return _digest((value.data, np.ma.getmaskarray(value)), within)
+        return _digest((value.data, np.ma.getmaskarray(value)), ancestors)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         digest = hashlib.sha256(f"{value.dtype.str}{value.shape}".encode())
         digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         return digest.digest()
     if isinstance(value, Mapping | set | frozenset):
         entries = value.items() if isinstance(value, Mapping) else value
-        return hashlib.sha256(b"set" + b"".join(sorted(_digest(v, within) for v in entries))).digest()
-    return hashlib.sha256(b"".join(_digest(part, within) for part in _parts(value))).digest()
+        return hashlib.sha256(b"set" + b"".join(sorted(_digest(v, ancestors) for v in entries))).digest()
+    return hashlib.sha256(b"".join(_digest(part, ancestors) for part in _parts(value))).digest()
 
 
 @functools.cache
 def _installed(module: str | None) -> bool:
+    """Whether `module` belongs to Python, to cnnsim or to an installed package, and not to the user."""
     if module in sys.builtin_module_names:
         return True
     file = getattr(sys.modules.get(module or ""), "__file__", None)
@@ -67,7 +75,7 @@ def _installed(module: str | None) -> bool:
 
 
 def _parts(value: Any) -> Any:
-    """What `value` consists of."""
+    """The values whose digests make up the digest of `value`."""
     if isinstance(value, list | tuple):
         return value
     if isinstance(value, sympy.Basic):
@@ -80,9 +88,9 @@ def _parts(value: Any) -> Any:
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_exceptiontable
     if isinstance(value, types.FunctionType):
-        return _function(value)
+        return _function_parts(value)
     if isinstance(value, type):
-        return _class(value)
+        return _class_parts(value)
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, property):
@@ -96,51 +104,54 @@ def _parts(value: Any) -> Any:
         inner = value.__wrapped__ if inspect.ismemberdescriptor(inner) else inner
         return [inner] if _installed(type(value).__module__) else [inner, type(value), _attributes(value)]
     if isinstance(value, Cell):
-        return type(value), attributes(value)
+        return type(value), _cell_attributes(value)
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-        return type(value), _of_circuit(value, fields) if _is_circuit(value) else fields
+        return type(value), fields | _circuit_files(value)
     try:
         reduce: Any = copyreg.dispatch_table.get(type(value))
-        recipe = reduce(value) if reduce else value.__reduce_ex__(4)
+        reduced = reduce(value) if reduce else value.__reduce_ex__(4)
     except Exception:
         return [type(value)]
-    return (
-        [recipe] if isinstance(recipe, str) else [list(p) if isinstance(p, Iterator) else p for p in recipe]
-    )
+    if isinstance(reduced, str):
+        return [reduced]
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
 
-def _is_circuit(value: Any) -> bool:
-    return type(value).__module__.startswith("cnnsim.spice.")
+def _cell_attributes(cell: Cell) -> dict[str, Any]:
+    """The cell's attributes. A number has the same digest as a float and as an array with no axes."""
+    return {name: v[()] if isinstance(v, np.ndarray) else v for name, v in attributes(cell).items()}
 
 
-def _of_circuit(value: Any, fields: dict[str, Any]) -> dict[str, Any]:
-    """Models and subcircuits count by what their files say now. A design's cache does not count."""
+def _circuit_files(value: Any) -> dict[str, Any]:
+    """Adds the current text of model and subcircuit files, and blanks a design's cached measurements."""
+    if not type(value).__module__.startswith("cnnsim.spice."):
+        return {}
     from cnnsim import spice
     from cnnsim.spice.library import contents
 
     if isinstance(value, spice.Design):
-        return fields | {"measured": None}
+        return {"measured": None}
     if isinstance(value, spice.Models):
-        return fields | {"contents": value.contents()}
-    return fields | {"contents": contents(value.path)} if isinstance(value, spice.Subcircuit) else fields
+        return {"contents": value.contents()}
+    return {"contents": contents(value.path)} if isinstance(value, spice.Subcircuit) else {}
 
 
-def _names(code: types.CodeType) -> set[str]:
-    inner = (_names(part) for part in code.co_consts if isinstance(part, types.CodeType))
+def _names_used(code: types.CodeType) -> set[str]:
+    inner = (_names_used(part) for part in code.co_consts if isinstance(part, types.CodeType))
     return set(code.co_names).union(*inner)
 
 
-def _function(function: types.FunctionType) -> list[Any]:
-    enclosed = [cell.cell_contents for cell in function.__closure__ or () if "empty" not in repr(cell)[-7:]]
+def _function_parts(function: types.FunctionType) -> list[Any]:
+    closure = [cell.cell_contents for cell in function.__closure__ or () if "empty" not in repr(cell)[-7:]]
     if _installed(function.__globals__.get("__name__")):
         ours = str(function.__module__).partition(".")[0] == "cnnsim"
-        return [function.__qualname__, enclosed, None if ours else function.__code__]
-    names = _names(function.__code__)
-    named = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
+        return [function.__qualname__, closure, None if ours else function.__code__]
+    names = _names_used(function.__code__)
+    used_globals = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
     members = {
         (module.__name__, name): vars(module)[name]
-        for module in (*named.values(), *enclosed)
+        for module in (*used_globals.values(), *closure)
         if isinstance(module, types.ModuleType) and not _installed(module.__name__)
         for name in names & vars(module).keys()
     }
@@ -148,23 +159,23 @@ def _function(function: types.FunctionType) -> list[Any]:
         function.__code__,
         function.__defaults__,
         function.__kwdefaults__,
-        enclosed,
-        named,
+        closure,
+        used_globals,
         members,
         _attributes(function),
     ]
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    return {name: held for name, held in getattr(value, "__dict__", {}).items() if not name.startswith("__")}
+    return {name: v for name, v in getattr(value, "__dict__", {}).items() if not name.startswith("__")}
 
 
-def _class(kind: type) -> list[Any]:
+def _class_parts(kind: type) -> list[Any]:
     if "recipe" in vars(kind) and _installed(type(kind).__module__) and type(kind) is not type:
         return [vars(kind)["recipe"]]
-    # `dataclasses.make_dataclass` and `exec` leave their classes in modules that do not hold them.
-    stray = kind.__module__ in ("types", "builtins") and kind.__flags__ & _WRITTEN_IN_PYTHON
-    if not stray and _installed(kind.__module__):
+    # `dataclasses.make_dataclass` and `exec` give a user's class the name of an installed module.
+    generated = kind.__module__ in ("types", "builtins") and kind.__flags__ & _WRITTEN_IN_PYTHON
+    if not generated and _installed(kind.__module__):
         return [kind.__qualname__]
     members = {
         name: member
