@@ -1,4 +1,4 @@
-"""Failures of a run. Bad arguments raise ``ValueError`` instead."""
+"""The exceptions that a failed run raises. Invalid arguments raise ``ValueError`` instead."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ class SimulationError(RuntimeError):
 
     @property
     def finding(self) -> str:
-        """What happened, without the advice."""
+        """The part of the message that says what happened, without the advice."""
         return str(self).partition("; ")[0]
 
 
@@ -17,18 +17,19 @@ class NgspiceMissing(SimulationError):
 
 
 class BlowUp(SimulationError):
-    """The state stopped being finite, or changed faster than any step can follow."""
+    """The state became infinite or NaN, or changed too fast for the smallest step size."""
 
 
 class NotSettled(SimulationError):
-    """A network did not come to a stable rest.
+    """A network did not reach a stable steady state.
 
     Attributes
     ----------
     reason : {"oscillates", "diverges", "slow", "unstable"}
-        ``"unstable"`` means that the run stopped on an equilibrium where no real circuit stays.
+        ``"slow"`` means that it was still changing at the time limit. ``"unstable"`` means that it stopped
+        at an unstable equilibrium, which noise would make a real circuit leave.
     period : float or None
-        Period of the oscillation where one was found, in time units or iterations.
+        The period of the oscillation, if one was found, in time units or iterations.
     """
 
     def __init__(

@@ -1,8 +1,8 @@
 """The cores and memory that this process may use, within the limits of its container or SLURM job.
 
-Dask, joblib and psutil miss a limit that is set on a parent control group, which is where SLURM and systemd
-set theirs, and none of them tells how much of a limit is in use. The files are those of the Linux kernel's
-cgroup-v1 and cgroup-v2 manuals.
+Dask, joblib and psutil miss limits on a parent control group, where SLURM and systemd set them, and do not
+report how much of a limit is in use. So this module reads the files that the Linux kernel's cgroup-v1 and
+cgroup-v2 manuals describe.
 """
 
 import contextlib
@@ -22,14 +22,14 @@ _MEMORY_FILES = (
 
 
 def cores() -> int:
-    """How many threads can run at once."""
+    """Return the number of threads that can run at once."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     job = _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE") or allowed
     return min(allowed, job, *_quotas())
 
 
 def free_memory() -> int:
-    """How many more bytes can be used now."""
+    """Return the number of bytes that this process can still allocate."""
     import psutil
 
     free = [psutil.virtual_memory().available]
@@ -39,24 +39,24 @@ def free_memory() -> int:
             with contextlib.suppress(OSError, ValueError):
                 unused = int((group / limit).read_text()) - int((group / usage).read_text())
                 stats = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-                # The usage counts cached files, which the kernel drops when it needs the room.
+                # The usage counts cached files, which the kernel drops when it needs the memory.
                 cached = (int(stats.get(f"{prefix}{age}_file", 0)) for age in ("active", "inactive"))
                 free.append(unused + sum(cached))
-    # SLURM may enforce its limit without a control group, by killing a job that it finds above it.
+    # SLURM may enforce its limit without a control group, by killing a job that exceeds it.
     if mebibytes := _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE"):
         free.append(mebibytes * 2**20 - psutil.Process().memory_info().rss)
     return max(int(min(free)), 0)
 
 
 def _slurm(name: str) -> int:
-    """A number that SLURM sets in the environment of a job, or 0."""
+    """Return the value of the environment variable ``SLURM_<name>``, or 0 if it is not a number."""
     text = os.environ.get(f"SLURM_{name}", "")
     return int(text) if text.isdecimal() else 0
 
 
 @functools.cache
 def _quotas() -> list[int]:
-    """The processor time that each control group allows, in cores and rounded up."""
+    """Return the CPU quota of each control group, in cores, rounded up."""
     quotas = []
     for group in _groups("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
@@ -69,9 +69,9 @@ def _quotas() -> list[int]:
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """The folders of this process's control group and of all above it.
+    """Yield the folders of this process's control group and of its parents.
 
-    A container may have its own group mounted as the top one, and then the folders below do not exist.
+    In a container, the process's own group may be mounted as the root, so some folders may not exist.
     """
     try:
         lines = _MEMBERSHIP.read_text().splitlines()

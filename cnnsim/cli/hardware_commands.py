@@ -183,7 +183,7 @@ def _plain(name: str, value: Any) -> Any:
 
 
 def _number(text: str | None, option: str, unit: str = "") -> Any:
-    from cnnsim.io.quantities import quantity
+    from cnnsim.io.parsing import quantity
 
     if text is None:
         return None
@@ -239,7 +239,7 @@ def design(
     import numpy as np
 
     from cnnsim import Frames, spice
-    from cnnsim.io.quantities import quantity
+    from cnnsim.io.parsing import quantity
     from cnnsim.spice.ngspice import check_memory
 
     if transistors is None:

@@ -188,7 +188,7 @@ def edges(
     from cnnsim.edges.detection import METHODS, detect, detector
     from cnnsim.io.arrays import is_store
     from cnnsim.io.atomic import together
-    from cnnsim.io.names import known
+    from cnnsim.io.parsing import known
     from cnnsim.model.values import number
 
     if listing:
@@ -260,7 +260,7 @@ def enhance(
     from cnnsim.edges.nodata import with_fills_masked
     from cnnsim.edges.pixels import evaluated
     from cnnsim.io.arrays import is_store
-    from cnnsim.io.names import known
+    from cnnsim.io.parsing import known
 
     if listing:
         return list_methods(METHODS, enhancer, as_json)

@@ -78,7 +78,7 @@ def load(file: Path | None, options: Options, asked: CircuitOptions) -> tuple["S
 
 def volts(text: str) -> float:
     """The value of one ``--supply``."""
-    from cnnsim.io.quantities import quantity
+    from cnnsim.io.parsing import quantity
 
     return quantity(text, "V", "--supply")
 

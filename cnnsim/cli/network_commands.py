@@ -77,7 +77,7 @@ def simulate(
 
 def _run(study: "Study", transistors: Transistors | None) -> "Run":
     import cnnsim
-    from cnnsim.io.names import known
+    from cnnsim.io.parsing import known
 
     method = known(study.method or "auto", _METHODS, "method")
     if transistors:

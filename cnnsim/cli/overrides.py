@@ -8,9 +8,8 @@ from typing import Any
 from cnnsim.cli.options import RUN_OPTIONS, Options
 from cnnsim.io.arrays import is_image
 from cnnsim.io.images import sample_path
-from cnnsim.io.names import expanded, known
-from cnnsim.io.quantities import has_unit
-from cnnsim.io.reading import plain_minus, reading
+from cnnsim.io.parsing import expanded, has_unit, known, plain_minus
+from cnnsim.io.reading import reading
 from cnnsim.model.values import Shape
 from cnnsim.study.assembly import as_table, assemble
 from cnnsim.study.study import CELLS, Study, Table

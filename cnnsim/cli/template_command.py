@@ -126,7 +126,7 @@ def _number(text: str) -> float | None:
 
 
 def _boundary(text: str, sign: int) -> str | float:
-    from cnnsim.io.names import known
+    from cnnsim.io.parsing import known
 
     if (level := _number(text)) is not None:
         return level

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.edges.nodata import Valid, interior, masked, split
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model.values import Array, number
 from cnnsim.parallel.chunks import is_lazy
 

@@ -11,7 +11,7 @@ from scipy.ndimage import uniform_filter
 from cnnsim.edges.enhancement import Enhancer, intensities
 from cnnsim.edges.filters import extremes, steady_state
 from cnnsim.edges.pontecorvo.design_rules import smooth
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model.cells import Shunting
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network

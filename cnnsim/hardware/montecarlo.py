@@ -16,7 +16,7 @@ from cnnsim.hardware.batches import Batches, Criterion, Experiment, SameEdges, S
 from cnnsim.hardware.checkpoints import Checkpoint
 from cnnsim.hardware.chips import Pelgrom, Process, fabricate
 from cnnsim.io.atomic import PathLike
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, positive

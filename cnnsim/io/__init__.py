@@ -1,1 +1,1 @@
-"""Files in and out."""
+"""Read and write images, arrays and folders of results."""

@@ -1,7 +1,4 @@
-"""One reader for every array: images, NumPy and MATLAB files, and text.
-
-Zarr arrays on disk, read and written in chunks by Dask.
-"""
+"""Read arrays from images, NumPy, MATLAB and text files, and read and write Zarr arrays in chunks."""
 
 import contextlib
 import re
@@ -26,26 +23,34 @@ _SPREADSHEETS = (".xls", ".xlsx", ".ods", ".numbers")
 def read_array(
     path: PathLike, *, signed: bool = False, variable: str | None = None, allow_nan: bool = False
 ) -> Array:
-    """Read an array of finite float64 from an image, a ``.npy``, ``.npz`` or ``.mat`` file, or text.
-
-    Text and MATLAB files have no 1-D arrays, so their single row or column is read as one.
+    """Read an array from an image, a ``.npy``, ``.npz`` or ``.mat`` file, or a text table.
 
     Parameters
     ----------
     path
-        The suffix tells the kind; an unknown one means text.
+        The suffix gives the format. A file with any other suffix is read as text.
     signed
-        Read an image as -1..1 with black = +1. Other files hold the values themselves.
+        Read an image as -1..1 with black = +1, instead of 0..1 with white = 1. Other files are not scaled.
     variable
-        The array to take from a ``.mat`` or ``.npz`` file that holds several.
+        The name of the array to read from a ``.mat`` or ``.npz`` file that holds several.
     allow_nan
-        Give NaN where a TIFF, NumPy or MATLAB file has no data, instead of refusing the file.
+        Return NaN where the file has no data, instead of raising an error.
+
+    Returns
+    -------
+    numpy.ndarray
+        Values of type float64. A single row or column of a text or MATLAB file becomes a 1-D array.
+
+    Raises
+    ------
+    ValueError
+        If the file is missing, damaged, ambiguous or too large, or a value is not a finite real number.
     """
     return as_read(path, read_stored(path, signed=signed, variable=variable, allow_nan=allow_nan))
 
 
 def as_read(path: PathLike, stored: Any) -> Array:
-    """What `read_array` makes of the array that `read_stored` gives."""
+    """Convert a result of `read_stored` to the dense array that `read_array` returns."""
     array = dense(stored)
     always_2d = not is_image(path) and Path(path).suffix.lower() not in (".npy", ".npz")
     return array.ravel() if always_2d and array.ndim == 2 and 1 in array.shape else array
@@ -60,10 +65,11 @@ def read_stored(
     masks: bool = False,
     in_study: bool = False,
 ) -> Any:
-    """As `read_array`, but rows and columns stay 2-D and a sparse matrix stays sparse.
+    """Like `read_array`, but a row or column stays 2-D and a sparse matrix stays sparse.
 
-    With `masks`, Booleans and NumPy's integers keep their type. Text and MATLAB files do not tell integers
-    from floats, so their numbers become integers if all are 0 or 1.
+    With `masks`, Booleans and NumPy's integers keep their type. Text and MATLAB files do not distinguish
+    integers from floats, so their numbers become integers if all are 0 or 1. `parse_table` explains
+    `in_study`.
     """
     suffix = Path(path).suffix.lower()
     if variable is not None and suffix not in (".mat", ".npz"):
@@ -72,11 +78,11 @@ def read_stored(
         return images.read_image(path, signed=signed, allow_nan=allow_nan)
     with reading(path) as file:
         if suffix == ".mat":
-            array = _matlab(file, variable)
+            array = _read_matlab(file, variable)
         elif suffix in (".npy", ".npz"):
-            array = _numpy(file, variable)
+            array = _read_numpy(file, variable)
         else:
-            array = _text(file, allow_nan, in_study)
+            array = _read_table(file, allow_nan, in_study)
         if hasattr(array, "toarray"):
             finite(array.data, "values")
             if not masks:
@@ -90,36 +96,36 @@ def read_stored(
             return np.array(array)
         if masks and suffix not in (".npy", ".npz") and np.isin(array, (0, 1)).all():
             return array.astype(np.int8)
-        # A copy, so that no map of the file outlives the call.
+        # Copy the array, so that a memory-mapped file is closed on return.
         return images.check_values(np.array(array, float, order="C"), "values", allow_nan=allow_nan)
 
 
 def is_image(path: PathLike) -> bool:
-    """Whether `path` is read as an image."""
+    """Return whether `path` has the suffix of an image."""
     return Path(path).suffix.lower() in images.SUFFIXES
 
 
 def dense(array: Any) -> Array:
-    """`array`, filled in if it is sparse."""
+    """Return `array`, which may be sparse, as a dense array of floats."""
     if hasattr(array, "toarray"):
         check_size(array.shape)
         array = array.toarray()
     return np.asarray(array, float)
 
 
-def _text(file: Path, allow_nan: bool, in_study: bool) -> Array:
+def _read_table(file: Path, allow_nan: bool, in_study: bool) -> Array:
     if file.suffix.lower() in _SPREADSHEETS:
         raise ValueError("is a spreadsheet; save the sheet as CSV")
     if (size := file.stat().st_size) > MAX_TEXT_BYTES:
-        raise ValueError(f"has {size:,} bytes and a text table may have {MAX_TEXT_BYTES:,}; save it as .npy")
+        raise ValueError(f"has {size:,} bytes, over the limit of {MAX_TEXT_BYTES:,}; save it as .npy")
     return parse_table(read_text(file), allow_nan=allow_nan, in_study=in_study)
 
 
-def _numpy(file: Path, variable: str | None) -> Any:
+def _read_numpy(file: Path, variable: str | None) -> Any:
     kind = "a NumPy file of numbers"
     if file.suffix.lower() == ".npy":
         with decoding(kind):
-            # Mapped, so that the size is known before anything is read.
+            # Memory-map the file, so that its size can be checked before it is read.
             return np.lib.format.open_memmap(file, mode="r")
     with contextlib.ExitStack() as stack:
         with decoding(kind):
@@ -129,7 +135,7 @@ def _numpy(file: Path, variable: str | None) -> Any:
             return np.asarray(archive[name])
 
 
-def _matlab(file: Path, variable: str | None) -> Any:
+def _read_matlab(file: Path, variable: str | None) -> Any:
     from scipy.io import loadmat, whosmat
 
     with file.open("rb") as stream:
@@ -149,26 +155,22 @@ def _choose(arrays: Mapping[str, Any], variable: str | None) -> str:
     if variable is None and len(arrays) == 1:
         return next(iter(arrays))
     if variable is None or variable not in arrays:
-        problem = "save one alone, or choose one as `variable`" if variable is None else f"not {variable!r}"
+        problem = "choose one with `variable`" if variable is None else f"none is named {variable!r}"
         raise ValueError(f"holds the arrays {list(arrays)}; {problem}")
     return variable
 
 
-# The metadata and chunks of an array, in Zarr's formats 3 and 2.
-_OWN = re.compile(r"zarr\.json|\.zarray|\.zattrs|\.DS_Store|c|(c[./])?\d+([./]\d+)*")
+# The names of an array's metadata and chunk files, in Zarr's formats 3 and 2.
+_ZARR_FILE = re.compile(r"zarr\.json|\.zarray|\.zattrs|\.DS_Store|c|(c[./])?\d+([./]\d+)*")
 
 
 def is_store(path: Path) -> bool:
-    """Whether `path` names a Zarr array, by its suffix or by what it holds."""
-    return path.suffix.lower() == ".zarr" or _holds_zarr(path)
-
-
-def _holds_zarr(path: Path) -> bool:
-    return (path / "zarr.json").is_file() or (path / ".zarray").is_file()
+    """Return whether `path` ends in ``.zarr`` or is a folder with Zarr metadata."""
+    return path.suffix.lower() == ".zarr" or any((path / name).is_file() for name in ("zarr.json", ".zarray"))
 
 
 def read_store(path: Path) -> Any:
-    """The Zarr array in the folder `path`, as a Dask array."""
+    """Open the Zarr array in the folder `path` as a Dask array."""
     try:
         import dask.array as da
         import zarr
@@ -177,7 +179,7 @@ def read_store(path: Path) -> Any:
     if not path.exists():
         raise ValueError(f"{path}: there is no such Zarr array")
     try:
-        # Workers need not share this process's working folder.
+        # Use an absolute path, because workers may have another working directory.
         array = zarr.open_array(path.resolve(), mode="r")
     except (ValueError, KeyError, TypeError, OSError):
         raise ValueError(f"{path}: is not a Zarr array; in a group, name the array's own folder") from None
@@ -185,7 +187,7 @@ def read_store(path: Path) -> Any:
 
 
 def check_store(path: Path, *others: Path) -> None:
-    """Refuse a `path` whose replacement would destroy anything but an older array, or touch the `others`."""
+    """Raise ``ValueError`` if `path` overlaps one of `others`, or holds anything but a Zarr array."""
     target = path.resolve()
     for other in others:
         if target.is_relative_to(other.resolve()) or other.resolve().is_relative_to(target):
@@ -198,22 +200,23 @@ def check_store(path: Path, *others: Path) -> None:
         except ValueError:
             raise ValueError(f"{path}: exists and is not a Zarr array; choose another output") from None
         for file in target.rglob("*"):
-            if not _OWN.fullmatch(name := file.relative_to(target).as_posix()):
+            if not _ZARR_FILE.fullmatch(name := file.relative_to(target).as_posix()):
                 raise ValueError(f"{path}: also holds {name}, which would be lost; choose another output")
 
 
 def write_store(path: Path, array: Any) -> None:
-    """Compute a Dask `array` into a new store, which takes the place of `path` only once it is whole."""
+    """Compute a Dask `array` into a temporary Zarr array, and then rename that to `path`."""
     import zarr
 
     target = path.resolve()
     new = target.with_name(temporary_prefix(target.parent) + secrets.token_hex(8))
-    # Between the two renames this is the only whole array, so no later run may take it for a temporary one.
+    # Between the two renames this is the only complete array. It has no temporary prefix, so that a later
+    # run does not delete it.
     old = target.with_name(f".{target.name}.{secrets.token_hex(4)}.old")
     try:
         store = zarr.create_array(new, shape=array.shape, chunks=array.chunksize, dtype=array.dtype)
         array.rechunk(store.chunks).store(store, lock=False)
-        # A folder cannot be renamed onto another that holds anything.
+        # A folder cannot be renamed onto one that is not empty.
         if target.exists():
             target.rename(old)
         new.rename(target)

@@ -1,6 +1,7 @@
-"""Write files whole or not at all, and remove the temporary files that killed processes left.
+"""Write files atomically, so that a failed or interrupted run never leaves a partial result.
 
-A folder of results, which holds the files of one run and a summary that lists them.
+A file is written under a temporary name and then renamed. A folder of results also has a JSON summary with
+the SHA-256 digest of each file, so that a later run overwrites only files that the user has not changed.
 """
 
 import contextlib
@@ -26,9 +27,9 @@ _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
 def temporary_prefix(folder: Path) -> str:
-    """The start of the name of a temporary file or folder in `folder`, which says whose it is.
+    """Return a prefix for temporary names in `folder`, which identifies this machine and process.
 
-    The first call for a folder removes from it the temporary files of processes that no longer exist.
+    The first call for a folder deletes the temporary files that killed processes left in it.
     """
     _remove_abandoned(folder)
     return f".cnnsim-{_machine()}-{os.getpid()}-"
@@ -36,7 +37,7 @@ def temporary_prefix(folder: Path) -> str:
 
 @functools.cache
 def _machine() -> str:
-    # Containers on Linux may share a host name, but number their processes apart.
+    # Containers on Linux may share a host name but have separate process IDs.
     namespace = Path(os.path.realpath("/proc/self/ns/pid")).name
     return f"{zlib.crc32(f'{platform.node()} {namespace}'.encode()):08x}"
 
@@ -65,9 +66,9 @@ def _is_abandoned(path: Path) -> bool:
 
 @contextlib.contextmanager
 def together() -> Iterator[Callable[[PathLike], Path]]:
-    """Yield a function that gives a temporary path, with the same suffix, to write in place of each file.
+    """Replace several files together, and only if the block succeeds.
 
-    The files are replaced only if the whole block succeeds.
+    Yields a function that takes a file's path and returns the temporary path to write in its place.
     """
     targets: dict[Path, Path] = {}
 
@@ -89,7 +90,7 @@ def together() -> Iterator[Callable[[PathLike], Path]]:
             for temporary, target in targets.items():
                 temporary.replace(target)
         except KeyboardInterrupt:
-            # To stop half way would mix the files of two runs.
+            # Finish renaming, or the folder would hold a mixture of two runs.
             for temporary in filter(Path.exists, targets):
                 temporary.replace(targets[temporary])
             raise
@@ -118,10 +119,11 @@ def save_folder(
     summary: str = SUMMARY,
     indent: int | None = 2,
 ) -> list[Path]:
-    """Write all the files of a run and its `record`, or none, and return their paths.
+    """Write a run's files and its summary atomically, and return their paths.
 
-    Of the files that only an earlier run wrote, those named in `own` are removed, unless they have been
-    changed since. The others stay, and the `summary` keeps their digests.
+    `record` is the content of the summary, and `writers` maps each file name to a function that writes it.
+    `own` lists every name that this kind of run can write: such a file from an earlier run is deleted if
+    this run does not write it and it is unchanged. Other files stay, and the summary keeps their digests.
     """
     names = [summary, *writers]
     unchanged = check_folder(folder, record.get("format"), writers, summary=summary)
@@ -141,20 +143,18 @@ def save_folder(
 def check_folder(
     folder: Path, kind: str | None, names: Iterable[str], *, summary: str = SUMMARY
 ) -> dict[str, str]:
-    """Refuse a folder in which a run with the format `kind` would overwrite what no such run left.
+    """Raise ``ValueError`` if writing `names` would overwrite anything but an earlier run's unchanged files.
 
-    `names` are the files that it may write. Returns the digests of the earlier files that are unchanged.
+    The earlier run's summary must have the format `kind`. Returns the digests of its unchanged files.
     """
-    # As it will be written: a path may lead through folders that do not exist.
+    # Resolve first, because a path such as a/../b may pass through a folder that does not exist.
     place = folder.resolve()
     earlier = _earlier_digests(folder / summary, kind) if (place / summary).exists() else {}
     present = {name: place / name for name in earlier if Path(name).name == name and (place / name).is_file()}
     unchanged = {name: earlier[name] for name, file in present.items() if _digest(file) == earlier[name]}
     for name in names:
         if name != summary and name not in unchanged and (place / name).exists():
-            cause = (
-                "was changed after the last run" if name in earlier else "is not recorded as an earlier run's"
-            )
+            cause = "was changed after the last run" if name in earlier else "is not from an earlier run"
             raise ValueError(f"{folder / name}: {cause} and would be lost; move it, or choose another folder")
     return unchanged
 

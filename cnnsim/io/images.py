@@ -1,11 +1,7 @@
-"""Grey-level images in and out.
-
-From an image file to its grey levels and their depth: a TIFF by tifffile, and the others by Pillow.
-"""
+"""Read and write grey-level images. TIFF files use tifffile, and other formats use Pillow."""
 
 import functools
 import importlib.util
-import logging
 import re
 import warnings
 from pathlib import Path
@@ -31,81 +27,96 @@ _FAX, _JPEG = (2, 3, 4), (6, 7)
 _UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1)}
 _UPRIGHT |= {6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 
-# Otherwise they print their own lines about a damaged file, beside our error.
-for _library in ("tifffile", "imagecodecs"):
-    logging.getLogger(_library).addHandler(logging.NullHandler())
-
-#: The suffixes by which a file counts as an image.
+#: The suffixes of image files.
 SUFFIXES = (".png", *TIFF, ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".pnm")
-_DEEP = (".png", ".pgm", ".pnm", *TIFF)
-_SINGLE = float(np.finfo(np.float32).max)
+_HAS_16_BITS = (".png", ".pgm", ".pnm", *TIFF)
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 # Pillow chooses the kind of Netpbm file by the image's mode, and not by the suffix.
 _MODES = {".pbm": "1", ".ppm": "RGB"}
 # By default, Pillow's JPEG and WebP would change a sharp edge by tens of grey levels.
-_FAITHFUL: dict[str, Any] = {"quality": 100, "lossless": True}
+_BEST_QUALITY: dict[str, Any] = {"quality": 100, "lossless": True}
 
 
 class Picture(NamedTuple):
-    """The `grey` levels of a file, which are NaN where it has no data, and the stored value of `white`."""
+    """An image's `grey` levels (NaN where it has no data), and the stored value that means `white`."""
 
     grey: Array
     white: float
-    #: 8 or 16, whichever holds the samples; 32 for floats and deeper ones.
+    #: The bit depth, rounded up to 8, 16 or 32. Floats count as 32.
     bits: int
 
 
 def read_image(path: PathLike, *, signed: bool = False, allow_nan: bool = False) -> Array:
-    """Read an image as a viewer shows it: upright, grey, and laid over white where it is transparent.
+    """Read an image as grey levels, with its EXIF rotation applied and transparency laid over white.
 
     Parameters
     ----------
     path
-        A file of one page. Integer samples are scaled to 0..1 with white = 1; floats stay as stored.
+        A PNG, TIFF, JPEG, BMP, GIF, WebP or PNM file with one page.
     signed
-        Give -1..1 with black = +1, as Chua-Yang cells take it.
+        Return -1..1 with black = +1, the convention of Chua-Yang cells.
     allow_nan
-        Give NaN where a TIFF has no data, as `edges.detect` and `edges.enhance` take it. By default a
-        file with such pixels is refused.
+        Return NaN where a TIFF has no data, instead of raising an error. `edges.detect` and
+        `edges.enhance` accept such images.
 
     Returns
     -------
-    A 2-D array of float64.
+    numpy.ndarray
+        A 2-D array of float64. Integer samples are scaled to 0..1 with white = 1; floats are not scaled.
+
+    Raises
+    ------
+    ValueError
+        If the file is missing, damaged, too large or has several pages.
     """
     grey = read_picture(path, allow_nan=allow_nan).grey
     return 1 - 2 * grey if signed else grey
 
 
 def read_picture(path: PathLike, *, allow_nan: bool = False) -> Picture:
-    """As `read_image`, with the scale and the depth of the stored samples."""
+    """Like `read_image`, but also return the white level and bit depth of the stored samples."""
     with reading(path) as file, warnings.catch_warnings():
-        # Pillow warns of odd metadata, and of sizes that check_size judges.
+        # Pillow warns about odd metadata, which is harmless, and large sizes, which check_size handles.
         warnings.simplefilter("ignore")
-        picture = decode(file)
+        picture = _decode(file)
         check_values(picture.grey, "pixels", allow_nan=allow_nan)
     return picture
 
 
 def check_values(array: Array, name: str, *, allow_nan: bool) -> Array:
-    """The floats `array`, which may not be infinite, and may be NaN for no data only with `allow_nan`."""
+    """Return `array` after checking that it has no infinity, and no NaN unless `allow_nan` is set."""
     if not np.isfinite(array).all():
         missing = np.isnan(array)
         finite(np.where(missing, 0, array), name)
         if not allow_nan:
             raise ValueError(
                 f"{name}: no data at {tuple(np.argwhere(missing)[0].tolist())} ({missing.sum()} in all), "
-                "marked by NaN, a no-data tag or a mask; only edge detection and enhancement can do "
-                "without values, so read the file with allow_nan=True and fill them, or crop them away"
+                "marked by NaN, a no-data tag or a mask; only edge detection and enhancement accept "
+                "missing values, so read the file with allow_nan=True and fill them, or crop them away"
             )
     return array
 
 
 def write_image(path: PathLike, array: ArrayLike, *, signed: bool = False, bits: int | None = None) -> None:
-    """Write a 2-D array, whole or not at all, so that `read_image` gives it back.
+    """Write a 2-D array as a grey-level image. An existing file is replaced atomically.
 
-    0 and ``False`` are black, 1 and ``True`` white; with `signed`, +1 is black and -1 white. A TIFF holds
-    floats of any range in 32 bits, a PBM only black and white, and other formats 256 levels, which a JPEG
-    keeps only roughly. `bits` (8, 16 or 32) asks for another depth, and gets the nearest that holds the
-    values: a PNG, PGM or PNM has up to 16, and a TIFF any. Only a TIFF can mark masked pixels as no data.
+    Parameters
+    ----------
+    path
+        The suffix gives the format. By default a TIFF holds 32-bit floats of any range, a PBM black and
+        white, and other formats 256 levels. JPEG changes the levels slightly.
+    array
+        Booleans, or values from 0 (black) to 1 (white). Only a TIFF can mark masked pixels as no data.
+    signed
+        The values are -1..1 with black = +1.
+    bits
+        8, 16 or 32. The nearest depth that the format has and that holds the values is used: PNG, PGM and
+        PNM have up to 16 bits.
+
+    Raises
+    ------
+    ValueError
+        If the suffix is unknown, or the format cannot hold the values.
     """
     suffix, missing = Path(path).suffix.lower(), np.ma.getmask(array)
     if suffix not in SUFFIXES:
@@ -123,9 +134,9 @@ def write_image(path: PathLike, array: ArrayLike, *, signed: bool = False, bits:
     bits = bits or (32 if suffix in TIFF and np.asarray(array).dtype != bool else 8)
     if suffix in TIFF and (bits == 32 or grey.min() < 0 or grey.max() > 1):
         peak = max(grey.max(), -grey.min())
-        pixels: Array = grey.astype(np.float32 if not peak or 1e-30 < peak <= _SINGLE else float)
+        pixels: Array = grey.astype(np.float32 if not peak or 1e-30 < peak <= _FLOAT32_MAX else float)
     else:
-        depth = np.iinfo(np.uint16 if bits > 8 and suffix in _DEEP else np.uint8)
+        depth = np.iinfo(np.uint16 if bits > 8 and suffix in _HAS_16_BITS else np.uint8)
         pixels = np.rint(depth.max * grey)
         if pixels.min() < 0 or pixels.max() > depth.max:
             raise ValueError(
@@ -141,11 +152,11 @@ def write_image(path: PathLike, array: ArrayLike, *, signed: bool = False, bits:
             _write_tiff(temporary, pixels, missing)
         else:
             image = Image.fromarray(pixels)
-            image.convert(_MODES.get(suffix, image.mode)).save(temporary, **_FAITHFUL)
+            image.convert(_MODES.get(suffix, image.mode)).save(temporary, **_BEST_QUALITY)
 
 
 def _write_tiff(file: Path, pixels: Array, missing: Any) -> None:
-    """Pixels that are `missing` are marked as GDAL does it: by NaN in floats, and else by a mask page."""
+    """Write a TIFF. As in GDAL, `missing` pixels are NaN in floats, and marked by a mask page otherwise."""
     import tifffile
 
     with tifffile.TiffWriter(file) as tiff:
@@ -160,7 +171,7 @@ def _write_tiff(file: Path, pixels: Array, missing: Any) -> None:
 
 
 def sample_path() -> Path:
-    """The file of `sample_image`, found without the cost of importing scikit-image."""
+    """Return the path of `sample_image`, without the slow import of scikit-image."""
     package = importlib.util.find_spec("skimage")
     if package is None or package.origin is None:
         raise ValueError("the sample photograph comes with scikit-image; install it, or name an image")
@@ -168,12 +179,12 @@ def sample_path() -> Path:
 
 
 def sample_image() -> Array:
-    """A 512×512 photograph that comes with scikit-image ("camera", by Lav Varshney, CC0)."""
+    """Return scikit-image's 512×512 "camera" photograph (Lav Varshney, CC0), as grey levels in 0..1."""
     return read_image(sample_path())
 
 
-def decode(file: Path) -> Picture:
-    """The picture in `file`, upright and over white."""
+def _decode(file: Path) -> Picture:
+    """Decode `file` to upright grey levels."""
     with file.open("rb") as stream:
         if file.suffix.lower() in TIFF or stream.read(2) in (b"II", b"MM"):
             return _tiff(file)
@@ -181,7 +192,7 @@ def decode(file: Path) -> Picture:
             image: Any = Image.open(stream)
             # A camera's MPO is a JPEG with previews attached.
             pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        _check(pages, image.size[::-1])
+        _check_pages_and_size(pages, image.size[::-1])
         with decoding("an image"):
             samples, white = _samples(file, image)
             orientation = image.getexif().get(ExifTags.Base.Orientation)
@@ -190,7 +201,7 @@ def decode(file: Path) -> Picture:
 
 
 def _samples(file: Path, image: Any) -> tuple[Array, int]:
-    """Grey or RGB samples, with or without alpha, and white. Pillow would cut deep colour to 8 bits."""
+    """Return the samples (grey or RGB, and any alpha) and the white level. Pillow cuts colour to 8 bits."""
     tile: Any = image.tile[0] if image.tile else None
     if tile and image.format == "PNG" and ";16" in tile.args:
         import imagecodecs
@@ -219,9 +230,11 @@ def _tiff(file: Path) -> Picture:
             if not (pages := [page for page in full if not page.is_mask]):
                 raise EOFError("it holds no page")
             page = pages[0]
-            # ImageJ writes a large stack under one page's header.
+            # ImageJ writes a large stack with only one page header.
             stacked = int((tiff.imagej_metadata or {}).get("images", 1))
-        _check(max(len(pages), page.imagedepth, stacked), shape := (page.imagelength, page.imagewidth))
+        _check_pages_and_size(
+            max(len(pages), page.imagedepth, stacked), shape := (page.imagelength, page.imagewidth)
+        )
         # ImageMagick and tifffile order these bytes differently, and the file does not say how.
         if page.predictor == 3 and tiff.byteorder == ">":
             raise ValueError("is a big-endian TIFF with a floating-point predictor; save it without one")
@@ -229,7 +242,7 @@ def _tiff(file: Path) -> Picture:
             raise ValueError("this kind of TIFF is not supported; save it as grey or RGB")
         with decoding("a TIFF image"):
             samples = _tiff_samples(file, page)
-            missing = _marked(samples[..., : _COLOURS[page.photometric]], page.tags.valueof(NODATA_TAG))
+            missing = _no_data_mask(samples[..., : _COLOURS[page.photometric]], page.tags.valueof(NODATA_TAG))
             for mask in (mask for mask in full if mask.is_mask):
                 missing |= _tiff_samples(file, mask).reshape(shape) == 0
             colormap, orientation = page.colormap, page.tags.valueof("Orientation")
@@ -243,14 +256,14 @@ def _tiff(file: Path) -> Picture:
 
 
 def _tiff_samples(file: Path, page: Any) -> Array:
-    """Rows × columns × samples."""
+    """Return a page's samples, with the shape (rows, columns, samples)."""
     if page.compression in _FAX or (page.photometric == _YCBCR and page.compression not in _JPEG):
         # tifffile converts YCbCr to RGB only in a JPEG, and only its latest versions decode a fax.
         import imagecodecs
 
         rgb = page.photometric == _YCBCR
         samples = np.atleast_3d(imagecodecs.tiff_decode(file.read_bytes(), index=page.index, asrgb=rgb))
-        # libtiff flips what it converts, but never transposes it, so its half of the turn is undone.
+        # libtiff flips what it converts, but never transposes it. Undo the flip; `_upright` rotates later.
         _, down, across = _UPRIGHT.get(rgb and (page.tags.valueof("Orientation", 1) - 1) % 4 + 1, (0, 1, 1))
         return samples[::down, ::across, :3]
     stored = page.asarray()
@@ -259,8 +272,8 @@ def _tiff_samples(file: Path, page: Any) -> Array:
     )
 
 
-def _marked(colour: Array, tag: str | None) -> Array:
-    """Where the samples have the value in GDAL's no-data `tag`."""
+def _no_data_mask(colour: Array, tag: str | None) -> Array:
+    """Return a mask of the pixels that have the value in GDAL's no-data `tag`."""
     if tag is None:
         return np.zeros(colour.shape[:2], bool)
     value = float(str(tag).replace(",", "."))
@@ -269,12 +282,13 @@ def _marked(colour: Array, tag: str | None) -> Array:
         equal = colour * np.sign(value) > 3.4e38
     else:
         equal = colour == value
-    # A pure red has zeros too, whereas one band of -9999 would spoil the luma.
+    # Unsigned pixels are missing only if all bands match, since pure red has zeros too. In other types,
+    # one band of -9999 is enough to make the luma wrong.
     return np.asarray(equal.all(axis=-1) if colour.dtype.kind == "u" else equal.any(axis=-1))
 
 
 def _tiff_grey(page: Any, samples: Array, white: float, colormap: Array | None) -> Array:
-    """The grey level of each pixel, over white. Bands beyond the colour and its alpha are refused."""
+    """Convert a page's samples to grey over white. Raise ``ValueError`` if it has extra bands of data."""
     space, colours = page.photometric, _COLOURS[page.photometric]
     colour, extra = samples[..., :colours], np.moveaxis(samples[..., colours:], -1, 0)
     # Old programs write RGBA without saying what the fourth sample is.
@@ -306,7 +320,7 @@ def _tiff_grey(page: Any, samples: Array, white: float, colormap: Array | None) 
     return np.asarray(grey * (alpha if role == _ALPHA else 1) + (1 - alpha))
 
 
-def _check(pages: int, shape: tuple[int, ...]) -> None:
+def _check_pages_and_size(pages: int, shape: tuple[int, ...]) -> None:
     if pages > 1:
         raise ValueError(f"is a multi-page image ({pages} pages); save each page as a file of its own")
     check_size(shape)
@@ -318,7 +332,7 @@ def _upright(grey: Array, orientation: Any) -> Array:
 
 
 def _grey(samples: Array, white: float) -> Array:
-    """The luma (ITU-R BT.601) over white of grey or RGB samples, with or without alpha."""
+    """Convert grey or RGB samples to luma (ITU-R BT.601), with any alpha laid over white."""
 
     def channel(k: int) -> Array:
         return np.asarray(samples[..., k] / np.float64(white))
@@ -326,7 +340,7 @@ def _grey(samples: Array, white: float) -> Array:
     channels = samples.shape[-1]
     grey = channel(1 if channels >= 3 else 0)
     if channels >= 3:
-        # Counted from green, so that a grey picture saved in colour keeps its values exactly.
+        # Written as differences from green, so that a grey picture saved in colour keeps its values exactly.
         grey += 0.299 * (channel(0) - grey) + 0.114 * (channel(2) - grey)
     if channels in (2, 4):
         alpha = channel(-1)

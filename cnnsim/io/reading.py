@@ -1,10 +1,7 @@
-"""What every reader of files shares: a limit on size, and one kind of error that names the file.
+"""What all file readers share: text decoding, a size limit, and errors that name the file."""
 
-Text files as editors, spreadsheets and shells save them.
-"""
-
-import codecs
 import contextlib
+import logging
 import math
 import re
 from collections.abc import Iterator
@@ -15,10 +12,14 @@ from cnnsim.io.atomic import PathLike
 
 MAX_CELLS = 150_000_000
 
+# Without a handler, these libraries print their own warnings about a bad file beside our error message.
+for _library in ("bs4", "imagecodecs", "tifffile"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
+
 
 @contextlib.contextmanager
 def reading(path: PathLike) -> Iterator[Path]:
-    """Yield `path` if it is a file with content, and put its name before any ``ValueError`` of the block."""
+    """Check that `path` is a non-empty file and yield it. Errors in the block are prefixed with its name."""
     file = Path(path)
     try:
         if not file.is_file():
@@ -32,7 +33,7 @@ def reading(path: PathLike) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def decoding(kind: str) -> Iterator[None]:
-    """Report a failure of another library's decoder, whose exceptions for damaged files are of any type."""
+    """Turn any exception from another library's decoder into a ``ValueError`` about a damaged file."""
     try:
         yield
     except (MemoryError, PermissionError):
@@ -43,7 +44,7 @@ def decoding(kind: str) -> Iterator[None]:
 
 
 def check_size(shape: tuple[int, ...]) -> None:
-    """Refuse an array that passes the limit or the free memory, before it is made."""
+    """Raise ``ValueError`` if an array of this shape would exceed the size limit or the free memory."""
     size, shown = math.prod(shape), "×".join(map(str, shape))
     if size > MAX_CELLS:
         raise ValueError(f"{shown} is more than the limit of {MAX_CELLS:,} values; crop it or scale it down")
@@ -51,26 +52,15 @@ def check_size(shape: tuple[int, ...]) -> None:
 
 
 def read_text(file: Path) -> str:
-    """The text of `file`, with plain line ends and without DOS's Ctrl-Z.
+    """Read a UTF-8, Latin-1 or UTF-16 text file. Line ends become LF, and a final Ctrl-Z is removed."""
+    from bs4 import UnicodeDammit
 
-    It is UTF-16 if a byte-order mark says so, and otherwise UTF-8 or, failing that, Latin-1.
-    """
-    data = file.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
+    text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "latin-1"]).unicode_markup or ""
     return text.rstrip("\x1a\0 \t\r\n").replace("\r\n", "\n").replace("\r", "\n") + "\n"
 
 
-def plain_minus(text: str) -> str:
-    """`text` with a hyphen for each minus sign or en dash, which word processors put before numbers."""
-    return text.replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
-
-
 def toml_advice(text: str, message: str) -> str:
-    """The line that tomllib's `message` is about, and the remedy for the commonest slips."""
+    """Return text to append to tomllib's error `message`: the line at fault, and the likely fix."""
     if not (where := re.search(r"at line (\d+)", message)):
         return ""
     line = text.split("\n")[int(where[1]) - 1].strip()
@@ -81,7 +71,7 @@ def toml_advice(text: str, message: str) -> str:
     elif re.search("[“”‘’]", line):
         remedy = "use straight quotes"
     elif line[:1].isalnum() and not re.search(r"[=\[\]]", line):
-        remedy = "put # before a title or remark"
+        remedy = "put # before a title or comment"
     else:
         remedy = 'names and values with units go in quotes, as in "10 nA", and decimals are written 0.5'
     return f" in `{line:.80}`; {remedy}"

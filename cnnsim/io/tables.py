@@ -1,6 +1,7 @@
-"""Tables of numbers in text, as programs and spreadsheets save them.
+"""Parse tables of numbers in text, as programs and spreadsheets save them.
 
-This module finds where the numbers start and what separates them. NumPy's parser reads them.
+This module finds the delimiter and the first row of numbers, and `numpy.loadtxt` reads the numbers.
+A table that could be read in two ways raises an error that gives the line.
 """
 
 import csv
@@ -12,27 +13,27 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from cnnsim.io.reading import plain_minus
+from cnnsim.io.parsing import plain_minus
 from cnnsim.model.values import Array
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.ASCII | re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 # An empty line, or one that could be a list such as "0,5, 2".
 _DECIMALS = re.compile(r'[\s,;"]*|\s*(?:-?\d+(?:,\d+(?:[eE][-+]?\d+)?)?(?:, +|[\s;]*$))+')
-# A spreadsheet's "#N/A" or "#DIV/0!", in any of its languages, is no comment.
+# A spreadsheet's "#N/A" or "#DIV/0!", in any of its languages, is not a comment.
 _HASH = r"#(?!N/[AD]|NV\b|[¡¿]?[A-ZÀ-ÝА-Я/0]{3,}[!?])"
 _COMMENT = re.compile(rf'\n[ \t,;"]*(?:%|{_HASH}).*')
-_REMARK = re.compile(rf"(?<=[\d.;])[ \t]+(?:{_HASH}|%[ \t]*[^\W\d]).*")
-# What people and programs put in a cell in place of a plain number. "nA" is a unit.
+_TRAILING_COMMENT = re.compile(rf"(?<=[\d.;])[ \t]+(?:{_HASH}|%[ \t]*[^\W\d]).*")
+# Cells that stand for a value but are not plain numbers, such as <0.1 or NA. "nA" is a unit.
 _VALUE = re.compile(
     r"\W*\d\S*|#\S+|[<>≤≥][^>]*|(?![\[(]\W+[\])]|===)\W{1,3}"
     r"|\W*(?:none|null|nil|missing|undefined|true|false|nan|nat|inf|infinity|(?-i:NA|na|ND|nd)|n[/.][ad])\W*",
     re.IGNORECASE,
 )
-_ROUGHLY = re.compile(r"\b(?:about|approx\.?|around|ca\.|circa|above|below|over|under) (?=[-+.]?\d)", re.I)
+_QUALIFIER = re.compile(r"\b(?:about|approx\.?|around|ca\.|circa|above|below|over|under) (?=[-+.]?\d)", re.I)
 _EMPTY = ' \t,;"\n\f\N{NO-BREAK SPACE}'
-# This many rows show the separator and the margin.
-_SAMPLE = 50
+# The number of rows that are examined to find the delimiter and the margin.
+_SAMPLE_ROWS = 50
 
 
 class _Row(NamedTuple):
@@ -42,16 +43,17 @@ class _Row(NamedTuple):
 
 
 def parse_table(text: str, *, allow_nan: bool = False, in_study: bool = False) -> Array:
-    """The 2-D table in `text`, less its titles, header, comments, and empty rows and margins.
+    """Return the 2-D table in `text`, without titles, header, comments, or empty rows and margins.
 
-    With `allow_nan`, a cell may be ``nan``. A table `in_study` has the meaning of that format's version 1.
+    With `allow_nan`, a cell may be ``nan``. With `in_study`, a first row 0, 1, 2, ... is read by the rule
+    of version 1 study files.
     """
     if "\0" in text:
         raise ValueError("is not UTF-8 text; save it as CSV (UTF-8), .npy, .mat or an image")
-    # Every line now follows a line end, and its index is its number.
+    # The leading line end makes each line's index equal to its line number.
     text = _without_comments(f"\n{plain_minus(text)}\n")
     end = text.find("\n", len(text.rstrip(_EMPTY)))
-    last = [line.rstrip("; ") for line in text[:end].rsplit("\n", _SAMPLE)[1:] if line.strip(_EMPTY)]
+    last = [line.rstrip("; ") for line in text[:end].rsplit("\n", _SAMPLE_ROWS)[1:] if line.strip(_EMPTY)]
     delimiter = _delimiter([line for line in last if re.match(r"""[\s,;"]*[-+.]?\d""", line)])
     width = len(_fields(last[-1], delimiter)) if last else 0
 
@@ -62,23 +64,23 @@ def parse_table(text: str, *, allow_nan: bool = False, in_study: bool = False) -
         heading = first
     else:
         raise ValueError("holds no row of numbers; remove any column of labels")
-    sample = [first, *islice(rows, _SAMPLE)]
+    sample = [first, *islice(rows, _SAMPLE_ROWS)]
     margin = min(next((k for k, field in enumerate(row.fields) if field), 0) for row in sample)
     body = _from_line(text, heading.line + 1)
     # pandas writes a missing value in a single column as "".
     if width - margin == 1 and (gap := re.search(r'\n *"" *\n', body)):
-        _refuse(_Row(body.count("\n", 0, gap.end() - 1), "", [""]), first, 0, allow_nan)
+        _raise_bad_row(_Row(body.count("\n", 0, gap.end() - 1), "", [""]), first, 0, allow_nan)
 
     if (table := _with_row_numbers(text, delimiter, heading, sample, allow_nan)) is not None:
         return table
-    # "t,u" heads two columns, but "current, nA" may head one.
+    # The header "t,u" means two columns, but "current, nA" may be the header of one.
     if delimiter == "," and not re.fullmatch(r"[^,]*,[^, ][^,]*", heading.text):
-        _refuse_lone_commas(body, sample)
+        _check_single_commas(body, sample)
     table = _numbers(body, delimiter, first, margin, allow_nan)
-    if in_study and len(table) > 1 and _counts(first.fields):
+    if in_study and len(table) > 1 and _counts_from_zero(first.fields):
         return table[_study_has_header(_from_line(body, first.line + 1), delimiter, first) :]
     if len(heading.fields) != width:
-        _refuse_column_numbers(body, delimiter, first, table)
+        _check_column_numbers(body, delimiter, first, table)
     return table
 
 
@@ -86,16 +88,16 @@ def _without_comments(text: str) -> str:
     if (mark := max(text.rfind("#"), text.rfind("%"))) < 0:
         return text
     end = text.index("\n", mark)
-    return _REMARK.sub("", _COMMENT.sub("\n", text[:end])) + text[end:]
+    return _TRAILING_COMMENT.sub("", _COMMENT.sub("\n", text[:end])) + text[end:]
 
 
 def _lines(text: str) -> io.TextIOWrapper:
-    """The lines one by one. A `io.StringIO` would take four bytes for each character."""
+    """Iterate over the lines of `text`. `io.StringIO` would use four bytes for each character."""
     return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="\n")
 
 
 def _from_line(text: str, line: int) -> str:
-    """`text` with the lines above `line` emptied, so that the rest keep their numbers."""
+    """Blank the lines above `line`, so that the others keep their line numbers."""
     return "\n" * line + text.split("\n", line)[-1]
 
 
@@ -111,7 +113,7 @@ def _rows(text: str, delimiter: str) -> Iterator[_Row]:
 
 
 def _delimiter(lines: list[str]) -> str:
-    # A title that begins with a number may hold any punctuation, so the rows below it decide.
+    # A title that begins with a number may hold any punctuation, so use only the rows below it.
     sample = "\n".join(line.strip(" ") for line in lines[len(lines) > 1 :])
     for delimiter in ";\t":
         if delimiter in sample:
@@ -135,10 +137,10 @@ def _fields(line: str, delimiter: str) -> list[str]:
 
 
 def _is_heading(row: _Row, delimiter: str, width: int) -> bool:
-    """Whether a line above the numbers is a title or header, and not a first row with a slip in it."""
+    """Return whether a line is a title or header, rather than a first row with a mistake in it."""
     filled = [field for field in row.fields if field]
     line = " ".join(filled) + " "
-    if all(map(_VALUE.fullmatch, _ROUGHLY.sub("", line).split())):
+    if all(map(_VALUE.fullmatch, _QUALIFIER.sub("", line).split())):
         # A date or "(1998)" cannot be a row of a table with several columns.
         return len(row.fields) == 1 < width and bool(re.fullmatch(r"\d+([-/.]\d+){2}.*|\(\d+\)", filled[0]))
     numbers = sum(bool(_NUMBER.fullmatch(field)) for field in filled)
@@ -154,14 +156,14 @@ def _is_heading(row: _Row, delimiter: str, width: int) -> bool:
     return not numbers or (len(row.fields) != width and 2 * numbers <= len(filled))
 
 
-def _counts(fields: list[str]) -> bool:
+def _counts_from_zero(fields: list[str]) -> bool:
     return all(field == str(k) for k, field in enumerate(fields))
 
 
 def _with_row_numbers(
     text: str, delimiter: str, heading: _Row, sample: list[_Row], allow_nan: bool
 ) -> Array | None:
-    """The values of a table whose rows are numbered, as pandas and R write it; ``None`` for another table."""
+    """If the rows are numbered, as pandas and R write them, return the values; otherwise ``None``."""
     header, rows = (heading, sample) if sample[0].fields[0] else (sample[0], sample[1:])
     if not rows or not all(row.fields[0].isdecimal() for row in rows):
         return None
@@ -177,14 +179,14 @@ def _with_row_numbers(
         # A header of numbers may be a first row that lacks a value, unless both axes are plainly numbered.
         labels = np.unique(index)
         square = names == [f"{label:.0f}" for label in labels] and np.array_equal(labels, index)
-        if not square and not (_counts(names) and len(labels) == len(index)):
+        if not square and not (_counts_from_zero(names) and len(labels) == len(index)):
             return None
     return None if (index % 1).any() else table[:, 1:]
 
 
-def _refuse_column_numbers(body: str, delimiter: str, first: _Row, table: Array) -> None:
-    """Refuse a first row 0, 1, 2, ... that may be the header which pandas gives to unnamed columns."""
-    if len(table) < 2 or not _counts(first.fields):
+def _check_column_numbers(body: str, delimiter: str, first: _Row, table: Array) -> None:
+    """Raise an error if a first row 0, 1, 2, ... may be the header that pandas gives unnamed columns."""
+    if len(table) < 2 or not _counts_from_zero(first.fields):
         return
     # Many signals start with 0, and small matrices and ramps with 0, 1, 2. They are taken as values if
     # there are whole numbers in the other rows too.
@@ -192,11 +194,11 @@ def _refuse_column_numbers(body: str, delimiter: str, first: _Row, table: Array)
     rest = _from_line(body, first.line + 1)
     whole = r"(?<![\w.+-])[-+]?\d+(?![\w.])"
     if not usual or not re.search(whole, rest if delimiter == "," else rest.replace(",", ".")):
-        _refuse_numbered(first)
+        _raise_ambiguous_header(first)
 
 
 def _study_has_header(rest: str, delimiter: str, first: _Row) -> bool:
-    """Whether a first row 0, 1, 2, ... is a header. Stored studies must keep this meaning."""
+    """Return whether a first row 0, 1, 2, ... is a header. Version 1 study files depend on this rule."""
     values = re.findall(r"[^\s,;\"]+", rest if delimiter == "," else rest.replace(",", "."))
     if any(value.lstrip("+-").isdecimal() for value in values):
         return False
@@ -205,19 +207,19 @@ def _study_has_header(rest: str, delimiter: str, first: _Row) -> bool:
     if (wholes and wide) or (python and sum(len(value) > 17 for value in values) > 15):
         return True
     if wholes or wide:
-        _refuse_numbered(first)
+        _raise_ambiguous_header(first)
     return False
 
 
-def _refuse_numbered(first: _Row) -> NoReturn:
+def _raise_ambiguous_header(first: _Row) -> NoReturn:
     raise ValueError(
         f"line {first.line}: {', '.join(first.fields):.20} may be column numbers or values; remove the "
         "line if it is a header (header=False in pandas), or else write its first value as 0.0"
     )
 
 
-def _refuse_lone_commas(body: str, sample: list[_Row]) -> None:
-    """``0,5`` on every line is two columns of integers, or one of decimals; two lines are a 2×2 matrix."""
+def _check_single_commas(body: str, sample: list[_Row]) -> None:
+    """Raise an error if every line is like ``0,5``: one decimal or two integers. A 2×2 matrix is allowed."""
     if [len(row.fields) for row in sample] == [2, 2] or not (comma := re.search(r",\d", body)):
         return
     if all(map(_DECIMALS.fullmatch, _lines(body))):
@@ -229,17 +231,17 @@ def _refuse_lone_commas(body: str, sample: list[_Row]) -> None:
 
 
 def _numbers(body: str, delimiter: str, first: _Row, margin: int, allow_nan: bool) -> Array:
-    """The rows of `body`, without the `margin` of empty columns."""
+    """Parse the rows of `body`, skipping `margin` empty columns on the left."""
     plain, separator = body, delimiter
     if margin or '"' in body:
-        # No text holds a zero byte, so it can separate the fields once their quotes are gone.
+        # The text has no zero bytes, so they can separate the fields once the quotes are removed.
         rewritten, separator = io.StringIO(), "\0"
         for text in _lines(body):
             fields = _fields(text.rstrip("; \n"), delimiter) if text.strip(_EMPTY) else []
             rewritten.write(separator.join(fields if any(fields[:margin]) else fields[margin:]) + "\n")
         plain = rewritten.getvalue()
     if separator != "," and "," in plain:
-        _refuse_doubtful_commas(plain, delimiter)
+        _check_decimal_commas(plain, delimiter)
     lines = _lines(plain)
     stripped = map(str.rstrip, lines, repeat(_EMPTY.replace('"', "")))
     if separator != ",":
@@ -247,18 +249,18 @@ def _numbers(body: str, delimiter: str, first: _Row, margin: int, allow_nan: boo
     try:
         table = np.loadtxt(stripped, delimiter=separator.strip(" ") or None, comments=None, ndmin=2)
     except ValueError:
-        # The parser takes one line at a time, so it stopped at the last that it took.
+        # loadtxt reads one line at a time, so the bad line is the last one that it read.
         line = plain.count("\n") - sum(1 for _ in lines) - 1
     else:
         if not (bad := np.isinf(table) if allow_nan else ~np.isfinite(table)).any():
             return table
         filled = (n for n, text in enumerate(_lines(plain)) if text.strip(_EMPTY))
         line = next(islice(filled, int(bad.argmax()) // table.shape[1], None))
-    _refuse(_row(body, line, delimiter), first, margin, allow_nan)
+    _raise_bad_row(_row(body, line, delimiter), first, margin, allow_nan)
 
 
-def _refuse_doubtful_commas(plain: str, delimiter: str) -> None:
-    """Commas within fields are decimal commas, unless some may separate thousands."""
+def _check_decimal_commas(plain: str, delimiter: str) -> None:
+    """Raise an error if commas inside fields may be thousands separators rather than decimal commas."""
     fields = (field for field in re.finditer(r"[^\s;\0]+", plain) if "," in field[0].rstrip(","))
     if (first := next(fields, None)) and (
         "." in plain or (delimiter != ";" and all(_THOUSANDS.fullmatch(f[0]) for f in chain([first], fields)))
@@ -270,8 +272,8 @@ def _refuse_doubtful_commas(plain: str, delimiter: str) -> None:
         )
 
 
-def _refuse(row: _Row, first: _Row, margin: int, allow_nan: bool) -> NoReturn:
-    """Say why `row` is not a row of the table that starts with `first`."""
+def _raise_bad_row(row: _Row, first: _Row, margin: int, allow_nan: bool) -> NoReturn:
+    """Raise an error that says why `row` does not fit the table whose first row is `first`."""
     for column, field in enumerate(row.fields[margin:], margin + 1):
         value = float(field.replace(",", ".")) if _NUMBER.fullmatch(field) else np.inf
         if np.isinf(value) or (np.isnan(value) and not allow_nan):

@@ -14,7 +14,7 @@ import numpy as np
 
 from cnnsim.edges.detection import METHODS, Detector, Method, detector
 from cnnsim.errors import NotSettled
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.memory import require
 from cnnsim.metrics.boundary_match import f_measure
 from cnnsim.metrics.merit import figure_of_merit, mean_absolute_deviation, mean_square_deviation, merit_sweep

@@ -12,7 +12,7 @@ import numpy as np
 
 from cnnsim.edges.abdou.operators import Operator
 from cnnsim.edges.detection import Detector
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.memory import require
 from cnnsim.metrics.scenes import ADDITIVE, NOISES, depths, ideal_edge, noisy
 from cnnsim.metrics.threshold_design import Gradient

@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 
 from cnnsim import edges
 from cnnsim.edges.detection import Method
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.memory import require
 from cnnsim.metrics.edge_experiment import array_shape, wander
 from cnnsim.metrics.pixel_scores import edge_map, strengths, truth_for

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.edges.pixels import pixels
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.memory import require
 from cnnsim.model.values import Array, Shape, count, not_negative, number, positive
 

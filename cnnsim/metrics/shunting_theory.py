@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import erf, owens_t
 
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.metrics.pixel_scores import truth_for
 from cnnsim.metrics.scenes import ADDITIVE, Scene, noise_sigma
 from cnnsim.model.values import Array, finite, not_negative, number, positive

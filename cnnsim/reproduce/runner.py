@@ -16,7 +16,7 @@ import numpy as np
 import cnnsim.reproduce
 from cnnsim.io import atomic
 from cnnsim.io.atomic import PathLike
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.reproduce.exhibit import Claim, Exhibit
 
 FORMAT_VERSION = 1

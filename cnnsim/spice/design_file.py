@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from cnnsim.io.atomic import PathLike, replacing
-from cnnsim.io.names import expanded
+from cnnsim.io.parsing import expanded
 from cnnsim.model.cell import Cell
 from cnnsim.model.graph import Nodes
 from cnnsim.model.inputs import Frames

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnnsim.io.atomic import PathLike
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model import values
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array

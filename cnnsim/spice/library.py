@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cnnsim.io.atomic import PathLike
-from cnnsim.io.names import expanded
+from cnnsim.io.parsing import expanded
 from cnnsim.io.reading import read_text
 
 _REFERENCE = re.compile(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cnnsim.io.atomic import PathLike
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.spice.corners import Files
 from cnnsim.spice.library import Library, located
 from cnnsim.spice.models import Models

@@ -1,7 +1,4 @@
-"""The values of a study: a number, an inline array, or a table that says where they come from.
-
-From the tables of a study, read from a file or made from options, to its network.
-"""
+"""Build a `Study` from the tables of a study file, or from the same tables made from command-line options."""
 
 import dataclasses
 import math
@@ -14,8 +11,7 @@ import numpy as np
 from cnnsim import memory
 from cnnsim.io.arrays import as_read, dense, is_image, read_stored
 from cnnsim.io.atomic import PathLike
-from cnnsim.io.names import expanded, known
-from cnnsim.io.quantities import UNITS, has_unit, quantity
+from cnnsim.io.parsing import UNITS, expanded, has_unit, known, quantity
 from cnnsim.io.reading import check_size, reading
 from cnnsim.model.cell import Cell
 from cnnsim.model.cells import ChuaYang, Membrane
@@ -25,44 +21,45 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, Shape, count, positive
 from cnnsim.study.study import CELLS, Study, Table
 
-# A 3-D kernel for each cell of a box.
+# The largest array is a 3-D kernel for each cell of a 3-D lattice.
 _MAX_AXES = 6
 
 
 def as_table(value: Any) -> Table:
-    """A value in its long form."""
+    """Return `value` as a table: ``3`` becomes ``{"value": 3}``."""
     return dict(value) if isinstance(value, dict) else {"value": value}
 
 
-def one_of(table: Table, keys: tuple[str, ...], name: str) -> str:
-    """Which of `keys` is in `table`; there must be exactly one."""
+def _exactly_one(table: Table, keys: tuple[str, ...], name: str) -> str:
+    """Return the one of `keys` that is in `table`. Raise ``ValueError`` unless there is exactly one."""
     if len(given := [key for key in keys if key in table]) != 1:
         raise ValueError(f"{name}: needs exactly one of {', '.join(keys)}; got {', '.join(given) or 'none'}")
     return given[0]
 
 
 @dataclass
-class Sources:
-    """Turns values into arrays, and notes the `files` that it reads. Paths start from `folder`."""
+class _ValueReader:
+    """Converts a study's values to arrays, and records the `files` read. Paths are relative to `folder`."""
 
     folder: Path
     files: list[Path] = field(default_factory=list)
-    #: Whether the values are those of a study file, rather than of a command line.
+    #: True if the values come from a study file, and false if they come from the command line.
     in_study: bool = False
 
     def __call__(
         self, value: Any, unit: str, name: str, *, signed: bool = False, stored: bool = False
     ) -> Any:
-        """`value` in the `unit` of the field `name`; `signed` is the default for an image.
+        """Return `value` as an array in `unit`. Errors call it `name`.
 
-        With `stored`, a file's array is as `read_stored` gives it.
+        `signed` applies to an image whose table does not set it. With `stored`, a single row or column
+        in a file stays 2-D, and a sparse matrix stays sparse.
         """
         table = as_table(value)
-        from_file = one_of(table, ("value", "file"), name) == "file"
+        from_file = _exactly_one(table, ("value", "file"), name) == "file"
         image = from_file and is_image(table["file"])
         for key, applies in (("signed", image), ("variable", from_file)):
             if key in table and not applies:
-                raise ValueError(f"{name}: {key} has no meaning here; it says how to read a file")
+                raise ValueError(f"{name}: {key} does not apply to this kind of value or file; remove it")
         if image and unit and "gain" not in table:
             raise ValueError(f"{name}: an image needs a gain in {UNITS[unit]}, such as gain = '1 u{unit}'")
         if from_file:
@@ -72,23 +69,23 @@ class Sources:
             array = read_stored(self.files[-1], in_study=self.in_study, **how)
             array = array if stored else as_read(self.files[-1], array)
         else:
-            array = _inline(table["value"], inner_unit(table, unit), name)
-        return scaled(array, table, unit, name)
+            array = _inline(table["value"], _value_unit(table, unit), name)
+        return _scaled(array, table, unit, name)
 
 
-def inner_unit(table: Table, unit: str) -> str:
-    """The unit of the values that `table`'s gain multiplies: the gain has it, or they do."""
+def _value_unit(table: Table, unit: str) -> str:
+    """Return the unit of `table`'s values: none if its gain has the unit, and otherwise `unit`."""
     return "" if has_unit(table.get("gain")) else unit
 
 
-def scaled(array: Any, table: Table, unit: str, name: str) -> Any:
-    """`array` times the gain of `table`, plus its offset."""
+def _scaled(array: Any, table: Table, unit: str, name: str) -> Any:
+    """Return `array` times the gain of `table`, plus its offset."""
     with np.errstate(over="ignore"):
         if "gain" in table:
             array = array * quantity(table["gain"], unit, f"{name}.gain")
         if "offset" in table:
             if hasattr(array, "toarray"):
-                raise ValueError(f"{name}: an offset would fill the sparse matrix; add it in the file")
+                raise ValueError(f"{name}: a sparse matrix cannot take an offset; add it in the file")
             array = array + quantity(table["offset"], unit, f"{name}.offset")
     return array
 
@@ -115,7 +112,23 @@ _GRAPH_BYTES_PER_CELL = 3000
 
 
 def read_study(path: PathLike) -> Study:
-    """Read a TOML study file. Relative paths in it start from its folder."""
+    """Read a TOML study file, which describes a network, its input and its run settings.
+
+    Parameters
+    ----------
+    path
+        The file. Relative paths inside it are relative to its folder.
+
+    Returns
+    -------
+    Study
+        Run it with ``cnnsim.simulate(study.network, study.input, study.duration, x0=study.x0)``.
+
+    Raises
+    ------
+    ValueError
+        If the file, or one that it names, is missing or invalid. The message gives the file and the key.
+    """
     from cnnsim.study.schema import read_tables
 
     with reading(path) as file:
@@ -123,15 +136,15 @@ def read_study(path: PathLike) -> Study:
 
 
 def assemble(tables: Table, file: Path | None = None) -> Study:
-    """The study that `tables` state, in the form of a study file; `file` is the one they came from."""
-    sources = Sources(file.parent, [file], in_study=True) if file else Sources(Path())
+    """Build the study that `tables` describe. `file` is the study file that they came from, if any."""
+    read_value = _ValueReader(file.parent, [file], in_study=True) if file else _ValueReader(Path())
     fields, run = dict(tables["cell"]), tables.get("run", {})
     kind = CELLS[known(fields.pop("type"), CELLS, "cell.type")]
     units = _MEMBRANE_UNITS | {"input": "S" if "v_excite" in fields else "A"} if kind is Membrane else {}
     signed = issubclass(kind, ChuaYang)
 
-    cell = _cell(kind, fields, sources, units)
-    u = _input(tables.get("input", {"value": 0}), sources, units, signed)
+    cell = _cell(kind, fields, read_value, units)
+    u = _input(tables.get("input", {"value": 0}), read_value, units, signed)
     frames = u.values if isinstance(u, Frames) else u[None]
     x0 = run.get("x0")
     if isinstance(x0, str) and x0.strip().lower() == "input":
@@ -139,10 +152,10 @@ def assemble(tables: Table, file: Path | None = None) -> Study:
             raise ValueError("run.x0: a membrane cannot start from its input, which is not a voltage")
         x0 = u(0) if isinstance(u, Frames) else u
     elif x0 is not None:
-        x0 = sources(x0, units.get("state", ""), "run.x0", signed=signed)
+        x0 = read_value(x0, units.get("state", ""), "run.x0", signed=signed)
 
     shapes = [frames.shape[1:], np.shape(x0), *(value.shape for value in cell.parameters.values())]
-    net = _network(cell, tables, max(shapes, key=math.prod), sources, units)
+    net = _network(cell, tables, max(shapes, key=math.prod), read_value, units)
     for frame in frames:
         constant_input(net, frame)
     if x0 is not None:
@@ -162,16 +175,16 @@ def assemble(tables: Table, file: Path | None = None) -> Study:
         rtol=setting("rtol", ""),
         frames=run.get("frames"),
         title=tables.get("title"),
-        files=tuple(sources.files),
+        files=tuple(read_value.files),
     )
 
 
-def _cell(kind: type[Cell], fields: Table, sources: Sources, units: dict[str, str]) -> Cell:
+def _cell(kind: type[Cell], fields: Table, read_value: _ValueReader, units: dict[str, str]) -> Cell:
     defaults = {field.name: field.default for field in dataclasses.fields(kind)}
     values = {}
     for name, value in fields.items():
         if not isinstance(default := defaults[name], str | bool):
-            value = sources(value, units.get(name, ""), f"cell.{name}")
+            value = read_value(value, units.get(name, ""), f"cell.{name}")
         elif type(value) is not type(default):
             wanted = "true or false" if isinstance(default, bool) else "text in quotes"
             raise ValueError(f"cell.{name}: expected {wanted}, got {value!r:.60}")
@@ -179,33 +192,36 @@ def _cell(kind: type[Cell], fields: Table, sources: Sources, units: dict[str, st
     return kind(**values)
 
 
-def _input(table: Table, sources: Sources, units: dict[str, str], signed: bool) -> Array | Frames:
+def _input(table: Table, read_value: _ValueReader, units: dict[str, str], signed: bool) -> Array | Frames:
     unit = units.get("input", "")
-    if one_of(table, ("value", "file", "frames"), "input") == "frames":
-        # The keys that say how to read a file, and the need for a gain, pass down to the frames.
+    if _exactly_one(table, ("value", "file", "frames"), "input") == "frames":
+        # The frames inherit the options for reading files. The gain is applied once, to all of them below,
+        # so each frame gets a gain of 1 to pass the check that an image has a gain.
         shared: Table = {key: table[key] for key in ("signed", "variable") if key in table}
         shared |= {"gain": 1} if "gain" in table else {}
         tables = [shared | as_table(f) if "file" in as_table(f) else f for f in table["frames"]]
-        frames = [sources(f, inner_unit(table, unit), "input.frames", signed=signed) for f in tables]
+        frames = [read_value(f, _value_unit(table, unit), "input.frames", signed=signed) for f in tables]
         if len(shapes := {frame.shape for frame in frames} - {()}) > 1:
             raise ValueError(f"input.frames: must have one shape, got {sorted(shapes)}")
         check_size((len(frames), *next(iter(shapes), ())))
-        values = scaled(np.array(np.broadcast_arrays(*frames)), table, unit, "input")
+        values = _scaled(np.array(np.broadcast_arrays(*frames)), table, unit, "input")
     else:
-        values = sources(table, unit, "input", signed=signed)
+        values = read_value(table, unit, "input", signed=signed)
     if "times" in table:
-        times = sources(table["times"], units.get("time", ""), "input.times")
+        times = read_value(table["times"], units.get("time", ""), "input.times")
         return Frames(times, values, table.get("interpolation", "hold").strip().lower())
     if "frames" in table or "interpolation" in table:
-        raise ValueError("input: frames and interpolation need `times`, with one time for each frame")
+        raise ValueError("input: `frames` and `interpolation` need `times`, with one time for each frame")
     return np.asarray(values)
 
 
-def _network(cell: Cell, tables: Table, shape: Shape, sources: Sources, units: dict[str, str]) -> Network:
+def _network(
+    cell: Cell, tables: Table, shape: Shape, read_value: _ValueReader, units: dict[str, str]
+) -> Network:
     topology, weights = tables.get("topology", {}), tables.get("weights", {})
     kind = known(topology.get("type", "lattice"), _TOPOLOGIES, "topology.type")
     if kind != "lattice" and "boundary" in topology:
-        raise ValueError(f"topology.boundary: only a lattice has one, and this topology is {kind}")
+        raise ValueError(f"topology.boundary: applies only to a lattice, not a {kind} topology; remove it")
     if "shape" in topology:
         lengths = topology["shape"] if isinstance(topology["shape"], list) else [topology["shape"]]
         shape = tuple(count(n, "topology.shape", 1) for n in lengths)
@@ -213,24 +229,24 @@ def _network(cell: Cell, tables: Table, shape: Shape, sources: Sources, units: d
         raise ValueError("topology.shape: must be given, since no input or parameter is an array")
     check_size(shape)
 
-    def read(name: str) -> Any:
+    def read_weights(name: str) -> Any:
         table, place = as_table(weights[name]), f"weights.{name}"
-        if one_of(table, ("value", "file", "radius"), place) != "radius":
-            return sources(table, units.get(name, ""), place, stored=True)
+        if _exactly_one(table, ("value", "file", "radius"), place) != "radius":
+            return read_value(table, units.get(name, ""), place, stored=True)
         if kind != "lattice":
-            raise ValueError(f"{place}: only a lattice takes a radius, and this topology is {kind}")
+            raise ValueError(f"{place}: a radius applies only to a lattice, not to a {kind} topology")
         if name in units and "gain" not in table:
             raise ValueError(f"{place}: a radius needs its total conductance, such as gain = '1 uS'")
-        return scaled(_surround(table["radius"], len(shape), place), table, units.get(name, ""), place)
+        return _scaled(_surround(table["radius"], len(shape), place), table, units.get(name, ""), place)
 
-    arrays = {name: read(name) for name in weights}
+    arrays = {name: read_weights(name) for name in weights}
     if kind == "lattice":
         lattice = Lattice(shape, _boundary(topology.get("boundary", "reflect"), units))
         return Network(cell, lattice, **{name: _kernel(dense(a), len(shape)) for name, a in arrays.items()})
     if kind == "matrix":
         net = Network.from_matrices(cell, **arrays)
         if "shape" in topology and shape != net.shape:
-            raise ValueError(f"topology.shape: is {shape}, but the matrices join {net.size} cells")
+            raise ValueError(f"topology.shape: is {shape}, but the weight matrices have {net.size} cells")
         return net
     from cnnsim.model import graph
 
@@ -239,7 +255,7 @@ def _network(cell: Cell, tables: Table, shape: Shape, sources: Sources, units: d
 
 
 def _surround(radius: int, ndim: int, name: str) -> Array:
-    """Equal weights that add up to 1 over a box, without its centre."""
+    """Return a box kernel of equal weights that add up to 1, with 0 at its centre."""
     if count(radius, f"{name}.radius", 1) > MAX_RADIUS:
         raise ValueError(f"{name}.radius: may be at most {MAX_RADIUS}, got {radius}")
     kernel = np.ones((2 * radius + 1,) * min(ndim, 3))
@@ -248,7 +264,7 @@ def _surround(radius: int, ndim: int, name: str) -> Array:
 
 
 def _kernel(array: Array, ndim: int) -> Array:
-    """A row or a column is the kernel of a line; on an image, a flat list is a row."""
+    """Fit a kernel to the lattice: flatten a row or column in 1-D, and make a flat list a row in 2-D."""
     if ndim == 1 and array.ndim == 2 and 1 in array.shape:
         return array.ravel()
     return array[None] if ndim == 2 and array.ndim == 1 else array
@@ -261,5 +277,5 @@ def _boundary(value: Any, units: dict[str, str]) -> str | Clamp:
     if isinstance(value, dict):
         return Clamp(**{key: quantity(v, units.get(key, ""), f"{name}.{key}") for key, v in value.items()})
     level = quantity(value, units.get("state", ""), name)
-    # A membrane's input is not a voltage, and its neighbours never see it.
+    # A membrane's input is not a voltage, and it does not affect the neighbours.
     return Clamp(level, 0 if units else level)

@@ -1,7 +1,8 @@
-"""The tables and keys of a study file.
+"""The tables and keys that a study file may have.
 
-A key keeps its meaning and its default in all later releases. New keys and tables may be added at will,
-since an older release refuses them by name; `VERSION` rises only when an old file would be read otherwise.
+A key keeps its meaning and its default in all later releases. New keys and tables can be added freely,
+because an older release reports them as unknown. Increase `VERSION` only if an existing file would be
+read differently.
 """
 
 import dataclasses
@@ -12,7 +13,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.io.reading import read_text, toml_advice
 from cnnsim.study.study import CELLS, Table
 
@@ -20,7 +21,7 @@ VERSION = 1
 MAX_BYTES = 10_000_000
 
 
-def _spelled(table: Any, keys: Iterable[str]) -> Any:
+def _normalise_keys(table: Any, keys: Iterable[str]) -> Any:
     if not isinstance(table, dict):
         raise ValueError(f"expected a table of keys, got {table!r:.60}")
     names = [known(key, keys, "key") for key in table]
@@ -34,8 +35,8 @@ class _Table(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _spell(cls, table: Any) -> Any:
-        return _spelled(table, cls.model_fields)
+    def _normalise(cls, table: Any) -> Any:
+        return _normalise_keys(table, cls.model_fields)
 
 
 def _or_table(model: type[_Table]) -> AfterValidator:
@@ -97,23 +98,23 @@ class _Study(_Table):
 
 
 def read_tables(file: Path) -> Table:
-    """The tables of a study file, with their keys checked and spelled as `assemble` takes them."""
+    """Read a study file, check its keys, and return its tables with the keys in their standard spelling."""
     if (size := file.stat().st_size) > MAX_BYTES:
-        raise ValueError(f"has {size:,} bytes and a study may have {MAX_BYTES:,}; move its arrays to files")
+        raise ValueError(f"has {size:,} bytes, over the limit of {MAX_BYTES:,}; move its arrays to files")
     if "\0" in (text := read_text(file)):
-        raise ValueError("is not text; save it as UTF-8")
+        raise ValueError("is not a text file; save it as UTF-8")
     try:
         tables = tomllib.loads(text)
     except RecursionError:
-        raise ValueError("its arrays nest too deeply") from None
+        raise ValueError("its arrays are nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"is not valid TOML: {error}{toml_advice(text, str(error))}") from None
     version = next((value for key, value in tables.items() if key.lower() == "version"), None)
     if type(version) is not int or version < 1:
         found = "" if version is None else f", not {version!r:.40}"
-        raise ValueError(f"a study file begins with the line `version = {VERSION}`{found}")
+        raise ValueError(f"a study file must begin with the line `version = {VERSION}`{found}")
     if version > VERSION:
-        raise ValueError(f"has format version {version} and this release reads {VERSION}; upgrade cnnsim")
+        raise ValueError(f"has format version {version} but this release reads {VERSION}; upgrade cnnsim")
     try:
         tables = _Study.model_validate(tables).model_dump(exclude_unset=True)
     except ValidationError as error:
@@ -125,7 +126,7 @@ def read_tables(file: Path) -> Table:
     fields = ["type", *(field.name for field in dataclasses.fields(cell))]
     for name, keys in (("cell", fields), ("weights", cell.couplings)):
         try:
-            tables[name] = _spelled(tables.get(name, {}), keys)
+            tables[name] = _normalise_keys(tables.get(name, {}), keys)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
     return tables

@@ -1,4 +1,4 @@
-"""A study: a network with its input, its start and how to run it."""
+"""A study: a network with its input, initial state and run settings."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -29,18 +29,18 @@ _TIME_CONSTANTS = 10
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Study:
-    """All that a run needs.
+    """Everything that is needed to simulate one network. `read_study` returns one.
 
     Attributes
     ----------
     network, input, x0, t_end
-        The arguments of `cnnsim.simulate`; the last two may be ``None``.
+        The arguments of `cnnsim.simulate`. `x0` and `t_end` are ``None`` if the file omits them.
     method, rtol, frames
-        The solver, its tolerance and the number of frames to keep, or ``None`` for the defaults.
+        The solver, its relative tolerance and the number of frames to keep; ``None`` means the default.
     title
-        A line for people.
+        A description, which becomes the first line of a netlist.
     files
-        Every file that was read for it.
+        The files that were read: the study file and those that it names.
     """
 
     network: Network
@@ -55,7 +55,10 @@ class Study:
 
     @property
     def duration(self) -> float:
-        """`t_end`; without one, ten units of time (of C/g_r for a membrane) after the input's last frame."""
+        """The end time: `t_end`, or by default 10 time constants after the input's last frame.
+
+        The time constant is C/g_r for a membrane, and 1 for other cells.
+        """
         if self.t_end is not None:
             return self.t_end
         cell, unit = self.network.cell, 1.0
@@ -68,13 +71,16 @@ class Study:
 
     @property
     def t_eval(self) -> Array | None:
-        """The evenly spaced times of `frames`; a single frame is the last."""
+        """The times of `frames` evenly spaced frames. A single frame is taken at the end time."""
         if self.frames is None:
             return None
         return np.linspace(0 if self.frames > 1 else self.duration, self.duration, self.frames)
 
     def crop(self, window: tuple[slice, ...]) -> "Study":
-        """The study of a `window` of the lattice, with the same kind of boundary around it."""
+        """Return the study of part of a lattice, with the same boundary condition.
+
+        `window` has one slice for each axis. Other topologies raise ``ValueError``.
+        """
         net = self.network
         if not isinstance(net.topology, Lattice):
             raise ValueError("crop: only a lattice can be cropped; give the grid a smaller input instead")

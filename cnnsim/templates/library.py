@@ -11,7 +11,7 @@ import tomllib
 from pathlib import Path
 
 from cnnsim.io.atomic import PathLike, replacing
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.io.reading import reading
 from cnnsim.templates.formats import candy, celnn, gene, native
 from cnnsim.templates.formats.parsing import MAX_BYTES, decoded, within

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model.cells import ChuaYang
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.layers import Term, bias_field, layered, picture_kernel

@@ -19,7 +19,7 @@ import cnnsim
 from cnnsim.cli.image_commands import parse_settings
 from cnnsim.cli.options import Options
 from cnnsim.cli.overrides import load_study
-from cnnsim.io.quantities import quantity
+from cnnsim.io.parsing import quantity
 from cnnsim.model.activations import X, activate
 from cnnsim.spice.library import Library
 from cnnsim.spice.ngspice import read_plots

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cnnsim import Clamp
 from cnnsim.io.images import write_image
-from cnnsim.io.quantities import quantity
+from cnnsim.io.parsing import quantity
 from cnnsim.study.assembly import read_study
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "files.md").read_text(encoding="utf-8")

@@ -11,7 +11,7 @@ from cnnsim.edges.abdou.operators import Operator
 from cnnsim.edges.nodata import Valid
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.tiles import tiled
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model.values import Array
 from cnnsim.parallel.chunks import is_lazy
 

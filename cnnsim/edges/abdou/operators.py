@@ -17,7 +17,7 @@ from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid, masked, zeroed
 from cnnsim.edges.pixels import evaluated, pixels, regular, scene
 from cnnsim.edges.tiles import tiled
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model.values import Array, count, finite, frozen, number
 from cnnsim.parallel.chunks import is_lazy
 

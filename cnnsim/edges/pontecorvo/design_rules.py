@@ -14,7 +14,7 @@ from scipy.special import i0e
 
 from cnnsim.edges.nodata import Valid, split
 from cnnsim.edges.pixels import boxes, crossed, scene
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model.values import Array, count, finite, not_negative, number, positive
 from cnnsim.parallel.chunks import is_lazy
 

@@ -16,7 +16,7 @@ from cnnsim.edges.nodata import Valid, masked, unmasked
 from cnnsim.edges.pixels import pixels, scene
 from cnnsim.edges.pontecorvo.design_rules import checked_radius
 from cnnsim.edges.tiles import survey, tiled
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model.values import Array, finite
 from cnnsim.parallel.chunks import is_lazy
 

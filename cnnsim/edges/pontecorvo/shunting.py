@@ -24,7 +24,7 @@ from cnnsim.edges.pontecorvo.design_rules import (
 )
 from cnnsim.edges.pontecorvo.directional import MULTIPLIER, Directional, Moments, facing
 from cnnsim.edges.tiles import tiled
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model.activations import BETA, X, activate
 from cnnsim.model.cells import Shunting
 from cnnsim.model.lattice import Lattice

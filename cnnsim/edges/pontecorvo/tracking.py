@@ -15,7 +15,7 @@ from cnnsim.edges.pontecorvo.design_rules import check_intensities
 from cnnsim.edges.pontecorvo.directional import Directional, Moments, crossings, facing, pooled
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.edges.tiles import tiled
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model.values import Array, count, finite
 from cnnsim.parallel.chunks import is_lazy
 from cnnsim.parallel.threads import thread_map

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model.lattice import MAX_RADIUS
 from cnnsim.model.layers import MAX_COUPLINGS, MAX_LAYERS, Table, Term
 from cnnsim.model.values import Array, finite

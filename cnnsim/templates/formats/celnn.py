@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.model.layers import picture_kernel
 from cnnsim.model.values import finite
 from cnnsim.templates.formats.parsing import LineError, at, line_of

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.io.names import known
+from cnnsim.io.parsing import known
 from cnnsim.io.reading import toml_advice
 from cnnsim.model.lattice import Clamp
 from cnnsim.model.layers import MAX_COUPLINGS, Table, Term

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cnnsim.io.reading import plain_minus, read_text
+from cnnsim.io.parsing import plain_minus
+from cnnsim.io.reading import read_text
 
 MAX_BYTES = 1_000_000
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
