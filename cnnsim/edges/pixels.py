@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.model.values import Array, finite
-from cnnsim.parallel.chunks import is_lazy, known_shape
+from cnnsim.parallel.chunks import check_known_shape, is_lazy
 
 
 def float_type(array: Array) -> type[np.floating[Any]]:
@@ -41,7 +41,7 @@ def scene(image: Any) -> Array:
     """Like `pixels`, but a Dask array stays lazy, and each chunk is checked when it is read."""
     if not is_lazy(image):
         return pixels(image)
-    known_shape(image)
+    check_known_shape(image)
     _check_shape(image)
     if image.dtype.kind not in "biufO":
         raise ValueError(f"image: expected real numbers, got a Dask array of {image.dtype}")

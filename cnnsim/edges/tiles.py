@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cnnsim.model.values import Array
-from cnnsim.parallel.chunks import Lazy, is_lazy, overlapping, surveyed
+from cnnsim.parallel.chunks import Lazy, is_lazy, overlapping, per_block
 from cnnsim.parallel.threads import thread_map
 
 Result = TypeVar("Result")
@@ -65,7 +65,7 @@ def survey(
         return thread_map(lambda tile: function(block[tile[0]], tile[1]), _tiles(own, reach, area, 1))
 
     if is_lazy(image):
-        return list(itertools.chain(*surveyed(each, _split(image, reach), reach=reach)))
+        return list(itertools.chain(*per_block(each, _split(image, reach), reach=reach)))
     parts = zip((*box, slice(None), slice(None)), image.shape, strict=False)
     return each(image, tuple(slice(*part.indices(n)) for part, n in parts))
 

@@ -1,4 +1,4 @@
-"""What fabrication does to a network. The public names are listed in ``__init__.pyi``."""
+"""Mismatch, yield, sensitivity, noise and power of a network. The public names are in ``__init__.pyi``."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""The linear algebra of sensitivity: from a weighted sum of states back to all that it depends on."""
+"""The adjoint method: derivatives of a weighted sum of steady states by parameters, weights and inputs."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -19,13 +19,13 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.algebra.linear import linear_solver
 
 #: An equilibrium is known to about 1e-10, so a Jacobian nearer than this to a singular one may be singular.
-_SINGULAR = 1e-9
-_BATCH = 2**18
+_SINGULAR_LIMIT = 1e-9
+_BATCH_ENTRIES = 2**18
 
 
 @functools.cache
 def _slopes(equation: Equation, symbol: Expr) -> tuple[tuple[Expr, ...], ...]:
-    """∂rates/∂symbol and ∂sends/∂symbol. The states are held as written, since the rest may move too."""
+    """∂rates/∂symbol and ∂sends/∂symbol at fixed absolute states, since the rest may depend on `symbol`."""
     shift = {state: state + rest for state, rest in zip(equation.states, equation.rest, strict=True)}
     return tuple(tuple(derivative(e, symbol).xreplace(shift) for e in exprs) for exprs in equation.written)
 
@@ -40,45 +40,42 @@ class Adjoint:
     def __init__(self, net: Network, x: Array, u: Array) -> None:
         equation = net.cell.equation
         self.net, self.x, self.u, self._sums = net, x, u, dynamics.sums(net, x, u)
+        pairs = zip(equation.parameters, net.parameters, strict=True)
         #: The symbol and the value of the input and of each parameter.
-        self.own = dict(
-            zip(net.cell.parameters, zip(equation.parameters, net.parameters, strict=True), strict=True)
-        )
-        self.own["input"] = (equation.input, u)
-        self._hears = self._table(equation.sum_slopes).reshape(len(x), -1, net.size)
+        self.parameters = dict(zip(net.cell.parameters, pairs, strict=True)) | {"input": (equation.input, u)}
+        self._rates_by_sums = self._table(equation.sum_slopes).reshape(len(x), -1, net.size)
         jacobian = dynamics.jacobian(net, x, u)
         self._row_sizes = abs(jacobian).sum(axis=1)
-        self._require(self._row_sizes.all())
+        self._require_regular(self._row_sizes.all())
         self._matrix = sparse.csr_array((sparse.diags_array(-1 / self._row_sizes) @ jacobian).T)
 
     def multiplier(self, objective: Array) -> Array:
         """The multiplier of the sum of the states with the packed weights `objective`."""
         solve = linear_solver(self._matrix, 1e-11)
-        # A symmetric objective may lie in the range of a singular matrix, which a random one does not.
-        probe = np.random.default_rng(0).uniform(-1, 1, self.x.size)
+        # A symmetric objective can lie in the range of a singular matrix, so also solve for a random vector.
+        random_vector = np.random.default_rng(0).uniform(-1, 1, self.x.size)
         try:
-            found, probed = solve(objective.ravel()), solve(probe)
+            found, random_solution = solve(objective.ravel()), solve(random_vector)
         except RuntimeError:
-            found = probed = np.full(self.x.size, np.inf)
-        self._require(np.abs(probed).max() < 1 / _SINGULAR)
+            found = random_solution = np.full(self.x.size, np.inf)
+        self._require_regular(np.abs(random_solution).max() < 1 / _SINGULAR_LIMIT)
         return np.asarray(found / self._row_sizes).reshape(1, *self.x.shape)
 
-    def every_multiplier(self) -> Iterator[Array]:
+    def all_multipliers(self) -> Iterator[Array]:
         """The multipliers of all single states, in batches, in the order of ``x.ravel()``."""
         size, factors = self.x.size, splu(sparse.csc_array(self._matrix), permc_spec="MMD_AT_PLUS_A")
-        batch = max(1, _BATCH // size)
+        batch = max(1, _BATCH_ENTRIES // size)
         for first in range(0, size, batch):
             units = np.eye(min(batch, size - first), size, first)
             # Given a block, SuperLU starts BLAS threads, which cost several times what they save.
-            yield (np.array([factors.solve(unit) for unit in units]) / self._row_sizes).reshape(
-                -1, *self.x.shape
-            )
+            solutions = np.array([factors.solve(unit) for unit in units]) / self._row_sizes
+            yield solutions.reshape(-1, *self.x.shape)
 
     def by_sum(self, multiplier: Array, coupling: int) -> Array:
         """The objectives' derivatives by each cell's neighbour sum."""
-        return np.asarray(np.einsum("kmi,mi->ki", multiplier, self._hears[:, coupling]))
+        return np.asarray(np.einsum("kmi,mi->ki", multiplier, self._rates_by_sums[:, coupling]))
 
-    def by_own(self, name: str) -> Callable[[Array], Array]:
+    def by_parameter(self, name: str) -> Callable[[Array], Array]:
         """The function from multipliers to the derivatives by each cell's input, or one of its parameters."""
         parts = [(self._by_symbol(other), gain) for other, gain in self._dependents(name).items()]
         return lambda multiplier: sum((part(multiplier) * gain for part, gain in parts), np.zeros(()))
@@ -111,9 +108,9 @@ class Adjoint:
 
     def _by_symbol(self, name: str) -> Callable[[Array], Array]:
         net, equation = self.net, self.net.cell.equation
-        rates, sends = _slopes(equation, self.own[name][0])
+        rates, sends = _slopes(equation, self.parameters[name][0])
         direct, sent = self._table(rates), self._table(sends)
-        # A virtual cell has the mean of the cells' parameters, and an input of its own.
+        # A boundary cell takes the mean of the cells' parameters, but has its own fixed input.
         virtual = np.zeros(net.clamped.shape)
         if name != "input":
             virtual[:] = np.nan_to_num(net.at_clamps(sends))
@@ -129,8 +126,8 @@ class Adjoint:
 
         return pull_back
 
-    def carried(self, name: str, weights: Weights) -> tuple[Array, Any]:
-        """For each of a coupling's `weights`, the signal that it multiplies and the cell that it leads into.
+    def weight_signals(self, name: str, weights: Weights) -> tuple[Array, Any]:
+        """For each of a coupling's `weights`, the signal that it multiplies and the index of the target cell.
 
         Both broadcast with ``weights.values``.
         """
@@ -142,14 +139,14 @@ class Adjoint:
         return np.append(signal, net.clamped[c])[weights.matrix.indices], weights.matrix.tocoo().row
 
     def _table(self, exprs: tuple[Expr, ...]) -> Array:
-        # As in the Jacobian, an infinite slope, such as that of sqrt(x) at rest, counts as none.
+        # As in the Jacobian, an infinite slope, such as that of sqrt(x) at rest, is taken as zero.
         values = dynamics.table(self.net, exprs, self.x, self.u, self._sums)
         return np.nan_to_num(values, copy=False, posinf=0, neginf=0)
 
     @staticmethod
-    def _require(regular: Any) -> None:
+    def _require_regular(regular: Any) -> None:
         if not regular:
             raise SimulationError(
-                "the Jacobian is singular at this equilibrium, so the state is no smooth function of the "
+                "the Jacobian is singular at this equilibrium, so the state does not depend smoothly on the "
                 "parameters; give every cell some leak or decay, or use monte_carlo"
             )

@@ -1,7 +1,4 @@
-"""When a chip counts as working.
-
-Solves and judges a batch of chips, and sums it up.
-"""
+"""The criteria for a working chip, and the solver that applies them to batches of chips."""
 
 import functools
 from collections import Counter
@@ -16,12 +13,12 @@ from cnnsim.errors import NgspiceMissing, SimulationError
 from cnnsim.hardware.chips import Process, share, side_by_side
 from cnnsim.model.inputs import Frames, Input
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array
-from cnnsim.parallel.executors import LONGEST
+from cnnsim.model.values import Array, not_negative
+from cnnsim.parallel.executors import MAX_SPAN
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.simulate import simulate
 
-# Where the ideal array has no edge to set a threshold, a step of this share of its peak counts as one.
+# If the ideal array has no edge to set the threshold, a step of this share of its peak counts as an edge.
 _FALSE_EDGE = 0.1
 
 
@@ -32,10 +29,10 @@ class SameEdges:
     Parameters
     ----------
     margin
-        Cells whose ideal edge strength is within this share of the threshold may go either way. A
-        photograph has cells at any distance from it, so with no margin no chip would pass.
+        Cells whose ideal edge strength is within this share of the threshold are ignored. A photograph
+        has cells arbitrarily near the threshold, so with no margin no chip would pass.
     share
-        The share of all cells that may be wrong besides.
+        The share of all cells that may be wrong outside that margin.
     """
 
     margin: float = 0.25
@@ -46,26 +43,26 @@ class SameEdges:
         share(self.share, "SameEdges.share")
 
     def judge(self, net: Network, ideal: Array, chips: Array) -> Array:
-        """For packed states, one after another, whether each works."""
-        wanted = edge_strength.strength(net, ideal)
-        if not net.cell.binary and not (wanted.values > wanted.threshold).any():
-            wanted = wanted._replace(threshold=_FALSE_EDGE * wanted.peak)
-        slack = max(self.margin * wanted.threshold, 1e-6 * wanted.peak)
-        differs = (edge_strength.contrast(net, chips[:, 0]) > wanted.threshold) != (
-            wanted.values > wanted.threshold
+        """Whether each chip works. `ideal` is a packed state, and `chips` is a stack of them."""
+        reference = edge_strength.strength(net, ideal)
+        if not net.cell.binary and not (reference.values > reference.threshold).any():
+            reference = reference._replace(threshold=_FALSE_EDGE * reference.peak)
+        slack = max(self.margin * reference.threshold, 1e-6 * reference.peak)
+        differs = (edge_strength.contrast(net, chips[:, 0]) > reference.threshold) != (
+            reference.values > reference.threshold
         )
-        wrong = (differs & (np.abs(wanted.values - wanted.threshold) >= slack)).sum(axis=1)
+        wrong = (differs & (np.abs(reference.values - reference.threshold) >= slack)).sum(axis=1)
         return np.asarray(wrong <= self.share * net.size)
 
 
 @dataclass(frozen=True)
 class Within:
-    """A chip works if no state is further from the ideal array's than `tolerance` times its peak."""
+    """A chip works if no state differs from the ideal array's by more than `tolerance` times its peak."""
 
     tolerance: float
 
     def __post_init__(self) -> None:
-        share(self.tolerance, "Within.tolerance", np.inf)
+        not_negative(self.tolerance, "Within.tolerance")
 
     def judge(self, net: Network, ideal: Array, chips: Array) -> Array:
         """As `SameEdges.judge`."""
@@ -76,33 +73,36 @@ class Within:
 Criterion: TypeAlias = SameEdges | Within | Callable[[Array, Array], bool]
 
 
-def judge(criterion: Criterion, net: Network, ideal: Array, chips: Array) -> Array:
-    """For packed states, one after another, whether each meets `criterion`."""
+def passes(criterion: Criterion, net: Network, ideal: Array, chips: Array) -> Array:
+    """Whether each of the packed states in `chips` meets `criterion`."""
     if isinstance(criterion, SameEdges | Within):
         return criterion.judge(net, ideal, chips)
-    wanted = net.unpack(ideal.copy())
-    verdicts = np.array([criterion(state, wanted) for state in net.unpack(chips.copy())])
-    if verdicts.shape != (len(chips),) or verdicts.dtype != bool:
-        raise ValueError(f"criterion: must return one True or False for a chip, got {verdicts[0]!r:.60}")
-    return verdicts
+    reference = net.unpack(ideal.copy())
+    passed = np.array([criterion(state, reference) for state in net.unpack(chips.copy())])
+    if passed.shape != (len(chips),) or passed.dtype != bool:
+        raise ValueError(f"criterion: must return one True or False for a chip, got {passed[0]!r:.60}")
+    return passed
 
 
 def deviation(ideal: Array, chips: Array) -> Array:
-    """Each chip's largest distance from the ideal array, over the ideal's peak if it has one."""
+    """Each chip's largest difference from the ideal array, divided by the ideal's peak unless that is 0."""
     peak = np.abs(ideal).max(axis=1)
     return np.asarray((np.abs(chips - ideal).max(axis=2) / np.where(peak, peak, 1)).max(axis=1))
 
 
 if TYPE_CHECKING:
-    from cnnsim.hardware.designs import Lot
+    from cnnsim.hardware.designs import DesignChips
     from cnnsim.spice import Design
 
 #: How many failed chips are listed by seed.
-LISTED = 100
+MAX_LISTED = 100
 
 
-class Tally(NamedTuple):
-    """Sums over some chips. `mean` and `squares` (of distances from it) cover the `settled` ones, packed."""
+class Statistics(NamedTuple):
+    """Running statistics of some chips. Checkpoints store the fields in this order.
+
+    `mean` and `squares` (the sum of squared differences from it) are packed, and cover the `settled` chips.
+    """
 
     settled: int
     mean: Array
@@ -110,43 +110,43 @@ class Tally(NamedTuple):
     passed: int
     unsettled: Counter[str]
     failed: list[int]
-    #: Whether it failed, how far it is from the ideal array, and its number, negated.
+    #: The worst chip: whether it failed, its `deviation`, and minus its number, so that the first wins a tie.
     worst: tuple[bool, float, int]
 
-    def merged(self, later: "Tally") -> "Tally":
-        """The sums over both (Chan, Golub and LeVeque 1979)."""
+    def merged(self, later: "Statistics") -> "Statistics":
+        """The statistics of both sets of chips together (Chan, Golub and LeVeque 1979)."""
         settled, gap = self.settled + later.settled, later.mean - self.mean
         share = later.settled / max(settled, 1)
-        return Tally(
+        return Statistics(
             settled,
             self.mean + gap * share,
             self.squares + later.squares + gap**2 * (self.settled * share),
             self.passed + later.passed,
             self.unsettled + later.unsettled,
-            (self.failed + later.failed)[:LISTED],
+            (self.failed + later.failed)[:MAX_LISTED],
             max(self.worst, later.worst),
         )
 
 
-#: Tallies of consecutive batches, each with its number of batches.
-Sums: TypeAlias = tuple[tuple[int, Tally], ...]
+#: Tallies of consecutive batches, tiled with its number of batches.
+Partials: TypeAlias = tuple[tuple[int, Statistics], ...]
 
 
-def added(sums: Sums, batches: int, tally: Tally) -> Sums:
-    """`sums` and the next `batches`, merged in pairs.
+def add_partial(partials: Partials, batches: int, statistics: Statistics) -> Partials:
+    """Append the `statistics` of the next `batches` to `partials`, and merge groups of equal size.
 
-    Rounding depends on the order of merging. This order is fixed by the batches' numbers, so a worker can
-    merge any of the spans of `in_spans` by itself and not change a bit of the result.
+    Rounding depends on the order of merging. Here the batches' numbers fix that order, so a worker can merge
+    any range from `in_spans` by itself, and the result is the same to the last bit.
     """
-    while sums and (sums[-1][0] == batches or batches >= LONGEST):
-        (before, earlier), sums = sums[-1], sums[:-1]
-        batches, tally = before + batches, earlier.merged(tally)
-    return (*sums, (batches, tally))
+    while partials and (partials[-1][0] == batches or batches >= MAX_SPAN):
+        (before, earlier), partials = partials[-1], partials[:-1]
+        batches, statistics = before + batches, earlier.merged(statistics)
+    return (*partials, (batches, statistics))
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """What every chip of a study goes through. `x0` is packed."""
+    """How every chip of a study is simulated. `x0` is packed."""
 
     input: Input
     x0: Array | None
@@ -155,31 +155,29 @@ class Experiment:
     ngspice: bool = False
 
     def reason(self, error: SimulationError) -> str:
-        """Why a chip gave no state. An error that is not the chip's is raised."""
-        if not self.ngspice:
-            return str(getattr(error, "reason", "diverges"))
+        """The reason to report for a chip that failed with `error`. A missing ngspice is raised again."""
         if isinstance(error, NgspiceMissing):
             raise error
-        return "ngspice failed"
+        return "ngspice failed" if self.ngspice else str(getattr(error, "reason", "diverges"))
 
     def solve(self, net: Network, chips: Network, design: "Design | None" = None) -> Array:
-        """The packed end state of each of `chips`, which are copies of `net` side by side.
+        """The packed end state of tiled of `chips`, which are copies of `net` side by side.
 
         If there is a `design`, it is the circuit of the one chip, and is run in its place.
         """
         count = chips.size // net.size
 
-        def each(value: Any) -> Array:
+        def tiled(value: Any) -> Array:
             flat = net.per_cell(value, "input")
             return chips.shaped(np.tile(flat, count)) if flat.ndim else flat
 
         given = self.input
         input: Input
         if isinstance(given, Frames):
-            input = Frames(given.t, [each(frame) for frame in given.values], given.interpolation)
+            input = Frames(given.t, [tiled(frame) for frame in given.values], given.interpolation)
         else:
-            input = (lambda t: each(given(t))) if callable(given) else each(given)
-        # All are measured from the ideal rest, so that a shifted resting potential counts as an error.
+            input = (lambda t: tiled(given(t))) if callable(given) else tiled(given)
+        # States are measured from the ideal array's rest, so a shifted resting potential counts as an error.
         rest = _rest(net)
         x0 = None if self.x0 is None else chips.unpack(np.tile(self.x0 + rest, count) - _rest(chips))
         if self.t_end is None:
@@ -188,9 +186,8 @@ class Experiment:
             run: Any = simulate
             if self.ngspice:
                 from cnnsim.spice import simulate as run
-            state = run(design or chips, input, self.t_end, x0=x0, t_eval=[self.t_end], **self.options).state[
-                0
-            ]
+            found = run(design or chips, input, self.t_end, x0=x0, t_eval=[self.t_end], **self.options)
+            state = found.state[0]
         return np.asarray(np.moveaxis(state.reshape(count, net.size, -1), 2, 1) - rest)
 
 
@@ -200,38 +197,48 @@ def _rest(net: Network) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Batches:
-    """Call it with a range of chip numbers; chip k has the seed ``(seed, k)``."""
+    """Simulates the chips in a range of chip numbers. Chip k has the seed ``(seed, k)``."""
 
     process: Process
     experiment: Experiment
     seed: int
     ideal: Array
     criterion: Criterion
-    #: The chips in a batch.
+    #: The number of chips in a batch.
     size: int
-    lot: "Lot | None" = None
+    lot: "DesignChips | None" = None
 
-    def span(self, batches: range) -> Tally:
-        """The sums over one span of `in_spans`."""
-        sums: Sums = ()
+    def span(self, batches: range) -> Statistics:
+        """The statistics of a range of batches from `in_spans`."""
+        partials: Partials = ()
         for k in batches:
-            sums = added(sums, 1, self(range(k * self.size, (k + 1) * self.size)))
-        return sums[0][1]
+            partials = add_partial(partials, 1, self(range(k * self.size, (k + 1) * self.size)))
+        return partials[0][1]
 
-    def __call__(self, numbers: range) -> Tally:
+    def __call__(self, numbers: range) -> Statistics:
         net, seeds = self.process.net, [(self.seed, k) for k in numbers]
         try:
-            made = side_by_side(self.process, seeds)
-            chips = self.experiment.solve(net, made, self.lot.chip(made, seeds[0]) if self.lot else None)
+            network = side_by_side(self.process, seeds)
+            chips = self.experiment.solve(
+                net, network, self.lot.chip(network, seeds[0]) if self.lot else None
+            )
         except SimulationError as error:
             if len(numbers) > 1:
-                return functools.reduce(Tally.merged, (self(range(k, k + 1)) for k in numbers))
+                return functools.reduce(Statistics.merged, (self(range(k, k + 1)) for k in numbers))
             nothing, reason = np.zeros_like(self.ideal), self.experiment.reason(error)
-            return Tally(0, nothing, nothing, 0, Counter([reason]), [*numbers], (True, np.inf, -numbers[0]))
-        fails = ~judge(self.criterion, net, self.ideal, chips)
+            return Statistics(
+                0, nothing, nothing, 0, Counter([reason]), [*numbers], (True, np.inf, -numbers[0])
+            )
+        fails = ~passes(self.criterion, net, self.ideal, chips)
         ranks = zip(fails.tolist(), deviation(self.ideal, chips).tolist(), (-k for k in numbers), strict=True)
         mean, failed = chips.mean(axis=0), [numbers[k] for k in np.flatnonzero(fails)]
         squares = np.square(chips - mean).sum(axis=0)
-        return Tally(
-            len(numbers), mean, squares, len(numbers) - len(failed), Counter(), failed[:LISTED], max(ranks)
+        return Statistics(
+            len(numbers),
+            mean,
+            squares,
+            len(numbers) - len(failed),
+            Counter(),
+            failed[:MAX_LISTED],
+            max(ranks),
         )

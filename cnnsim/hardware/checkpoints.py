@@ -1,7 +1,8 @@
-"""The file from which an interrupted study goes on.
+"""Checkpoint files, from which an interrupted study resumes.
 
-It has two lines of JSON: a header with the format, its version, the fingerprint of each part of the study
-and the SHA-256 of the second line; and the state, in which an object ``{kind: ...}`` is what JSON lacks.
+A file has two lines of JSON. The header holds the format, its version, the fingerprint of each part of the
+study and the SHA-256 of the second line. The second line is the state, in which an object ``{kind: ...}``
+encodes an array, a NumPy scalar, a tuple, a dict or a complex number.
 """
 
 import base64
@@ -19,26 +20,26 @@ from cnnsim.hardware.fingerprints import fingerprint
 from cnnsim.io.atomic import PathLike, replacing
 
 _FORMAT, _VERSION = "cnnsim checkpoint", 1
-# Writes are this many seconds apart, or more if they would take over this share of the time.
-_SECONDS, _SHARE = 1.0, 0.02
+# Writes are at least this many seconds apart, and take at most this share of the run time.
+_MIN_INTERVAL, _MAX_TIME_SHARE = 1.0, 0.02
 
 
 def folder(path: PathLike) -> str:
-    """`path` in the form that `Checkpoint` takes for a folder, even before it exists."""
+    """`path` with a trailing separator, so that `Checkpoint` treats it as a folder even before it exists."""
     if Path(path).is_file():
-        raise ValueError(f"checkpoint: {path} is a file, and a search runs many studies; name a folder")
+        raise ValueError(f"checkpoint: {path} is a file, but a search writes many checkpoints; name a folder")
     return f"{path}{os.sep}"
 
 
 class Checkpoint:
-    """Holds the `state` of `study`, and writes it now and then and on leaving the block, for any reason.
+    """Holds the `state` of `study`. It is written periodically, and whenever the ``with`` block ends.
 
-    Without a `path` it writes nothing. In a folder, the file is named for the study.
+    Without a `path` nothing is written. If `path` is a folder, the file's name is the study's fingerprint.
     """
 
     def __init__(self, path: PathLike | None, study: Mapping[str, Any]) -> None:
         self.state: Any = None
-        self._path, self._unsaved, self._due = None, False, 0.0
+        self._path, self._unsaved, self._next_write = None, False, 0.0
         if path is None:
             return
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
@@ -69,18 +70,18 @@ class Checkpoint:
         if other := [name for name in self._study if study.get(name) != self._study[name]]:
             what = "kind" if "kind" in other else ", ".join(other)
             raise ValueError(f"checkpoint: {path} is from a different study (another {what}); {advice}")
-        return json.loads(body, object_hook=_decoded)
+        return json.loads(body, object_hook=_decode)
 
     def keep(self, state: Any) -> None:
-        """Take a newer state. The first is written at once, so that a bad path shows early."""
+        """Update the state. The first update is written at once, so that a bad path fails early."""
         self.state, self._unsaved = state, True
-        if time.monotonic() >= self._due:
+        if time.monotonic() >= self._next_write:
             self._write()
 
     def _write(self) -> None:
         if self._path is None or not self._unsaved:
             return
-        start, body = time.monotonic(), json.dumps(_encoded(self.state)).encode() + b"\n"
+        start, body = time.monotonic(), json.dumps(_encode(self.state)).encode() + b"\n"
         header = {"format": _FORMAT, "version": _VERSION, "study": self._study}
         with replacing(self._path) as temporary, temporary.open("wb") as file:
             file.write(json.dumps(header | {"sha256": hashlib.sha256(body).hexdigest()}).encode() + b"\n")
@@ -88,7 +89,7 @@ class Checkpoint:
             file.flush()
             os.fsync(file.fileno())
         self._unsaved, now = False, time.monotonic()
-        self._due = now + max(_SECONDS, (now - start) / _SHARE)
+        self._next_write = now + max(_MIN_INTERVAL, (now - start) / _MAX_TIME_SHARE)
 
     def __enter__(self) -> Self:
         return self
@@ -97,18 +98,18 @@ class Checkpoint:
         self._write()
 
 
-def _encoded(value: Any) -> Any:
+def _encode(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcSUMm":
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         return {kind: [value.dtype.str, value.shape, base64.b64encode(value.tobytes()).decode()]}
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, list):
-        return [_encoded(part) for part in value]
+        return [_encode(part) for part in value]
     if isinstance(value, tuple):
-        return {"tuple": _encoded(list(value))}
+        return {"tuple": _encode(list(value))}
     if isinstance(value, Mapping):
-        return {"dict": [_encoded(list(entry)) for entry in value.items()]}
+        return {"dict": [_encode(list(entry)) for entry in value.items()]}
     if isinstance(value, complex):
         return {"complex": [value.real, value.imag]}
     raise ValueError(
@@ -116,7 +117,7 @@ def _encoded(value: Any) -> Any:
     )
 
 
-def _decoded(tagged: dict[str, Any]) -> Any:
+def _decode(tagged: dict[str, Any]) -> Any:
     ((kind, content),) = tagged.items()
     if kind in ("array", "scalar"):
         dtype, shape, data = content

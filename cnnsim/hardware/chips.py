@@ -1,7 +1,4 @@
-"""A fabrication process, and the values that it gives each chip.
-
-Fabricated chips as networks: one alone, or many side by side.
-"""
+"""Fabricated chips: networks with mismatch, offsets, gradients, quantised weights and faulty cells."""
 
 import math
 import secrets
@@ -18,18 +15,24 @@ from cnnsim.model.cell import overwritten
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network, Weights
 from cnnsim.model.transforms import join
-from cnnsim.model.values import Array, aligned, count, finite, number, positive
+from cnnsim.model.values import Array, aligned, count, finite, not_negative, number, positive
 
 Seed: TypeAlias = int | tuple[int, ...]
-# A device never turns into its opposite, however far out its draw lies.
-_LEAST_FACTOR = 1e-3
+# Mismatch scales a value by at least this factor, so that an extreme draw cannot change its sign.
+_MIN_FACTOR = 1e-3
 
 
 @dataclass(frozen=True)
 class Pelgrom:
-    """A relative mismatch of ``coefficient / sqrt(area)``, such as 0.02 µm over the root of 4 µm².
+    """Pelgrom's law: a relative mismatch of ``coefficient / sqrt(area)``. Use it as a value in `mismatch`.
 
-    With `unit`, `area` is that of a device whose value is `unit`, and others are larger in proportion.
+    Parameters
+    ----------
+    coefficient, area
+        In units that match, such as 0.02 µm and 4 µm² for a mismatch of 1%.
+    unit
+        If given, `area` is that of a device with this value, and each device's area is in proportion to its
+        value. Otherwise all devices have the same area.
     """
 
     coefficient: float
@@ -41,12 +44,12 @@ class Pelgrom:
         area = np.asarray(positive(self.area, "Pelgrom.area"))
         if self.unit is not None:
             area = area * np.where(nominal, np.abs(nominal) / positive(self.unit, "Pelgrom.unit"), 1)
-        return np.asarray(share(self.coefficient, "Pelgrom.coefficient", math.inf) / np.sqrt(area))
+        return np.asarray(not_negative(self.coefficient, "Pelgrom.coefficient") / np.sqrt(area))
 
 
 @dataclass(frozen=True, eq=False)
 class Process:
-    """What fabrication does to `net`; `cnnsim.hardware.fabricate` describes the fields."""
+    """The flaws to put on `net`, checked. The fields are the arguments of `fabricate`."""
 
     net: Network
     mismatch: Mapping[str, float | Pelgrom] = field(default_factory=dict)
@@ -70,9 +73,9 @@ class Process:
                 raise ValueError(f"{option}: expected a dict such as {{{names[0]!r}: 0.02}}, got {table!r}")
             if unknown := [name for name in table if name not in names]:
                 raise ValueError(f"{option}: {unknown[0]!r} is none of {', '.join(names)}")
-            if late := [name for name in table if name in self.net.cell.delays.values()]:
+            if delays := [name for name in table if name in self.net.cell.delays.values()]:
                 raise ValueError(
-                    f"{option}: {late[0]!r} is a delay, which all cells share; vary it with sweep"
+                    f"{option}: {delays[0]!r} is a delay, which all cells share; vary it with sweep"
                 )
             if changed := [name for name in table if overwritten(self.net.cell, name)]:
                 raise ValueError(
@@ -90,9 +93,9 @@ class Process:
             raise ValueError(f"swing: expected (lowest, highest) of the state, got {self.swing!r}")
 
     def draw(self, seeds: Sequence[Seed]) -> dict[str, Array]:
-        """Each value that differs from the network's, with the chips along the last axis but one.
+        """Draw the values that differ from the network's, one chip per seed along the second-to-last axis.
 
-        Every name has its own stream of each seed, so that a draw stays the same when other flaws are added.
+        Each name has its own random stream, so adding a flaw does not change the draws of the others.
         """
         net, values = self.net, {}
         for name in {*self.mismatch, *self.gradients, *self.offsets, *(net.weights if self.bits else ())}:
@@ -101,28 +104,24 @@ class Process:
         if "input" in {*self.mismatch, *self.gradients}:
             values["input_gain"] = self._vary("input", self._nominal("input_gain", 1.0), seeds, offset=False)
         if "input" in self.offsets:
-            values["input_offset"] = self._nominal("input_offset", 0.0) + self._offset(
-                "input", (net.size,), seeds
-            )
+            offsets = self._offset("input", (net.size,), seeds)
+            values["input_offset"] = self._nominal("input_offset", 0.0) + offsets
         if self.swing is not None:
             values["swing_low"], values["swing_high"] = np.array(self.swing, float)
         if self.stuck or self.dead:
-            chance, pick = np.array([_stream("faults", s).random((2, net.size)) for s in seeds]).swapaxes(
-                0, 1
-            )
-            levels = self._levels[(pick * len(self._levels)).astype(int)]
+            chance, pick = np.stack([_generator("faults", s).random((2, net.size)) for s in seeds], axis=1)
+            levels = self._stuck_levels[(pick * len(self._stuck_levels)).astype(int)]
             before, now = self._nominal("stuck", 0.0), (chance < self.stuck) | (chance >= 1 - self.dead)
             values["stuck"] = np.maximum(before, now)
             level = np.where(chance < self.stuck, levels, net.rest[0])
             values["stuck_at"] = np.where(before, self._nominal("stuck_at", 0.0), level)
-        return values | ({"pace": self._pace} if "stuck" in values or "swing_low" in values else {})
+        return values | ({"pace": self._recovery_rate} if "stuck" in values or "swing_low" in values else {})
 
     def _nominal(self, name: str, absent: float = math.nan) -> Array:
         net = self.net
         if name not in net.weights:
-            return np.broadcast_to(
-                dict(zip(net.cell.parameters, net.parameters, strict=True)).get(name, absent), net.size
-            )
+            parameters = dict(zip(net.cell.parameters, net.parameters, strict=True))
+            return np.broadcast_to(parameters.get(name, absent), net.size)
         weights = net.weights[name].values
         if self.bits and weights.any():
             # One bit is the sign, if weights can have one.
@@ -139,12 +138,12 @@ class Process:
                 spread.sigma(nominal) if isinstance(spread, Pelgrom) else share(spread, f"mismatch[{name!r}]")
             )
         if name in self.gradients:
-            slope = self._slope(name, seeds)
+            slope = self._gradient(name, seeds)
             if name in self.net.weights and nominal.ndim == 1:
                 slope = np.repeat(slope, np.diff(self.net.weights[name].matrix.indptr), axis=1)
             change = change + (1 + change) * (slope[:, None] if nominal.ndim == 2 else slope)
-        if change.min(initial=0) < _LEAST_FACTOR - 1:
-            change = np.maximum(change, _LEAST_FACTOR - 1)
+        if change.min(initial=0) < _MIN_FACTOR - 1:
+            change = np.maximum(change, _MIN_FACTOR - 1)
         values = aligned((*nominal.shape[:-1], len(seeds), nominal.shape[-1]))
         values[:] = np.moveaxis(change, 0, -2)
         values += 1
@@ -153,11 +152,11 @@ class Process:
             values += np.moveaxis(self._offset(name, nominal.shape, seeds), 0, -2) * (
                 nominal[..., None, :] != 0 if name in self.net.weights else 1
             )
-            if self._signless(name):
-                np.maximum(values, _LEAST_FACTOR * nominal[..., None, :], out=values)
+            if self._must_not_be_negative(name):
+                np.maximum(values, _MIN_FACTOR * nominal[..., None, :], out=values)
         return values
 
-    def _signless(self, name: str) -> bool:
+    def _must_not_be_negative(self, name: str) -> bool:
         """Whether the cell refuses a negative value for `name`."""
         cell = self.net.cell
         try:
@@ -168,11 +167,10 @@ class Process:
         return name in cell.conductances
 
     def _offset(self, name: str, shape: tuple[int, ...], seeds: Sequence[Seed]) -> Array:
-        return np.float64(share(self.offsets[name], f"offsets[{name!r}]", math.inf)) * _normal(
-            f"offset {name}", shape, seeds
-        )
+        sigma = np.float64(not_negative(self.offsets[name], f"offsets[{name!r}]"))
+        return sigma * _normal(f"offset {name}", shape, seeds)
 
-    def _slope(self, name: str, seeds: Sequence[Seed]) -> Array:
+    def _gradient(self, name: str, seeds: Sequence[Seed]) -> Array:
         """For each chip and cell, the relative change from the centre of the die."""
         layout, change = self.net.topology.layout, finite(self.gradients[name], f"gradients[{name!r}]")
         if change.shape not in ((), (len(layout),)) or np.abs(change).sum() >= 2:
@@ -180,51 +178,46 @@ class Process:
                 f"gradients[{name!r}]: expected a share below 2, or one for each axis of {layout}; "
                 f"got {change}"
             )
-        direction = _normal(f"gradient {name}", (len(layout),), seeds)
-        direction = (
-            np.ones_like(direction) if change.ndim else direction / np.linalg.norm(direction, axis=1)[:, None]
-        )
+        drawn = _normal(f"gradient {name}", (len(layout),), seeds)
+        direction = np.ones_like(drawn) if change.ndim else drawn / np.linalg.norm(drawn, axis=1)[:, None]
         lengths = np.array(layout)[:, None] - 1
         places = (np.indices(layout).reshape(len(layout), -1) - lengths / 2) / np.maximum(lengths, 1)
         return np.asarray(np.einsum("ca,an->cn", change * direction, places))
 
     @cached_property
-    def _levels(self) -> Array:
-        binary = self.net.cell.binary
-        levels = next(
-            (v for v in (self.stuck_at, self.swing, (-1, 1) if binary else None) if v is not None), None
-        )
+    def _stuck_levels(self) -> Array:
+        choices = self.stuck_at, self.swing, (-1, 1) if self.net.cell.binary else None
+        levels = next((choice for choice in choices if choice is not None), None)
         if levels is None and self.stuck:
-            raise ValueError("stuck: say at which state or states the cells are stuck, or give their swing")
+            raise ValueError("stuck: give stuck_at, the state or states at which cells stick, or give swing")
         return finite(0 if levels is None else levels, "stuck_at").ravel()
 
     @cached_property
-    def _pace(self) -> Array:
-        """The cells' own rate at rest or, if that is slower, one in a microsecond or a unit of time."""
+    def _recovery_rate(self) -> Array:
+        """How fast a state returns to its limit: the rate at rest, but at least 1 (1e6/s if physical)."""
         slope = self.net.evaluate(self.net.cell.equation.own_slopes[:1])[0]
         least = 1e6 if self.net.cell.physical else 1.0
         return np.array(max(np.nan_to_num(np.abs(slope).max(), posinf=0), least))
 
 
-def share(value: Any, name: str, most: float = 1.0) -> float:
-    """`value` as a number from 0 to `most`."""
-    if not 0 <= (found := number(value, name)) <= most:
-        hint = f"lie between 0 and {most:g}, as 0.02 does for 2%" if most < math.inf else "not be negative"
-        raise ValueError(f"{name}: must {hint}; got {found:g}")
+def share(value: Any, name: str) -> float:
+    """`value` as a number from 0 to 1."""
+    if not 0 <= (found := number(value, name)) <= 1:
+        raise ValueError(f"{name}: must lie between 0 and 1, as 0.02 does for 2%; got {found:g}")
     return found
 
 
-def _stream(purpose: str, seed: Seed) -> np.random.Generator:
+def _generator(purpose: str, seed: Seed) -> np.random.Generator:
     words = [count(word, "seed") for word in (seed if isinstance(seed, tuple | list) else (seed,))]
     return np.random.Generator(np.random.SFC64([zlib.crc32(purpose.encode()), *words]))
 
 
 def _normal(purpose: str, shape: tuple[int, ...], seeds: Sequence[Seed]) -> Array:
-    """Standard normal numbers in float32, by Box and Muller's method, which vectorises; they reach 5.7."""
+    """Standard normal float32 numbers up to 5.7, by the Box-Muller method, one row for each seed."""
     size = math.prod(shape)
     pairs = np.empty((len(seeds), 2, -(-size // 2)), np.float32)
     for row, seed in zip(pairs, seeds, strict=True):
-        _stream(purpose, seed).random(out=row, dtype=np.float32)
+        _generator(purpose, seed).random(out=row, dtype=np.float32)
     radius, angle = np.sqrt(-2 * np.log(1 - pairs[:, 0])), pairs[:, 1] * np.float32(2 * np.pi)
     np.cos(angle, out=pairs[:, 0])
     np.sin(angle, out=pairs[:, 1])
@@ -245,28 +238,30 @@ def fabricate(
     dead: float = 0.0,
     swing: tuple[float, float] | None = None,
 ) -> Network:
-    """One chip of `net`, as an ordinary network. The same `seed` gives the same chip.
+    """Draw one imperfect chip of `net`, and return it as an ordinary `Network`.
 
-    The tables are keyed by a parameter of the cell, a coupling, or ``"input"``.
+    The keys of `mismatch`, `offsets` and `gradients` are parameters of the cell, couplings, or ``"input"``.
 
     Parameters
     ----------
     mismatch
-        Relative standard deviations, or `Pelgrom` laws. Every cell and every single weight has its own draw.
+        Relative standard deviations, or `Pelgrom` laws. Each cell and each weight is drawn separately.
+    seed
+        The same seed gives the same chip. Without one, each call gives a new chip.
     offsets
         Absolute standard deviations, in the value's own unit.
     gradients
         The relative change from one edge of the die to the other: along each axis, or one number for a
         direction that is drawn for each chip.
     bits
-        Round the weights of each coupling to this many bits of its largest, one being the sign if it has one.
+        Quantise each coupling's weights to this many bits, including any sign bit. Full scale is the largest.
     stuck, stuck_at
-        The chance that a cell is stuck, and the state or choice of states at which; by default the ends of
-        `swing`, or ±1 for a Chua-Yang cell.
+        The probability that a cell is stuck, and the state at which it sticks, or several to draw from. The
+        default states are the ends of `swing`, or ±1 for a Chua-Yang cell.
     dead
-        The chance that a cell stays at rest.
+        The probability that a cell is stuck at its resting state.
     swing
-        The lowest and highest state, which no drive can pass.
+        The lowest and highest values that the first state can reach.
 
     Examples
     --------
@@ -289,11 +284,11 @@ def _chip(net: Network, values: dict[str, Array], k: int) -> Network:
 
 
 def side_by_side(process: Process, seeds: Sequence[Seed]) -> Network:
-    """The chips of `seeds` as one network, whose flat cells are those of each chip in turn."""
+    """The chips of `seeds` as one network, with the cells of each chip in turn."""
     net, values, count = process.net, process.draw(seeds), len(seeds)
     if count == 1:
         return _chip(net, values, 0)
-    # A virtual cell has the mean parameters of its own chip, which only `join` keeps apart.
+    # A boundary cell takes the mean parameters of its chip, and only `join` gives each chip its own.
     sent = {
         symbol.name
         for send in net.cell.equation.sends + net.cell.equation.rest
@@ -304,7 +299,7 @@ def side_by_side(process: Process, seeds: Sequence[Seed]) -> Network:
     if not isinstance(lattice, Lattice) or len(net.shape) == 3 or (lattice.clamps and sent & values.keys()):
         return join([_chip(net, values, k) for k in range(count)])
 
-    # As the layers of a lattice that do not hear each other, they keep the speed of a lattice.
+    # Uncoupled layers of one lattice run about three times as fast as the sparse matrix that `join` makes.
     stack = Lattice((count, *net.shape), lattice.boundary)
     weights: dict[str, Weights] = {}
     for name, old in net.weights.items():

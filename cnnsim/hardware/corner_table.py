@@ -17,7 +17,7 @@ from cnnsim.hardware.sweeps import Table
 from cnnsim.io.atomic import PathLike
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.values import Array, positive
-from cnnsim.parallel.executors import Workers, check, in_order
+from cnnsim.parallel.executors import Workers, check_executor, in_order
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice.deck import TIMEOUT
@@ -25,12 +25,12 @@ from cnnsim.spice.deck import TIMEOUT
 _TEMPERATURES, _SUPPLY_RATIOS = (0.0, 27.0, 85.0), (0.9, 1.0, 1.1)
 #: A run is too short if it leaves the equation further from rest than this share of the peak.
 _AT_REST = 0.01
-#: What the names of a file's columns add to those of a `Corner`.
+#: The suffixes that give the units in the columns of `Corners.table`.
 _UNITS = {"temperature": "_C", "supply": "_V", "settling_time": "_s", "power_per_cell": "_W"}
 
 
 class Corner(NamedTuple):
-    """One row of `Corners`. It has figures only if its `status` is ``"ok"``; otherwise `detail` says why."""
+    """One row of `Corners`. It has results only if its `status` is ``"ok"``; otherwise `detail` says why."""
 
     corner: str
     #: In °C.
@@ -39,10 +39,10 @@ class Corner(NamedTuple):
     supply: float
     #: ``"ok"``, ``"did not settle"`` or ``"ngspice failed"``.
     status: str
-    #: The worst cell's distance from the ideal array, over the ideal's peak: at rest, and at the worst time.
+    #: The worst cell's error as a share of the ideal array's peak: at rest, and at the worst time.
     rest_error: float | None = None
     transient_error: float | None = None
-    #: The seconds until every cell stays within 1% of the peak from its own end.
+    #: The seconds until every cell stays near its final value, to within 1% of the peak.
     settling_time: float | None = None
     #: The watts from the supplies at rest.
     power_per_cell: float | None = None
@@ -56,7 +56,7 @@ class Corner(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Corners:
-    """The outcome of `corners`. `gate_area` is the whole array's in µm², or ``None`` for a `Subcircuit`."""
+    """The result of `corners`. `gate_area` is the whole array's in µm², or ``None`` for a `Subcircuit`."""
 
     design: spice.Design
     rows: tuple[Corner, ...]
@@ -64,7 +64,7 @@ class Corners:
 
     @property
     def worst(self) -> Corner:
-        """The first row that has no figures, or else the one with the largest error at rest."""
+        """The first row that has no results, or else the one with the largest error at rest."""
         return max(self.rows, key=lambda row: np.inf if row.rest_error is None else row.rest_error)
 
     @property
@@ -74,7 +74,7 @@ class Corners:
         return Table([row | {"gate_area_um2": self.gate_area} for row in rows])
 
     def save(self, path: PathLike) -> None:
-        """Write the `table` as a CSV file, in which a missing figure is an empty field."""
+        """Write the `table` as a CSV file, in which a missing value is an empty field."""
         self.table.save(path)
 
     def plot(self) -> Any:
@@ -133,29 +133,31 @@ def corners(
     Parameters
     ----------
     input
-        It must be constant.
+        A constant input.
     t_end
         How long each run lasts, in the network's time; by default long enough for a slow corner to settle.
     corners, temperatures, supplies
-        By default those of tt, ss, ff, fs and sf that the models have; 0, 27 and 85 °C; and the design's
-        volts, with 10% less and 10% more.
-    check_range, timeout
+        Names, °C and volts. The defaults are those of tt, ss, ff, fs and sf that the models have; 0, 27 and
+        85 °C; and 90%, 100% and 110% of the design's supply.
+    x0, check_range, timeout
         As for `spice.simulate`. The time limit is for each run.
-    executor
-        A `concurrent.futures` executor or a ``dask.distributed.Client``; by default this machine's cores.
+    executor, progress
+        As for `monte_carlo`.
     """
     if not isinstance(design, spice.Design):
-        raise ValueError(f"corners: expected what spice.design returns first, got {design!r:.60}")
-    check(executor)
+        raise ValueError(f"corners: expected a Design from spice.design first, got {design!r:.60}")
+    check_executor(executor)
     spice.check_size(net := design.net)
     u = net.shaped(constant_input(net, input))
-    usual = [round(ratio * design.supply, 9) for ratio in _SUPPLY_RATIOS] if design.supply else [None]
+    default_supplies = (
+        [round(ratio * design.supply, 9) for ratio in _SUPPLY_RATIOS] if design.supply else [None]
+    )
     axes = (
         _values(corners, design.models.corners, "corners"),
         _values(temperatures, _TEMPERATURES, "temperatures"),
-        _values(supplies, usual, "supplies"),
+        _values(supplies, default_supplies, "supplies"),
     )
-    # A value that the design does not take is refused before any run.
+    # Check every value before the first run.
     for name, values in zip(("corner", "temperature", "supply"), axes, strict=True):
         for value in values:
             design.at(**{name: value})
@@ -201,7 +203,7 @@ def _row(
     if settled is None:
         return row("did not settle", detail=f"it was still moving at t_end = {run.t[-1]:g}")
     ideal = simulate(net, u, run.t[-1], x0=options["x0"], t_eval=run.t)
-    # In a very short run nothing has the time to move, which looks like rest.
+    # In a very short run the states barely move, which could be mistaken for rest.
     if (left := circuit_settling.error(net, rest[None], ideal.state[-1:])) > _AT_REST:
         detail = f"even the equation is {left:.0%} from rest at t_end = {run.t[-1]:g}, in the network's time"
         return row("did not settle", detail=detail)

@@ -24,8 +24,8 @@ def has_mismatch(design: Design) -> bool:
     return True
 
 
-class Lot(NamedTuple):
-    """Chips with the sizes of one `design`. They differ by device `mismatch`, by network `flaws`, or both."""
+class DesignChips(NamedTuple):
+    """Chips with the transistor sizes of `design`. They have device `mismatch`, network `flaws`, or both."""
 
     design: Design
     mismatch: bool
@@ -37,20 +37,23 @@ class Lot(NamedTuple):
         return design.with_errors(fabricated) if self.flaws else design
 
     def reference(self) -> Design:
-        """What the chips are compared with. It is at typical conditions, so a corner's error counts too."""
+        """The design to compare chips with. Its conditions are typical, so a corner's error counts too."""
         typical = self.design.models.typical()
         return dataclasses.replace(self.design, models=typical, temperature=ROOM, supply_ratio=1.0, seed=None)
 
 
-def plan(
+def prepare_design(
     design: Design | None,
     process: Process,
     input: Input,
     t_end: float | None,
     x0: ArrayLike | None,
     options: dict[str, Any],
-) -> tuple[Lot, float, dict[str, Any]]:
-    """The chips of `design`, or of the circuit that `options` name; and each run's length and options."""
+) -> tuple[DesignChips, float, dict[str, Any]]:
+    """The chips to run, the length of each run, and the options for `spice.simulate`.
+
+    Without a `design`, the circuit that `options` name is sized once for all chips.
+    """
     check_size(net := process.net)
     flaws, t_end = bool(process.draw([0])), rest_time(net.nominal, input, x0) if t_end is None else t_end
     if design is None:
@@ -60,4 +63,4 @@ def plan(
     elif not flaws:
         # All chips would be the same without device mismatch, so this refuses models that have none.
         design.models.with_mismatch()
-    return Lot(design, has_mismatch(design), flaws), t_end, options
+    return DesignChips(design, has_mismatch(design), flaws), t_end, options

@@ -12,7 +12,16 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
 from cnnsim.errors import NotSettled
-from cnnsim.hardware.batches import Batches, Criterion, Experiment, SameEdges, Sums, Tally, Within, added
+from cnnsim.hardware.batches import (
+    Batches,
+    Criterion,
+    Experiment,
+    Partials,
+    SameEdges,
+    Statistics,
+    Within,
+    add_partial,
+)
 from cnnsim.hardware.checkpoints import Checkpoint
 from cnnsim.hardware.chips import Pelgrom, Process, fabricate
 from cnnsim.io.atomic import PathLike
@@ -20,33 +29,34 @@ from cnnsim.io.parsing import known
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, positive
-from cnnsim.parallel.executors import Workers, check, in_order, in_spans, serial_blas
+from cnnsim.parallel.executors import Workers, check_executor, in_order, in_spans, serial_blas
 
 if TYPE_CHECKING:
-    from cnnsim.hardware.designs import Lot
+    from cnnsim.hardware.designs import DesignChips
     from cnnsim.spice import Design
 
 RUNS = 1000
-# Chips are solved together up to this many cells, which stay in the processor's cache.
+# A batch has at most this many cells, so that it fits in the processor's cache, and this many chips.
 _BATCH_CELLS, _BATCH_CHIPS = 32768, 512
-_OF_NGSPICE = ("circuit", "models", "full_scale", "check_range", "timeout")
+_NGSPICE_OPTIONS = ("circuit", "models", "full_scale", "check_range", "timeout")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MonteCarlo:
-    """The outcome of `monte_carlo`.
+    """The result of `monte_carlo`: of `runs` chips, `passed` met the criterion.
 
     Attributes
     ----------
     mean, std
-        Of each cell's state, over the chips that settled; ``None`` if there are too few of them.
+        The mean and standard deviation of each cell's state over the chips that settled; ``None`` if too
+        few settled.
     unsettled
         How many chips did not settle, by the reason. They count as failures.
     failed_seeds
         The seeds of the first hundred failures, for `fabricate`.
     worst_seed, worst_deviation
-        The chip that is furthest from the `ideal` array, among the failures if there are any, and that
-        distance over the ideal's peak; infinite if it did not settle.
+        The seed of the chip that is furthest from the `ideal` state, among the failures if there are any,
+        and its distance divided by the ideal's peak. The distance is infinite if the chip did not settle.
     """
 
     net: Network
@@ -60,7 +70,7 @@ class MonteCarlo:
     failed_seeds: list[tuple[int, int]]
     worst_seed: tuple[int, int]
     worst_deviation: float
-    _lot: "Lot | None" = None
+    _lot: "DesignChips | None" = None
 
     @property
     def yield_(self) -> float:
@@ -126,12 +136,15 @@ def monte_carlo(
     net
         A network, or a `spice.Design`. Chip k of a design is ``design.at(seed=(seed, k))``, with any flaws on
         top, and its ideal array is the design itself at typical conditions and without mismatch.
-    t_end
-        For a design, it is by default three times as long as the ideal array needs to come to rest.
+    mismatch, **flaws
+        As for `fabricate`.
     criterion
-        `SameEdges` (the default), `Within`, or a function of a chip's state and the ideal one.
-    t_max
-        Where `settle` gives up following a chip. It is no deadline; for one, use `t_end`.
+        `SameEdges` (the default), `Within`, or ``f(state, ideal)`` that returns whether a chip works.
+    x0, t_max, rtol
+        As for `cnnsim.settle`. `t_max` only limits the search; to require an answer by a time, use `t_end`.
+    t_end
+        Compare the states at this time, and not at rest. For a design, the default is three times the ideal
+        array's settling time.
     simulator
         ``"ngspice"`` runs each chip's netlist to `t_end`, and takes ``circuit``, ``models``, ``full_scale``,
         ``check_range`` and ``timeout`` as `cnnsim.spice.simulate` does. All chips have the sizes of one
@@ -140,9 +153,16 @@ def monte_carlo(
     executor
         A `concurrent.futures` executor or a ``dask.distributed.Client``; by default this machine's cores.
     checkpoint
-        A file that keeps the progress. The same call goes on from it, and so does one with more `runs`.
+        A file that stores the progress. The same call resumes from it, and so does one with more `runs`.
+    progress
+        Called with the share of the chips that is done.
+
+    Raises
+    ------
+    NotSettled
+        If the ideal array does not settle. A chip that does not settle counts as a failure instead.
     """
-    check(executor)
+    check_executor(executor)
     design = None
     if not isinstance(net, Network):
         from cnnsim.spice.export import network_of
@@ -152,48 +172,46 @@ def monte_carlo(
     ngspice = known(simulator, ("cnnsim", "ngspice"), "simulator") == "ngspice"
     if design and not ngspice:
         raise ValueError("simulator: only 'ngspice' runs the transistors of a design; leave it out")
-    circuit = {name: value for name in _OF_NGSPICE if (value := flaws.pop(name, ...)) is not ...}
+    circuit = {name: value for name in _NGSPICE_OPTIONS if (value := flaws.pop(name, ...)) is not ...}
     if circuit and not ngspice:
         raise ValueError(f"{next(iter(circuit))}: needs simulator='ngspice'")
     if ngspice and not design and t_end is None:
-        raise ValueError("t_end: ngspice runs each chip's transient; say until when")
+        raise ValueError("t_end: ngspice runs a transient of each chip; give its length")
     if unknown := flaws.keys() - Process.__dataclass_fields__.keys() - {"net"}:
-        raise ValueError(f"monte_carlo: {unknown.pop()!r} is no argument of it or of fabricate")
+        raise ValueError(f"monte_carlo: {unknown.pop()!r} is no argument of monte_carlo or of fabricate")
     if isinstance(criterion, type) or not (
         isinstance(criterion, SameEdges | Within | None) or callable(criterion)
     ):
         raise ValueError(f"criterion: expected SameEdges(), Within(0.05) or a function, got {criterion!r}")
     if (design or t_end is not None) and t_max is not None:
-        raise ValueError(
-            "t_max: limits the search for a steady state, and so does not go with t_end or a design"
-        )
+        raise ValueError("t_max: applies only to settling, so leave it out with t_end or a design")
     flaws = {name: value for name, value in (flaws | {"mismatch": mismatch}).items() if value is not None}
     runs, seed, process = count(runs, "runs", 1), count(seed, "seed"), Process(net, **flaws)
     options = {"rtol": rtol} | ({} if t_max is None else {"t_max": t_max})
     start = None if x0 is None else net.pack(x0)
-    # One chip shows any mistake in the flaws at once, and derives their equation before threads race to.
+    # Making one chip checks the flaws early, and derives the flawed equation before the threads need it.
     fabricate(net, seed=0, **flaws)
     lot = None
     if design or circuit.get("circuit") is not None:
-        from cnnsim.hardware.designs import plan
+        from cnnsim.hardware.designs import prepare_design
 
-        lot, t_end, circuit = plan(design, process, input, t_end, x0, circuit)
+        lot, t_end, circuit = prepare_design(design, process, input, t_end, x0, circuit)
     experiment = Experiment(input, start, t_end, circuit if ngspice else options, ngspice)
     size = 1 if ngspice else min(max(1, _BATCH_CELLS // net.size), _BATCH_CHIPS)
     study = {"kind": "monte carlo", "network": net, "input": input, "flaws": flaws, "seed": seed, "x0": start}
     study |= {"criterion": criterion or SameEdges(), "t_end": t_end, "options": (experiment.options, size)}
-    # The empty list is part of the fingerprint in the checkpoint format.
-    kept = Checkpoint(checkpoint, study | {"simulator": (ngspice, [])} | ({"design": lot} if lot else {}))
+    # Stored checkpoints include this empty list in their fingerprint.
+    saved = Checkpoint(checkpoint, study | {"simulator": (ngspice, [])} | ({"design": lot} if lot else {}))
     try:
         with serial_blas:
             (ideal,) = experiment.solve(net, net, lot.reference() if lot else None)
     except NotSettled as error:
         raise NotSettled(f"before any mismatch, {error}", error.reason, error.period) from error
     if lot and lot.mismatch:
-        # The workers get the result with the design, and so do not each measure it.
+        # This is cached in the design, so that the workers do not each measure it again.
         lot.design.spreads()
     batches = Batches(process, experiment, seed, ideal, criterion or SameEdges(), size, lot)
-    total = _tally(batches, runs, executor, kept, progress or (lambda _: None))
+    total = _run_batches(batches, runs, executor, saved, progress or (lambda _: None))
     spread = np.sqrt(total.squares / max(total.settled - 1, 1)).T.reshape(net.unpack(ideal.copy()).shape)
     return MonteCarlo(
         net=net,
@@ -211,30 +229,32 @@ def monte_carlo(
     )
 
 
-def _tally(
-    batches: Batches, runs: int, executor: Workers, kept: Checkpoint, tell: Callable[[float], None]
-) -> Tally:
-    """Only whole batches are kept, so that a longer study can go on from a shorter one."""
-    sums: Sums = tuple((n, Tally(*t)._replace(unsettled=Counter(t[4]))) for n, t in kept.state or ())
-    size, done = batches.size, sum(n for n, _ in sums)
+def _run_batches(
+    batches: Batches, runs: int, executor: Workers, saved: Checkpoint, progress: Callable[[float], None]
+) -> Statistics:
+    """Run all chips. Only whole batches are saved, so that a longer study can resume from a shorter one."""
+    partials: Partials = tuple(
+        (n, Statistics(*t)._replace(unsettled=Counter(t[4]))) for n, t in saved.state or ()
+    )
+    size, done = batches.size, sum(n for n, _ in partials)
     if done * size > runs:
         raise ValueError(
-            f"runs: the checkpoint already sums {done * size:,} chips, which is more than {runs:,}; "
+            f"runs: the checkpoint already partials {done * size:,} chips, which is more than {runs:,}; "
             "ask for as many or more, or name another file"
         )
     large = size == 1 and not batches.experiment.ngspice
     with (
         contextlib.closing(in_spans(batches.span, range(done, runs // size), executor, large)) as spans,
-        kept,
+        saved,
     ):
-        for span, tally in spans:
-            kept.keep(sums := added(sums, len(span), tally))
-            tell(span.stop * size / runs)
-        if not sums:
-            kept.keep(sums)
-    parts = [tally for _, tally in sums]
+        for span, statistics in spans:
+            saved.keep(partials := add_partial(partials, len(span), statistics))
+            progress(span.stop * size / runs)
+        if not partials:
+            saved.keep(partials)
+    parts = [statistics for _, statistics in partials]
     if rest := range(runs - runs % size, runs):
         parts += in_order(batches, [rest], executor)
     if rest or done * size == runs:
-        tell(1.0)
-    return functools.reduce(Tally.merged, parts)
+        progress(1.0)
+    return functools.reduce(Statistics.merged, parts)

@@ -26,12 +26,12 @@ from cnnsim.solvers.times import frame_times
 if TYPE_CHECKING:
     from cnnsim.spice import Design
 
-_METERS = sympy.symbols("_supplied _dissipated", real=True)
+_ENERGY_STATES = sympy.symbols("_supplied _dissipated", real=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Budget:
-    """Each cell's watts: what its batteries and current sources deliver, and what turns to heat.
+    """Each cell's power in watts: the `source` that its sources deliver, and its `dissipation` as heat.
 
     For a design, `source` is what the supplies deliver, and `dissipation` is known only at rest.
     """
@@ -64,8 +64,8 @@ class Power(Budget):
     ----------
     energy, heat, stored
         What the sources delivered up to `t_end`, what the conductances dissipated, and what the capacitors
-        gained. Each is computed on its own; the first is the sum of the other two. For a design the last
-        two are ``None``, since the supplies' currents do not tell them apart.
+        gained. All are in joules and computed separately; the first equals the sum of the others.
+        For a design the last two are ``None``, because the supply currents do not separate them.
     energy_map
         Each cell's part of `energy`.
     rest, settling_time
@@ -107,16 +107,18 @@ def power(
     t_eval: ArrayLike | None = None,
     breakpoints: ArrayLike = (),
 ) -> Power:
-    """The power and energy of a physical network over one frame; see `cnnsim.simulate` for the arguments.
+    """Compute the power and energy of a physical network over one frame.
 
     Parameters
     ----------
     net
-        A physical network, or a `spice.Design`, whose supplies are metered in ngspice. The times that you
-        pass are then the network's, and those in the result are the circuit's seconds.
+        A physical network, or a `spice.Design`, whose supply currents are measured in ngspice. For a
+        design, pass times in the network's unit; the times in the result are the circuit's seconds.
     t_end
         The length of the frame. By default it lasts until every cell stays within `tolerance` of its
         equilibrium, as a share of the peak; that needs a constant input.
+    input, x0, t_eval, breakpoints
+        As for `cnnsim.simulate`.
 
     Examples
     --------
@@ -129,7 +131,7 @@ def power(
     elif callable(input):
         raise ValueError("power: an input that varies has no settling time; pass the frame's length as t_end")
     if not isinstance(net, Network):
-        return _from_supplies(net, input, t_end, x0, tolerance, t_eval, breakpoints)
+        return _design_power(net, input, t_end, x0, tolerance, t_eval, breakpoints)
     net.require_undelayed("power")
     circuit, axes, rest = currents.circuit_of(net, "power"), Axes.of(net), None
     watts = currents.watts(circuit)
@@ -149,8 +151,8 @@ def power(
     start[..., 0] = net.unpack(net.pack(x0))
     if t_end:
         times = frame_times(metered, t_end, t_eval)
-        kept = np.union1d(times, t_end)
-        frames = simulate(metered, input, t_end, x0=start, t_eval=kept, breakpoints=breakpoints).state
+        saved_times = np.union1d(times, t_end)
+        frames = simulate(metered, input, t_end, x0=start, t_eval=saved_times, breakpoints=breakpoints).state
     else:
         times, frames = np.zeros(1), start[None]
     before, after = (net.pack(frame[..., 0])[0] for frame in (start, frames[-1]))
@@ -173,7 +175,7 @@ def power(
     )
 
 
-def _from_supplies(
+def _design_power(
     design: "Design",
     input: Input,
     t_end: float | None,
@@ -224,7 +226,7 @@ def _from_supplies(
 
 
 def _metered(net: Network, watts: tuple[Expr, ...]) -> Network:
-    """`net` with two more states, which integrate `watts` under the solver's own error control."""
+    """`net` with two more states that integrate `watts`, so that the solver controls the energy's error."""
     cell = net.cell
     base: type = type(cell)
     return Network(
@@ -234,10 +236,12 @@ def _metered(net: Network, watts: tuple[Expr, ...]) -> Network:
 
 @functools.cache
 def _metered_cell(equation: Equation, watts: tuple[Expr, ...], base: type) -> type[Cell]:
-    longer = dataclasses.replace(
+    extended = dataclasses.replace(
         equation,
-        states=equation.states + _METERS,
+        states=equation.states + _ENERGY_STATES,
         rates=equation.rates + watts,
-        rest=equation.rest + (sympy.S.Zero,) * len(_METERS),
+        rest=equation.rest + (sympy.S.Zero,) * len(_ENERGY_STATES),
     )
-    return type(base.__name__, (base,), {"equation": longer, "states": tuple(s.name for s in longer.states)})
+    return type(
+        base.__name__, (base,), {"equation": extended, "states": tuple(s.name for s in extended.states)}
+    )

@@ -55,7 +55,7 @@ class Spread:
         terms = [(sigma**2, _variance(adjoint, name)) for name, sigma in self._sigmas.items()]
         variances = [
             sum((factor * variance(batch) for factor, variance in terms), np.zeros(len(batch)))
-            for batch in adjoint.every_multiplier()
+            for batch in adjoint.all_multipliers()
         ]
         deviations = np.sqrt(np.concatenate(variances)).reshape(adjoint.x.shape)
         return deviations.T.reshape(net.shape + adjoint.x.shape[:1] * (len(deviations) > 1))
@@ -67,7 +67,7 @@ class Spread:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sensitivity:
-    """The `value` of an objective at the equilibrium `state`, and its derivatives."""
+    """The result of `sensitivity`: the objective's `value` at the equilibrium `state`, and its slopes."""
 
     value: float
     state: Array
@@ -77,9 +77,9 @@ class Sensitivity:
     def derivative(self, name: str) -> Any:
         """The objective's derivative by each cell's ``"input"`` or parameter, or each weight of a coupling.
 
-        Those by weights are laid out as `Network` takes weights, and a weight of zero has its slope too. On a
-        lattice, each cell has a kernel of the shape that was given. Otherwise it is a sparse matrix of every
-        pair of cells or, above 2,048 cells, of the pairs that any coupling was given for.
+        For a coupling, the result has the layout in which `Network` takes weights, and includes weights of
+        zero. On a lattice that is one kernel for each cell. On a graph it is a sparse matrix of every pair
+        of cells or, above 2,048 cells, of the pairs that have a weight in any coupling.
         """
         net = self._adjoint.net
         if name not in net.weights:
@@ -99,23 +99,25 @@ class Sensitivity:
 
     @functools.cached_property
     def ranking(self) -> dict[str, Influence]:
-        """All that moves the objective, starting with the quantity whose mismatch matters most."""
+        """The `Influence` of each quantity that affects the objective, by falling effect of mismatch."""
         adjoint = self._adjoint
-        values = {name: value for name, (_, value) in adjoint.own.items()}
+        values = {name: value for name, (_, value) in adjoint.parameters.items()}
         values |= {name: weights.values for name, weights in adjoint.net.weights.items()}
         found = {}
         for name, value in values.items():
             shifts = value * self._slopes(name) if np.any(value) else np.zeros(1)
             found[name] = Influence(float(np.linalg.norm(shifts)), float(shifts.sum()))
         ranked = sorted(found.items(), key=lambda item: -item[1].mismatch)
-        # A capacitance seems to matter as much as the equilibrium is in error.
+        # Drop entries as small as the equilibrium's own error, such as a capacitance, whose true effect is 0.
         return {name: entry for name, entry in ranked if entry.mismatch > 1e-8 * ranked[0][1].mismatch}
 
     def spread(self, mismatch: Mapping[str, float]) -> Spread:
         """The standard deviations under independent errors with these relative sigmas, as in `fabricate`."""
         if not isinstance(mismatch, Mapping):
             raise ValueError(f"mismatch: expected a dict such as {{'input': 0.01}}, got {mismatch!r:.60}")
-        sigmas = {self._known(name): number(sigma, f"mismatch[{name!r}]") for name, sigma in mismatch.items()}
+        sigmas = {
+            self._check_name(name): number(sigma, f"mismatch[{name!r}]") for name, sigma in mismatch.items()
+        }
         if (least := min(sigmas.values(), default=0)) < 0:
             raise ValueError(f"mismatch: a standard deviation cannot be negative, got {least:g}")
         parts = {
@@ -132,20 +134,20 @@ class Sensitivity:
         by_input = self._slopes("input").reshape(net.topology.layout)
         return sensitivity_figure(self.ranking, by_input, net.cell.physical)
 
-    def _known(self, name: str) -> str:
-        if name not in (names := [*self._adjoint.own, *self._adjoint.net.weights]):
+    def _check_name(self, name: str) -> str:
+        if name not in (names := [*self._adjoint.parameters, *self._adjoint.net.weights]):
             raise ValueError(f"sensitivity: {name!r} is none of {', '.join(names)}")
         return name
 
     def _slopes(self, name: str) -> Array:
         adjoint = self._adjoint
-        if self._known(name) in adjoint.own:
-            return np.asarray(adjoint.by_own(name)(self._multiplier)[0])
+        if self._check_name(name) in adjoint.parameters:
+            return np.asarray(adjoint.by_parameter(name)(self._multiplier)[0])
         return self._by_weight(name, adjoint.net.weights[name])
 
     def _by_weight(self, name: str, weights: Weights) -> Array:
         adjoint = self._adjoint
-        signals, cells = adjoint.carried(name, weights)
+        signals, cells = adjoint.weight_signals(name, weights)
         by_sum = adjoint.by_sum(self._multiplier, list(adjoint.net.weights).index(name))
         return np.asarray(signals * by_sum[0, cells])
 
@@ -163,7 +165,7 @@ def sensitivity(
     x0: ArrayLike | None = None,
     allow_unstable: bool = False,
 ) -> Sensitivity:
-    """Differentiate the steady state reached from `x0` by everything at once, with one adjoint solve.
+    """Differentiate a steady-state objective by every parameter, weight and input, with one adjoint solve.
 
     Parameters
     ----------
@@ -171,6 +173,8 @@ def sensitivity(
         ``"mean"``; a cell, as an integer or a tuple of them; or an array that weights each cell's state.
     state
         Which of the cell's states the objective reads; by default the first.
+    x0, allow_unstable
+        As for `cnnsim.settle`.
 
     Raises
     ------
@@ -220,10 +224,13 @@ def _objective(net: Network, objective: Any) -> Array:
 def _variance(adjoint: Adjoint, name: str) -> Callable[[Array], Array]:
     """The function from multipliers to their objectives' variances under a relative mismatch of 1."""
     net = adjoint.net
-    if name in adjoint.own:
-        slopes, squares = adjoint.by_own(name), np.broadcast_to(adjoint.own[name][1] ** 2, net.size)
+    if name in adjoint.parameters:
+        slopes, squares = (
+            adjoint.by_parameter(name),
+            np.broadcast_to(adjoint.parameters[name][1] ** 2, net.size),
+        )
     else:
-        signals, cells = adjoint.carried(name, net.weights[name])
+        signals, cells = adjoint.weight_signals(name, net.weights[name])
         terms = (signals * net.weights[name].values) ** 2
         squares = np.bincount(np.broadcast_to(cells, terms.shape).ravel(), terms.ravel(), net.size)
         slopes = functools.partial(adjoint.by_sum, coupling=list(net.weights).index(name))

@@ -1,4 +1,4 @@
-"""Parameter sweeps, and their tidy tables."""
+"""Parameter sweeps, and the tables that they return."""
 
 import contextlib
 import csv
@@ -23,12 +23,12 @@ from cnnsim.parallel.executors import Workers, in_spans
 from cnnsim.solvers.settle import settle
 
 Measure = Callable[[Network, Array], Mapping[str, Any]]
-_MOST_ROWS = 1_000_000
+_MAX_ROWS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """One dict for each observation; ``pandas.DataFrame(table.rows)`` takes them as they are."""
+    """Rows as dicts, which ``pandas.DataFrame(table.rows)`` accepts. ``table[name]`` is a column."""
 
     rows: list[dict[str, Any]]
 
@@ -68,16 +68,17 @@ def sweep(
     executor: Workers = None,
     checkpoint: PathLike | None = None,
 ) -> Table:
-    """Measure `net` at every combination of `values`.
+    """Measure `net` at every combination of `values`, and return a `Table` with a row for each.
+
+    The column ``status`` is ``"ok"``, or says why the simulation failed.
 
     Parameters
     ----------
     values
         For a field of the cell, its values; for a coupling or ``"input"``, factors to multiply it by.
     measure
-        Gets each network and its input, and returns named figures. By default they are the least, mean and
-        greatest state at which the run from `x0` settles. The column ``status`` is ``"ok"``, or says why
-        the run failed.
+        ``measure(net, input)`` returns a dict of results for one combination. The default gives the ``min``,
+        ``mean`` and ``max`` of the steady state reached from `x0`.
     executor, checkpoint
         As for `monte_carlo`.
 
@@ -90,38 +91,38 @@ def sweep(
     if not isinstance(net, Network):
         raise ValueError(f"sweep: expected a Network first, got {net!r:.80}; for a design, use corners")
     if measure and x0 is not None:
-        raise ValueError("x0: belongs to the default measure; use it inside your own")
+        raise ValueError("x0: only the default measure uses it; pass it to the solver inside your measure")
     grid = {name: [v] if isinstance(v, str) or not np.iterable(v) else list(v) for name, v in values.items()}
-    if not 0 < (size := math.prod(map(len, grid.values()))) <= _MOST_ROWS:
-        raise ValueError(f"values: expected 1 to {_MOST_ROWS:,} combinations, got {size:,}")
+    if not 0 < (size := math.prod(map(len, grid.values()))) <= _MAX_ROWS:
+        raise ValueError(f"values: expected 1 to {_MAX_ROWS:,} combinations, got {size:,}")
     u = net.shaped(constant_input(net, input))
     study = {"kind": "sweep", "network": net, "input": u, "values": list(grid.items()), "measure": measure}
-    kept = Checkpoint(checkpoint, study | {"x0": x0})
-    found: list[dict[str, Any]] = kept.state or []
-    work = functools.partial(_span, net, u, measure or functools.partial(_rest, x0), grid)
+    saved = Checkpoint(checkpoint, study | {"x0": x0})
+    found: list[dict[str, Any]] = saved.state or []
+    work = functools.partial(_measure_rows, net, u, measure or functools.partial(_default_measure, x0), grid)
     large = net.size > 32768 or size == 1
-    with contextlib.closing(in_spans(work, range(len(found), size), executor, large)) as spans, kept:
+    with contextlib.closing(in_spans(work, range(len(found), size), executor, large)) as spans, saved:
         for _, figures in spans:
             found += figures
-            kept.keep(found)
+            saved.keep(found)
     points = (dict(zip(grid, point, strict=True)) for point in itertools.product(*grid.values()))
     return Table([point | figures for point, figures in zip(points, found, strict=True)])
 
 
-def _span(
+def _measure_rows(
     net: Network, u: Array, measure: Measure, grid: dict[str, list[Any]], rows: range
 ) -> list[dict[str, Any]]:
     places = (np.unravel_index(row, [len(values) for values in grid.values()]) for row in rows)
     points = ({name: grid[name][k] for name, k in zip(grid, place, strict=True)} for place in places)
-    return [_figures(net, u, measure, point) for point in points]
+    return [_measure_point(net, u, measure, point) for point in points]
 
 
-def _rest(x0: ArrayLike | None, net: Network, u: Array) -> dict[str, float]:
+def _default_measure(x0: ArrayLike | None, net: Network, u: Array) -> dict[str, float]:
     first = settle(net, u, x0=x0).state.reshape(net.size, -1)[:, 0]
     return {"min": float(first.min()), "mean": float(first.mean()), "max": float(first.max())}
 
 
-def _figures(net: Network, u: Array, measure: Measure, point: dict[str, Any]) -> dict[str, Any]:
+def _measure_point(net: Network, u: Array, measure: Measure, point: dict[str, Any]) -> dict[str, Any]:
     for name, value in point.items():
         net, u = varied(net, u, name, value)
     try:
@@ -132,6 +133,6 @@ def _figures(net: Network, u: Array, measure: Measure, point: dict[str, Any]) ->
         return {"status": getattr(error, "reason", "diverges")}
     if not isinstance(figures, Mapping) or figures.keys() & {"status", *point}:
         raise ValueError(
-            f"measure: must return a dict of figures with names of their own, got {figures!r:.80}"
+            f"measure: must return a dict without 'status' or a swept name as a key, got {figures!r:.80}"
         )
     return {"status": "ok", **figures}

@@ -29,12 +29,12 @@ def overlapping(
     dtype: DTypeLike,
     periodic: bool | Sequence[bool] = False,
 ) -> Lazy:
-    """``function(*arrays)``, lazily, where no element affects another more than `reach` away along an axis.
+    """Apply `function` lazily to overlapping blocks of `arrays`, which have one shape and any chunks.
 
-    `function` runs on one thread. It receives NumPy blocks, which it must not change, and returns one of
-    their shape. A block ends where the array does, so borders are the function's own, except that along a
-    `periodic` axis of several chunks a block carries on round the other side. The arrays have one shape and
-    any chunks; the result has the first one's, joined where they are short beside `reach`.
+    An element may affect only those within `reach` of it along each axis. `function` runs on one thread. It
+    gets NumPy blocks, which it must not change, and returns an array of their shape. Blocks are not padded at
+    the array's border, but along a `periodic` axis with several chunks they wrap around. The result has the
+    chunks of the first array, except that chunks shorter than twice the `reach` are merged.
     """
     import dask.array as da
 
@@ -42,7 +42,7 @@ def overlapping(
     chunks, depth = _layout(first, reach)
     wraps = np.broadcast_to(periodic, first.ndim).tolist()
     return da.map_overlap(
-        partial(_alone, function),
+        partial(_on_one_thread, function),
         *(da.asarray(array).rechunk(chunks, method="tasks") for array in arrays),
         depth=depth,
         boundary={axis: "periodic" if wrap and depth[axis] else "none" for axis, wrap in enumerate(wraps)},
@@ -50,26 +50,26 @@ def overlapping(
     )
 
 
-def surveyed(function: Callable[[Array, tuple[slice, ...]], Any], array: Lazy, *, reach: int) -> list[Any]:
-    """``function(block, own)`` for each overlapping block, computed now. ``block[own]`` is its chunk."""
+def per_block(function: Callable[[Array, tuple[slice, ...]], Any], array: Lazy, *, reach: int) -> list[Any]:
+    """Compute ``function(block, own)`` for each overlapping block. ``block[own]`` is the chunk itself."""
     import dask.array as da
 
     chunks, depth = _layout(array, reach)
     blocks = da.overlap.overlap(array.rechunk(chunks, method="tasks"), depth, "none")
 
-    def boxed(block: Array, block_id: tuple[int, ...]) -> Array:
+    def as_object_array(block: Array, block_id: tuple[int, ...]) -> Array:
         starts = [depth[axis] if k else 0 for axis, k in enumerate(block_id)]
         own = tuple(slice(a, a + sizes[k]) for a, sizes, k in zip(starts, chunks, block_id, strict=True))
         box = np.empty((1,) * block.ndim, object)
-        box[(0,) * block.ndim] = _alone(function, block, own)
+        box[(0,) * block.ndim] = _on_one_thread(function, block, own)
         return box
 
     meta = np.empty((0,) * array.ndim, object)
-    return list(blocks.map_blocks(boxed, chunks=(1,) * array.ndim, meta=meta).compute().flat)
+    return list(blocks.map_blocks(as_object_array, chunks=(1,) * array.ndim, meta=meta).compute().flat)
 
 
-def known_shape(array: Lazy) -> None:
-    """Refuse a Dask array whose chunks have unknown sizes."""
+def check_known_shape(array: Lazy) -> None:
+    """Raise ``ValueError`` if the Dask array has chunks of unknown size."""
     if any(math.isnan(length) for length in array.shape):
         raise ValueError(
             f"the Dask array's shape is not known, {array.shape}; call compute_chunk_sizes() first"
@@ -78,25 +78,25 @@ def known_shape(array: Lazy) -> None:
 
 def _layout(array: Lazy, reach: int | Sequence[int]) -> tuple[tuple[tuple[int, ...], ...], dict[int, int]]:
     """The chunks to work in, and their overlap along each axis."""
-    known_shape(array)
+    check_known_shape(array)
     reaches = np.broadcast_to(reach, array.ndim).tolist()
-    chunks = tuple(_joined(sizes, max(2 * far, 1)) for sizes, far in zip(array.chunks, reaches, strict=True))
-    return chunks, {axis: far if len(chunks[axis]) > 1 else 0 for axis, far in enumerate(reaches)}
+    chunks = tuple(_merge_small(sizes, max(2 * r, 1)) for sizes, r in zip(array.chunks, reaches, strict=True))
+    return chunks, {axis: r if len(chunks[axis]) > 1 else 0 for axis, r in enumerate(reaches)}
 
 
-def _joined(sizes: Sequence[int], least: int) -> tuple[int, ...]:
-    """`sizes`, with neighbours joined until none is below `least`."""
-    joined = [0]
+def _merge_small(sizes: Sequence[int], minimum: int) -> tuple[int, ...]:
+    """`sizes`, with neighbours merged until none is below `minimum`."""
+    merged = [0]
     for size in sizes:
-        if joined[-1] >= least:
-            joined.append(0)
-        joined[-1] += size
-    if len(joined) > 1 and joined[-1] < least:
-        joined[-2:] = [sum(joined[-2:])]
-    return tuple(joined)
+        if merged[-1] >= minimum:
+            merged.append(0)
+        merged[-1] += size
+    if len(merged) > 1 and merged[-1] < minimum:
+        merged[-2:] = [sum(merged[-2:])]
+    return tuple(merged)
 
 
-def _alone(function: Callable[..., Any], *blocks: Any) -> Any:
+def _on_one_thread(function: Callable[..., Any], *blocks: Any) -> Any:
     # Dask already runs a task on each core.
     with threads(1):
         return function(*blocks)
