@@ -13,9 +13,9 @@ from sympy.codegen.cfunctions import expm1
 from cnnsim.backends.cpu import plan as p
 from cnnsim.backends.cpu.binding import NetworkSweeper
 from cnnsim.backends.cpu.sweeper import recipe
-from cnnsim.model import dynamics
+from cnnsim.model import dynamics, structure
 from cnnsim.model.activations import Expr
-from cnnsim.model.currents import Circuit, circuit_of, noisy_conductance
+from cnnsim.model.currents import Circuit, circuit_of
 from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Frames, Input, Piece, pieces
 from cnnsim.model.network import Network
@@ -105,7 +105,7 @@ def _exact_step(equation: Equation, circuit: Circuit) -> tuple[Expr, ...]:
     """The Ornstein-Uhlenbeck transition of a cell linearised about its state, with its neighbours held."""
     step, start, draw, thermal, charge = _FIELDS
     (v,), (rate,), (slope,) = equation.states, equation.rates, equation.own_slopes
-    conductance = noisy_conductance(equation, circuit.capacitance)
+    conductance = structure.conductance(equation, circuit.capacitance)
     shot = sum(sympy.Abs(i) for i in circuit.currents if i.has(equation.input) and not i.has(v))
     diffusion = (2 * thermal * conductance + charge * shot) / circuit.capacitance**2
     # The tiny term keeps a cell with no conductance from 0/0. With a float, SymPy would expand expm1.

@@ -156,7 +156,7 @@ def power(
     else:
         times, frames = np.zeros(1), start[None]
     before, after = (net.pack(frame[..., 0])[0] for frame in (start, frames[-1]))
-    stored = net.evaluate((circuit.capacitance,))[0] * (after - before) * (after + before) / 2
+    stored = currents.stored_energy(net, circuit, before, after)
     energy_map, heat = frames[-1, ..., 1].copy(), float(frames[-1, ..., 2].sum())
     flows = np.empty((2, len(times), *net.shape))
     for k, t in enumerate(times):

@@ -1,40 +1,52 @@
-"""The base of all cells: turns a dataclass's methods into an `Equation`."""
+"""The base class of all cells, which turns the methods of a dataclass into an `Equation`."""
 
 import copy
 import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from types import MethodType
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import sympy
 
-from cnnsim.model.activations import Expr, clip
+from cnnsim.model.activations import Expr
 from cnnsim.model.equation import Equation
-from cnnsim.model.tracing import Trace, Tracer, same_value
+from cnnsim.model.structure import is_clip
+from cnnsim.model.tracing import (
+    NotSymbolic,
+    Trace,
+    Tracer,
+    as_sequence,
+    call_by_name,
+    expressions_of,
+    same_value,
+)
 from cnnsim.model.values import Array, frozen
 
-#: Marks the copy of a cell that a network holds.
+#: An attribute that marks the copy of a cell that a network holds.
 _IN_USE = "_in_use"
-#: Ends the name under which a cell keeps the argument for a field that its ``__post_init__`` has overwritten.
+#: The suffix under which a cell keeps an argument that its ``__post_init__`` has overwritten.
 _AS_GIVEN = "_as_given"
-#: The modules of classes that hold no code of a user's. `dataclasses.make_dataclass` leaves its in ``types``.
-_OURS = ("cnnsim", "builtins", "types")
+#: Modules whose classes contain no user code. `dataclasses.make_dataclass` puts its classes in ``types``.
+_BUILT_IN_MODULES = ("cnnsim", "builtins", "types")
 Kind = TypeVar("Kind", bound="Cell")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Cell:
-    """Subclass this as a frozen dataclass, and write `rate`.
+    """The equation of one cell. Subclass this as a frozen dataclass, and define `rate`.
+
+    A physical cell can define `currents` and `capacitances` instead, which state ``C(x) dx/dt = Σ currents``.
 
     Numeric fields are parameters: each takes one value or one per cell, and changing it never recompiles.
     So are the floats that ``__post_init__`` or ``__init__`` stores. Other fields (text, ``bool``, ``None``,
     and those annotated ``int``) choose the equation's form.
 
-    The methods are called when a network is built, with symbols for the parameters and for the arguments,
-    which they pick by name: any of `states`, the input ``u``, and in `rate` the neighbour sums named in
-    `couplings`.
+    The methods are called when a network is built, with SymPy symbols for the parameters and arguments.
+    Each method lists the arguments that it needs by name: any of `states`, the input ``u``, and in `rate`
+    and `currents` the neighbour sums named in `couplings`.
 
     Examples
     --------
@@ -48,11 +60,13 @@ class Cell:
     ...         return v - v**3 / 3 - w + u + diffusion, self.epsilon * (v + 0.7 - 0.8 * w)
     """
 
+    #: The names of the state variables.
     states: ClassVar[tuple[str, ...]] = ("x",)
+    #: The names of the weighted neighbour sums. `Network` takes weights for each.
     couplings: ClassVar[tuple[str, ...]] = ()
     #: Couplings whose weights are conductances, and so cannot be negative.
     conductances: ClassVar[tuple[str, ...]] = ()
-    #: For each coupling that arrives late, the field that holds its delay: one number for all cells.
+    #: For each delayed coupling, the field that holds its delay: one number for all cells.
     delays: ClassVar[Mapping[str, str]] = {}
     #: Whether states are volts and time is seconds; otherwise both are normalised.
     physical: ClassVar[bool] = False
@@ -61,6 +75,10 @@ class Cell:
         super().__init_subclass__(**options)
         if "__post_init__" in vars(cls):
             cls.__post_init__ = _keeping_arguments(cls.__post_init__)  # type: ignore[method-assign]
+        # A rate that is written by hand, here or in a base class, takes precedence over the currents.
+        inherited = (Cell.currents, cls.capacitances) if cls.rate is Cell.rate else _declaration(cls)
+        if inherited and callable(cls.currents) and inherited != (cls.currents, cls.capacitances):
+            cls.rate = _rate_from(cls.currents, cls.capacitances)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         for name, value in _numeric_fields(self, given=True).items():
@@ -68,26 +86,39 @@ class Cell:
 
     def rate(self, *args: Any, **kwargs: Any) -> Any:
         """The time derivative of each state."""
-        raise ValueError(f"{type(self).__name__}: define rate(self, {', '.join(self.states)}, u, ...)")
+        raise ValueError(
+            f"{type(self).__name__}: define rate(self, {', '.join(self.states)}, u, ...), "
+            "or currents with the same arguments and capacitances"
+        )
+
+    def currents(self, *args: Any, **kwargs: Any) -> Any:
+        """The total current into each state's capacitance, in amperes. Used only if `rate` is not defined.
+
+        Write a conductance to a fixed voltage as ``g * (e - v)``, so that its power is counted correctly.
+        """
+        return []
+
+    def capacitances(self, *args: Any, **kwargs: Any) -> Any:
+        """The capacitance dq/dv of each state, in farads. It may depend on the states and the parameters.
+
+        Required with `currents`. With `rate` it is optional, and by default inferred from the formula.
+        """
+        return []
 
     def output(self, *args: Any, **kwargs: Any) -> Any:
-        """What the cell shows; by default its first state."""
+        """The output as a function of the states; by default the first state."""
         return kwargs[self.states[0]]
 
     def send(self, *args: Any, **kwargs: Any) -> Any:
-        """What the neighbours weight and sum, one for each coupling; by default the output."""
+        """The signal that each coupling weights and sums, from the states and u; by default the output."""
         return [call_by_name(self.output, kwargs)] * len(self.couplings)
 
     def rest(self) -> Any:
-        """The value from which each state starts and its error is measured; by default zero."""
+        """The resting value of each state; by default zero. Runs start there, and errors count from it."""
         return [0] * len(self.states)
 
-    def capacitances(self) -> Any:
-        """The farads that hold each state of a physical cell; by default what its rate is divided by."""
-        return []
-
     def pinned(self) -> tuple[Any, Any] | None:
-        """Which cells have a first state that no start can change, and its value; by default none."""
+        """A mask of the cells whose first state is stuck, whatever ``x0`` is, and its value; or None."""
         return None
 
     def check_input(self, u: Array) -> None:
@@ -109,11 +140,11 @@ class Cell:
 
     @property
     def binary(self) -> bool:
-        """Whether the output is a Chua-Yang cell's, which is read by its sign."""
-        return bool(self.equation.output == clip(self.equation.states[0])) and not self.conductances
+        """Whether the output is that of a Chua-Yang cell, so that its sign is the result."""
+        return is_clip(self.equation, self.equation.output) and not self.conductances
 
     def replace(self, **changes: Any) -> "Cell":
-        """A copy with other values for some fields, and with all that the cell computes from them renewed."""
+        """A copy with new values for some fields. ``__init__`` and ``__post_init__`` run again."""
         if not changes:
             return self
         kind, fields = type(self), given_fields(self)
@@ -128,18 +159,18 @@ class Cell:
         return kind(**{name: argument(self, name) for name in arguments} | changes)
 
     def with_parameters(self, values: Mapping[str, Array]) -> Self:
-        """The same equation for other cells of the same array. Nothing is checked or computed again."""
+        """A copy with the same equation and other parameter values, which are not checked again."""
         arrays = {name: frozen(value, name) for name, value in values.items()}
         kept = {"equation": self.equation, "parameters": self.parameters | arrays, _IN_USE: True}
         return rebuilt(type(self), attributes(self) | arrays | kept)
 
     @property
     def nominal(self) -> "Cell":
-        """The cell without the flaws of fabrication."""
+        """The cell without the flaws that `hardware.fabricate` added."""
         return self
 
     def in_use(self) -> Self:
-        """The copy that a network keeps, so that nothing which changes later can reach it."""
+        """The copy that a network keeps, so that later changes to this object do not affect it."""
         return self if _IN_USE in vars(self) else rebuilt(type(self), attributes(self) | {_IN_USE: True})
 
     def _repr_latex_(self) -> str:
@@ -147,6 +178,32 @@ class Cell:
 
     def __getstate__(self) -> dict[str, Any]:
         return attributes(self)
+
+
+def _declaration(kind: type[Cell]) -> Any:
+    """The methods `currents` and `capacitances` from which the rate of `kind` follows, or None."""
+    return getattr(kind.rate, "declaration", None)
+
+
+def _rate_from(currents: Callable[..., Any], capacitances: Callable[..., Any]) -> Any:
+    """The method `rate` for these two methods, which a subclass cannot change under ``super().rate``."""
+
+    def rate(self: Cell, *args: Any, **symbols: Any) -> Any:
+        symbols |= zip(list(inspect.signature(currents).parameters)[1:], args, strict=False)
+        states = {name: value for name, value in symbols.items() if name not in ("u", *self.couplings)}
+        amperes = as_sequence(call_by_name(MethodType(currents, self), symbols))
+        farads = as_sequence(call_by_name(MethodType(capacitances, self), states))
+        if len(amperes) != len(farads):
+            raise ValueError(
+                f"{type(self).__name__}: has {len(amperes)} current(s) and {len(farads)} capacitance(s); "
+                "define currents and capacitances to return one for each state"
+            )
+        rates = [current / capacitance for current, capacitance in zip(amperes, farads, strict=True)]
+        return rates[0] if len(rates) == 1 else rates
+
+    vars(rate)["declaration"] = currents, capacitances
+    rate.__qualname__ = currents.__qualname__
+    return rate
 
 
 def attributes(cell: Cell) -> dict[str, Any]:
@@ -176,7 +233,7 @@ def overwritten(cell: Cell, field: str) -> bool:
 
 
 def _keeping_arguments(post_init: Callable[..., None]) -> Callable[..., None]:
-    """Make `post_init` keep the arguments that it overwrites, so that `replace` can pass them again."""
+    """Wrap `post_init` so that it keeps the arguments that it overwrites, for `replace` to pass again."""
 
     @functools.wraps(post_init)
     def wrapper(cell: Cell, *args: Any, **kwargs: Any) -> None:
@@ -198,7 +255,7 @@ def rebuilt(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
 
 
 def _numeric_fields(cell: Cell, given: bool = False) -> dict[str, Array]:
-    """With `given`, only those that ``__init__`` takes; ``__post_init__`` may not have set the others yet."""
+    """The fields that are parameters. With `given`, only those that ``__init__`` takes."""
     return {
         field.name: frozen(value, f"{type(cell).__name__}.{field.name}")
         for field in dataclasses.fields(cell)
@@ -220,7 +277,7 @@ def _derived(cell: Cell) -> dict[str, Array]:
 
 
 def _symbol(cell: Cell, attribute: str) -> Expr:
-    """The symbol of an attribute that is no field, whose name may be private or taken."""
+    """The symbol of an attribute that is not a field. A private or already used name gets a prefix."""
     taken = attribute[0] == "_" or attribute in (*cell.states, "u", *cell.couplings)
     return sympy.Symbol(f"own_{attribute}" if taken else attribute, real=True)
 
@@ -229,42 +286,9 @@ def _is_parameter(field: dataclasses.Field[Any], value: Any) -> bool:
     if field.type in (int, "int", bool, "bool", str, "str"):
         return False
     if isinstance(value, str) or value is None:
-        # Text, or None in place of a number, is left to be refused as a parameter.
+        # Text, or None in place of a number, counts as a parameter so that the check refuses it.
         return isinstance(field.default, int | float)
     return not isinstance(value, bool | np.bool_) and not callable(value)
-
-
-def call_by_name(method: Callable[..., Any], symbols: dict[str, Expr]) -> Any:
-    """Call a cell's `method` with those of `symbols` that it asks for."""
-    wanted = inspect.signature(method).parameters
-    if any(p.kind is p.VAR_KEYWORD for p in wanted.values()):
-        return method(**symbols)
-    if unknown := [name for name in wanted if name not in symbols]:
-        raise ValueError(f"{method.__qualname__}: argument {unknown[0]!r} is none of {', '.join(symbols)}")
-    return method(**{name: symbols[name] for name in wanted})
-
-
-def as_list(result: Any) -> list[Expr]:
-    """What a cell's method has returned, one expression or several, as a list of SymPy's."""
-    items = result if isinstance(result, tuple | list) else [result]
-    return [sympy.sympify(item, strict=True) for item in items]
-
-
-class NotSymbolic(ValueError):
-    """A method does something to a symbol that only numbers allow."""
-
-
-def _expressions(method: Callable[..., Any], symbols: dict[str, Expr], size: int) -> tuple[Expr, ...]:
-    try:
-        exprs = as_list(call_by_name(method, symbols))
-    except (TypeError, AttributeError, sympy.SympifyError) as error:
-        raise NotSymbolic(
-            f"{method.__qualname__}: it is called with SymPy symbols, so use SymPy's functions and "
-            f"Piecewise in place of NumPy's and `if` ({error})"
-        ) from error
-    if len(exprs) != size:
-        raise ValueError(f"{method.__qualname__}: must return {size} expression(s), got {len(exprs)}")
-    return tuple(exprs)
 
 
 def _trace(cell: Cell) -> Equation:
@@ -287,12 +311,12 @@ def _trace(cell: Cell) -> Equation:
 
 
 def _checked(cell: Cell, equation: Equation, trace: Trace) -> Equation:
-    """`equation`, unless a user's methods give another when they see the parameters as numbers.
+    """Return `equation`, after checking that a user's methods give the same with numbers as parameters.
 
-    That happens if they test what a tracer cannot follow, such as the result of a SymPy function.
+    They may not if they test something that a tracer cannot follow, such as the result of a SymPy function.
     """
-    ours = all(kind.__module__.partition(".")[0] in _OURS for kind in type(cell).__mro__)
-    if ours or any(value.size > 1 for value in trace.values.values()):
+    built_in = all(kind.__module__.partition(".")[0] in _BUILT_IN_MODULES for kind in type(cell).__mro__)
+    if built_in or any(value.size > 1 for value in trace.values.values()):
         return equation
     try:
         plain = _equation(cell, {}, None)
@@ -312,22 +336,29 @@ def _checked(cell: Cell, equation: Equation, trace: Trace) -> Equation:
 
 
 def _equation(cell: Cell, held: dict[str, Expr], trace: Trace | None) -> Equation:
-    """Call the methods with symbols for the arguments, and for the attributes that are `held`."""
+    """Call the methods with symbols for the arguments, and for the attributes named in `held`."""
 
     def wrap(expr: Expr) -> Any:
         return Tracer(expr, trace) if trace else expr
 
     symbol = {name: sympy.Symbol(name, real=True) for name in (*cell.states, "u", *cell.couplings)}
-    twin = rebuilt(type(cell), attributes(cell) | {name: wrap(s) for name, s in held.items()})
+    symbolic = rebuilt(type(cell), attributes(cell) | {name: wrap(s) for name, s in held.items()})
 
     def call(method: Callable[..., Any], names: Iterable[str], size: int) -> tuple[Expr, ...]:
-        return _expressions(method, {name: wrap(symbol[name]) for name in names}, size)
+        return expressions_of(method, {name: wrap(symbol[name]) for name in names}, size)
 
     count = len(cell.states)
-    rates, sends = call(twin.rate, symbol, count), call(twin.send, (*cell.states, "u"), len(cell.couplings))
-    (output,), rest = call(twin.output, cell.states, 1), call(twin.rest, (), count)
-    declared = cell.physical and type(cell).capacitances is not Cell.capacitances
-    farads = call(twin.capacitances, (), count) if declared else ()
+    rates, sends = (
+        call(symbolic.rate, symbol, count),
+        call(symbolic.send, (*cell.states, "u"), len(cell.couplings)),
+    )
+    (output,), rest = call(symbolic.output, cell.states, 1), call(symbolic.rest, (), count)
+    # If a subclass of a built-in cell has its own rate, the inherited capacitance may no longer be right.
+    from_currents = bool(_declaration(type(cell)))
+    overridden = callable(cell.capacitances) and not cell.capacitances.__module__.startswith("cnnsim.")
+    declared = cell.physical and (from_currents or overridden)
+    farads = call(symbolic.capacitances, cell.states, count) if declared else ()
+    currents = call(symbolic.currents, symbol, count) if declared and from_currents else ()
     used = set().union(*(e.free_symbols for e in (*rates, *sends, output, *rest, *farads)))
     if stray := used - {*symbol.values(), *held.values()}:
         raise ValueError(
@@ -336,4 +367,4 @@ def _equation(cell: Cell, held: dict[str, Expr], trace: Trace | None) -> Equatio
     states, sums = (tuple(symbol[name] for name in names) for names in (cell.states, cell.couplings))
     fields = {field.name for field in dataclasses.fields(cell)}
     parameters = tuple(s for name, s in held.items() if name in fields or s in used)
-    return Equation.of(states, symbol["u"], sums, parameters, rates, sends, output, rest, farads)
+    return Equation.of(states, symbol["u"], sums, parameters, rates, sends, output, rest, farads, currents)

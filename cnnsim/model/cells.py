@@ -48,10 +48,13 @@ class Membrane(Cell):
     couplings = conductances = ("inhibition",)
     physical = True
 
-    def rate(self, v: Expr, u: Expr, inhibition: Expr) -> Expr:
+    def currents(self, v: Expr, u: Expr, inhibition: Expr) -> Expr:
         excitation = u if self.v_excite is None else u * (self.v_excite - v)
         v_shunt = self.v_rest if self.v_shunt is None else self.v_shunt
-        return (excitation + self.leak * (self.v_rest - v) + inhibition * (v_shunt - v)) / self.capacitance
+        return excitation + self.leak * (self.v_rest - v) + inhibition * (v_shunt - v)
+
+    def capacitances(self) -> Expr:
+        return self.capacitance
 
     def output(self, v: Expr) -> Expr:
         return activate(self.activation, (v - self.v_rest) / self.v_scale, self.beta)

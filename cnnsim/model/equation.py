@@ -115,8 +115,10 @@ class Equation:
     rest: tuple[Expr, ...]
     #: The rates and sends as they were written, before the states were counted from rest.
     written: tuple[tuple[Expr, ...], tuple[Expr, ...]]
-    #: What a physical cell declares to hold each state; empty if it declares nothing.
+    #: The capacitance of each state, which may depend on the states. Empty unless the cell declares them.
     capacitances: tuple[Expr, ...]
+    #: The total current into each capacitance. Empty unless the rates follow from declared currents.
+    currents: tuple[Expr, ...]
     _formulas: dict[tuple[Expr, ...], Formulas] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
@@ -131,6 +133,7 @@ class Equation:
         output: Expr,
         rest: tuple[Expr, ...],
         capacitances: tuple[Expr, ...],
+        currents: tuple[Expr, ...],
     ) -> "Equation":
         """The one equation with these expressions, as a cell writes them."""
         shift = {state: state + origin for state, origin in zip(states, rest, strict=True) if origin != 0}
@@ -144,14 +147,19 @@ class Equation:
             output=output.xreplace(shift),
             rest=rest,
             written=(rates, sends),
-            capacitances=capacitances,
+            capacitances=tuple(capacitance.xreplace(shift) for capacitance in capacitances),
+            currents=tuple(current.xreplace(shift) for current in currents),
         )
 
+    @property
+    def variables(self) -> tuple[Expr, ...]:
+        """The states, the input and the neighbour sums, in that order."""
+        return (*self.states, self.input, *self.sums)
+
     def formulas(self, exprs: tuple[Expr, ...]) -> Formulas:
-        """`exprs` as a function of the states, the input and the sums, in that order."""
+        """`exprs` as a NumPy function of the parameters and the `variables`."""
         if exprs not in self._formulas:
-            variables = (*self.states, self.input, *self.sums)
-            self._formulas[exprs] = Formulas(exprs, variables, self.parameters)
+            self._formulas[exprs] = Formulas(exprs, self.variables, self.parameters)
         return self._formulas[exprs]
 
     @cached_property
@@ -162,25 +170,16 @@ class Equation:
     @cached_property
     def smooth(self) -> bool:
         """Whether the rates have no corner or jump as the states move."""
-        return not self.jumps and not self._moves_through(sympy.Max, sympy.Min, sympy.Abs)
+        return not self.jumps and not self._states_pass_through(sympy.Max, sympy.Min, sympy.Abs)
 
     @cached_property
     def jumps(self) -> bool:
         """Whether the rates may jump as the states move."""
-        return self._moves_through(
+        return self._states_pass_through(
             sympy.sign, sympy.Piecewise, sympy.Heaviside, sympy.floor, sympy.ceiling, sympy.Mod
         )
 
-    @cached_property
-    def shunting(self) -> bool:
-        """Whether the rate is one drive less a multiple of the state, so that no terms cancel at zero."""
-        (x, *others), live = self.states, (s for s, r in zip(self.sums, self.recurrent, strict=True) if r)
-        drives = [
-            term for term in self.terms[0] if x not in (f.as_base_exp()[0] for f in sympy.Mul.make_args(term))
-        ]
-        return not others and len(drives) <= 1 and not sympy.Tuple(*drives).has(x, *live)
-
-    def _moves_through(self, *functions: type) -> bool:
+    def _states_pass_through(self, *functions: type) -> bool:
         parts = (part for expr in self.rates + self.sends for part in expr.atoms(*functions))
         return any(part.has(*self.states, *self.sums) for part in parts)
 

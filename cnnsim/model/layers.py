@@ -13,8 +13,8 @@ import sympy
 
 from cnnsim.model.activations import Expr, X, activate, clip
 from cnnsim.model.cells import ChuaYang, Parameter
+from cnnsim.model.factory import ClassPlan, cell_class
 from cnnsim.model.lattice import Lattice
-from cnnsim.model.made import made
 from cnnsim.model.values import Array, count, finite, frozen, number
 
 MAX_POINTS = 32
@@ -184,16 +184,17 @@ def _through(function: str | Table | None, x: Expr) -> Expr:
     return function(x) if isinstance(function, Table) else activate(function or "linear", x)
 
 
-def _plan(layers: int, links: tuple[_Link, ...]) -> tuple[list[Any], dict[str, Any]]:
+def _plan(layers: int, links: tuple[_Link, ...]) -> ClassPlan:
     delays = {link.name: link.delay for link in links if link.delay}
     names = [*map(bias_field, range(1, layers)), *dict.fromkeys(delays.values())]
     names += [f"{link.name}_weight" for link in links if link.single]
-    return [(name, Parameter, 0.0) for name in names], {
+    attributes = {
         "states": tuple(f"x_{m}" for m in range(layers)) if layers > 1 else ("x",),
         "couplings": (*ChuaYang.couplings, *(link.name for link in links)),
         "delays": delays,
         "links": links,
     }
+    return ClassPlan([(name, Parameter, 0.0) for name in names], attributes)
 
 
 def _less_own(kernel: Array) -> Array:
@@ -240,4 +241,4 @@ def layered(biases: Sequence[float], terms: Sequence[Term]) -> tuple[Layered, di
                 fields[f"{name}_weight"] = weight
             if delay:
                 fields[delay] = term.delay
-    return made(Layered, _plan, len(biases), tuple(links))(**fields), kernels
+    return cell_class(Layered, _plan, len(biases), tuple(links))(**fields), kernels

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 from cnnsim import memory
 from cnnsim.model.activations import Expr
-from cnnsim.model.cell import Cell, as_list, attributes, call_by_name, rebuilt
+from cnnsim.model.cell import Cell, attributes, rebuilt
 from cnnsim.model.cells import Parameter
+from cnnsim.model.factory import ClassPlan, cell_class
 from cnnsim.model.lattice import Lattice
-from cnnsim.model.made import made
+from cnnsim.model.tracing import as_list, call_by_name
 from cnnsim.model.values import Array, finite, frozen
 
 _SIDES = ("first", "second")
@@ -110,20 +111,20 @@ def _unprefixed(side: str, values: dict[str, Any]) -> dict[str, Any]:
 def _mixed(first: Cell, second: Cell, where: Any) -> Cell:
     kinds: Any = type(first), type(second)
     values = {"where": frozen(where, "where")} | _prefixed("first", first) | _prefixed("second", second)
-    mixed: Cell = rebuilt(made(Mixed, _plan, *kinds), values)
+    mixed: Cell = rebuilt(cell_class(Mixed, _plan, *kinds), values)
     return mixed
 
 
-def _plan(*kinds: type[Cell]) -> tuple[list[Any], dict[str, Any]]:
+def _plan(*kinds: type[Cell]) -> ClassPlan:
     fields, delays = [], dict[str, str]()
     for side, kind in zip(_SIDES, kinds, strict=True):
         for field in dataclasses.fields(kind):
             default = None if field.default is dataclasses.MISSING else field.default
-            made_field = dataclasses.field(default=default, init=field.init)
-            fields.append((f"{side}_{field.name}", field.type, made_field))
+            copied = dataclasses.field(default=default, init=field.init)
+            fields.append((f"{side}_{field.name}", field.type, copied))
         delays |= {coupling: f"{side}_{name}" for coupling, name in kind.delays.items()}
     first, second = kinds
-    return fields, {
+    shared = {
         "kinds": kinds,
         "states": max(first.states, second.states, key=len),
         "couplings": tuple(dict.fromkeys(first.couplings + second.couplings)),
@@ -131,6 +132,7 @@ def _plan(*kinds: type[Cell]) -> tuple[list[Any], dict[str, Any]]:
         "delays": delays,
         "physical": first.physical,
     }
+    return ClassPlan(fields, shared)
 
 
 def _mask(where: ArrayLike) -> Array:

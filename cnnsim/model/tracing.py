@@ -1,13 +1,14 @@
-"""Symbols for a user's equation that compare by value.
+"""Calls a cell's methods with symbols, to obtain its equation.
 
-For a SymPy symbol, ``gain == 0`` is false and ``bool(gain)`` true whatever the value is. A `Tracer` answers
-from the parameters' values. Where that cannot be done it gives SymPy's `Eq`, which `Piecewise` takes and
-``if`` refuses.
+For a SymPy symbol, ``gain == 0`` is false and ``bool(gain)`` is true whatever the value. A `Tracer` wraps
+the symbol and compares by the parameter's value instead. If the value differs between cells, a comparison
+gives SymPy's `Eq`, which works in `Piecewise` and raises an error in ``if``.
 """
 
+import inspect
 import operator
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +20,47 @@ from cnnsim.model.equation import Formulas
 from cnnsim.model.values import Array
 
 
+def call_by_name(method: Callable[..., Any], symbols: dict[str, Expr]) -> Any:
+    """Call a cell's `method` with those of `symbols` that its signature names."""
+    wanted = inspect.signature(method).parameters
+    if any(p.kind is p.VAR_KEYWORD for p in wanted.values()):
+        return method(**symbols)
+    if unknown := [name for name in wanted if name not in symbols]:
+        raise ValueError(f"{method.__qualname__}: argument {unknown[0]!r} is none of {', '.join(symbols)}")
+    return method(**{name: symbols[name] for name in wanted})
+
+
+def as_sequence(result: Any) -> Sequence[Any]:
+    """The result of a cell's method, which is one value or several, as a sequence."""
+    return result if isinstance(result, tuple | list) else [result]
+
+
+def as_list(result: Any) -> list[Expr]:
+    """The result of a cell's method as a list of SymPy expressions."""
+    return [sympy.sympify(item, strict=True) for item in as_sequence(result)]
+
+
+class NotSymbolic(ValueError):
+    """A method does something to a symbol that only numbers allow."""
+
+
+def expressions_of(method: Callable[..., Any], symbols: dict[str, Expr], size: int) -> tuple[Expr, ...]:
+    """Call a cell's `method` with `symbols`, and check that it returns `size` expressions."""
+    try:
+        exprs = as_list(call_by_name(method, symbols))
+    except (TypeError, AttributeError, sympy.SympifyError) as error:
+        raise NotSymbolic(
+            f"{method.__qualname__}: it is called with SymPy symbols, so use SymPy's functions and "
+            f"Piecewise in place of NumPy's and `if` ({error})"
+        ) from error
+    if len(exprs) != size:
+        raise ValueError(f"{method.__qualname__}: must return {size} expression(s), got {len(exprs)}")
+    return tuple(exprs)
+
+
 @dataclass
 class Trace:
-    """The values of the parameters' symbols, and whether the traced code has asked about one."""
+    """The values of the parameters' symbols, and whether the traced code has compared one."""
 
     values: Mapping[Expr, Array]
     compared: bool = False
@@ -36,9 +75,9 @@ class Trace:
 
 
 class Tracer:
-    """A SymPy expression in a `Trace`."""
+    """A SymPy expression that compares by the parameter values in a `Trace`."""
 
-    # SymPy then leaves ``expression * tracer`` to the tracer.
+    # With a high priority, ``expression * tracer`` calls the tracer's operator and not SymPy's.
     _op_priority = 100.0
 
     def __init__(self, expr: Expr, trace: Trace) -> None:
@@ -70,7 +109,7 @@ class Tracer:
         return bool(self._expr) if _called_by_sympy() else not self._equals(0)
 
     def __hash__(self) -> int:
-        """A parameter is found by its value in a set or dictionary of numbers."""
+        """Hash by value, so that a parameter can be looked up in a set or dictionary of numbers."""
         value = None if _called_by_sympy() else self._trace.value(self._expr)
         return hash(self._expr if value is None else value)
 
@@ -97,7 +136,7 @@ def _plain(value: Any) -> Any:
 
 
 def _called_by_sympy() -> bool:
-    """Whether SymPy itself compares or hashes a tracer, as its caches do; it means the expression tree."""
+    """Whether the caller is SymPy, whose caches must compare and hash expressions and not values."""
     return str(sys._getframe(2).f_globals.get("__name__")).startswith("sympy.")
 
 

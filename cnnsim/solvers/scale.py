@@ -1,14 +1,11 @@
 """The sizes against which errors are measured, so that tolerances suit any units and any range of light."""
 
-import functools
 from collections.abc import Iterable
 
 import numpy as np
 import sympy
 
-from cnnsim.model import dynamics
-from cnnsim.model.activations import Expr
-from cnnsim.model.equation import Equation
+from cnnsim.model import dynamics, structure
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
@@ -64,24 +61,16 @@ def corner_step(net: Network) -> float:
     equation = net.cell.equation
     if equation.smooth:
         return np.inf
-    leaks = _flat_side_slopes(equation)
+    leaks = structure.saturated_slopes(equation)
     if not sympy.Tuple(*leaks).free_symbols <= {*equation.parameters}:
         return np.inf
     leak = max(float(-slope.min()) for slope in net.evaluate(leaks))
     return 1 / leak if leak > 0 else np.inf
 
 
-@functools.cache
-def _flat_side_slopes(equation: Equation) -> tuple[Expr, ...]:
-    """Each rate's slope by its own state, outside the sloping part of any clip that it holds."""
-    slopes = sympy.Tuple(*equation.own_slopes[:: len(equation.states) + 1])
-    switches = (part for part in slopes.atoms(sympy.Piecewise) if part.has(*equation.states))
-    return tuple(slopes.xreplace({switch: switch.args[-1].expr for switch in switches}))
-
-
 def least_scale(net: Network, rtol: float, real: str = "float64") -> float:
     """The share of the array's peak below which a cell is no longer held to `rtol` of its own size."""
-    if net.cell.equation.shunting:
+    if structure.is_shunting(net.cell.equation):
         return _DIMMEST_SHUNTED
     # Large terms that cancel leave their rounding, which no step size removes.
     return min(max(_DIMMEST, 30 * float(np.finfo(real).eps) / rtol), 0.1)
@@ -95,7 +84,7 @@ def fading(net: Network) -> float:
     and a Chua-Yang cell's scale is that of its saturation for as long as it switches.
     """
     equation = net.cell.equation
-    if equation.shunting:
+    if structure.is_shunting(equation):
         return 0.0
     return 0.7 if equation.smooth else 0.999 if net.cell.binary else 0.993
 

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from scipy.constants import Boltzmann, elementary_charge, zero_Celsius
 
 from cnnsim.errors import SimulationError
-from cnnsim.model import dynamics, values
-from cnnsim.model.currents import noisy_conductance, required_capacitance
+from cnnsim.model import dynamics, structure, values
+from cnnsim.model.currents import required_capacitance
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
@@ -240,7 +240,7 @@ def _generators(bench: Bench, siemens_per_ampere: float) -> list[str]:
     parts = [(source.node_names[1], abs(source.dc_value) * siemens_per_ampere) for source in sources]
     if bench.ideal:
         x, u = deck.x0, bench.u
-        conductance = noisy_conductance(net.cell.equation, required_capacitance(net, "noise"))
+        conductance = structure.conductance(net.cell.equation, required_capacitance(net, "noise"))
         (thermal,) = dynamics.table(net, (conductance,), x, u, dynamics.sums(net, x, u))
         parts += zip((probe[2:-1] for probe in deck.probes), thermal, strict=True)
     return [

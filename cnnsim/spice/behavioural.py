@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 import sympy
 
-from cnnsim.model import dynamics
+from cnnsim.model import dynamics, structure
 from cnnsim.model.activations import Expr
-from cnnsim.model.currents import capacitance_of
 from cnnsim.model.equation import hoist
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
@@ -100,7 +99,7 @@ def behavioural_cell(net: Network, scaling: Scaling, x0: Array, u0: Array) -> Bl
 
 def capacitance(net: Network, state: int) -> Expr:
     """The capacitor that holds a `state`: a physical cell's own, and otherwise 1 pF."""
-    own = capacitance_of(net, state)
+    own = structure.capacitance_of(net, state)
     return _exact(CAPACITANCE) if own is None else own
 
 
@@ -148,12 +147,18 @@ class _Builder:
         state, pin = self.equation.states[m], self.block.states[m]
         node, farads = f"n_{pin}", capacitance(self.net, m)
         self.block.capacitances.append(float(self.value(farads).min()))
-        self.add("C", f"_{pin}", node, 0, self.parameter(f"c_{pin}", self.value(farads)))
+        if farads.has(*self.equation.states):
+            self.nonlinear_capacitor(pin, farads)
+            total = sympy.Add(*structure.currents(self.equation, m, farads))
+            terms = sympy.Add.make_args(sympy.expand_mul(total))
+        else:
+            self.add("C", f"_{pin}", node, 0, self.parameter(f"c_{pin}", self.value(farads)))
+            terms = [term * farads for term in self.equation.terms[m]]
         groups: dict[tuple[Expr, ...], Expr] = defaultdict(lambda: sympy.S.Zero)
         leak = bias = sympy.S.Zero
         volts = _exact(self.scaling.volts)
-        for term in self.equation.terms[m]:
-            current = term * farads * volts / _exact(self.scaling.seconds)
+        for term in terms:
+            current = term * volts / _exact(self.scaling.seconds)
             factor, signal = current.as_independent(*self.variables, as_Add=False)
             if signal == state:
                 leak -= factor / volts
@@ -177,6 +182,17 @@ class _Builder:
                 role = "shunt" if shunts else "_".join(self.label[drive] for drive in drives) or "own"
                 branches.append((f"{role}_{pin}", node, sympy.collect(current, drives)))
         return branches
+
+    def nonlinear_capacitor(self, pin: str, farads: Expr) -> None:
+        """Add the capacitor at rest, and a source that multiplies its current up to ``C(v) dv/dt``.
+
+        The ammeter is on the grounded side, so the state's node is the only one with an initial condition.
+        """
+        meter = self.names.new(f"{pin}_meter")
+        self.add("C", f"_{pin}", f"n_{pin}", f"n_{meter}", self.parameter(f"c_{pin}", self.value(farads)))
+        self.add("V", meter, f"n_{meter}", 0, 0)
+        excess = self.formula(farads / farads.xreplace(dict.fromkeys(self.equation.states, sympy.S.Zero)) - 1)
+        self.add("B", f"charge_{pin}", f"n_{pin}", 0, i=f"{{i(V{meter}) * ({excess[1:-1]})}}")
 
     def link(self, c: int) -> Link:
         """Add the source of what a coupling sends and, unless it is additive, its summing node."""

@@ -12,7 +12,7 @@ from scipy.constants import Boltzmann
 import cnnsim
 from cnnsim import Cell, Lattice, Network, hardware
 from cnnsim.hardware.fingerprints import fingerprint
-from cnnsim.model.currents import capacitance_of
+from cnnsim.model.structure import capacitance_of
 
 
 @dataclass(frozen=True)

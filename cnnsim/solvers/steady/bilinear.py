@@ -1,8 +1,6 @@
-"""Recognises the form on which all convergence theorems here rest.
+"""Evaluates the coefficients of `structure.BilinearForm` for one network and one input.
 
-``dx/dt = drive - (decay + shunt * s) * x + gain * s``, with ``s = Σ w f(x_j)``.
-
-It is read off the equation, so membranes, feedforward cells and users' own cells all qualify.
+The form is ``dx/dt = drive - (decay + shunt * s) * x + gain * s``, with ``s = Σ w f(x_j)``.
 """
 
 import functools
@@ -11,14 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy
-from sympy.codegen.cfunctions import expm1
-from sympy.functions.elementary.piecewise import ExprCondPair
 
 from cnnsim.backends.cpu.binding import input_sum, weighted_sum
-from cnnsim.model.activations import Expr, clip
-from cnnsim.model.equation import Equation
+from cnnsim.model import structure
+from cnnsim.model.activations import Expr
 from cnnsim.model.network import Network, Weights
-from cnnsim.model.structure import Elasticity, elasticity
 from cnnsim.model.values import Array
 
 
@@ -40,35 +35,13 @@ def at_least_zero(name: str, values: Array, strictly: bool = False) -> Condition
     return Condition(claim, least > 0 if strictly else least >= 0, f"least {least:.4g}" * bool(values.size))
 
 
-@functools.cache
-def _coefficients(equation: Equation) -> tuple[int | None, tuple[Expr, ...]] | None:
-    live = [c for c, recurrent in enumerate(equation.recurrent) if recurrent]
-    if len(equation.states) > 1 or len(live) > 1 or any(equation.sends[c].has(equation.input) for c in live):
-        return None
-    (x,), (rate,), s = equation.states, equation.rates, equation.sums[live[0]] if live else sympy.Dummy()
-    # A derivative does not see a jump, so only sums and products may hold x and s. A Piecewise passes if
-    # its conditions hold neither.
-    plain = (sympy.Add, sympy.Mul, sympy.Symbol, sympy.Piecewise, ExprCondPair)
-    if not all(isinstance(e, plain) for e in sympy.preorder_traversal(rate) if e.has(x, s)):
-        return None
-    if rate.diff(x).has(x) or rate.diff(s).has(s):
-        return None
-    parts = (rate, -rate.diff(x), -rate.diff(x, s), rate.diff(s))
-    return (live[0] if live else None), tuple(
-        part.xreplace({x: sympy.S.Zero, s: sympy.S.Zero}) for part in parts
-    )
-
-
-_elasticity = functools.cache(elasticity)
-
-
 @dataclass(frozen=True, eq=False)
 class Bilinear:
     """A network under a constant input `u`. Each coefficient is one number, or flat with one per cell."""
 
     net: Network
     u: Array
-    #: Which coupling carries s; None if no cell hears another's state.
+    #: The index of the coupling whose sum is s, or None if no coupling carries the neighbours' states.
     coupling: int | None
     #: The sum of each coupling that carries input only, and 0 for s.
     sums: list[Array | float]
@@ -83,14 +56,14 @@ class Bilinear:
     def of(cls, net: Network, u: Array) -> "Bilinear | None":
         """The form of `net`, or None if its equation has another."""
         equation = net.cell.equation
-        if not (found := _coefficients(equation)):
+        if not (found := structure.bilinear_form(equation)):
             return None
         coupling, exprs = found
         sums = [0.0 if c == coupling else input_sum(net, c, u) for c in range(len(equation.sums))]
         return cls(net, u, coupling, sums, exprs, *net.evaluate(exprs, u=u, sums=sums))
 
     def evaluate(self, exprs: tuple[Expr, ...]) -> list[Array]:
-        """Expressions of the parameters, the input and its sums."""
+        """Evaluate expressions of the parameters, the input and its sums."""
         return self.net.evaluate(exprs, u=self.u, sums=self.sums)
 
     @property
@@ -101,7 +74,7 @@ class Bilinear:
 
     @property
     def clamped(self) -> Array:
-        """What the virtual cells add to s."""
+        """The value of f in each virtual cell."""
         return np.empty(0) if self.coupling is None else np.asarray(self.net.clamped[self.coupling])
 
     @property
@@ -110,19 +83,19 @@ class Bilinear:
         return sympy.S.One if self.coupling is None else self.net.cell.equation.sends[self.coupling]
 
     def f(self, x: Array | float) -> Array:
-        """What the cells send in the flat state `x`."""
+        """The value of f in each cell, for the flat state `x`."""
         return self.net.evaluate((self.send,), [x])[0]
 
     def weigh(self, signal: Array) -> Array:
-        """s where the cells send the flat `signal`."""
+        """The sum s, if f has the flat values `signal`."""
         if self.coupling is None:
             return np.zeros(self.net.size)
         return weighted_sum(self.net, self.coupling, np.broadcast_to(signal, self.net.size), self.clamped)
 
     @property
     def chua_yang(self) -> bool:
-        """Whether the cells add their neighbours' outputs, and f is the clip."""
-        return bool(self.send == clip(self.net.cell.equation.states[0])) and not self.shunt.any()
+        """Whether this is a Chua-Yang array: f is the clip, and there is no shunting term."""
+        return structure.is_clip(self.net.cell.equation, self.send) and not self.shunt.any()
 
     def grows(self, claim: str, low: float = -np.inf, high: float = np.inf) -> Condition:
         """The premise that f ≥ 0 is continuous on x ≥ 0, with x f'/f between `low` and `high`."""
@@ -139,29 +112,21 @@ class Bilinear:
     @property
     def regular(self) -> bool:
         """Whether f is proven continuous on the whole axis, so with no pole, root or logarithm."""
-        x = self.net.cell.equation.states[0]
-        whole: tuple[type, ...] = (sympy.Max, sympy.Min, sympy.Abs, sympy.tanh, sympy.atan)
-        whole += (sympy.exp, expm1, sympy.sin, sympy.cos, sympy.Add, sympy.Mul, sympy.Symbol)
-        return all(
-            isinstance(e, whole)
-            or (e.is_Pow and (e.base.is_positive or (e.exp.is_integer and e.exp.is_positive)))
-            for e in sympy.preorder_traversal(self.send)
-            if e.has(x)
-        )
+        return structure.is_continuous(self.send, self.net.cell.equation.states[0])
 
     @property
     def even(self) -> bool:
         """Whether f(-x) = f(x), and f rises from zero faster than x, as x² does."""
         x = self.net.cell.equation.states[0]
-        return bool(self.growth and self.growth.low > 1 and self.send.xreplace({x: -x}) == self.send)
+        return bool(self.growth and self.growth.low > 1 and structure.is_even(self.send, x))
 
     @functools.cached_property
-    def growth(self) -> Elasticity | None:
-        """What is proven about f on x > 0."""
+    def growth(self) -> structure.Elasticity | None:
+        """Proven bounds on the growth of f on x > 0, or None."""
         equation = self.net.cell.equation
         pairs = zip(equation.parameters, self.net.parameters, strict=True)
         positive = frozenset(symbol for symbol, value in pairs if self.send.has(symbol) and value.min() > 0)
-        return _elasticity(self.send, equation.states[0], positive)
+        return structure.elasticity(self.send, equation.states[0], positive)
 
     @functools.cached_property
     def row_sum(self) -> float:

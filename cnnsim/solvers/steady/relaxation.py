@@ -9,6 +9,7 @@ from cnnsim.errors import BlowUp, NotSettled, SimulationError
 from cnnsim.model import dynamics
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
+from cnnsim.model.structure import is_shunting
 from cnnsim.model.values import Array
 from cnnsim.solvers.auto import AutoStepper
 from cnnsim.solvers.delays.stepper import DelayedStepper
@@ -71,7 +72,8 @@ class _Trajectory:
     @property
     def kick_scale(self) -> Array:
         """The sizes of a test disturbance. Outside a shunting array, a bright cell's reaches the dim ones."""
-        return self.own_scale if self.net.cell.equation.shunting and not self.net.state_delays else self.scale
+        shunting = is_shunting(self.net.cell.equation)
+        return self.own_scale if shunting and not self.net.state_delays else self.scale
 
     def past_within(self, reach: Array) -> bool:
         """Whether all that delays have yet to deliver lies within `reach` of the present state."""

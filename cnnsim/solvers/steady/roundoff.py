@@ -1,4 +1,4 @@
-"""How much rounding spoils a network's coefficients, cancellation included."""
+"""Bounds the rounding error of a network's coefficients, including that from cancellation."""
 
 import math
 
@@ -10,13 +10,14 @@ from cnnsim.model.equation import derivative
 from cnnsim.model.values import Array
 from cnnsim.solvers.steady.bilinear import Bilinear
 
+#: The unit roundoff of float64.
 UNIT = 2.0**-53
 
 
 def roundings(form: Bilinear, expr: Expr) -> float:
-    """A bound on the relative error in any cell, in `UNIT`s, of an expression that holds no state.
+    """A bound on the relative error in any cell, in `UNIT`s, of an expression that contains no state.
 
-    Only sums and functions of rounded values can magnify an error, so only they look at the arrays.
+    Only sums and functions of rounded values can magnify an error, so only those are evaluated.
     """
     equation = form.net.cell.equation
     if expr in equation.sums:
@@ -36,7 +37,7 @@ def roundings(form: Bilinear, expr: Expr) -> float:
         terms = form.evaluate(expr.args)
         mixed = any(term.min() < 0 for term in terms)
         return (max(errors) + len(terms)) * (_ratio(sum(map(np.abs, terms)), sum(terms)) if mixed else 1)
-    # Library functions are good to a few units in the last place.
+    # Library functions are accurate to a few units in the last place.
     total, z = 8.0, sympy.Dummy(real=True)
     for k, (arg, error) in enumerate(zip(expr.args, errors, strict=True)):
         if error and isinstance(expr, sympy.sign | sympy.Heaviside | sympy.floor | sympy.ceiling | sympy.Mod):
