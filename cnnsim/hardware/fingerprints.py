@@ -22,6 +22,7 @@ import numpy as np
 import scipy.sparse
 import sympy
 
+from cnnsim.hardware.flaws import FLAWS, Flawed
 from cnnsim.model.cell import Cell, attributes
 
 _INSTALLED: tuple[str | Path, ...] = (
@@ -173,6 +174,9 @@ def _attributes(value: Any) -> dict[str, Any]:
 def _class_parts(kind: type) -> list[Any]:
     if "recipe" in vars(kind) and _installed(type(kind).__module__) and type(kind) is not type:
         return [vars(kind)["recipe"]]
+    if issubclass(kind, Flawed) and (nominal := vars(kind).get("nominal_class")):
+        # This layout is part of version 1 of the checkpoint format.
+        return [kind.__qualname__, (Flawed, nominal), dict.fromkeys(FLAWS) | {"sound": nominal}]
     # `dataclasses.make_dataclass` and `exec` give a user's class the name of an installed module.
     generated = kind.__module__ in ("types", "builtins") and kind.__flags__ & _WRITTEN_IN_PYTHON
     if not generated and _installed(kind.__module__):

@@ -348,10 +348,8 @@ def _equation(cell: Cell, held: dict[str, Expr], trace: Trace | None) -> Equatio
         return expressions_of(method, {name: wrap(symbol[name]) for name in names}, size)
 
     count = len(cell.states)
-    rates, sends = (
-        call(symbolic.rate, symbol, count),
-        call(symbolic.send, (*cell.states, "u"), len(cell.couplings)),
-    )
+    rates = call(symbolic.rate, symbol, count)
+    sends = call(symbolic.send, (*cell.states, "u"), len(cell.couplings))
     (output,), rest = call(symbolic.output, cell.states, 1), call(symbolic.rest, (), count)
     # If a subclass of a built-in cell has its own rate, the inherited capacitance may no longer be right.
     from_currents = bool(_declaration(type(cell)))

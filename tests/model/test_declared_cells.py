@@ -132,4 +132,5 @@ def test_a_fabricated_mixture_is_pickled_with_its_class():
     mixed = Network(cnnsim.mix_cells(Varactor(), Membrane(), [True, False]), Lattice(2))
     cell = hardware.fabricate(mixed, swing=(-5, 5), seed=0).cell
     copy = pickle.loads(pickle.dumps(cell))
-    assert type(copy) is type(cell) and copy.equation is cell.equation
+    assert type(copy) is type(cell)
+    assert copy.equation is cell.equation
