@@ -13,7 +13,6 @@ import sympy
 
 from cnnsim.model.activations import Expr
 from cnnsim.model.equation import Equation
-from cnnsim.model.structure import is_clip
 from cnnsim.model.tracing import (
     NotSymbolic,
     Trace,
@@ -141,7 +140,7 @@ class Cell:
     @property
     def binary(self) -> bool:
         """Whether the output is that of a Chua-Yang cell, so that its sign is the result."""
-        return is_clip(self.equation, self.equation.output) and not self.conductances
+        return self.equation.is_clip(self.equation.output) and not self.conductances
 
     def replace(self, **changes: Any) -> "Cell":
         """A copy with new values for some fields. ``__init__`` and ``__post_init__`` run again."""

@@ -14,7 +14,7 @@ import scipy
 import sympy
 from sympy.printing.numpy import NumPyPrinter
 
-from cnnsim.model.activations import Expr
+from cnnsim.model.activations import Expr, clip
 from cnnsim.model.values import Array
 
 
@@ -161,6 +161,10 @@ class Equation:
         if exprs not in self._formulas:
             self._formulas[exprs] = Formulas(exprs, self.variables, self.parameters)
         return self._formulas[exprs]
+
+    def is_clip(self, expr: Expr) -> bool:
+        """Whether `expr` is the Chua-Yang output function, the first state clipped to -1..1."""
+        return bool(expr == clip(self.states[0]))
 
     @cached_property
     def recurrent(self) -> tuple[bool, ...]:

@@ -7,19 +7,17 @@ built-in one. Nothing is established by sampling a function.
 import functools
 import math
 from textwrap import shorten
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy
 from sympy.codegen.cfunctions import expm1, log1p
 from sympy.functions.elementary.piecewise import ExprCondPair
 
-from cnnsim.model.activations import Expr, clip
+from cnnsim.model.activations import Expr
 from cnnsim.model.equation import Equation, derivative
+from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-
-if TYPE_CHECKING:
-    from cnnsim.model.network import Network
 
 # No cell has a conductance this large. In (u - v) / tau the terms are volts, so tau is not a capacitance.
 _MAX_SIEMENS = 0.1
@@ -70,11 +68,6 @@ def is_shunting(equation: Equation) -> bool:
     return not others and len(drives) <= 1 and not sympy.Tuple(*drives).has(x, *recurrent)
 
 
-def is_clip(equation: Equation, expr: Expr) -> bool:
-    """Whether `expr` is the Chua-Yang output function, the first state clipped to -1..1."""
-    return bool(expr == clip(equation.states[0]))
-
-
 @functools.cache
 def saturated_slopes(equation: Equation) -> tuple[Expr, ...]:
     """The derivative of each rate by its own state, where every clip in the rate is saturated."""
@@ -87,7 +80,7 @@ class WrongForm(ValueError):
     """The equation does not have the required form. The message is a clause that says what is needed."""
 
 
-def shunting_coefficients(net: "Network") -> list[Array]:
+def shunting_coefficients(net: Network) -> list[Array]:
     """Each cell's gain, offset, decay, shunt and slope in the linear shunting equation.
 
     That is ``dx/dt = gain u + offset - (decay + shunt Σ w slope_j x_j) x``, for states that are never
@@ -104,14 +97,14 @@ def shunting_coefficients(net: "Network") -> list[Array]:
     return [gain, offset, -own, -shunt, slope]
 
 
-def chua_yang_coefficients(net: "Network") -> list[Array]:
+def chua_yang_coefficients(net: Network) -> list[Array]:
     """Each cell's gain, offset, decay, bias, a and b in the Chua-Yang equation.
 
     That is ``dx/dt = bias - decay x + a Σ A clip(x_j) + b Σ B (gain_j u_j + offset_j)``. Raises `WrongForm`
     if `net` has another equation.
     """
     equation = net.cell.equation
-    if len(equation.states) != 1 or len(equation.sends) != 2 or not is_clip(equation, equation.sends[0]):
+    if len(equation.states) != 1 or len(equation.sends) != 2 or not equation.is_clip(equation.sends[0]):
         raise WrongForm(f"it needs a Chua-Yang cell, but {type(net.cell).__name__} sends {equation.sends}")
     terms = [*equation.states, sympy.S.One, *equation.sums]
     own, *others = _coefficients(net, equation.rates[0], terms, "a Chua-Yang cell")
@@ -119,7 +112,7 @@ def chua_yang_coefficients(net: "Network") -> list[Array]:
     return [*_coefficients(net, equation.sends[1], terms, "weights on the plain input"), -own, *others]
 
 
-def _coefficients(net: "Network", expr: Expr, terms: list[Expr], needs: str) -> list[Array]:
+def _coefficients(net: Network, expr: Expr, terms: list[Expr], needs: str) -> list[Array]:
     """Each cell's coefficient of each of `terms` in `expr`. Any other term must be zero in all cells."""
     found: dict[Expr, Expr] = dict.fromkeys(terms, sympy.S.Zero)
     for term in sympy.Add.make_args(sympy.expand_mul(expr)):
@@ -131,7 +124,7 @@ def _coefficients(net: "Network", expr: Expr, terms: list[Expr], needs: str) -> 
     return values[: len(terms)]
 
 
-def capacitance_of(net: "Network", state: int) -> Expr | None:
+def capacitance_of(net: Network, state: int) -> Expr | None:
     """The capacitance of a physical cell's `state`, in farads, or None if it is unknown or not positive.
 
     A declared capacitance may depend on the states. If the cell only defines ``rate``, the capacitance is

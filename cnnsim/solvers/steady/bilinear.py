@@ -95,7 +95,7 @@ class Bilinear:
     @property
     def chua_yang(self) -> bool:
         """Whether this is a Chua-Yang array: f is the clip, and there is no shunting term."""
-        return structure.is_clip(self.net.cell.equation, self.send) and not self.shunt.any()
+        return self.net.cell.equation.is_clip(self.send) and not self.shunt.any()
 
     def grows(self, claim: str, low: float = -np.inf, high: float = np.inf) -> Condition:
         """The premise that f ≥ 0 is continuous on x ≥ 0, with x f'/f between `low` and `high`."""
