@@ -1,4 +1,4 @@
-"""The edges that a steady state shows."""
+"""Extracts an edge map from a steady state."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 
-# Smaller steps than this share of the peak are not edges, however flat the rest is.
+# A step below this fraction of the peak is never an edge, however flat the rest is.
 _FLAT = 1e-3
 
 
@@ -23,9 +23,9 @@ class Strength(NamedTuple):
 
 
 def contrast(net: Network, states: Array) -> Array:
-    """For each row of flat first `states`, how far each cell stands above its lowest neighbour.
+    """How far each cell lies above its lowest neighbour. Each row of `states` holds one value per cell.
 
-    For binary cells it is the state itself.
+    For binary cells, the contrast is the state itself.
     """
     if net.cell.binary:
         return states
@@ -54,10 +54,10 @@ def strength(net: Network, x: Array, peak: float = 0.0) -> Strength:
 
 
 def edge_map(net: Network, state: ArrayLike) -> Array:
-    """Which cells of a steady state lie on an edge.
+    """Mark the cells of a steady `state` that lie on an edge, as a Boolean array of the network's shape.
 
-    In a Chua-Yang array these are the cells with a positive output. In any other they stand above an
-    adjacent cell by more than Otsu's threshold of all such steps.
+    In a Chua-Yang array these are the cells with a positive output. In any other array, they exceed an
+    adjacent cell by more than Otsu's threshold of all such steps, and by at least 0.1% of the peak.
     """
     found = strength(net, net.pack(state, "state"))
     return (found.values > found.threshold).reshape(net.shape)

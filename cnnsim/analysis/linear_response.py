@@ -1,6 +1,6 @@
-"""A uniform lattice linearised about its uniform state, where each plane wave evolves on its own.
+"""The small-signal response of a uniform lattice (Pontecorvo 1998, sections 4.3 and 4.4).
 
-How a uniform array passes small signals and noise (Pontecorvo 1998, sections 4.3 and 4.4).
+Once the lattice is linearised about its uniform state, each plane wave evolves independently.
 """
 
 from collections.abc import Sequence
@@ -22,8 +22,10 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, finite, number
 from cnnsim.solvers.settle import settle
 
-# An impulse response is followed until it falls to _TAIL of its peak, or to _LONG_TAIL on the largest grid.
+# The grid grows until the impulse response falls to _TAIL of its peak. On the largest grid, _LONG_TAIL is
+# enough.
 _TAIL, _LONG_TAIL, _MOST_POINTS = 1e-9, 1e-3, 2**21
+_FREQUENCIES = np.linspace(0, np.pi, 2**13 + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,34 +52,34 @@ class Linearisation:
 
     def impulse(self, state: int) -> Array:
         """The steady response of one state to a unit input at the centre of the array that is returned."""
-        # Powers of two, which hold the frequencies 0 and π, where an array most often loses stability.
+        # An even length includes the frequencies 0 and π, where an array most often loses stability.
         shape = np.where(self.reach, 2 ** np.ceil(np.log2(4 * self.reach + 20)), 1).astype(int)
         while True:
             spectrum = _gain(self._stable_system(shape), np.zeros(()))[..., state]
             response = fft.fftshift(fft.irfftn(spectrum, shape))
             size = np.abs(response) / (np.abs(response).max() or 1)
-            # How far from the centre each slice along each axis lies, and its largest value.
+            # For each axis: each slice's distance from the centre, and its largest value.
             profiles = [
                 (np.abs(np.arange(n) - n // 2), np.moveaxis(size, axis, 0).reshape(n, -1).max(axis=1))
                 for axis, n in enumerate(shape)
             ]
             radii = np.array([far[peak > _TAIL].max(initial=0) for far, peak in profiles])
-            cramped = radii > shape // 2 - self.reach
-            if not cramped.any() or (shape << cramped).prod() > _MOST_POINTS:
+            too_short = radii > shape // 2 - self.reach
+            if not too_short.any() or (shape << too_short).prod() > _MOST_POINTS:
                 break
-            shape = shape << cramped
+            shape = shape << too_short
         for (far, peak), reach in zip(profiles, self.reach, strict=True):
             if (tail := peak[far > far[0] - reach].max(initial=0)) > _LONG_TAIL:
                 raise ValueError(
                     f"small_signal: {far[0]} cells away the response is still {tail:.2g} of its peak; "
-                    "the uniform state is all but unstable, so raise the decay or weaken the coupling"
+                    "the uniform state is nearly unstable, so raise the decay or weaken the coupling"
                 )
         radii = np.minimum(radii, (shape - 1) // 2)
         box = tuple(slice(n // 2 - r, n // 2 + r + 1) for n, r in zip(shape, radii, strict=True))
         return np.array(response[box])
 
     def _stable_system(self, shape: Array) -> Array:
-        """The matrix of each wave that fits a periodic array of this shape; refused if any wave persists."""
+        """The matrix [A | b] of each wave on a periodic grid of this shape. Raises unless all decay."""
         memory.require(40.0 * shape.prod() * self.slopes[0].size, "the response", "use a smaller kernel")
         taps = np.zeros((*shape, *self.slopes.shape[1:]))
         # A kernel is a correlation, and the transform is that of a convolution.
@@ -85,7 +87,7 @@ class Linearisation:
         system: Array = fft.rfftn(taps, axes=range(len(shape)))
         own = system[..., :-1]
         growth = (own[..., 0] if len(self.x) == 1 else np.linalg.eigvals(own)).real.max(axis=-1)
-        # The uniform state is known to 1e-12, so a smaller share of the slowest row cannot be told from 0.
+        # The uniform state is accurate to 1e-12, so a growth rate this close to 0 has no reliable sign.
         if growth.max() >= -1e-10 * np.abs(self.slopes[..., :-1]).sum(axis=(0, 2)).min():
             turns = np.unravel_index(growth.argmax(), growth.shape) / shape
             wave = ", ".join(f"{2 * np.pi * (turn - (turn > 0.5)):.3g}" for turn in turns)
@@ -104,7 +106,8 @@ def _gain(system: Array, omega: Array) -> Array:
 
 
 def linearise(net: Network, level: float, x0: ArrayLike | None) -> Linearisation:
-    """Linearise about the uniform state to which the uniform start `x0` leads."""
+    """Linearise about the uniform state that is reached from the uniform initial state `x0`."""
+    net.require_undelayed("small_signal", "use spice.ac")
     stencils = _uniform_stencils(net)
     # In a uniform field every neighbour is the cell itself.
     fields = {name: values.flat[0] for name, values in net.cell.parameters.items()}
@@ -115,10 +118,10 @@ def linearise(net: Network, level: float, x0: ArrayLike | None) -> Linearisation
     except NotSettled as error:
         raise ValueError(f"small_signal: no stable uniform state at the level {level:g}: {error}") from error
     u = constant_input(single, level)
-    nudge = 1e-9 * np.append(np.full(len(x), np.abs(x).max() or 1e-9), abs(u) or 1e-9)
-    near = nonsmooth.sides(net.cell.equation, np.append(x, u), nudge)
-    # Slopes by state and by input differ in their units, so each is compared with its own taps only.
-    if nonsmooth.bends([_slopes(single, stencils, v[:-1, None], v[-1]).T for v in near]):
+    offset = 1e-9 * np.append(np.full(len(x), np.abs(x).max() or 1e-9), abs(u) or 1e-9)
+    near = nonsmooth.sides(net.cell.equation, np.append(x, u), offset)
+    # Derivatives by state and by input have different units, so the transpose compares them separately.
+    if nonsmooth.slopes_differ([_slopes(single, stencils, v[:-1, None], v[-1]).T for v in near]):
         raise ValueError(
             f"small_signal: at the level {level:g} the cells sit on a corner of their equation, where "
             "they have no single slope; move the level to one side"
@@ -128,7 +131,7 @@ def linearise(net: Network, level: float, x0: ArrayLike | None) -> Linearisation
     slopes = _slopes(single, stencils, x, u)
     if not np.isfinite(slopes).all():
         raise ValueError(
-            f"small_signal: the equation's slope is infinite at the level {level:g}; use another"
+            f"small_signal: the equation's slope is infinite at the level {level:g}; use another level"
         )
     return Linearisation(x[:, 0], offsets, slopes)
 
@@ -138,10 +141,10 @@ def _slopes(single: Network, stencils: dict[str, Stencil], x: Array, u: Array) -
     equation, count, totals = single.cell.equation, len(x), dynamics.sums(single, x, u)
     by_input = tuple(derivative(expr, equation.input) for expr in equation.rates + equation.sends)
     exprs = (equation.own_slopes + equation.send_slopes, by_input, equation.sum_slopes)
-    state, input, hears = (dynamics.table(single, e, x, u, totals) for e in exprs)
-    own, says = np.split(np.hstack([state.reshape(-1, count), input]), [count])
+    state, input, by_sum = (dynamics.table(single, e, x, u, totals) for e in exprs)
+    own, send_slopes = np.split(np.hstack([state.reshape(-1, count), input]), [count])
     with np.errstate(invalid="ignore"):
-        paths = hears.reshape(count, -1).T[:, :, None] * says[:, None, :]
+        paths = by_sum.reshape(count, -1).T[:, :, None] * send_slopes[:, None, :]
         taps = (s.values[:, :1, None] * path for s, path in zip(stencils.values(), paths, strict=True))
         return np.concatenate([own[None], *taps])
 
@@ -160,9 +163,6 @@ def _uniform_stencils(net: Network) -> dict[str, Stencil]:
     return stencils
 
 
-_FREQUENCIES = np.linspace(0, np.pi, 2**13 + 1)
-
-
 class Passband(NamedTuple):
     """Where the passband begins or ends, in rad/cell, and by how much the gain varies within it."""
 
@@ -172,15 +172,16 @@ class Passband(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SmallSignal:
-    """The linear response of one state of an array, far from its edges, to changes of a uniform input.
+    """The result of `small_signal`: the linear response of one state, far from the array's edges.
+
 
     Attributes
     ----------
     operating_point
-        The uniform value of that state under the input `level`.
+        The value of that state under the uniform input `level`.
     impulse_response
-        Its steady change per unit of input at the centre cell. It is a picture with odd lengths, cut off
-        where it has fallen to 1e-9 of its peak; `scipy.ndimage.convolve` applies it to a small signal.
+        Its steady change per unit of input at the centre cell. The array has odd lengths, and ends where the
+        response has fallen to 1e-9 of its peak. `scipy.ndimage.convolve` applies it to a signal.
     """
 
     level: float
@@ -213,15 +214,15 @@ class SmallSignal:
         return float(self.frequency_response(*np.zeros(self.impulse_response.ndim)).real)
 
     def passband(self, axis: int | None = None) -> Passband:
-        """The passband for waves along `axis`; by default the last of those with the longest reach.
+        """The passband for waves along `axis`; by default the last axis on which the kernel is widest.
 
         If the gain rises from DC and then ripples without falling back to it, the ripple is the highest
-        maximum less the lowest minimum, and the cutoff is where the gain first reaches that minimum
+        maximum minus the lowest minimum, and the cutoff is where the gain first reaches that minimum
         (Pontecorvo 1998, 4.3.2.3). Otherwise the passband is the half-power band about the peak. The cutoff
         is then its lower edge, or its upper edge if it includes DC, or None if it has no edge.
         """
         gain = self._gain_along(self._main_axis if axis is None else axis)
-        # The gain is even about 0 and π, so either end can be a minimum. Rounding must not make one.
+        # The gain is even about 0 and π, so either end can be a minimum. Round off noise that looks like one.
         mirrored = np.pad(np.round(gain / (gain.max() or 1), 12), 1, mode="reflect")
         dips = np.flatnonzero((mirrored[1:-1] < mirrored[:-2]) & (mirrored[1:-1] <= mirrored[2:]))
         if len(dips) > 1 and mirrored[1] < mirrored[dips[1:] + 1].min() and dips[0] == 0:
@@ -255,7 +256,7 @@ class SmallSignal:
         return float(np.square(self.impulse_response).sum())
 
     def noise_variance(self, input_variance: float) -> float:
-        """The variance of the settled state under such noise."""
+        """The variance of the steady state, for input noise that is fixed in time and white in space."""
         if (variance := number(input_variance, "input_variance")) < 0:
             raise ValueError(f"input_variance: cannot be negative, got {variance:g}")
         return variance * self.variance_ratio
@@ -306,14 +307,23 @@ def _crossing(gain: Array, floor: float, k: int) -> float:
 def small_signal(
     net: Network, level: float, *, x0: ArrayLike | None = None, state: str | None = None
 ) -> SmallSignal:
-    """Linearise a uniform lattice about the uniform input `level`. Its size and boundary play no part.
+    """Linearise a uniform lattice about a uniform input. The lattice's size and boundary are ignored.
+
 
     Parameters
     ----------
+    level
+        The input of every cell.
     x0
-        One cell's start, which chooses among several uniform states; by default the cell at rest.
+        One cell's initial state, which chooses among several uniform states; by default rest.
     state
         The name of the state to observe; by default the first.
+
+
+    Raises
+    ------
+    ValueError
+        If the network is not a uniform lattice, or its uniform state is unstable or lies on a corner.
 
     Examples
     --------
@@ -322,7 +332,6 @@ def small_signal(
     >>> small_signal(net, 1.0).impulse_response.round(3) + 0
     array([ 0.  ,  0.5 , -0.25])
     """
-    net.require_undelayed("small_signal", "use spice.ac")
     level, names = number(level, "level"), net.cell.states
     if state not in (None, *names):
         raise ValueError(f"state: {state!r} is none of {', '.join(names)}")

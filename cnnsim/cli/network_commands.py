@@ -237,13 +237,13 @@ def _transient(study: "Study") -> Any:
     """The start of a run that does not settle, as far as it is finite."""
     import numpy as np
 
-    from cnnsim.interactive.preview import Trial, duration
+    from cnnsim.interactive.preview import LimitedRun, duration
     from cnnsim.model.inputs import constant_input
 
     net = study.network
     u, x0 = constant_input(net, study.input), net.pack(study.x0)
     t_end = study.t_end or duration(net, u, x0)
-    return Trial(net, u, x0, seconds=60).run(np.linspace(0, t_end, max(2, min(401, 2**25 // x0.size))))
+    return LimitedRun(net, u, x0, seconds=60).run(np.linspace(0, t_end, max(2, min(401, 2**25 // x0.size))))
 
 
 def _text(figures: dict[str, Any], physical: bool) -> str:

@@ -1,7 +1,4 @@
-"""Which sliders a network has, and the network that a setting of them stands for.
-
-The entry to the explorer, which can be imported without Jupyter.
-"""
+"""`explore`, and the sliders that it offers for a network. This module does not need Jupyter."""
 
 import importlib.util
 from collections.abc import Mapping, Sequence
@@ -17,11 +14,11 @@ from cnnsim.model.values import Array
 from cnnsim.plot.panels import engineering
 
 ACTIVATIONS = ("linear", "rectified", "saturating", "tanh", "exponential", "x**2")
-_REACH = 4
+_MOST_FACTOR = 4
 
 
 class Slider(NamedTuple):
-    """A range that holds `start`, the value in the user's network. Its numbers count in `unit`."""
+    """A slider's range and its `start`, the value in the user's network. All are multiples of `unit`."""
 
     label: str
     start: float
@@ -31,7 +28,7 @@ class Slider(NamedTuple):
 
 
 class Controls:
-    """The ways in which the explorer varies `net`."""
+    """The sliders for `net`, and the network that each setting of them gives."""
 
     def __init__(self, net: Network, activations: Sequence[str]) -> None:
         if isinstance(activations, str):
@@ -44,18 +41,18 @@ class Controls:
         names = {Shunting: ["decay"], Membrane: ["leak"]}.get(type(cell), list(cell.parameters))
         self.parameters = {name: self._parameter(name) for name in names}
 
-        wired = [name for name, weights in net.weights.items() if weights.values.any()]
+        nonzero = [name for name, weights in net.weights.items() if weights.values.any()]
         recurrent = dict(zip(cell.couplings, cell.equation.recurrent, strict=True))
-        self.couplings = [name for name in wired if recurrent[name]] or wired
+        self.couplings = [name for name in nonzero if recurrent[name]] or nonzero
         self._sides = {name: _sides(net.weights[name]) for name in self.couplings}
 
-        # A parameter of the same name keeps its key.
+        # If the cell has a parameter called "strength" or "asymmetry", that parameter keeps the name.
         self._strength, self._asymmetry = (
             f"weight {name}" if name in names else name for name in ("strength", "asymmetry")
         )
         self.sliders = dict(self.parameters)
         if self.couplings:
-            self.sliders[self._strength] = Slider(f"{', '.join(self.couplings)} ×", 1, 0, _REACH)
+            self.sliders[self._strength] = Slider(f"{', '.join(self.couplings)} ×", 1, 0, _MOST_FACTOR)
         if any(side.any() for side in self._sides.values()):
             # Beyond 1 the weights on one side change their sign, which a conductance cannot.
             most = 1 if set(self.couplings) & set(cell.conductances) else 2
@@ -67,9 +64,9 @@ class Controls:
         if isinstance(cell, Membrane):
             usual = mean or self.net.weights["inhibition"].row_sum or Membrane.leak
             unit, label = engineering(np.array(usual), label, "S")
-            return Slider(label, mean / unit, 0, _REACH * usual / unit, unit)
+            return Slider(label, mean / unit, 0, _MOST_FACTOR * usual / unit, unit)
         if self._scales(name):
-            return Slider(label, mean, 0, _REACH * mean or 1)
+            return Slider(label, mean, 0, _MOST_FACTOR * mean or 1)
         spread = 2 * max(abs(mean), 1) if isinstance(cell, ChuaYang) else 2 * abs(mean) or 1
         return Slider(label, mean, mean - spread, mean + spread)
 
@@ -81,7 +78,7 @@ class Controls:
         return not isinstance(cell, ChuaYang) and bool(cell.parameters[name].min() > 0)
 
     def network(self, setting: Mapping[str, Any]) -> Network:
-        """The network at `setting`; the user's own object where nothing has moved."""
+        """The network for these slider values. If none has moved, it is the user's own object."""
         moved = {
             name: setting[name] for name, s in self.sliders.items() if setting.get(name, s.start) != s.start
         }
@@ -107,7 +104,7 @@ def _sides(weights: Weights) -> Array:
         return np.asarray(np.sign(weights.offsets[:, axis, None]))
     entries, size = weights.matrix.tocoo(), weights.matrix.shape[0]
     ahead = entries.col.astype(np.int64) - entries.row
-    # The nodes stand in a circle, so that a ring leans the same way all round.
+    # Treat the nodes as a circle, so that the link that closes a ring points the same way as the others.
     return np.asarray(np.sign(ahead) * np.where(2 * np.abs(ahead) > size, -1, 1) * (entries.col < size))
 
 
@@ -137,11 +134,16 @@ def explore(
     Parameters
     ----------
     input, x0
-        A constant input, and the start; by default the cell at rest.
+        A constant input, and the initial state; by default every cell at rest.
     t_end
         The end of the time slider; by default about when `net` comes to rest.
     activations
         The names or formulas to offer beside the cell's own. All are compiled before the widget shows.
+
+    Raises
+    ------
+    ImportError
+        If the ``notebooks`` extra is not installed.
 
     Examples
     --------
@@ -151,7 +153,6 @@ def explore(
     >>> explorer.network.cell.decay, explorer.verdict
     (0.5, 'globally stable')
     """
-    net.require_undelayed("explore")
     require("ipywidgets")
     from cnnsim.interactive.widget import Explorer
 

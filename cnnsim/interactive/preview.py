@@ -1,9 +1,4 @@
-"""A run with a limit on its work, which keeps what it has reached when it fails.
-
-All that the explorer shows for one network, worked out in a bounded time.
-
-A picture of a Jacobian's spectrum that is quick at any size.
-"""
+"""Computes what the explorer shows for one network, within a time limit."""
 
 import dataclasses
 import math
@@ -13,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnnsim import analysis
-from cnnsim.analysis.convergence.theorems import missed
+from cnnsim.analysis.convergence.theorems import describe_failures
 from cnnsim.analysis.convergence.verdicts import Stability, Verdict
 from cnnsim.errors import BlowUp, SimulationError
 from cnnsim.model import dynamics
@@ -26,21 +21,30 @@ from cnnsim.solvers.auto import AutoStepper
 from cnnsim.solvers.results import Axes, Run
 from cnnsim.solvers.watch import Watch
 
-#: Up to this many cells, even 100,000 steps pass in a moment.
-FEW = 64
+#: Up to this many cells, even 100,000 steps take well under a second.
+FEW_CELLS = 64
 _NOTHING = np.empty(0)
+# After a slider moves, the run and the verdict get this much processor time, or more above _CELLS cells.
+_RUN_SECONDS, _VERDICT_SECONDS, _CELLS = 0.1, 0.05, 64 * 64
+# `stability` needs 50,000 steps before it calls a run oscillating.
+_MOST_STEPS = 70_000
+# Up to _DENSE states all eigenvalues are shown, and above that only Ritz values.
+_DENSE, _RITZ_VALUES = 200, 40
 
 
-class Trial:
-    """Follows `net` from the packed state `x0` for at most `seconds` of processor time."""
+class LimitedRun:
+    """Integrates from the packed state `x0` for at most `seconds` of processor time.
+
+    A failure does not raise. It is stored, and the frames up to that point remain available.
+    """
 
     def __init__(self, net: Network, u: Array, x0: Array, seconds: float) -> None:
         self.stepper, self._u = AutoStepper(net, x0, rtol=1e-6), u
-        #: The time that it has reached, and the last that it has tried for.
-        self.t = self.aim = 0.0
-        #: Why it cannot go on, if it cannot.
+        #: The simulated time reached, and the last time that was requested.
+        self.t = self.target = 0.0
+        #: The error that stopped the run, if any.
         self.failure: SimulationError | None = None
-        #: The limit. Other programs' use of the processor does not count towards it.
+        #: The time limit. It counts this thread's processor time only.
         self.seconds, self._begun = seconds, time.thread_time()
 
     def _check(self, share: float) -> None:
@@ -52,7 +56,7 @@ class Trial:
 
     def _advance(self, end: float, horizon: float) -> bool:
         if self.failure is None:
-            self.aim = end
+            self.target = end
             try:
                 self.stepper.advance(self._piece(end), _NOTHING, _NOTHING, Watch(horizon, self._check))
                 self.t = end
@@ -74,12 +78,12 @@ class Trial:
         state, stats = net.unpack(frames[:done]), self.stepper.stats
         return Run(t=times[:done], state=state, source=net.output, stats=stats, axes=Axes.of(net))
 
-    def rests(self, tolerance: float, steps: int) -> bool:
-        """Double the time until that moves no cell by `tolerance` of the peak; give up after `steps`."""
+    def settles(self, tolerance: float, steps: int) -> bool:
+        """Double the simulated time until no cell moves by `tolerance` of the peak, or `steps` are used."""
         self.t = self.t or self.stepper.find_pace(self._piece(np.inf), attempts=16)
         for _ in range(40):
             before = self.stepper.x.copy()
-            # In stages, because the limit is checked between them.
+            # Advance in stages, because the time limit is checked between them.
             ends = np.linspace(self.t, 2 * self.t, 9)[1:].tolist()
             if self.stepper.stats.steps > steps or not all(self._advance(end, ends[-1]) for end in ends):
                 break
@@ -89,22 +93,16 @@ class Trial:
 
 
 def duration(net: Network, u: Array, x0: Array) -> float:
-    """A round time within which `net` does what it does: settles, blows up, or swings a few times."""
-    trial = Trial(net, u, x0, seconds=10)
-    rests = trial.rests(
-        0.03, steps=(100 if net.cell.equation.smooth else 400) * (3 if net.size <= FEW else 1)
+    """A round duration that is long enough to show `net` settle, blow up or oscillate a few times."""
+    limited = LimitedRun(net, u, x0, seconds=10)
+    rests = limited.settles(
+        0.03, steps=(100 if net.cell.equation.smooth else 400) * (3 if net.size <= FEW_CELLS else 1)
     )
-    if rests and np.array_equal(trial.stepper.x, x0):
+    if rests and np.array_equal(limited.stepper.x, x0):
         return 1e-5 if net.cell.physical else 10.0
-    t = trial.t * (0.5 if rests else 1.25)
+    t = limited.t * (0.5 if rests else 1.25)
     decade = 10.0 ** math.floor(math.log10(t))
     return next(float(f"{k * decade:.1g}") for k in (1, 2, 5, 10) if k * decade >= 0.8 * t)
-
-
-# Seconds of processor time, for up to _CELLS cells, by which to reach the last frame, and the end.
-_SHOWING, _LOOKING, _CELLS = 0.1, 0.05, 64 * 64
-# `stability` calls a run oscillating only after 50,000 steps.
-_EVIDENCE = 70_000
 
 
 class Scene(NamedTuple):
@@ -115,50 +113,44 @@ class Scene(NamedTuple):
     spectrum: Spectrum
     verdict: Verdict
     reason: str
-    #: Whether more patience could tell more.
+    #: Whether a longer time limit could show more.
     unfinished: bool
 
 
-def work_out(net: Network, u: Array, x0: Array | None, times: Array, patience: float = 1.0) -> Scene:
-    """Follow `net` over `times` and judge it; `patience` multiplies the limits on the work."""
-    allowance = patience * max(net.size / _CELLS, 1)
-    trial = Trial(net, u, net.pack(x0), _SHOWING * allowance)
-    run = trial.run(times)
-    cut = len(run.t) < len(times)
-    notes = (
-        [f"The run is shown up to t = {trial.t:.4g}: {trial.failure.finding}."]
-        if cut and trial.failure
-        else []
-    )
+def compute_scene(net: Network, u: Array, x0: Array | None, times: Array, effort: float = 1.0) -> Scene:
+    """Simulate `net` over `times` and judge its stability. `effort` multiplies the time limits."""
+    allowance = effort * max(net.size / _CELLS, 1)
+    limited = LimitedRun(net, u, net.pack(x0), _RUN_SECONDS * allowance)
+    run, notes = limited.run(times), []
+    if (cut := len(run.t) < len(times)) and limited.failure:
+        notes.append(f"The run is shown up to t = {limited.t:.4g}: {limited.failure.finding}.")
     jacobian = dynamics.jacobian(net, net.pack(run.state[-1]), u)
     report = analysis.stability(net, net.shaped(u), x0=x0)
 
-    trial.seconds = (2 * _SHOWING if net.size <= FEW else _LOOKING) * allowance
-    if patience <= 1 and abscissa_is_slow(jacobian):
+    limited.seconds = (2 * _RUN_SECONDS if net.size <= FEW_CELLS else _VERDICT_SECONDS) * allowance
+    if effort <= 1 and abscissa_is_slow(jacobian):
         notes.append("The abscissa of this network takes too long to find live.")
-    elif ended := _followed(report, trial, patience):
-        if ended.jacobian is None:
-            spectrum = Spectrum(*eigenvalues(jacobian))
-        else:
-            spectrum = Spectrum(*eigenvalues(ended.jacobian), ended.abscissa, ended.abscissa_is_bound)
-        unfinished = (cut and not trial.blew_up) or ended.local[0] == "undecided"
+    elif ended := _limited_report(report, limited, effort):
+        values = eigenvalues(jacobian if ended.jacobian is None else ended.jacobian)
+        shown = Spectrum(*values, ended.abscissa, ended.abscissa_is_bound)
+        unfinished = (cut and not limited.blew_up) or ended.local[0] == "undecided"
         reason = "\n".join([*notes, ended.reason])
-        return Scene(run, _curve(net, u, run), spectrum, ended.verdict, reason, unfinished)
+        return Scene(run, _curve(net, u, run), shown, ended.verdict, reason, unfinished)
     else:
-        notes.append(f"The run was followed to t = {trial.t:.4g}, too short to tell where it ends.")
-    notes += [*missed(report.theorems), *(str(t) for t in report.theorems if t.holds)]
+        notes.append(f"The run was followed to t = {limited.t:.4g}, too short to tell where it ends.")
+    notes += [*describe_failures(report.theorems), *(str(t) for t in report.theorems if t.holds)]
     verdict = report.verdict if report.proven else "undecided"
     return Scene(run, _curve(net, u, run), Spectrum(*eigenvalues(jacobian)), verdict, "\n".join(notes), True)
 
 
-def _followed(report: Stability, trial: Trial, patience: float) -> Stability | None:
-    """`report` with a `t_max` that it can reach in time, since it has no limit on its work; or None."""
+def _limited_report(report: Stability, limited: LimitedRun, effort: float) -> Stability | None:
+    """`report` with a `t_max` that it can reach within the time limit, or None if there is no such time."""
     if report.contracts:
         return report
-    if trial.rests(2e-5, int(_EVIDENCE * patience)) or trial.blew_up:
-        return dataclasses.replace(report, t_max=4 * trial.aim)
-    if trial.t and (report.net.size <= FEW or patience > 1):
-        return dataclasses.replace(report, t_max=trial.t)
+    if limited.settles(2e-5, int(_MOST_STEPS * effort)) or limited.blew_up:
+        return dataclasses.replace(report, t_max=4 * limited.target)
+    if limited.t and (report.net.size <= FEW_CELLS or effort > 1):
+        return dataclasses.replace(report, t_max=limited.t)
     return None
 
 
@@ -170,17 +162,13 @@ def _curve(net: Network, u: Array, run: Run) -> Curve | None:
         return None
 
 
-_DENSE = 200
-_STEPS = 40
-
-
 def eigenvalues(jacobian: Any) -> tuple[Array, bool]:
-    """All eigenvalues and True; or some Ritz values and False, if the matrix is large or too sensitive."""
-    # The similar matrix is close to normal, where rounding and projection disturb eigenvalues least.
+    """Return all eigenvalues and True, or Ritz values and False for a large or ill-conditioned matrix."""
+    # The scaled matrix is close to normal, so rounding and projection disturb its eigenvalues least.
     matrix = spectrum.Blocks(jacobian).scaled
     if (size := matrix.shape[0]) <= _DENSE and (found := spectrum.dense(matrix.toarray(), size)).trusted:
         return found.values, True
-    return np.linalg.eigvals(_projected(matrix)), False
+    return np.linalg.eigvals(_arnoldi(matrix)), False
 
 
 def abscissa_is_slow(jacobian: Any) -> bool:
@@ -189,15 +177,15 @@ def abscissa_is_slow(jacobian: Any) -> bool:
     return sum(len(members) * size**2 for size, members, dense in groups if dense) > 2 * _DENSE**3
 
 
-def _projected(matrix: Any) -> Array:
+def _arnoldi(matrix: Any) -> Array:
     """Arnoldi's projection on a Krylov space. Its eigenvalues outline the spectrum but need not lie in it."""
-    basis, projection = np.empty((_STEPS, matrix.shape[0])), np.zeros((_STEPS + 1, _STEPS))
+    basis, projection = np.empty((_RITZ_VALUES, matrix.shape[0])), np.zeros((_RITZ_VALUES + 1, _RITZ_VALUES))
     vector, norm = np.random.default_rng(0).standard_normal(matrix.shape[0]), abs(matrix).max()
-    for k in range(_STEPS):
+    for k in range(_RITZ_VALUES):
         basis[k] = vector / np.linalg.norm(vector)
         vector = matrix @ basis[k]
         for _ in range(2):
-            # einsum, because waking the threads of BLAS costs more than these small products.
+            # For products this small, einsum is faster than starting the threads of BLAS.
             overlap = np.einsum("ij,j", basis[: k + 1], vector)
             vector -= np.einsum("ij,i", basis[: k + 1], overlap)
             projection[: k + 1, k] += overlap

@@ -1,7 +1,7 @@
-"""Serves an explorer in a JupyterLab of its own, with no cell for the user to run.
+"""Starts a private JupyterLab that shows an explorer without the user running a cell.
 
-The notebook is saved with a view of a widget as its output, and the kernel makes that widget as it starts.
-Both are the same for every study, which reaches the kernel as a file in a private folder.
+The notebook is saved with a reference to a widget as its output, and the kernel creates that widget when it
+starts. The kernel reads the study from a file in a private folder.
 """
 
 import json
@@ -24,10 +24,10 @@ _WIDGET = "cnnsim-explorer"
 _NOTEBOOK = "explore.ipynb"
 # The path of a socket may have about 100 bytes.
 _LONGEST_FOLDER = 90
-_HANDOVER = "CNNSIM_EXPLORED"
+_STUDY_VARIABLE = "CNNSIM_EXPLORED"
 _STARTUP = f"import cnnsim, {__name__}; explorer = {__name__}.resume()"
 _ADVICE = (
-    "`explorer.network` is the network on show, and `explorer.run` its transient. "
+    "`explorer.network` is the displayed network, and `explorer.run` its transient. "
     "This notebook is deleted when `cnnsim explore` ends; files that its cells write are kept."
 )
 
@@ -38,20 +38,20 @@ def explorer_of(study: Study) -> Explorer:
 
 
 def resume() -> Explorer:
-    """In the kernel: the explorer of the study that `serve` left, in the folder where it was called."""
-    study, folder = pickle.loads(Path(os.environ[_HANDOVER]).read_bytes())
+    """Called in the kernel: load the study that `serve` saved, and return its explorer."""
+    study, folder = pickle.loads(Path(os.environ[_STUDY_VARIABLE]).read_bytes())
     os.chdir(folder)
     return explorer_of(study)
 
 
 def serve(study: Study, port: int | None, browser: bool, announce: Callable[[str], None]) -> None:
-    """Run the server until Ctrl-C, and tell `announce` its address. The process should end with it."""
+    """Run the server until Ctrl-C, and call `announce` with its address. The process should then exit."""
     with tempfile.TemporaryDirectory(prefix=temporary_prefix(Path(tempfile.gettempdir()))) as name:
         folder = Path(name)
         _prepare(folder, study)
-        # Jupyter reads no configuration but this folder's, so none can widen the address or drop the token.
+        # Ignore the user's Jupyter configuration, which could open the server to others or drop the token.
         os.environ.update(JUPYTER_NO_CONFIG="1", JUPYTER_PATH=name, JUPYTER_TOKEN=secrets.token_hex(24))
-        os.environ.update({_HANDOVER: str(folder / "study"), "JUPYTERLAB_WORKSPACES_DIR": name})
+        os.environ.update({_STUDY_VARIABLE: str(folder / "study"), "JUPYTERLAB_WORKSPACES_DIR": name})
         # Jupyter leaves its own temporary folders behind.
         tempfile.tempdir = os.environ["TMPDIR"] = name
         import nbformat
@@ -78,7 +78,7 @@ def _arguments(folder: Path, port: int | None, browser: bool) -> list[str]:
         "ServerApp.port": 8888 if port is None else port,
         "ServerApp.port_retries": 50 if port is None else 0,
         "ServerApp.root_dir": folder / "lab",
-        # Containers have no other user.
+        # In a container, root is often the only user.
         "ServerApp.allow_root": True,
         "ServerApp.log_level": "ERROR",
         "ServerApp.open_browser": browser,

@@ -56,7 +56,7 @@ def test_an_iteration_that_cycles_while_the_circuit_settles_is_reported_as_that(
     assert failed.detail == "the iteration cycles with period 2, while the circuit settles"
 
 
-def test_all_legs_share_the_start_of_a_bistable_network(ngspice):
+def test_all_checks_share_the_start_of_a_bistable_network(ngspice):
     result = verify(shunting(PAIR, activation="x**2"), [10.1, 10], x0=[0.1, 9])
     assert result.passed
     assert result.settling.state[1] > 9
@@ -74,7 +74,7 @@ def test_a_saddle_fails():
     assert statuses(verify(shunting(PAIR, activation="x**2"), 10, window=0))["stability"] == "failed"
 
 
-def test_without_ngspice_the_rest_runs_and_the_leg_says_so(picture, monkeypatch, tmp_path):
+def test_without_ngspice_the_rest_runs_and_the_check_says_so(picture, monkeypatch, tmp_path):
     monkeypatch.setenv("CNNSIM_NGSPICE", str(tmp_path / "absent"))
     result = verify(array(picture.shape), picture)
     assert result.passed

@@ -116,7 +116,7 @@ def test_an_error_replaces_the_picture_until_the_next_move(monkeypatch):
 
     explorer = explore(net := array(5, [1, 0, 1]), 1)
     with monkeypatch.context() as patch:
-        patch.setattr(widget, "work_out", fail)
+        patch.setattr(widget, "compute_scene", fail)
         explorer.controls["strength"].value = 2
     assert "x &lt; 0" in explorer.text.value
     assert (explorer.picture.layout.visibility, explorer.network) == ("hidden", net)

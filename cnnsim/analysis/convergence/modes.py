@@ -1,7 +1,4 @@
-"""The disturbances of an equilibrium that die away most slowly.
-
-How fast neighbouring trajectories part.
-"""
+"""How fast small disturbances decay or grow: the slowest eigenmodes, and the largest Lyapunov exponent."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.sparse import linalg
 
 from cnnsim import memory
-from cnnsim.analysis.convergence.nonsmooth import own_sizes
-from cnnsim.analysis.convergence.verdicts import stability
+from cnnsim.analysis.convergence.nonsmooth import state_scales
+from cnnsim.analysis.convergence.verdicts import ode_stability
 from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
 from cnnsim.model.inputs import Input, held
@@ -28,7 +25,16 @@ _DENSE = 400
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Modes:
-    """Eigenvalues of the Jacobian, rightmost first, and their `shapes`: one state each, with a peak of 1."""
+    """The result of `slowest_modes`.
+
+
+    Attributes
+    ----------
+    eigenvalues
+        Eigenvalues of the Jacobian, largest real part first, per unit of time.
+    shapes
+        Their eigenvectors, each with the shape of the state and a peak of 1.
+    """
 
     eigenvalues: Array
     shapes: Array
@@ -46,23 +52,28 @@ class Modes:
 
 
 def slowest_modes(net: Network, input: Input, k: int = 4, *, x0: ArrayLike | None = None) -> Modes:
-    """The `k` slowest modes of the equilibrium at which the run from `x0` stops.
+    """Find the `k` modes that decay most slowly at the equilibrium reached from `x0` (by default, rest).
 
-    Where influence runs one way, a mode is shown on the cells that sustain it, not on those downstream.
+    If the coupling runs one way, a mode's shape covers the cells that produce it, not those downstream.
+
+
+    Raises
+    ------
+    NotSettled
+        If the run reaches no equilibrium.
+    ValueError
+        If the Jacobian is asymmetric, and too large or ill-conditioned for reliable eigenvectors.
     """
-    net.require_undelayed("slowest_modes")
-    k, report = count(k, "k", 1), stability(net, input, x0=x0)
+    k, report = count(k, "k", 1), ode_stability(net, input, x0)
     if isinstance(report.end, NotSettled):
         raise report.end
     blocks = spectrum.Blocks(report.jacobian)
     if (worst := blocks.sizes[~blocks.symmetric].max(initial=0)) > spectrum.MOST_DENSE:
-        raise _untrusted(worst, f"above {spectrum.MOST_DENSE:,}")
+        raise _unreliable(worst, f"above {spectrum.MOST_DENSE:,}")
     found: list[tuple[complex, Array, Array]] = []
-    # A block's modes lie left of its Gershgorin discs' ends, so most blocks need not be solved.
-    matrix = blocks.matrix
-    ends = matrix.diagonal() - np.abs(matrix.diagonal()) + abs(matrix).sum(axis=1)
+    # Gershgorin's discs bound each block's eigenvalues, so most blocks need not be solved.
     limits = np.full(blocks.labels.max() + 1, -np.inf)
-    np.maximum.at(limits, blocks.labels, ends)
+    np.maximum.at(limits, blocks.labels, spectrum.disc_ends(blocks.matrix))
     order = np.argsort(blocks.labels, kind="stable")
     starts = np.r_[0, np.cumsum(np.bincount(blocks.labels))]
     for label in np.argsort(-limits, kind="stable"):
@@ -86,7 +97,7 @@ def slowest_modes(net: Network, input: Input, k: int = 4, *, x0: ArrayLike | Non
     return Modes(values, shapes, Axes.of(net))
 
 
-def _untrusted(size: int, why: str) -> ValueError:
+def _unreliable(size: int, why: str) -> ValueError:
     return ValueError(
         f"slowest_modes: {size:,} coupled states cannot be made symmetric, and {why} their eigenvectors "
         "cannot be trusted; use a smaller array, or stability(...).abscissa for a bound"
@@ -94,21 +105,21 @@ def _untrusted(size: int, why: str) -> ValueError:
 
 
 def _block_modes(blocks: spectrum.Blocks, members: Array, k: int) -> tuple[Array, Array]:
-    block = spectrum.part(blocks.scaled, members)
+    block = blocks.scaled[members][:, members]
     if not blocks.symmetric[members[0]]:
         values, vectors, trusted = spectrum.dense(block.toarray(), k, vectors=True)
         if not trusted:
-            raise _untrusted(len(members), "so far from normal")
+            raise _unreliable(len(members), "so far from normal")
     elif len(members) <= max(_DENSE, 2 * k):
         values, vectors = (part[..., -k:] for part in np.linalg.eigh(block.toarray()))
     else:
         values, vectors = _sparse_modes(block, k)
-    potential = blocks.potential[members]
-    return values, vectors * np.exp(potential.min() - potential)[:, None]
+    log_scale = blocks.log_scale[members]
+    return values, vectors * np.exp(log_scale.min() - log_scale)[:, None]
 
 
 def _sparse_modes(block: Any, k: int) -> tuple[Array, Array]:
-    """At least the `k` rightmost. Inverting just right of the spectrum pulls its crowded end apart."""
+    """At least the `k` largest eigenpairs of a symmetric block, by shift-and-invert."""
     size, top = block.shape[0], spectrum.largest(block).high
     memory.require(60 * size * np.log2(size) + 200 * size * k, "slowest_modes", "use a smaller array")
     gap = 1e-4 * abs(top) + 1e-8 * abs(block).sum(axis=1).min()
@@ -116,20 +127,20 @@ def _sparse_modes(block: Any, k: int) -> tuple[Array, Array]:
         gap *= 10
     rng, inverted, vectors = np.random.default_rng(0), np.empty(0), np.empty((size, 0))
 
-    def beside(v: Array) -> Array:
+    def deflate(v: Array) -> Array:
         return np.asarray(v - vectors @ (v @ vectors))
 
-    # One start finds one mode of each eigenvalue, so look beside those found until no slower one is left.
-    rest = linalg.LinearOperator(block.shape, lambda v: beside(solve(beside(v))), dtype=float)
+    # One run finds only one mode of a repeated eigenvalue, so project out those found and run again.
+    operator = linalg.LinearOperator(block.shape, lambda v: deflate(solve(deflate(v))), dtype=float)
     while True:
         wanted, start = 1 if len(inverted) else k, rng.standard_normal(size)
-        more, shapes = linalg.eigsh(rest, wanted, ncv=min(size, max(30, 3 * wanted)), v0=start, tol=1e-6)
+        more, shapes = linalg.eigsh(operator, wanted, ncv=min(size, max(30, 3 * wanted)), v0=start, tol=1e-6)
         if len(inverted) and more[0] <= (1 + 1e-6) * np.sort(inverted)[-k]:
             return top + gap - 1 / inverted, vectors
         inverted, vectors = np.r_[inverted, more], np.hstack([vectors, shapes])
 
 
-# Far above the solver's error, and far below the size of the attractor.
+# The separation is far above the solver's error, and far below the size of the attractor.
 _SEPARATION, _EXPONENT_RTOL = 1e-5, 1e-9
 _STEPS_BETWEEN = 150
 
@@ -137,46 +148,65 @@ _STEPS_BETWEEN = 150
 def lyapunov_exponent(
     net: Network, input: Input, *, x0: ArrayLike | None = None, t_end: float | None = None, seed: int = 0
 ) -> float:
-    """The largest Lyapunov exponent of the trajectory from `x0`: above zero for chaos, zero on a cycle.
+    """Estimate the largest Lyapunov exponent, per unit of time: positive for chaos, and zero on a cycle.
 
-    A trajectory that settles has its equilibrium's spectral abscissa. Any other is followed beside a
-    neighbour that is pulled back at intervals (Benettin's method) until `t_end`, by default for 3,000
-    intervals, or as few as 100 on a large array. The first tenth is left out.
+    If the run settles, this is the spectral abscissa of its equilibrium. Otherwise a perturbed copy is
+    integrated beside it and renormalised at intervals (Benettin's method). The first tenth is discarded.
+
+
+    Parameters
+    ----------
+    x0
+        The initial state; by default every cell at rest.
+    t_end
+        How long to integrate; by default 3,000 intervals, or as few as 100 on a large array.
+    seed
+        The seed of the random perturbation.
+
+
+    Raises
+    ------
+    NotSettled
+        If the run diverges.
     """
-    net.require_undelayed("lyapunov_exponent")
     limit = np.inf if t_end is None else positive(t_end, "t_end")
-    report = stability(net, input, x0=x0)
+    report = ode_stability(net, input, x0)
     if report.abscissa is not None and not report.abscissa_is_bound:
         return report.abscissa
     if isinstance(report.end, NotSettled) and report.end.reason == "diverges":
         raise report.end
 
     piece, nothing = held(net, input, 0.0, limit), np.empty(0)
-    ours = AutoStepper(net, net.pack(x0), rtol=_EXPONENT_RTOL)
-    t = ours.find_pace(piece._replace(end=limit / 10), 20 * _STEPS_BETWEEN)
-    # Short enough that the pair parts by a modest factor, and never just a few steps.
-    rate = dynamics.fastest_rate(net, ours.x, report.u)
-    interval = min(t / 20, 5 / rate if rate and not ours.stiff(piece) else np.inf)
-    count = int(np.clip(3e7 / ours.work, 100, 3000) if t_end is None else max(10, (limit - t) / interval))
-    sizes, peak = np.zeros(ours.x.shape), np.maximum(ours.peak, 1e-290)
-    other = AutoStepper(net, ours.x, rtol=_EXPONENT_RTOL, scale=peak)
-    offset, growths = np.random.default_rng(seed).standard_normal(ours.x.shape), []
+    reference = AutoStepper(net, net.pack(x0), rtol=_EXPONENT_RTOL)
+    t = reference.find_pace(piece._replace(end=limit / 10), 20 * _STEPS_BETWEEN)
+    # An interval spans several steps, but is short enough for the separation to stay small.
+    rate = dynamics.fastest_rate(net, reference.x, report.u)
+    interval = min(t / 20, 5 / rate if rate and not reference.stiff(piece) else np.inf)
+    count = int(
+        np.clip(3e7 / reference.work, 100, 3000) if t_end is None else max(10, (limit - t) / interval)
+    )
+    sizes, peak = np.zeros(reference.x.shape), np.maximum(reference.peak, 1e-290)
+    perturbed = AutoStepper(net, reference.x, rtol=_EXPONENT_RTOL, scale=peak)
+    offset, growths = np.random.default_rng(seed).standard_normal(reference.x.shape), []
     for k in range(count):
-        # Each cell is measured on its own scale, which is taken from a few of the intervals left out.
+        # Each cell has its own scale, which is updated a few times in the discarded tenth.
         if k < count // 10 and not k & (k + 1):
-            sizes = np.maximum(sizes, own_sizes(dynamics.jacobian(net, ours.x, report.u), ours.x))
+            sizes = np.maximum(
+                sizes, state_scales(dynamics.jacobian(net, reference.x, report.u), reference.x)
+            )
             scale = np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=peak.max()))
-            # If the pair parts in dim cells, the solver's error must be small on their scale too.
+            # If the runs separate in cells with small states, tighten the absolute tolerance to match.
             state, cell = np.unravel_index(np.abs(offset).argmax(), offset.shape)
             if k and 1e-12 < scale[state, cell] / peak[state] < 1e-2:
                 atol = _EXPONENT_RTOL * min(scale[state, cell], peak[peak > 1e-290].min())
-                ours, other = (
-                    AutoStepper(net, ours.x, rtol=_EXPONENT_RTOL, atol=atol, scale=peak) for _ in range(2)
+                reference, perturbed = (
+                    AutoStepper(net, reference.x, rtol=_EXPONENT_RTOL, atol=atol, scale=peak)
+                    for _ in range(2)
                 )
         offset *= _SEPARATION / np.linalg.norm(offset)
-        other.x[:] = ours.x + scale * offset
-        for stepper in (ours, other):
+        perturbed.x[:] = reference.x + scale * offset
+        for stepper in (reference, perturbed):
             stepper.advance(piece._replace(start=t, end=t + interval), nothing, nothing, Watch(t + interval))
-        t, offset = t + interval, (other.x - ours.x) / scale + 1e-17
+        t, offset = t + interval, (perturbed.x - reference.x) / scale + 1e-17
         growths.append(np.log(np.linalg.norm(offset) / _SEPARATION))
     return float(np.mean(growths[count // 10 :]) / interval)

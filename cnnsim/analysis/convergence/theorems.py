@@ -1,7 +1,4 @@
-"""The convergence theorems, each with its premises checked on one network. Proofs: docs/stability.md.
-
-Two-sided bounds on an equilibrium.
-"""
+"""The convergence theorems, with their conditions tested on one network. The manual has the proofs."""
 
 from typing import Literal, NamedTuple
 
@@ -16,9 +13,9 @@ from cnnsim.solvers.discrete import discrete_map
 from cnnsim.solvers.steady import contraction, roundoff
 from cnnsim.solvers.steady.bilinear import Bilinear, Condition, at_least_zero
 
-# Keeps a sum such as ten times 0.1 from passing for less than 1.
+# Without this margin, rounding would make ten times 0.1 count as less than 1.
 _MARGIN = 1e-12
-_DESCENDS = (
+_ENERGY_CONCLUSION = (
     "trajectories are bounded and the energy never rises, so each approaches the set of equilibria, "
     "and a single one if they are isolated"
 )
@@ -48,23 +45,25 @@ class Theorem(NamedTuple):
 
 
 def unmet(*premises: list[Condition]) -> list[str]:
-    """The conditions that fail in each list. What was measured is given only the first time."""
-    said: set[Condition] = set()
+    """One line for each list, naming its failed conditions. A measured value is shown only once."""
+    reported: set[Condition] = set()
     lines = []
     for conditions in premises:
-        lines.append("; ".join(c.claim if c in said else str(c) for c in conditions if not c.holds))
-        said.update(conditions)
+        lines.append("; ".join(c.claim if c in reported else str(c) for c in conditions if not c.holds))
+        reported.update(conditions)
     return lines
 
 
-def missed(tried: list[Theorem]) -> list[str]:
+def describe_failures(tried: list[Theorem]) -> list[str]:
     """One line for each theorem that does not hold."""
-    lacks = unmet(*(theorem.conditions for theorem in tried))
-    return [f"Not met. {t.name} needs: {lack}." for t, lack in zip(tried, lacks, strict=True) if lack]
+    failures = unmet(*(theorem.conditions for theorem in tried))
+    return [
+        f"Not met. {t.name} needs: {failure}." for t, failure in zip(tried, failures, strict=True) if failure
+    ]
 
 
-def examine(form: Bilinear, x0: Array) -> list[Theorem]:
-    """The theorems that concern `form`, strongest first, up to the first that holds."""
+def try_theorems(form: Bilinear, x0: Array) -> list[Theorem]:
+    """Test the theorems that apply to `form`, strongest first, and stop at the first that holds."""
     additive = form.coupling is not None and not form.shunt.any()
     tried = []
     for theorem in (
@@ -123,7 +122,7 @@ def _energy(form: Bilinear, x0: Array) -> Theorem:
         *shunting_energy_conditions(form, x0),
         form.grows("f ≥ 0 is continuous and never falls", low=0),
     ]
-    return Theorem("Energy theorem (Pontecorvo 3.4.2)", "convergent", _DESCENDS, conditions)
+    return Theorem("Energy theorem (Pontecorvo 3.4.2)", "convergent", _ENERGY_CONCLUSION, conditions)
 
 
 def row_sum_conditions(form: Bilinear) -> list[Condition]:
@@ -161,23 +160,23 @@ def feedback_energy_conditions(form: Bilinear) -> list[Condition]:
 
 def _symmetric_feedback(form: Bilinear, x0: Array) -> Theorem:
     name = "Symmetric feedback (Chua and Yang 1988)"
-    return Theorem(name, "convergent", _DESCENDS, feedback_energy_conditions(form))
+    return Theorem(name, "convergent", _ENERGY_CONCLUSION, feedback_energy_conditions(form))
 
 
 def symmetry(weights: Weights | None) -> Condition:
-    """The premise that the assembled matrix, boundary included, is symmetric up to each entry's rounding."""
+    """The condition that the weight matrix, boundary included, is symmetric to within rounding."""
     gap = 0.0
     if isinstance(weights, Stencil) and weights.uniform:
-        # A shared kernel meets nothing in a large lattice that it does not meet in this small one.
+        # With a uniform kernel, a small lattice shows every boundary effect that a large one has.
         shape = tuple(min(n, 4 * r + 3) for n, r in zip(weights.lattice.shape, weights.reach, strict=True))
         weights = Stencil(
             type(weights.lattice)(shape, weights.lattice.boundary), weights.offsets, weights.values
         )
     if weights:
         matrix = weights.matrix[:, : weights.matrix.shape[0]]
-        if (uneven := abs(matrix - matrix.T).tocoo()).nnz:
-            sizes = abs(matrix).maximum(abs(matrix.T))[uneven.row, uneven.col]
-            gap = float((uneven.data / sizes).max())
+        if (difference := abs(matrix - matrix.T).tocoo()).nnz:
+            sizes = abs(matrix).maximum(abs(matrix.T))[difference.row, difference.col]
+            gap = float((difference.data / sizes).max())
     return Condition("the weight matrix is symmetric", gap <= 1e-14, f"asymmetry {gap:.2g}")
 
 
@@ -185,15 +184,15 @@ def state_bound(form: Bilinear, x0: Array) -> float | None:
     """A proven bound on |x|, counted from rest, at all times; None if there is no proof."""
     if form.decay.min() <= 0:
         return None
-    push = np.abs(form.drive)
+    forcing = np.abs(form.drive)
     if form.weights and form.chua_yang:
-        push = push + np.abs(form.gain) * form.row_sum
+        forcing = forcing + np.abs(form.gain) * form.row_sum
     elif form.weights:
         any_sign = bool(form.send.is_nonnegative and form.regular)
         signs = contraction.positivity(form, x0, any_sign)
         if not (any_sign or form.growth) or not all(condition.holds for condition in signs):
             return None
-    return float(max(np.abs(x0).max(), (push / form.decay).max()))
+    return float(max(np.abs(x0).max(), (forcing / form.decay).max()))
 
 
 def binary_outputs(form: Bilinear) -> Condition:
@@ -206,22 +205,43 @@ def binary_outputs(form: Bilinear) -> Condition:
 
 
 def brackets(net: Network, input: Input, steps: int = 100) -> tuple[Array, Array]:
-    """Proven lower and upper bounds on every cell's equilibrium, from `steps` iterations.
+    """Compute proven lower and upper bounds on every cell's equilibrium, under a constant input.
 
-    They need the contraction theorem. Its map reverses order, so iterates from rest close in from both sides.
+    The contraction theorem must hold. The iterates from rest then lie alternately below and above the
+    equilibrium, and the last two are rounded outwards.
+
+
+    Parameters
+    ----------
+    steps
+        The number of iterations, at least 2. More give tighter bounds.
+
+
+    Returns
+    -------
+    low, high
+        Arrays with the shape of the state.
+
+
+    Raises
+    ------
+    ValueError
+        If the theorem does not hold. The message lists the failed conditions.
     """
     form = Bilinear.of(net, u := constant_input(net, input))
     conditions = contraction.conditions(form, np.zeros(1)) if form else [Condition("a shunting cell", False)]
     if not form or not all(condition.holds for condition in conditions):
         failed = ", ".join(str(condition) for condition in conditions if not condition.holds)
-        raise ValueError(f"brackets need the contraction theorem, and so: {failed}")
+        raise ValueError(f"brackets: the contraction theorem does not hold; it needs: {failed}")
     iteration = discrete_map(net, np.zeros((1, net.size)), u)
     if count(steps, "steps", 2) > 2:
         iteration.advance(steps - 2)
     before = iteration.x.copy()
     iteration.advance(1)
     if (rounding := contraction.rounding(form)) > 0.01:
-        raise ValueError("brackets: the input or the decay is a sum that cancels to within its rounding")
+        raise ValueError(
+            "brackets: the input or the decay is a sum that cancels to within its rounding error; use settle"
+        )
     widen = np.exp(2 * steps * rounding)
     low, high = np.minimum(before, iteration.x) / widen, np.maximum(before, iteration.x) * widen
     low, high = low - 2 * roundoff.unpacking(form, low), high + 2 * roundoff.unpacking(form, high)

@@ -1,7 +1,4 @@
-"""Does the discrete-time equivalent converge, and would it stay there.
-
-Will this network converge, and why.
-"""
+"""Decides whether a network converges, in continuous time and as a discrete-time iteration."""
 
 import dataclasses
 from functools import cached_property
@@ -23,12 +20,18 @@ from cnnsim.solvers.results import SteadyState
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.steady.bilinear import Bilinear
 
-# The accuracy of a spectral radius.
+Verdict: TypeAlias = Literal[
+    "globally stable", "convergent", "locally stable", "unstable", "oscillating", "diverging", "undecided"
+]
+# A spectral radius is only this accurate, so one closer to 1 decides nothing.
 _MARGIN = 2e-4
 
 
 class DiscreteVerdict(NamedTuple):
-    """What the discrete-time equivalent does. Near its limit each step multiplies the error by `rate`."""
+    """The verdict on the discrete-time iteration, with its `reason`.
+
+    Near the limit, each step multiplies the error by `rate`. `period` is the length of a cycle, in steps.
+    """
 
     verdict: Literal["converges", "unstable", "cycles", "diverges", "undecided"]
     reason: str
@@ -36,17 +39,17 @@ class DiscreteVerdict(NamedTuple):
     period: int | None = None
 
 
-def contracting(net: Network, x: Array, u: Array) -> DiscreteVerdict:
+def _contraction_verdict(net: Network, x: Array, u: Array) -> DiscreteVerdict:
     """The verdict where the contraction theorem holds, and `x` is the packed equilibrium."""
     # -T' has no negative entry, so its rightmost eigenvalue is its spectral radius.
-    rate, exact = spectrum.abscissa(-_slope(net, x, u))
+    rate, exact = spectrum.abscissa(-_map_jacobian(net, x, u))
     rate = min(max(rate, 0.0), 1.0)
     found = f"the contraction theorem proves it; the rate is {'' if exact else 'at most '}{rate:.4g}"
     return DiscreteVerdict("converges", found, rate)
 
 
-def followed(net: Network, x0: Array, u: Array) -> DiscreteVerdict:
-    """The verdict on the iterates from the packed state `x0`."""
+def _iteration_verdict(net: Network, x0: Array, u: Array) -> DiscreteVerdict:
+    """Iterate from the packed state `x0`, and test the stability of the limit."""
     try:
         x, steps = converge(net, x0, u, 1e-10)
     except NotSettled as error:
@@ -58,23 +61,25 @@ def followed(net: Network, x0: Array, u: Array) -> DiscreteVerdict:
     found = f"from this start it stops within about {steps:,} steps"
     around = nonsmooth.Surroundings(net, x, u, x0)
     try:
-        slopes = [_slope(net, near, u) for near in around.kinked()] or [_slope(net, x, u)]
+        slopes = [_map_jacobian(net, near, u) for near in around.corner_points()] or [
+            _map_jacobian(net, x, u)
+        ]
     except np.linalg.LinAlgError:
-        return DiscreteVerdict("undecided", f"{found}, where the map has no slope")
+        return DiscreteVerdict("undecided", f"{found}, where the map is not differentiable")
     if around.on_jump():
-        return DiscreteVerdict("undecided", f"{found}, on a jump of the map")
-    rate, exact = spectrum.radius(nonsmooth.outweighing(slopes) if slopes[1:] else slopes[0])
+        return DiscreteVerdict("undecided", f"{found}, on a discontinuity of the map")
+    rate, exact = spectrum.radius(nonsmooth.largest_entries(slopes) if slopes[1:] else slopes[0])
     exact = exact and not slopes[1:]
     found += f", where the rate is {'' if exact else 'at most '}{rate:.4g}"
     if rate < 1 - _MARGIN:
         return DiscreteVerdict("converges", found, rate)
     if exact and rate > 1 + _MARGIN:
-        return DiscreteVerdict("unstable", f"{found}, so the least disturbance grows", rate)
+        return DiscreteVerdict("unstable", f"{found}, so any disturbance grows", rate)
     return DiscreteVerdict("undecided", f"{found}, which decides nothing")
 
 
-def _slope(net: Network, x: Array, u: Array) -> Any:
-    """The map's Jacobian at a fixed point: a cell's own slopes balance those that come through its sums."""
+def _map_jacobian(net: Network, x: Array, u: Array) -> Any:
+    """The iteration's Jacobian at a fixed point: -D⁻¹(J - D), where D is the part of J within each cell."""
     slopes = dynamics.table(net, net.cell.equation.own_slopes, x, u, dynamics.sums(net, x, u))
     own = np.nan_to_num(slopes, posinf=0, neginf=0).reshape(len(x), len(x), -1)
     direct, inverse = (
@@ -84,14 +89,9 @@ def _slope(net: Network, x: Array, u: Array) -> Any:
     return inverse @ (direct - dynamics.jacobian(net, x, u))
 
 
-Verdict: TypeAlias = Literal[
-    "globally stable", "convergent", "locally stable", "unstable", "oscillating", "diverging", "undecided"
-]
-
-
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Stability:
-    """A report on a network under a constant input. Each part is worked out when it is first read."""
+    """The result of `stability`. Each attribute is computed when it is first read."""
 
     net: Network
     u: Array
@@ -99,13 +99,14 @@ class Stability:
     t_max: float | None = None
 
     @cached_property
-    def _form(self) -> Bilinear | None:
+    def form(self) -> Bilinear | None:
+        """The coefficients on which the theorems rest, or None if the equation has another form."""
         return None if self.net.state_delays else Bilinear.of(self.net, self.u)
 
     @cached_property
     def theorems(self) -> list[theorems.Theorem]:
         """The theorems that were tried, with their conditions; only the last can hold."""
-        return theorems.examine(self._form, self.net.pack(self.x0)) if self._form else []
+        return theorems.try_theorems(self.form, self.net.pack(self.x0)) if self.form else []
 
     @property
     def proven(self) -> bool:
@@ -114,12 +115,12 @@ class Stability:
 
     @property
     def contracts(self) -> bool:
-        """Whether that is the contraction theorem, so that `end` is found without following the run."""
+        """Whether the contraction theorem holds, in which case `end` is found without integrating."""
         return self.proven and self.theorems[-1].contracts
 
     @cached_property
     def end(self) -> SteadyState | NotSettled:
-        """Where the run from `x0` ends, or why it does not."""
+        """The steady state reached from `x0`, or the error that says why there is none."""
         try:
             return settle(
                 self.net, self.net.shaped(self.u), x0=self.x0, allow_unstable=True, t_max=self.t_max
@@ -134,7 +135,7 @@ class Stability:
 
     @cached_property
     def jacobian(self) -> Any:
-        """The sparse Jacobian at the equilibrium, or None; with delayed states it would mislead."""
+        """The sparse Jacobian at `equilibrium`; None if there is none or the states are delayed."""
         if self.net.state_delays or self.equilibrium is None:
             return None
         return dynamics.jacobian(self.net, self.net.pack(self.equilibrium), self.u)
@@ -156,12 +157,12 @@ class Stability:
     @cached_property
     def state_bound(self) -> float | None:
         """A proven bound on every state's distance from rest at all times, or None."""
-        return theorems.state_bound(self._form, self.net.pack(self.x0)) if self._form else None
+        return theorems.state_bound(self.form, self.net.pack(self.x0)) if self.form else None
 
     @property
     def binary(self) -> bool:
         """Whether every stable equilibrium is proven to have outputs of ±1."""
-        return self._form is not None and theorems.binary_outputs(self._form).holds
+        return self.form is not None and theorems.binary_outputs(self.form).holds
 
     @property
     def verdict(self) -> Verdict:
@@ -175,10 +176,10 @@ class Stability:
         if self.verdict != "globally stable":
             lines.append(f"From this start, by simulation: {self.local[1]}.")
         if self.state_bound is not None:
-            lines.append(f"No state ever passes {self.state_bound:.4g} from rest.")
-        if self._form and self.binary:
-            lines.append(f"Stable equilibria have outputs of ±1, as {theorems.binary_outputs(self._form)}.")
-        lines += theorems.missed(self.theorems)
+            lines.append(f"No state ever gets further than {self.state_bound:.4g} from rest.")
+        if self.form and self.binary:
+            lines.append(f"Stable equilibria have outputs of ±1, as {theorems.binary_outputs(self.form)}.")
+        lines += theorems.describe_failures(self.theorems)
         uncovered = "delays" if self.net.state_delays else "this cell's equation"
         return "\n".join(lines if self.theorems else [*lines, f"No theorem here covers {uncovered}."])
 
@@ -194,7 +195,7 @@ class Stability:
         if self.net.state_delays:
             return (
                 "undecided",
-                "it stops on an equilibrium, whose eigenvalues with a delay are not worked out",
+                "it stops on an equilibrium, but eigenvalues with a delay are not computed",
             )
         assert self._abscissa
         value, exact = self._abscissa
@@ -207,7 +208,7 @@ class Stability:
         around = nonsmooth.Surroundings(
             self.net, self.net.pack(self.equilibrium), self.u, self.net.pack(self.x0)
         )
-        # The residual is a share of the rate's terms, and so stays large where those all tend to zero.
+        # The residual is relative to the rate's terms, so it stays large if they all tend to zero.
         if not side or (self.end.residual > 1e-4 and not around.at_rest()):
             return "undecided", f"{found}, which decides nothing"
         if not self._stable_on_all_sides(around):
@@ -215,22 +216,22 @@ class Stability:
         return "locally stable", found
 
     def _stable_on_all_sides(self, around: nonsmooth.Surroundings) -> bool:
-        """At a corner, whether a matrix that outweighs the slopes of all sides, entry by entry, is stable."""
+        """At a corner, test one matrix whose entries bound those of the Jacobians on all sides."""
         if around.on_jump():
             return False
-        if not (sides := [dynamics.jacobian(self.net, near, self.u) for near in around.kinked()]):
+        if not (sides := [dynamics.jacobian(self.net, near, self.u) for near in around.corner_points()]):
             return True
-        worst, own = nonsmooth.outweighing(sides), np.max([side.diagonal() for side in sides], axis=0)
+        worst, own = nonsmooth.largest_entries(sides), np.max([side.diagonal() for side in sides], axis=0)
         worst = worst - sparse.diags_array(worst.diagonal()) + sparse.diags_array(own)
-        return self._form is not None and spectrum.side(worst, spectrum.abscissa(worst)) < 0
+        return self.form is not None and spectrum.side(worst, spectrum.abscissa(worst)) < 0
 
     @cached_property
     def discrete(self) -> DiscreteVerdict:
         """The verdict on the discrete-time equivalent, from `x0` or else from `iterate`'s own start."""
         self.net.require_undelayed("the discrete-time verdict")
         if self.contracts and self.equilibrium is not None:
-            return contracting(self.net, self.net.pack(self.equilibrium), self.u)
-        return followed(self.net, start(self.net, self.u, self.x0), self.u)
+            return _contraction_verdict(self.net, self.net.pack(self.equilibrium), self.u)
+        return _iteration_verdict(self.net, start(self.net, self.u, self.x0), self.u)
 
     def __repr__(self) -> str:
         return f"{self.verdict}\n{self.reason}"
@@ -239,10 +240,17 @@ class Stability:
 def stability(
     net: Network, input: Input, *, x0: ArrayLike | None = None, t_max: float | None = None
 ) -> Stability:
-    """Say whether `net` converges under a constant input, and why.
+    """Decide whether a network converges under a constant input, and give the reason.
 
-    ``"globally stable"`` and ``"convergent"`` are proven. The other verdicts describe the run from `x0`,
-    which is followed until `t_max` at the latest.
+    The verdicts ``"globally stable"`` and ``"convergent"`` are proven. The others describe the run from `x0`.
+
+
+    Parameters
+    ----------
+    x0
+        The initial state; by default every cell at rest.
+    t_max
+        The longest time to simulate, as in `settle`.
 
     Examples
     --------
@@ -251,6 +259,12 @@ def stability(
     >>> report.verdict, round(report.abscissa, 6)
     ('globally stable', -1.0)
     """
-    # Copies, because the report reads them later.
+    # Copy the arrays, because the report reads them later.
     u, begin = constant_input(net, input).copy(), None if x0 is None else net.unpack(net.pack(x0))
     return Stability(net, u, begin, None if t_max is None else positive(t_max, "t_max"))
+
+
+def ode_stability(net: Network, input: Input, x0: ArrayLike | None = None) -> Stability:
+    """The `stability` report, for analyses that treat the network as an ordinary differential equation."""
+    net.require_undelayed("this analysis", "use stability, simulate, settle or spice.simulate")
+    return stability(net, input, x0=x0)

@@ -1,7 +1,4 @@
-"""Where each start leads, over a plane through a small network's states.
-
-What a small network does where it has nowhere to rest.
-"""
+"""Basins of attraction, phase portraits and limit cycles of a small network."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -18,20 +15,22 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, positive
 from cnnsim.solvers.simulate import simulate
 
-_NEAR = 1e-3
+_NEAR = 1e-3  # The relative distance at which a run has reached an equilibrium.
+_WINDOWS, _FRAMES = 9, 4000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Basins:
-    """The fate of a grid of starts.
+    """The result of `basins`: where each start on a grid ends.
+
 
     Attributes
     ----------
     labels
-        ``labels[i, j]`` is the index in `equilibria` of the end of the start ``(x[j], y[i])``, or
-        `UNSETTLED` (still moving), `DIVERGES`, or `ELSEWHERE` (at rest on no listed equilibrium).
+        ``labels[i, j]`` is the index in `equilibria` at which the start ``(x[j], y[i])`` ends. It may also be
+        `UNSETTLED` (still moving), `DIVERGES` or `ELSEWHERE` (at rest, but on no listed equilibrium).
     starts
-        The whole state at each point of the grid.
+        The whole initial state at each point of the grid.
     """
 
     UNSETTLED: ClassVar[int] = -1
@@ -48,7 +47,7 @@ class Basins:
 
     @property
     def shares(self) -> dict[int, float]:
-        """For each label that occurs, its share of the starts."""
+        """The fraction of the starts that has each label."""
         labels, counts = np.unique(self.labels, return_counts=True)
         return dict(zip(labels.tolist(), (counts / self.labels.size).tolist(), strict=True))
 
@@ -93,7 +92,7 @@ class Basins:
 
 
 def state_name(net: Network, index: int) -> str:
-    """What to call an entry of ``state.ravel()``."""
+    """The axis label for entry `index` of ``state.ravel()``."""
     names, size = net.cell.states, net.size * len(net.cell.states)
     if count(index, "state") >= size:
         raise ValueError(f"state: the network's states are numbered 0 to {size - 1}, got {index}")
@@ -111,19 +110,22 @@ def basins(
     resolution: int = 101,
     t_max: float | None = None,
 ) -> Basins:
-    """Follow a grid of starts of a network of at most 32 states, and label each by where it ends.
+    """Integrate a grid of initial states of a network of at most 32 states, and label each by its end.
+
 
     Parameters
     ----------
-    states, x0
-        The two entries of ``state.ravel()`` that vary, and the start of the others; by default rest.
+    states
+        The indices of the two entries of ``state.ravel()`` that vary over the grid.
     limits
         ``(low, high)`` for both, or one such pair for each; by default around rest and the equilibria.
+    x0
+        The initial value of the other entries; by default rest.
     resolution
         The number of starts along each side.
     t_max
-        How long to follow a start; by default 100 of the slowest time constants at the equilibria, or
-        30 if none is stable. No start gets more than 2,000 explicit steps.
+        How long to integrate; by default 100 of the slowest time constants at the equilibria, or 30 if none
+        is stable. No start gets more than 2,000 explicit steps.
 
     Examples
     --------
@@ -132,17 +134,16 @@ def basins(
     array([[0, 6],
            [2, 8]])
     """
-    net.require_undelayed("basins")
     if np.shape(states) != (2,) or len({state_name(net, index) for index in states}) < 2:
         raise ValueError(f"states: expected two different entries of state.ravel(), got {states!r}")
     resolution, found, pair = count(resolution, "resolution", 2), equilibria(net, input), list(states)
     problem, path = found.problem, orbit(found)
-    box = _view(found, path)[pair] if limits is None else interval(limits, "limits", (2, 2))
+    box = _default_limits(found, path)[pair] if limits is None else interval(limits, "limits", (2, 2))
     x, y = np.linspace(box[:, 0], box[:, 1], resolution).T
     starts = np.tile(net.pack(x0).T.ravel(), (resolution**2, 1))
     starts[:, pair] = np.reshape(np.meshgrid(x, y), (2, -1)).T - problem.origin[pair]
-    t_max = _patience(found) if t_max is None else positive(t_max, "t_max")
-    labels = _fates(found, starts, t_max).reshape(resolution, resolution)
+    t_max = _default_duration(found) if t_max is None else positive(t_max, "t_max")
+    labels = _label_starts(found, starts, t_max).reshape(resolution, resolution)
     grid = problem.state(starts.reshape(resolution, resolution, -1))
     return Basins(x, y, labels, grid, (states[0], states[1]), found, path)
 
@@ -152,11 +153,10 @@ def phase_portrait(net: Network, input: ArrayLike, **options: Any) -> Any:
 
     The `options` are those of `basins`.
     """
-    net.require_undelayed("phase_portrait")
     return basins(net, input, **options).plot()
 
 
-def _view(found: Equilibria, path: Array | None) -> Array:
+def _default_limits(found: Equilibria, path: Array | None) -> Array:
     """Limits for each state that show rest, the equilibria and any oscillation."""
     problem = found.problem
     rows = np.vstack([problem.origin, found.states, *([] if path is None else [path])]) - problem.origin
@@ -166,7 +166,7 @@ def _view(found: Equilibria, path: Array | None) -> Array:
     return np.asarray(problem.origin + np.array([(low - margin) * (not problem.one_signed), high + margin])).T
 
 
-def _patience(found: Equilibria) -> float:
+def _default_duration(found: Equilibria) -> float:
     problem = found.problem
     rates = [abs(point.eigenvalues.real).min() for point in found if point.stability != "undecided"]
     if len(rows := found.continuum.reshape(-1, len(problem.origin)) - problem.origin):
@@ -175,12 +175,12 @@ def _patience(found: Equilibria) -> float:
     return (100 if found.stable else 30) / max(float(min(rates, default=0)), 1e-30)
 
 
-def _fates(found: Equilibria, starts: Array, t_max: float) -> Array:
+def _label_starts(found: Equilibria, starts: Array, t_max: float) -> Array:
     problem = found.problem
     points, batch = found.states - problem.origin, Batch([problem], np.zeros(len(starts), int))
     scale = problem.unit + np.abs(points).max(axis=0, initial=0)
     tree = KDTree(points / scale)
-    # Near a bifurcation a stable point has a saddle close by, which bounds its basin.
+    # Near a bifurcation, a saddle lies close to a stable point and bounds its basin, so shrink the radius.
     apart = tree.query(tree.data, k=2, p=np.inf)[0][:, 1]
     radius = np.r_[np.minimum(_NEAR, apart / 10), 0]
     stable = np.array([*(point.stability == "stable" for point in found), False])
@@ -190,8 +190,8 @@ def _fates(found: Equilibria, starts: Array, t_max: float) -> Array:
         return np.where(distance < radius[index], index, Basins.UNSETTLED)
 
     ends = follow(batch, starts, t_max, lambda rows: stable[reached(rows)])
-    lost, ends = np.isnan(ends).any(axis=1), np.nan_to_num(ends)
-    labels = np.where(lost, Basins.DIVERGES, reached(ends))
+    diverged, ends = np.isnan(ends).any(axis=1), np.nan_to_num(ends)
+    labels = np.where(diverged, Basins.DIVERGES, reached(ends))
     if (moving := np.flatnonzero(labels == Basins.UNSETTLED)).size:
         batch, ends = batch[moving], ends[moving]
         rows, left = newton(batch, ends, steps=4)
@@ -201,21 +201,18 @@ def _fates(found: Equilibria, starts: Array, t_max: float) -> Array:
     return labels
 
 
-_WINDOWS, _FRAMES = 9, 4000
-
-
 def orbit(found: Equilibria) -> Array | None:
-    """Flat states along the lasting oscillation reached from the least unstable equilibrium.
+    """Flattened states along the sustained oscillation that starts near the least unstable equilibrium.
 
-    None if some equilibrium is not unstable, or if the run from there blows up or keeps changing its range.
+    Returns None unless all equilibria are unstable and the oscillation reaches a steady amplitude.
     """
     if not found or len(found.continuum) or any(point.stability != "unstable" for point in found):
         return None
     problem, point = found.problem, min(found, key=lambda point: point.eigenvalues[0].real)
     net, fastest = problem.net, np.abs(point.eigenvalues).max()
     duration = float(np.clip(10 / point.eigenvalues[0].real, 50 / fastest, 1e4 / fastest))
-    kick = 0.02 * problem.unit * np.random.default_rng(0).uniform(-1, 1, len(problem.unit))
-    state, before = point.state + kick.reshape(point.state.shape), np.inf
+    offset = 0.02 * problem.unit * np.random.default_rng(0).uniform(-1, 1, len(problem.unit))
+    state, before = point.state + offset.reshape(point.state.shape), np.inf
     for _ in range(_WINDOWS):
         try:
             times = np.linspace(0, duration, _FRAMES)

@@ -18,7 +18,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.transforms import varied
 from cnnsim.model.values import Array, frozen
 
-# A step across which something changes is cut into _PARTS, _ROUNDS times over.
+# An interval of the parameter that contains a bifurcation is divided into _PARTS, _ROUNDS times over.
 _PARTS, _ROUNDS = 6, 3
 
 
@@ -37,10 +37,10 @@ class Bifurcation:
     Attributes
     ----------
     equilibria
-        Those at each of `values`.
+        The `Equilibria` at each of `values`.
     swing
         For each value, the lowest and the highest of each entry of ``state.ravel()`` on an oscillation, with
-        shape ``(values, 2, states)``. It is NaN where something is stable, or no oscillation was found.
+        shape ``(values, 2, states)``. It is NaN where an equilibrium is stable or no oscillation was found.
     changes
         Where the number of stable or of unstable equilibria changes, to a hundredth of a step of `values`.
     branches
@@ -73,10 +73,10 @@ class Bifurcation:
     def __repr__(self) -> str:
         changes = ", ".join(f"{value:.4g}" for value in self.changes)
         unproven = sum(not found.well_sampled for found in self.equilibria)
-        doubt = f"; not proven complete at {unproven} of the values" * bool(unproven)
+        warning = f"; not proven complete at {unproven} of the values" * bool(unproven)
         return (
             f"Bifurcation({self.parameter} from {self.values[0]:g} to {self.values[-1]:g}, "
-            f"branches={len(self.branches)}, changes=[{changes}]{doubt})"
+            f"branches={len(self.branches)}, changes=[{changes}]{warning})"
         )
 
 
@@ -95,8 +95,8 @@ def bifurcation(
     Parameters
     ----------
     parameter
-        A numeric field of the cell, which takes the values; a coupling, whose weights they multiply; or
-        ``"input"``, which keeps its pattern while its entry of largest size takes them.
+        The name of a numeric field of the cell, which is set to each value; or of a coupling, whose weights
+        are multiplied by it; or ``"input"``, which is scaled so that its largest entry has that value.
     starts, span, seed
         As in `equilibria`, for each value.
 
@@ -107,12 +107,12 @@ def bifurcation(
     >>> bifurcation(pair, 1, "input", [1.0, 1.7, 2.4]).changes.round(2)
     array([2.])
     """
-    net.require_undelayed("bifurcation")
+    size = len(Problem.of(net, input).origin)
     values = frozen(values, "values")
     if values.ndim != 1 or values.size < 2 or (np.diff(values) <= 0).any():
         raise ValueError(f"values: expected at least two that increase, got {values}")
     vary = _variation(net, input, parameter)
-    # A search that widened partway would show as a bifurcation.
+    # Search the same range at every value. A change of range could look like a bifurcation.
     first, last = vary(values[0]), vary(values[-1])
     reach, one_signed = np.maximum(first.reach, last.reach), first.one_signed and last.one_signed
 
@@ -128,15 +128,17 @@ def bifurcation(
     found = solve(values.tolist())
     given = tuple(found.values())
     for _ in range(_ROUNDS):
-        found |= solve([v for step in _steps(found) for v in np.linspace(*step, _PARTS + 1)[1:-1].tolist()])
+        found |= solve(
+            [v for step in _changing_intervals(found) for v in np.linspace(*step, _PARTS + 1)[1:-1].tolist()]
+        )
     changes: list[list[float]] = []
-    for low, high in _steps(found):
-        # A value right on a bifurcation differs from both of its neighbours.
+    for low, high in _changing_intervals(found):
+        # A value exactly on a bifurcation differs from both neighbours, so join adjacent intervals.
         if changes and low - changes[-1][1] <= high - low:
             changes[-1][1] = high
         else:
             changes.append([low, high])
-    swing = np.full((len(values), 2, len(given[0].problem.origin)), np.nan)
+    swing = np.full((len(values), 2, size), np.nan)
     for row, path in zip(swing, map(orbit, given), strict=True):
         if path is not None:
             row[:] = path.min(axis=0), path.max(axis=0)
@@ -152,10 +154,10 @@ def _variation(net: Network, input: ArrayLike, parameter: str) -> Callable[[floa
     return lambda value: Problem.of(*varied(net, u, parameter, value))
 
 
-def _steps(found: dict[float, Equilibria]) -> list[tuple[float, float]]:
-    """Neighbouring values between which the count changes, unless a thin search may be to blame."""
+def _changing_intervals(found: dict[float, Equilibria]) -> list[tuple[float, float]]:
+    """Pairs of adjacent values whose equilibria differ in number, unless some were probably missed."""
     counts = {value: (len(e), len(e.stable), not len(e.continuum)) for value, e in found.items()}
-    # Even a thin search shows a change if it finds more than a complete one beside it.
+    # An incomplete search still proves a change if it finds more than a complete one beside it.
     steps = [
         (low, high)
         for low, high in pairwise(sorted(found))
@@ -179,7 +181,7 @@ def _link(found: dict[float, Equilibria]) -> tuple[Branch, ...]:
         now = found[value].states
         cost = cdist(before / extent, now / extent, "sqeuclidean")
         pairs = zip(*linear_sum_assignment(cost), strict=True)
-        # Where the count is the same, a long way is a coarse step; elsewhere it is another branch.
+        # A distant match is the same branch if the count is unchanged, and a different branch otherwise.
         same = len(now) == len(before) and (len(now) < 10 or (complete and found[value].well_sampled))
         ends = {j: ends[i] for i, j in pairs if same or cost[i, j] < 0.01}
         for j, point in enumerate(found[value]):

@@ -1,4 +1,4 @@
-"""The equilibria of a small network: by interval subdivision, or else from random starts."""
+"""Finds the equilibria of a small network by interval subdivision, helped by random starts if needed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,16 +19,20 @@ from cnnsim.solvers.algebra import spectrum
 
 Kind: TypeAlias = Literal["stable", "unstable", "undecided"]
 
-# All are relative. A double root is found to about the square root of _SOLVED, hence _SINGULAR and _BLURRED.
-_SOLVED, _SINGULAR, _SAME, _BLURRED, _PROBE = 1e-12, 1e-6, 1e-7, 2e-3, 3e-2
+# Relative tolerances. Newton's method has converged when the rate is below _SOLVED, and two solutions within
+# _SAME are one. A double root is only accurate to about the square root of _SOLVED, so a Jacobian counts as
+# singular below _SINGULAR, and singular solutions within _SAME_SINGULAR are one. _PROBE is the length of the
+# step that tests for a continuum.
+_SOLVED, _SINGULAR, _SAME, _SAME_SINGULAR, _PROBE = 1e-12, 1e-6, 1e-7, 2e-3, 3e-2
 _MOST_ENTRIES = 4e6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Equilibrium:
-    """An isolated equilibrium, with the Jacobian's eigenvalues there, rightmost first.
+    """An isolated equilibrium, with the eigenvalues of its Jacobian, largest real part first.
 
-    `stability` is ``"undecided"`` if the rightmost has no real part, or if the sides of a corner disagree.
+    `stability` is ``"stable"`` or ``"unstable"``. It is ``"undecided"`` if the largest real part is zero, or
+    if the equilibrium lies on a corner of the equation whose sides disagree.
     """
 
     state: Array
@@ -42,7 +46,8 @@ class Equilibrium:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Equilibria(Sequence[Equilibrium]):
-    """A sequence of the isolated equilibria, sorted by state.
+    """The result of `equilibria`: a sequence of the isolated equilibria, sorted by state.
+
 
     Attributes
     ----------
@@ -56,7 +61,7 @@ class Equilibria(Sequence[Equilibrium]):
     continuum: Array
     well_sampled: bool
     problem: Problem = field(repr=False)
-    #: Whether none seems to be missing, although that may be unproven.
+    #: Whether the search is probably complete, because several starts reached each equilibrium.
     _plausible: bool = field(repr=False)
 
     def __getitem__(self, index: Any) -> Any:
@@ -67,7 +72,7 @@ class Equilibria(Sequence[Equilibrium]):
 
     @property
     def stable(self) -> tuple[Equilibrium, ...]:
-        """Those at which a circuit can stay."""
+        """The stable equilibria."""
         return tuple(point for point in self if point.stability == "stable")
 
     @property
@@ -93,10 +98,15 @@ def equilibria(
     Parameters
     ----------
     starts, seed
-        How many random starts to try, and their seed. The number of boxes allowed is in proportion.
+        How many random starts to try, and their seed. The limit on boxes is proportional to `starts`.
     span
         The lowest and highest value of any state to look at. By default that is 1e100 either side of rest,
         but a shunting network with no negative input is not searched below rest.
+
+    Raises
+    ------
+    ValueError
+        If the network has more than 32 states, or a delay.
 
     Examples
     --------
@@ -107,12 +117,11 @@ def equilibria(
       Equilibrium(unstable at (2, 2), abscissa=+3)
       Equilibrium(stable at (9.899, 0.101), abscissa=-0.9694)
     """
-    net.require_undelayed("equilibria")
     return search([Problem.of(net, input)], starts, span, seed)[0]
 
 
 def interval(value: ArrayLike, name: str, shape: tuple[int, ...] = (2,)) -> Array:
-    """`value` as pairs of a low and a higher limit."""
+    """Check that `value` holds (low, high) pairs, and broadcast it to `shape`."""
     limits = finite(value, name)
     if limits.shape not in ((2,), shape) or (np.diff(limits) <= 0).any():
         raise ValueError(f"{name}: expected (low, high) with low < high, got {value!r}")
@@ -124,17 +133,19 @@ def search(problems: Sequence[Problem], starts: int, span: ArrayLike | None, see
     starts, size = count(starts, "starts", 1), len(problems[0].origin)
     limits = None if span is None else interval(span, "span")
     system, ranges = IntervalSystem(problems), np.stack([_range(p, limits) for p in problems], axis=1)
-    # A box costs about the square of the number of states.
-    roots, doubtful, unsearched = cover(system, ranges, max(100, int(starts * min(16, 1000 / size**2))))
-    problems = _fitted(problems, roots)
+    # The cost of a box grows with the square of the number of states.
+    roots, unresolved, unsearched = cover(system, ranges, max(100, int(starts * min(16, 1000 / size**2))))
+    problems = _rescaled(problems, roots)
     points, proven = roots, np.ones(len(roots.y), bool)
-    unfinished = np.union1d(doubtful.which, unsearched.which)
+    unfinished = np.union1d(unresolved.which, unsearched.which)
     if len(unfinished):
-        rough = _sample(problems, unfinished, doubtful, unsearched, starts, limits, seed)
-        confirmed, more = confirm(system, rough.y, rough.which)
-        problems = _fitted(problems, _chained(roots, more))
-        rough = rough.take(~confirmed)
-        points = _chained(roots, more, screen(system, rough, rough.error * 2 * _BLURRED / _SAME))
+        approximate = _solve_from_guesses(problems, unfinished, unresolved, unsearched, starts, limits, seed)
+        confirmed, more = confirm(system, approximate.y, approximate.which)
+        problems = _rescaled(problems, _concatenate(roots, more))
+        approximate = approximate.take(~confirmed)
+        points = _concatenate(
+            roots, more, screen(system, approximate, approximate.error * 2 * _SAME_SINGULAR / _SAME)
+        )
         proven = np.arange(len(points.y)) < len(roots.y) + len(more.y)
     low, high = ranges[:, points.which]
     rows = np.flatnonzero(((low - points.error <= points.y) & (points.y <= high + points.error)).all(axis=1))
@@ -142,33 +153,33 @@ def search(problems: Sequence[Problem], starts: int, span: ArrayLike | None, see
     points, proven = points.take(rows[kept]), proven[rows[kept]]
 
     found: list[list[Equilibrium]] = [[] for _ in problems]
-    sliding = np.zeros(len(proven), bool)
+    on_continuum = np.zeros(len(proven), bool)
     if len(proven):
         batch = Batch(problems, points.which)
-        eigenvalues, kinds, singular, sliding = _examine(batch, points.y, proven)
-        blurred = np.where(singular[:, None], _BLURRED / 2 * batch.size(points.y), points.error)
-        kept, hits = _distinct(points._replace(error=blurred), hits)
+        eigenvalues, kinds, singular, on_continuum = _classify(batch, points.y, proven)
+        radius = np.where(singular[:, None], _SAME_SINGULAR / 2 * batch.size(points.y), points.error)
+        kept, hits = _distinct(points._replace(error=radius), hits)
         # Rounding must not decide the order of states that are equal.
         digits, exponents = np.frexp(np.where(abs(points.y) > points.error, points.y, 0)[kept])
         order = np.lexsort(np.ldexp(digits.round(6), exponents).T[::-1])
         kept, hits = kept[order], hits[order]
-        for i in kept[~sliding[kept]]:
+        for i in kept[~on_continuum[kept]]:
             state = problems[points.which[i]].state(points.y[i])
             found[points.which[i]].append(Equilibrium(state, eigenvalues[i], kinds[i]))
-        points, sliding = points.take(kept), sliding[kept]
+        points, on_continuum = points.take(kept), on_continuum[kept]
 
     results = []
     for k, problem in enumerate(problems):
         mine = points.which == k
-        continuum = problem.state(points.y[mine & sliding])
+        continuum = problem.state(points.y[mine & on_continuum])
         complete = k not in unfinished or (len(found[k]) == mine.sum() == 1 and _unique(problem, limits))
-        plausible = complete or k not in unsearched.which or bool((hits[mine & ~sliding] > 1).all())
+        plausible = complete or k not in unsearched.which or bool((hits[mine & ~on_continuum] > 1).all())
         results.append(Equilibria(tuple(found[k]), continuum, bool(complete), problem, plausible))
     return results
 
 
 def _range(problem: Problem, limits: Array | None) -> Array:
-    """The box in which equilibria count."""
+    """The box to search."""
     if limits is None:
         return np.outer([-1.0 + problem.one_signed, 1], np.full(len(problem.origin), FARTHEST))
     return np.asarray(np.clip(limits[:, None] - problem.origin, -FARTHEST, FARTHEST))
@@ -181,36 +192,37 @@ def _unique(problem: Problem, limits: Array | None) -> bool:
     return bool(covered and report.proven and report.verdict == "globally stable")
 
 
-def _fitted(problems: Sequence[Problem], roots: Points) -> list[Problem]:
+def _rescaled(problems: Sequence[Problem], roots: Points) -> list[Problem]:
     return [problem.around(*roots.take(roots.which == k)[:2]) for k, problem in enumerate(problems)]
 
 
-def _chained(*parts: Points) -> Points:
+def _concatenate(*parts: Points) -> Points:
     return Points(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _sample(
+def _solve_from_guesses(
     problems: Sequence[Problem],
     chosen: Array,
-    doubtful: Points,
+    unresolved: Points,
     unsearched: Points,
     starts: int,
     limits: Array | None,
     seed: int,
 ) -> Points:
-    """Where Newton's method converges on the `chosen` problems, best first, from random starts and boxes."""
+    """Run Newton's method from random starts and undecided boxes. Return the solutions, best first."""
     guesses, reach = [], np.zeros((len(problems), len(problems[0].origin)))
     for k in chosen:
-        small, large = (boxes.y[boxes.which == k] for boxes in (doubtful, unsearched))
-        # Further out, a rate that only tends to zero would pass for an equilibrium.
+        small, large = (boxes.y[boxes.which == k] for boxes in (unresolved, unsearched))
+        # Beyond this distance, a rate that only tends to zero could be mistaken for an equilibrium.
         reach[k] = 1e3 * np.maximum(problems[k].reach, np.abs(small).max(axis=0, initial=0))
         large = large[(np.abs(large) <= reach[k]).all(axis=1)]
-        # Once the boxes are all small, no equilibrium lies anywhere else.
+        # If the subdivision finished, every equilibrium lies in a small box, so no random start is needed.
         random = _guesses(problems[k], starts, limits, seed) if k in unsearched.which else small[:0]
         guesses.append(np.vstack([random, small, large[:: 1 + 4 * len(large) // starts]]))
     batch, y = Batch(problems, np.repeat(chosen, [len(rows) for rows in guesses])), np.concatenate(guesses)
     if y.shape[1] > 4 and starts > 1 and len(unsearched.y):
-        # Saddles far outnumber the stable points now, so some starts first run some way towards those.
+        # With many states, saddles far outnumber stable points. Integrating some starts first finds the
+        # latter.
         rows = np.flatnonzero(np.concatenate([np.isin(range(len(g)), range(1, starts, 3)) for g in guesses]))
         ends = follow(batch[rows], y[rows], 1e30, lambda rows: np.zeros(len(rows), bool), 48)
         y[rows] = np.where(np.isnan(ends), y[rows], ends)
@@ -223,7 +235,7 @@ def _sample(
 
 
 def _guesses(problem: Problem, starts: int, limits: Array | None, seed: int) -> Array:
-    """Starts that are spread both evenly and by decades."""
+    """Random starts, with some entries uniform and others log-uniform."""
     rng, shape = np.random.default_rng(seed), (starts, len(problem.origin))
     if limits is None:
         low, high = 1.2 * np.outer([-1.0 + problem.one_signed, 1], problem.reach)
@@ -233,19 +245,19 @@ def _guesses(problem: Problem, starts: int, limits: Array | None, seed: int) -> 
     even, least = rng.uniform(low, high, shape), np.minimum(problem.unit, reach) / 30
     graded = np.sign(even) * least * (reach / least) ** rng.random(shape)
     guesses = np.where((rng.random(shape) < 0.5) & (low < graded) & (graded < high), graded, even)
-    # The reach is that of the brightest cell, so half of the starts keep each cell to its own scale.
+    # `reach` comes from the largest cell, so half of the starts are shrunk to each cell's own scale.
     guesses[::2] = np.clip(guesses[::2] * np.minimum(1, 30 * problem.unit / reach), low, high)
     guesses[0] = 0
     return guesses
 
 
 def _distinct(points: Points, hits: Array) -> tuple[Array, Array]:
-    """The first of each problem's rows that are equal within their errors, and their total `hits`."""
+    """Merge rows that are equal within their errors. Return each group's first row and total `hits`."""
     y, error, which = points
     kept, totals, free = [], [], np.ones(len(y), bool)
     for k in np.unique(which):
         rows = np.flatnonzero(which == k)
-        # Rows that are equal lie close together along any one direction, so few need to be compared.
+        # Sort along a random direction, so that each row is compared with only a few others.
         extent = (np.abs(y[rows]) + error[rows]).max(axis=0)
         direction = np.random.default_rng(0).uniform(1, 2, y.shape[1]) / extent
         position, slack = y[rows] @ direction, 2 * (error[rows] @ direction).max() + 1e-12
@@ -261,38 +273,44 @@ def _distinct(points: Points, hits: Array) -> tuple[Array, Array]:
     return np.array(kept, int), np.array(totals)
 
 
-def _examine(batch: Batch, y: Array, proven: Array) -> tuple[Array, list[Kind], Array, Array]:
-    """Each equilibrium's eigenvalues and stability, and whether it is singular and lies on a continuum."""
-    size, (jacobian, force) = batch.size(y), batch.slopes(y)
-    # A `proven` equilibrium has an invertible Jacobian, however lopsided, so its slopes alone set the scale.
-    force = np.where(proven[:, None], np.einsum("kij,kj->ki", np.abs(jacobian), size) + 1e-290, force)
+def _classify(batch: Batch, y: Array, proven: Array) -> tuple[Array, list[Kind], Array, Array]:
+    """Each equilibrium's eigenvalues and stability, and whether it is singular or on a continuum."""
+    size, (jacobian, rate_scale) = batch.size(y), batch.slopes(y)
+    # A proven equilibrium has an invertible Jacobian, so its slopes alone can set the scale.
+    rate_scale = np.where(
+        proven[:, None], np.einsum("kij,kj->ki", np.abs(jacobian), size) + 1e-290, rate_scale
+    )
     near = nonsmooth.sides(batch.problems[0].net.cell.equation, y, 1e-8 * size)
-    sides, jumps = [batch.slopes(v)[0] for v in near], nonsmooth.jumps([batch.rate(v) for v in near], force)
-    # Away from a corner every side is the same, so only the others need their own decomposition.
-    jacobians = np.array([jacobian, *(side for side in sides if (side != jacobian).any())])
-    _, strengths, directions = np.linalg.svd((jacobians * size[:, None] / force[..., None])[:, ~proven])
-    weakest = strengths[..., -1].argmin(axis=0), np.arange((~proven).sum())
-    singular, sliding, null = np.zeros(len(y), bool), np.zeros(len(y), bool), np.zeros(y.shape)
-    singular[~proven], null[~proven] = strengths[*weakest, -1] < _SINGULAR, directions[*weakest, -1]
+    sides, jumps = (
+        [batch.slopes(v)[0] for v in near],
+        nonsmooth.rates_remain([batch.rate(v) for v in near], rate_scale),
+    )
+    jacobians = np.array([jacobian, *sides])
+    _, singular_values, directions = np.linalg.svd(
+        (jacobians * size[:, None] / rate_scale[..., None])[:, ~proven]
+    )
+    weakest = singular_values[..., -1].argmin(axis=0), np.arange((~proven).sum())
+    singular, on_continuum, null = np.zeros(len(y), bool), np.zeros(len(y), bool), np.zeros(y.shape)
+    singular[~proven], null[~proven] = singular_values[*weakest, -1] < _SINGULAR, directions[*weakest, -1]
     # On a continuum, Newton's method does not come back from a step along the null direction.
     for step in (_PROBE, -_PROBE) if singular.any() else ():
         ends, left = newton(batch[singular], (y + step * size * null)[singular])
         moved = np.linalg.norm((ends - y[singular]) / size[singular], axis=1)
-        sliding[singular] |= (left <= _SOLVED) & (moved > _PROBE / 3) & (moved < 3 * _PROBE)
+        on_continuum[singular] |= (left <= _SOLVED) & (moved > _PROBE / 3) & (moved < 3 * _PROBE)
 
     values, _, trusted = spectrum.dense(jacobians, 1)
     values = values.astype(complex)
     for k in zip(*np.nonzero(~trusted), strict=True):
         values[k], _, trusted[k] = spectrum.dense(spectrum.Blocks(jacobians[k]).scaled.toarray(), 1)
     eigenvalues, unsure = np.sort_complex(values)[..., ::-1], jumps | ~trusted.all(axis=0)
-    pace = force / size
-    growth = eigenvalues[..., 0].real / (_SINGULAR * pace.min(axis=1) + 1e-13 * pace.max(axis=1))
+    row_scale = rate_scale / size
+    growth = eigenvalues[..., 0].real / (_SINGULAR * row_scale.min(axis=1) + 1e-13 * row_scale.max(axis=1))
     kinds = np.select([unsure, growth.min(axis=0) > 1, growth.max(axis=0) < -1], [0, 1, 2])
-    # Beside a far faster state that margin hides a slow one, so give each row a margin of its own size.
+    # That margin hides a slow state beside a much faster one, so retest with a margin for each row.
     for row in np.flatnonzero(proven & ~jumps & (kinds == 0)):
         signs = {
             spectrum.side(side, spectrum.abscissa(side)) for side in map(sparse.csr_array, jacobians[:, row])
         }
         kinds[row] = 1 if signs == {1} else 2 if signs == {-1} else 0
     names: tuple[Kind, ...] = ("undecided", "unstable", "stable")
-    return eigenvalues[0], [names[kind] for kind in kinds], singular, sliding
+    return eigenvalues[0], [names[kind] for kind in kinds], singular, on_continuum

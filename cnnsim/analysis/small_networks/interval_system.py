@@ -1,6 +1,6 @@
 """Bounds on a small network's rates and Jacobian over boxes of states, and what they prove.
 
-Boxes have the shape ``(2, boxes, states)``: lower and upper limits, counted from rest.
+Boxes have the shape ``(2, boxes, states)``: lower and upper limits, measured from rest.
 """
 
 import functools
@@ -19,7 +19,7 @@ from cnnsim.model.activations import Expr
 from cnnsim.model.equation import Equation
 from cnnsim.model.values import Array
 
-#: States smaller than this are not told from zero, which keeps products of two of them from underflowing.
+#: Smaller states count as zero, so that the product of two states cannot underflow.
 TINY = 1e-150
 
 
@@ -28,10 +28,10 @@ class _Formulas(NamedTuple):
     sends: tuple[Expr, ...]
     #: Each way to write a rate as ``a + state * b``: the state's index, a and b.
     balances: tuple[tuple[int, Expr, Expr], ...]
-    #: The slopes of the rates by state and by sum, and those of the sends by state, as nested rows.
+    #: Matrices of derivatives: rate by state, rate by neighbour sum, and sent signal by state.
     own: list[list[Expr]]
-    hears: list[list[Expr]]
-    says: list[list[Expr]]
+    by_sum: list[list[Expr]]
+    send_slopes: list[list[Expr]]
     #: For each state, the values at which a formula has a corner or a jump.
     corners: list[tuple[Expr, ...]]
 
@@ -92,7 +92,7 @@ class Step(NamedTuple):
     spread: Array
     rounding: Array
     #: How much each state's width adds to the uncertainty of the rates.
-    blame: Array
+    influence: Array
 
 
 class IntervalSystem:
@@ -150,19 +150,21 @@ class IntervalSystem:
         for m, n in itertools.product(range(states), repeat=2):
             block = jacobian[..., m::states, n::states]
             block[..., cells, cells] = slopes(formulas.own[m][n])
-            for weights, hears, says in zip(self._weights, formulas.hears[m], formulas.says, strict=True):
-                if hears != 0 and says[n] != 0 and weights.any():
-                    path = _weighted(weights[which, :, : self._cells], slopes(says[n]))
-                    block[:] = add(block, path if hears == 1 else multiply(slopes(hears)[..., None], path))
+            for weights, by_sum, send_slope in zip(
+                self._weights, formulas.by_sum[m], formulas.send_slopes, strict=True
+            ):
+                if by_sum != 0 and send_slope[n] != 0 and weights.any():
+                    path = _weighted(weights[which, :, : self._cells], slopes(send_slope[n]))
+                    block[:] = add(block, path if by_sum == 1 else multiply(slopes(by_sum)[..., None], path))
         return jacobian
 
     def contract(self, boxes: Array, which: Array) -> Array:
-        """Shrink each box to the states at which its rates can vanish. Limits cross if there are none."""
+        """Shrink each box to the states at which the rates can be zero. An empty box has low > high."""
         ranges, boxes = self._ranges(boxes, which), boxes.copy()
         rates = self._rates(ranges, len(which))
         for m, a, b in self._formulas.balances:
             top, bottom, part = ranges(a), ranges(b), boxes[..., m :: self._states]
-            # Where both can vanish, any state balances the rate.
+            # If both a and b can be zero, a + state * b = 0 does not limit the state.
             free = (top[0] <= 0) & (top[1] >= 0) & (bottom[0] <= 0) & (bottom[1] >= 0)
             part[:] = intersect(
                 part, np.where(free, np.nan, -multiply(top, intervals.reciprocal(bottom))[::-1])
@@ -184,43 +186,45 @@ class IntervalSystem:
         self._rates(ranges, count)
         slope, slope_error = _middle(self._jacobian(ranges, which))
         rate, rate_error = _middle(self._rates(self._ranges(np.array([centre, centre]), which), count))
-        blame = np.nan_to_num((slope_error + 1e-3 * np.abs(slope)) * radius[:, None], nan=1e300, posinf=1e300)
-        blame = (blame / (blame.sum(axis=2, keepdims=True) + TINY**2)).sum(axis=1)
-        usable = np.asarray(~ranges.broken.any(axis=1) & np.isfinite(slope_error).all(axis=(1, 2)))
+        influence = np.nan_to_num(
+            (slope_error + 1e-3 * np.abs(slope)) * radius[:, None], nan=1e300, posinf=1e300
+        )
+        influence = (influence / (influence.sum(axis=2, keepdims=True) + TINY**2)).sum(axis=1)
+        usable = np.asarray(~ranges.singular.any(axis=1) & np.isfinite(slope_error).all(axis=(1, 2)))
         slope[~usable] = np.eye(size)
 
         inverse = _inverse(slope)
         sizes = np.abs(inverse)
         slope_error += error * np.abs(slope)
-        residue = (np.abs(np.eye(size) - inverse @ slope) + sizes @ slope_error) * (1 + error)
+        contraction = (np.abs(np.eye(size) - inverse @ slope) + sizes @ slope_error) * (1 + error)
         step = _times(inverse, rate)
         rounding = _times(sizes, rate_error + error * np.abs(rate)) * (1 + error) + TINY
-        # Sixty-four terms of a Neumann series, which unlike a solve keeps the digits of small entries.
+        # Sum 64 terms of the Neumann series. Unlike a linear solve, this keeps the digits of small entries.
         length = np.abs(step) + rounding
-        distance, power = 1.001 * length, 1.02 * residue
+        distance, power = 1.001 * length, 1.02 * contraction
         for _ in range(6):
             distance, power = distance + _times(power, distance), power @ power
-        regular = usable & ((_times(residue, distance) + length) * (1 + error) < distance).all(axis=1)
-        spread = _times(residue, np.where(regular[:, None], np.minimum(radius, distance), radius))
+        regular = usable & ((_times(contraction, distance) + length) * (1 + error) < distance).all(axis=1)
+        spread = _times(contraction, np.where(regular[:, None], np.minimum(radius, distance), radius))
         half = np.where(usable[:, None], (spread + rounding) * (1 + error), np.nan)
         half += EPSILON * np.abs(centre - step)
         image = intervals.outward(np.array([centre - step - half, centre - step + half]))
-        return Step(image, regular, spread, rounding, blame)
+        return Step(image, regular, spread, rounding, influence)
 
     def _centre(self, boxes: Array, which: Array) -> Array:
-        """The middle of each box; but rest, if the box holds it and is tiny or huge."""
+        """The point to expand about: the middle of each box, or zero if a tiny or huge box contains it."""
         width = (boxes[1] - boxes[0]) / self.unit[which]
         rests = (boxes[0] <= 0) & (boxes[1] >= 0) & ((width < 1e-9) | (width > 1e6))
         return np.where(rests, 0.0, boxes.mean(axis=0))
 
 
 def intersect(boxes: Array, limits: Array) -> Array:
-    """What `boxes` share with `limits`, in which NaN limits nothing."""
+    """The intersection of `boxes` with `limits`. A NaN limit is ignored."""
     return np.array([np.fmax(boxes[0], limits[0]), np.fmin(boxes[1], limits[1])])
 
 
 def _weighted(weights: Array, signals: Array) -> Array:
-    """Each weight of each box's matrix times the interval that it carries."""
+    """Multiply each weight ``[box, i, j]`` by the interval of the signal ``[box, j]``."""
     terms = weights * np.where(weights > 0, signals[:, :, None], signals[::-1, :, None])
     terms[np.isnan(terms)] = 0
     return intervals.outward(terms)
@@ -236,7 +240,7 @@ def _times(matrices: Array, vectors: Array) -> Array:
 
 
 def _inverse(matrices: Array) -> Array:
-    """Any matrix is a valid Y, so a singular one is inverted after a small shift."""
+    """Approximate inverses. Krawczyk's operator accepts any matrix, so a singular one is shifted first."""
     rows = np.abs(matrices).max(axis=2, keepdims=True) + TINY
     scaled = matrices / rows
     for shift in (np.pi * 1e-13, np.pi * len(rows[0])):

@@ -18,10 +18,10 @@ from cnnsim.model.values import Array
 
 EPSILON = float(np.finfo(float).eps)
 _LARGEST = 1e308
-# NumPy's and SciPy's elementary functions are good to a few units in the last place.
+# NumPy's and SciPy's elementary functions are accurate to a few units in the last place.
 _LIBRARY_ULPS = 8
-#: Functions that never fall, each with the lower end of its domain.
-_RISING: dict[Any, tuple[Callable[[Array], Array], float]] = {
+#: Increasing functions, each with the lower end of its domain.
+_INCREASING: dict[Any, tuple[Callable[[Array], Array], float]] = {
     sympy.exp: (np.exp, -np.inf),
     expm1: (np.expm1, -np.inf),
     sympy.tanh: (np.tanh, -np.inf),
@@ -67,7 +67,7 @@ def total(terms: Array) -> Array:
     """The sum of intervals along the last axis."""
     error = terms.shape[-1] * EPSILON * np.abs(terms).sum(axis=-1)
     low, high = terms.sum(axis=-1)
-    # A sum that overflows gives NaN here, and so no limit.
+    # A sum that overflows gives NaN here, which means no limit.
     return np.array([np.fmax(low - error[0], -np.inf), np.fmin(high + error[1], np.inf)])
 
 
@@ -80,16 +80,16 @@ def _constant(low: float, high: float) -> Array:
 
 
 class Ranges:
-    """The ranges of formulas, given those of their symbols, each of shape ``(2, boxes, cells)``.
+    """Evaluates formulas on intervals. `known` gives each symbol's interval, shaped ``(2, boxes, cells)``.
 
-    With `slopes` the formulas are derivatives. A step in one of those stands for a corner of the function,
-    and a box that only touches the corner has the slope of its own side.
+    Set `slopes` if the formulas are derivatives. A step then stands for a corner of the original function,
+    and a box that only touches the corner gets the slope of its own side.
     """
 
     def __init__(self, known: Mapping[Expr, Array], slopes: bool = False) -> None:
         self.known, self._slopes = dict(known), slopes
         #: Where a formula evaluated so far may jump, have a pole or be undefined.
-        self.broken: Array = np.zeros((1, 1), bool)
+        self.singular: Array = np.zeros((1, 1), bool)
 
     def __call__(self, expr: Expr) -> Array:
         if expr not in self.known:
@@ -111,9 +111,9 @@ class Ranges:
             return self._power(self(expr.base), expr.exp)
         if kind in (sympy.Max, sympy.Min):
             return functools.reduce(np.maximum if kind is sympy.Max else np.minimum, map(self, expr.args))
-        if kind in _RISING:
-            function, start = _RISING[kind]
-            value = function(self._from(start, self(expr.args[0])))
+        if kind in _INCREASING:
+            function, start = _INCREASING[kind]
+            value = function(self._clip_to_domain(start, self(expr.args[0])))
             # An exponential that underflows is still above zero, and may multiply one that overflows.
             value[1] += 1e-300 * (kind is sympy.exp)
             return outward(value, _LIBRARY_ULPS)
@@ -122,39 +122,39 @@ class Ranges:
         if kind is sympy.cosh:
             return outward(np.cosh(_magnitude(self(expr.args[0]))), _LIBRARY_ULPS)
         if kind in (sympy.sin, sympy.cos):
-            return _wave(self(expr.args[0]), kind is sympy.sin)
+            return _sinusoid(self(expr.args[0]), kind is sympy.sin)
         if kind in (sympy.sign, sympy.Heaviside):
             return self._step(self(expr.args[0]), -1.0 if kind is sympy.sign else 0.0)
         if kind is sympy.Piecewise:
             return self._pieces(expr)
         if kind is sympy.DiracDelta and self._slopes:
             return _constant(0.0, 0.0)
-        self._break(np.ones((1, 1), bool))
+        self._mark_singular(np.ones((1, 1), bool))
         return _constant(-np.inf, np.inf)
 
-    def _break(self, where: Array) -> None:
-        self.broken = self.broken | where
+    def _mark_singular(self, where: Array) -> None:
+        self.singular = self.singular | where
 
-    def _from(self, start: float, a: Array) -> Array:
+    def _clip_to_domain(self, start: float, a: Array) -> Array:
         """The part of `a` in a domain that begins at `start`."""
-        self._break(a[0] < start)
+        self._mark_singular(a[0] < start)
         return np.maximum(a, start)
 
     def _power(self, base: Array, exponent: Expr) -> Array:
         if exponent.is_negative:
             a = self._power(base, -exponent)
-            self._break((a[0] <= 0) & (a[1] >= 0))
+            self._mark_singular((a[0] <= 0) & (a[1] >= 0))
             return reciprocal(a)
         power = self(exponent)
         whole = (power[0] == power[1]) & (power[0] % 1 == 0)
-        self._break((~whole & (base[0] < 0)) | ((power[0] <= 0) & (base[0] <= 0) & (base[1] >= 0)))
+        self._mark_singular((~whole & (base[0] < 0)) | ((power[0] <= 0) & (base[0] <= 0) & (base[1] >= 0)))
         odd = whole & (power[0] % 2 == 1)
         corners = _magnitude(base)[:, None] ** power[None]
         size = np.array([corners.min(axis=(0, 1)), corners.max(axis=(0, 1))])
         # Across zero an odd power rises from one end to the other or, if it is negative, has a pole.
         ends = np.where(power[0] > 0, np.sign(base) * np.abs(base) ** power[0], [-size[1], size[1]])
         signed = np.where(base[0] >= 0, size, np.where(base[1] <= 0, -size[::-1], ends))
-        # An exponent that is only known to lie near a whole number may be that number.
+        # An exponent whose interval contains an integer may be odd or even.
         unsure = ~whole & (base[0] < 0) & (np.floor(power[1]) >= power[0])
         return outward(np.where(odd, signed, np.where(unsure, [-size[1], size[1]], size)), _LIBRARY_ULPS)
 
@@ -162,20 +162,20 @@ class Ranges:
         above, under = a[0] > 0, a[1] < 0
         if self._slopes:
             above, under = (a[0] >= 0) & (a[1] > 0), (a[1] <= 0) & (a[0] < 0)
-        self._break(~above & ~under)
+        self._mark_singular(~above & ~under)
         return np.array([np.where(above, 1.0, below), np.where(under, below, 1.0)])
 
     def _pieces(self, expr: Expr) -> Array:
         limits, remaining = _constant(np.inf, -np.inf), np.ones((1, 1), bool)
         for formula, condition in expr.args:
             surely, possibly = self._truth(condition)
-            # A piece that is not used in a box must not count as broken there.
+            # A piece that is not used in a box must not count as singular there.
             piece, used = Ranges(self._symbols(), self._slopes), remaining & possibly
             value = piece(formula)
-            self._break(used & (piece.broken | ~surely))
+            self._mark_singular(used & (piece.singular | ~surely))
             joined = np.array([np.minimum(limits[0], value[0]), np.maximum(limits[1], value[1])])
             limits, remaining = np.where(used, joined, limits), remaining & ~surely
-        self._break(remaining)
+        self._mark_singular(remaining)
         return np.where(remaining, _constant(-np.inf, np.inf), limits)
 
     def _symbols(self) -> dict[Expr, Array]:
@@ -198,10 +198,10 @@ class Ranges:
         return np.full((1, 1), condition is sympy.true), np.full((1, 1), condition is not sympy.false)
 
 
-def _wave(a: Array, sine: bool) -> Array:
+def _sinusoid(a: Array, sine: bool) -> Array:
     """The range of a sine or a cosine."""
     ends = np.nan_to_num(np.sin(a) if sine else np.cos(a))
-    # Counted in turns from a crest, with room for the rounding of π.
+    # Measure in periods from a maximum, with a margin for the rounding of π.
     turns = a / (2 * np.pi) - 0.25 * sine
     first, last = turns[0] - 1e-15 * (1 + abs(turns[0])), turns[1] + 1e-15 * (1 + abs(turns[1]))
     low = np.where(np.floor(last - 0.5) >= first - 0.5, -1, ends.min(axis=0))

@@ -10,12 +10,12 @@ from cnnsim.model.values import Array
 #: No state further than this from rest is searched.
 FARTHEST = 1e100
 _ROUNDS, _MOST_ENTRIES = 300, 500_000
-# How many boxes may be examined in all, for each one that may be open at once.
+# The limit on boxes examined in total, as a multiple of the limit on boxes open at once.
 _VISITS = 10
 
 
 class Points(NamedTuple):
-    """Rows of states `y`, each known to within `error`, of the problems `which`."""
+    """Rows of states `y`, each accurate to `error`. Row ``k`` belongs to problem ``which[k]``."""
 
     y: Array
     error: Array
@@ -29,25 +29,25 @@ class Points(NamedTuple):
 class Cover(NamedTuple):
     """Boxes that together hold every equilibrium."""
 
-    #: Each holds exactly one. Several may hold the same.
+    #: Boxes that each hold exactly one equilibrium. Several may hold the same one.
     roots: Points
     #: Small boxes in which an equilibrium could be neither proven nor ruled out.
-    doubtful: Points
-    #: Those that were still open when the search of their problem was given up.
+    unresolved: Points
+    #: Boxes that were still open when the search reached its limit.
     unsearched: Points
 
 
 @np.errstate(all="ignore")
 def cover(system: IntervalSystem, boxes: Array, most: int) -> Cover:
-    """Search one box for each problem. A problem is given up once it has over `most` boxes open."""
+    """Search one box for each problem. A problem's search stops when it has more than `most` open boxes."""
     count = boxes.shape[1]
     which, visits = np.arange(count), np.zeros(count, int)
     small, left = [(boxes[:, :0], which[:0])], []
     for _ in range(_ROUNDS):
         visits += (load := np.bincount(which, minlength=count))
-        spent = ((load > most) | (visits > _VISITS * most + _ROUNDS))[which]
-        left.append((boxes[:, spent], which[spent]))
-        boxes, which = boxes[:, ~spent], which[~spent]
+        exhausted = ((load > most) | (visits > _VISITS * most + _ROUNDS))[which]
+        left.append((boxes[:, exhausted], which[exhausted]))
+        boxes, which = boxes[:, ~exhausted], which[~exhausted]
         if not len(which):
             break
         parts = [_refine(system, boxes[:, rows], which[rows], small) for rows in _chunks(boxes)]
@@ -60,7 +60,7 @@ def cover(system: IntervalSystem, boxes: Array, most: int) -> Cover:
 
 @np.errstate(all="ignore")
 def confirm(system: IntervalSystem, y: Array, which: Array) -> tuple[Array, Points]:
-    """Which of the approximate equilibria `y` lead to a proven one, and those equilibria."""
+    """Try to prove an equilibrium near each row of `y`. Return which succeeded, and their equilibria."""
     y = y.copy()
     for rows in _chunks(y[None]):
         for _ in range(3):
@@ -105,7 +105,7 @@ def _points(boxes: Array, which: Array) -> Points:
 def _refine(
     system: IntervalSystem, boxes: Array, which: Array, small: list[tuple[Array, Array]]
 ) -> tuple[Array, Array]:
-    """Shrink the boxes, drop the empty ones, add the finished ones to `small` and halve those that stall."""
+    """Shrink the boxes and drop empty ones. Move finished ones to `small`, and halve those that stall."""
     before = _widths(boxes, system.unit[which])
     for _ in range(2):
         boxes = system.contract(boxes, which)
@@ -127,26 +127,26 @@ def _refine(
         step.regular & (after < before / 4).any(axis=1)
     )
     again, halved = kept & ~finished & shrinks, kept & ~finished & ~shrinks
-    blame = np.where(narrow & ~step.regular[:, None], 0, step.blame + 1e-3 * np.minimum(after, 1))
-    # States whose range spans many decades come first, as nothing else can be judged until they are bounded.
-    axis = np.where(after > 20, 1e3 * after, blame).argmax(axis=1)
+    influence = np.where(narrow & ~step.regular[:, None], 0, step.influence + 1e-3 * np.minimum(after, 1))
+    # Split first along a state that spans many decades, because the other bounds are useless until then.
+    axis = np.where(after > 20, 1e3 * after, influence).argmax(axis=1)
     halves = _halves(system, boxes[:, halved], which[halved], axis[halved])
     return _joined([(boxes[:, again], which[again]), *((half, which[halved]) for half in halves)])
 
 
 def _widths(boxes: Array, unit: Array) -> Array:
-    """Widths on a scale that is even up to `unit` and logarithmic beyond."""
+    """Widths on a scale that is linear up to `unit` and logarithmic beyond."""
     low, high = boxes / unit
     near = (high - low) / np.hypot(1, np.maximum(abs(low), abs(high)))
     return np.asarray(np.maximum(np.arcsinh(high) - np.arcsinh(low), near))
 
 
 def _halves(system: IntervalSystem, boxes: Array, which: Array, axis: Array) -> tuple[Array, Array]:
-    """Cut at a corner of the equation if there is one, and otherwise near the middle of that scale."""
+    """Split each box along `axis`: at a corner of the equation if there is one, or else near the middle."""
     rows = np.arange(len(which))
     (low, high), unit = boxes[:, rows, axis], system.unit[which, axis]
     start, end = np.arcsinh(low / unit), np.arcsinh(high / unit)
-    # Off centre, so that the cut seldom passes through a symmetric equilibrium.
+    # The cut is off centre, so that it seldom passes through a symmetric equilibrium.
     cut = np.clip(0.53 * start + 0.47 * end, 2 * np.minimum(end, 0) - 3, 2 * np.maximum(start, 0) + 3)
     cut = np.where(end - start < 0.1, 0.53 * low + 0.47 * high, unit * np.sinh(cut))
     corners, margin = system.corners[which, axis], 1e-9 * np.minimum(high - low, unit)

@@ -1,4 +1,4 @@
-"""The comparisons that make up a verification."""
+"""The individual checks of `verify`."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -10,6 +10,7 @@ from cnnsim.analysis.convergence.settling import Settling, approach
 from cnnsim.analysis.convergence.verdicts import Stability
 from cnnsim.analysis.edge_strength import strength
 from cnnsim.analysis.verification import circuit_settling
+from cnnsim.analysis.verification.circuit_settling import packed, peaks
 from cnnsim.analysis.verification.window import Window, busiest
 from cnnsim.errors import NotSettled, SimulationError
 from cnnsim.model import dynamics
@@ -21,15 +22,15 @@ from cnnsim.solvers.settle import settle
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice.export import design_for_run
 
-#: Allowed deviations, as shares of the peak.
-AT_REST, ON_THE_WAY = 1e-6, 1e-4
+#: Allowed deviations, relative to the peak.
+AT_REST, IN_TRANSIENT = 1e-6, 1e-4
 TRANSISTORS_AT_REST = 0.05
-# A default window has this side, and is shrunk to this many weights, which ngspice finishes in a few seconds.
-_QUICK, _QUICK_WITH_TRANSISTORS = (24, 12_000), (6, 400)
+# A default window's longest side, and the most weights that ngspice can simulate in a few seconds.
+_DEFAULT_WINDOW, _DEFAULT_TRANSISTOR_WINDOW = (24, 12_000), (6, 400)
 
 
 class Check(NamedTuple):
-    """One comparison. `deviation` and `tolerance` are shares of the peak, or counts of cells."""
+    """One comparison. `deviation` and `tolerance` are relative to the peak, or are counts of cells."""
 
     name: str
     status: Literal["passed", "failed", "not run"]
@@ -44,14 +45,12 @@ def compare(name: str, ours: Array, theirs: Array, tolerance: float, scale: Arra
     return Check(name, "passed" if deviation <= tolerance else "failed", detail, deviation, tolerance)
 
 
-def peaks(*states: Array) -> Array:
-    """The peak of each packed state over all `states`, as a column; 1 where it is zero."""
-    peak = np.max([np.abs(x).max(axis=-1).reshape(-1, x.shape[-2]).max(axis=0) for x in states], axis=0)
-    return np.where(peak > 0, peak, 1.0)[:, None]
+def _not_run(reason: str, *names: str) -> list[Check]:
+    return [Check(name, "not run", reason) for name in names]
 
 
 def compare_edges(name: str, net: Network, ours: Array, theirs: Array, scale: Array) -> Check:
-    """Compare edge maps at one threshold, except where the allowed deviation could tip a cell."""
+    """Compare edge maps at one threshold, leaving out cells that lie within the allowed deviation of it."""
     first, second = strength(net, ours, scale[0, 0]), strength(net, theirs)
     decided = np.abs(first.values - first.threshold) >= 2 * AT_REST * first.peak
     edges = first.values > first.threshold
@@ -61,14 +60,11 @@ def compare_edges(name: str, net: Network, ours: Array, theirs: Array, scale: Ar
 
 
 def integration(report: Stability, x0: Array) -> tuple[list[Check], Settling | None]:
-    """Whether the circuit comes to a stable rest, and whether integrating it gets where `settle` says."""
+    """Check that the equilibrium is stable, and that integration ends where `settle` says it does."""
     net, names = report.net, ("stability", "ODE vs equilibrium")
     if isinstance(report.end, NotSettled):
-        detail = f"{report.verdict}: {report.end.finding}"
-        return [
-            Check(names[0], "failed", detail),
-            Check(names[1], "not run", "there is no steady state"),
-        ], None
+        failure = Check(names[0], "failed", f"{report.verdict}: {report.end.finding}")
+        return [failure, *_not_run("there is no steady state", names[1])], None
     stable, detail = True, str(report.verdict)
     if report.verdict == "globally stable":
         detail += f" ({report.theorems[-1].name})"
@@ -83,10 +79,10 @@ def integration(report: Stability, x0: Array) -> tuple[list[Check], Settling | N
 
 
 def iteration(net: Network, u: Array, x0: Array, settling: Settling | None) -> list[Check]:
-    """Whether the discrete-time equivalent, from the same start, ends where the circuit does."""
+    """Check that the discrete-time iteration, from the same start, ends where the circuit does."""
     name, edges = "ODE vs iteration", "edges, ODE vs iteration"
     if settling is None:
-        return [Check(leg, "not run", "the circuit has no steady state") for leg in (name, edges)]
+        return _not_run("the circuit has no steady state", name, edges)
     try:
         limit = converge(net, x0, u, AT_REST / 1000)
     except SimulationError as error:
@@ -97,15 +93,15 @@ def iteration(net: Network, u: Array, x0: Array, settling: Settling | None) -> l
     scale = peaks(ours := net.pack(settling.state), x0)
     agreement = compare(name, ours, limit.x, AT_REST, scale, f"{limit.steps:,} iterations")
     if agreement.status == "failed" and dynamics.residual(net, limit.x, u) < AT_REST:
-        agreement = agreement._replace(detail="the iteration reaches another equilibrium than the circuit")
+        agreement = agreement._replace(detail="the iteration reaches another equilibrium, not the circuit's")
     return [agreement, compare_edges(edges, net, ours, limit.x, scale)]
 
 
-def choose_window(net: Network, interest: Array, side: int | None, transistors: bool = False) -> Window:
+def choose_window(net: Network, priority: Array, side: int | None, transistors: bool = False) -> Window:
     """The window of that `side`; by default the largest that ngspice finishes quickly."""
-    longest, most = _QUICK_WITH_TRANSISTORS if transistors else _QUICK
+    longest, most = _DEFAULT_TRANSISTOR_WINDOW if transistors else _DEFAULT_WINDOW
     for length in [side] if side else range(longest, 0, -2):
-        window = busiest(net, interest, length)
+        window = busiest(net, priority, length)
         try:
             spice.check_size(window.net)
         except ValueError as error:
@@ -130,7 +126,7 @@ class Circuit(NamedTuple):
 def circuit(
     window: Window, u: Array, x0: Array, edit: Callable[[spice.Deck], object] | None
 ) -> tuple[list[Check], Circuit | None]:
-    """Whether ngspice follows the same trajectory on the window, and rests in the same place."""
+    """Check that ngspice gives the same transient and the same steady state on the window."""
     names = ("ODE vs ngspice, transient", "ODE vs ngspice, at rest", "edges, ODE vs ngspice")
     net, input, x0 = window.net, window.take(u), x0[:, window.cells]
     u, start = net.per_cell(input, "input"), net.unpack(x0.copy())
@@ -145,35 +141,29 @@ def circuit(
     try:
         ours = simulate(net, input, t_end, x0=start, t_eval=times, rtol=1e-10)
     except SimulationError as error:
-        return [Check(name, "not run", error.finding) for name in names], None
+        return _not_run(error.finding, *names), None
     deck = spice.netlist(net, input, t_end, x0=start)
     if edit:
         edit(deck)
     try:
-        theirs = _converged(deck, ours)
-    except spice.NgspiceMissing as error:
-        details = (str(error), *["ngspice is not installed"] * 2)
-        return [Check(n, "not run", d) for n, d in zip(names, details, strict=True)], Circuit(
-            window, deck, ours, None
-        )
-    except SimulationError as error:
-        checks = [Check(name, "not run", "ngspice failed") for name in names[1:]]
-        return [Check(names[0], "failed", str(error)), *checks], Circuit(window, deck, ours, None)
+        theirs = _run_ngspice(deck, ours)
+    except (spice.NgspiceMissing, SimulationError) as error:
+        missing = isinstance(error, spice.NgspiceMissing)
+        first = Check(names[0], "not run" if missing else "failed", str(error))
+        others = _not_run("ngspice is not installed" if missing else "ngspice failed", *names[1:])
+        return [first, *others], Circuit(window, deck, ours, None)
 
-    a, b = (np.array([net.pack(frame) for frame in run.state]) for run in (ours, theirs))
+    a, b = packed(net, ours.state), packed(net, theirs.state)
     cells = "×".join(map(str, net.shape))
-    checks = [compare(names[0], a, b, ON_THE_WAY, peaks(a), f"{cells} cells at {len(times)} times")]
+    checks = [compare(names[0], a, b, IN_TRANSIENT, peaks(a), f"{cells} cells at {len(times)} times")]
     if checks[0].status == "failed":
         checks[0] = checks[0]._replace(detail=f"ngspice ran at reltol {deck.options['reltol']:.0e}")
     if rests:
-        checks.append(
-            compare(
-                names[1], a[-1], b[-1], AT_REST, peaks(a), f"at t = {t_end:.4g}{' s' * net.cell.physical}"
-            )
-        )
+        detail = f"at t = {t_end:.4g}{' s' * net.cell.physical}"
+        checks.append(compare(names[1], a[-1], b[-1], AT_REST, peaks(a), detail))
         checks.append(compare_edges(names[2], net, a[-1], b[-1], peaks(a)))
     else:
-        checks += [Check(name, "not run", "the window has no stable steady state") for name in names[1:]]
+        checks += _not_run("the window has no stable steady state", *names[1:])
     return checks, Circuit(window, deck, ours, theirs)
 
 
@@ -185,9 +175,10 @@ def transistor_circuit(
     circuit: spice.Design | Mapping[str, Any],
     conditions: Mapping[str, Any],
 ) -> tuple[list[Check], Circuit | None]:
-    """Whether the window's transistors rest where the ODE does. `circuit` is a design, or how to size one.
+    """Check that the window's transistor circuit settles where the ODE does.
 
-    Only the state at rest is judged, since a real circuit's speed changes with its conditions.
+    `circuit` is a design, or the arguments with which to size one. The transient is not judged, because a
+    real circuit's speed depends on its process corner, temperature and supply.
     """
     name, net, input = "ODE vs ngspice, at rest", window.net, window.take(u)
     start = net.unpack(x0[:, window.cells])
@@ -209,20 +200,22 @@ def transistor_circuit(
         check = Check(name, "failed", f"{design!r} is still moving at t = {theirs.t[-1]:g}")
     else:
         off = circuit_settling.error(net, ours.state[-1:], theirs.state[-1:])
-        detail = f"{design!r}, {circuit_settling.error(net, ours.state, theirs.state):.1%} off on the way"
+        detail = (
+            f"{design!r}, {circuit_settling.error(net, ours.state, theirs.state):.1%} off in the transient"
+        )
         check = Check(
             name, "passed" if off <= TRANSISTORS_AT_REST else "failed", detail, off, TRANSISTORS_AT_REST
         )
     return [check], Circuit(window, deck, ours, theirs, design)
 
 
-def _converged(deck: spice.Deck, ours: Run) -> Run:
-    """Run `deck`. Near a tipping point its error is magnified, so tighten it for as long as that helps."""
+def _run_ngspice(deck: spice.Deck, ours: Run) -> Run:
+    """Run `deck`, tightening ``reltol`` while that helps: errors grow near the border between two basins."""
     swing, before = np.abs(ours.state - ours.state[0]).max(), np.inf
     for remaining in (2, 1, 0):
         theirs = deck.run(ours.t)
         gap = np.abs(theirs.state - ours.state).max()
-        if gap <= ON_THE_WAY / 2 * swing or gap > before / 2 or not remaining:
+        if gap <= IN_TRANSIENT / 2 * swing or gap > before / 2 or not remaining:
             break
         before, deck.options["reltol"] = gap, float(deck.options["reltol"]) / 100
     return theirs

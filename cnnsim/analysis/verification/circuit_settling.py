@@ -15,9 +15,9 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.results import Run
 from cnnsim.spice.deck import TIMEOUT
 
-#: A circuit that is still moving after `rest_time` is run once more, for this many times as long.
+#: A circuit that is still moving after `rest_time` is run again, for this many times as long.
 _LONGER = 5
-#: States below this share of full scale are a circuit's dark current, and no signal that has to settle.
+#: A state below this fraction of full scale is dark current, which need not settle.
 _DARK = 1e-2
 
 
@@ -37,11 +37,11 @@ def run_lengths(net: Network, input: Input, x0: ArrayLike | None) -> tuple[float
 
 
 class Approach(NamedTuple):
-    """A circuit's `run`. If it has not come to rest, it has no `settling_time` and no `watts`."""
+    """A circuit's `run`. If it has not settled, `settling_time` and `watts` are None."""
 
     deck: spice.Deck
     run: Run
-    #: In the network's time.
+    #: In the time units of the ideal network.
     settling_time: float | None
     #: What each cell draws from the supplies at rest, if the circuit has supplies.
     watts: Array | None
@@ -59,8 +59,8 @@ def run_to_rest(
 ) -> Approach:
     """Run for each of `lengths` in turn, until the last quarter stays within a tenth of `tolerance`.
 
-    The settling time is when every cell comes to stay within `tolerance` of its own end, as a share of the
-    peak. The `options` are those of `spice.netlist`.
+    The settling time is when every cell stays within `tolerance` of its final value, relative to the peak.
+    The `options` are those of `spice.netlist`.
     """
     net, metered = design.chip, bool(design.block().supplies)
     for t_end in lengths:
@@ -69,19 +69,19 @@ def run_to_rest(
             edit(deck)
         t = t_end * np.union1d(np.linspace(0, 1, 401), np.geomspace(1e-4, 0.3, 300))
         run, watts = deck.power(t, timeout=timeout)[:2] if metered else (deck.run(t, timeout=timeout), None)
-        x = np.array([net.pack(frame) for frame in run.state])
+        x = packed(net, run.state)
         peak = np.abs(x[[0, -1]]).max(axis=(0, 2))
-        # A state that starts and ends at rest is measured by its swing in between.
+        # A state that starts and ends at zero is scaled by its peak in between.
         peak = np.maximum(peak, _DARK * np.abs(x).max(axis=(0, 2)).clip(design.full_scale or 1e-290))
         distance = (np.abs(x - x[-1]).max(axis=2) / peak).max(axis=1)
         if distance[t >= 0.75 * t_end].max() <= tolerance / 10:
             # The mean removes the ringing that the trapezoidal rule leaves on currents.
             rest = None if watts is None else watts[t >= 0.9 * t_end].mean(axis=0)
-            return Approach(deck, run, _arrival(t, distance, tolerance), rest)
+            return Approach(deck, run, _settling_instant(t, distance, tolerance), rest)
     return Approach(deck, run, None, None)
 
 
-def _arrival(t: Array, distance: Array, tolerance: float) -> float:
+def _settling_instant(t: Array, distance: Array, tolerance: float) -> float:
     if not (outside := np.flatnonzero(distance > tolerance)).size:
         return 0.0
     pair = [outside[-1] + 1, outside[-1]]
@@ -89,15 +89,22 @@ def _arrival(t: Array, distance: Array, tolerance: float) -> float:
 
 
 def error(net: Network, ideal: Array, found: Array) -> float:
-    """The worst cell's distance from the `ideal` states, over their peak. Both have time first.
+    """The largest distance of any cell from the `ideal` run, relative to its peak. Time is the first axis.
 
-    Chua-Yang cells are compared by their outputs, because a circuit's rails cut off large states.
+    Chua-Yang cells are compared by their outputs, because a circuit's supply rails clip large states.
     """
-    if net.cell.binary:
-        return float(np.abs(net.output(found) - net.output(ideal)).max() / _peak(net.output(ideal)))
-    wanted, got = (np.stack([net.pack(frame) for frame in frames], axis=1) for frames in (ideal, found))
-    return max(float(np.abs(b - a).max() / _peak(a)) for a, b in zip(wanted, got, strict=True))
+    a, b = (
+        net.output(x).reshape(len(x), 1, -1) if net.cell.binary else packed(net, x) for x in (ideal, found)
+    )
+    return float((np.abs(b - a) / peaks(a)).max())
 
 
-def _peak(values: Array) -> float:
-    return float(np.abs(values).max()) or 1.0
+def packed(net: Network, frames: Array) -> Array:
+    """Pack each frame of a run, to give the shape ``(times, states, cells)``."""
+    return np.array([net.pack(frame) for frame in frames])
+
+
+def peaks(*states: Array) -> Array:
+    """The peak of each state variable over these packed states or runs, as a column; 1 where it is zero."""
+    peak = np.max([np.abs(x).max(axis=-1).reshape(-1, x.shape[-2]).max(axis=0) for x in states], axis=0)
+    return np.where(peak > 0, peak, 1.0)[:, None]

@@ -1,4 +1,4 @@
-"""Checks a network's circuit equations against its discrete-time equivalent and against ngspice."""
+"""`verify`, and the report that it returns."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim import spice
 from cnnsim.analysis.convergence.settling import Settling
-from cnnsim.analysis.convergence.verdicts import Stability, stability
+from cnnsim.analysis.convergence.verdicts import Stability, ode_stability
 from cnnsim.analysis.edge_strength import edge_map
 from cnnsim.analysis.verification import checks
 from cnnsim.analysis.verification.checks import Check, Circuit
@@ -30,7 +30,18 @@ FILES = (SUMMARY, "figure.png", "netlist.cir", "steady-state.npz", "edges.png")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Verification:
-    """The `checks` of `verify`, and what they were made on. A part that does not exist is ``None``."""
+    """The result of `verify`. An attribute that could not be computed is None.
+
+
+    Attributes
+    ----------
+    checks
+        Each comparison, with its `name`, `status`, `detail`, `deviation` and `tolerance`.
+    stability, settling, edges
+        The results of `analysis.stability`, `analysis.settling_time` and `analysis.edge_map`.
+    circuit
+        The window's netlist, and its transient in both simulators.
+    """
 
     checks: tuple[Check, ...]
     stability: Stability
@@ -44,7 +55,7 @@ class Verification:
         return all(check.status != "failed" for check in self.checks)
 
     def summary(self) -> dict[str, Any]:
-        """The figures, ready for JSON."""
+        """The results as a dictionary that can be written as JSON."""
         net, end, settling, circuit = self.stability.net, self.stability.end, self.settling, self.circuit
         seconds = 1.0 if net.cell.physical else circuit and circuit.deck.scaling.seconds
         design = circuit.design if circuit else None
@@ -72,7 +83,7 @@ class Verification:
         from cnnsim.plot.runs import verification_figure
 
         report, circuit = self.stability, self.circuit
-        net, layout, limit = report.net, report.net.topology.layout, checks.ON_THE_WAY
+        net, layout, limit = report.net, report.net.topology.layout, checks.IN_TRANSIENT
         parts: dict[str, Any] = {"input": np.broadcast_to(report.u, net.size).reshape(layout)}
         if self.settling and self.edges is not None:
             parts["state"] = self.settling.state.reshape(*layout, -1)[..., 0]
@@ -91,9 +102,9 @@ class Verification:
         return verification_figure(title, net.cell.physical, limit, **parts)
 
     def save(self, folder: PathLike) -> list[Path]:
-        """Write the `FILES` of this run into `folder`, in place of an earlier run's; return their paths.
+        """Write the summary, figure, netlist, steady state and edge map into `folder`; return their paths.
 
-        If that would overwrite a file that was edited or has another origin, nothing is written.
+        An earlier run's files are replaced. If one was edited or is not from `verify`, nothing is written.
         """
         _, figure, netlist, state, edges = FILES
         end, layout = self.stability.end, self.stability.net.topology.layout
@@ -140,60 +151,62 @@ def verify(
     edit: Callable[[spice.Deck], object] | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> Verification:
-    """Find the steady state by three routes that all start from `x0`, and compare them.
+    """Find the steady state by three independent methods, and compare the results.
 
-    The whole array is integrated, and iterated in discrete time. Its busiest window is also run in ngspice.
+    The whole array is integrated, and iterated in discrete time. The window with the most edges is also
+    simulated in ngspice. A failed check does not raise: read `passed` on the result.
+
 
     Parameters
     ----------
     net
-        A network, or a `spice.Design`, all of whose transistors then take the place of the window.
+        A network, or a `spice.Design`, whose whole transistor circuit then replaces the window.
+    input, x0
+        A constant input, and the initial state; by default every cell at rest.
     window
-        The window's side; 0 leaves ngspice out. By default 24, or 6 with a `circuit`, or less for a wide
-        kernel.
+        The window's side in cells; 0 leaves ngspice out. By default 24, or 6 with a `circuit`, or less for a
+        wide kernel.
     circuit, models
-        As for `spice.design`: build the window of transistors, which must rest within 5% of the ODE.
+        As for `spice.design`. The window is built of transistors, and must settle within 5% of the ODE.
     conditions
         The arguments of `spice.Design.at` for the transistors, such as ``{"corner": "ss"}``.
     edit
         Called with the window's `Deck` before it runs, to try a change to the circuit.
     progress
-        Called now and then with the share that is done.
+        Called now and then with the fraction that is done.
     """
     design, net = net if isinstance(net, spice.Design) else None, network_of(net)
-    net.require_undelayed("verify", "compare simulate with spice.simulate")
+    report = ode_stability(net, input, x0)
     side = None if window is None else count(window, "window")
     if design:
         if (circuit, models, side) != (None, None, None):
-            raise ValueError(
-                "circuit, models and window: a design has its own and runs whole; leave them out"
-            )
+            raise ValueError("circuit, models and window: a design already fixes these; leave them out")
         spice.check_size(net)
     elif circuit is None and (models is not None or conditions):
         raise ValueError("models and conditions: the behavioural cell has no transistors; choose a circuit")
     elif circuit is not None and side == 0:
         raise ValueError("window: 0 leaves ngspice out, and with it the circuit; leave out one of the two")
-    report, tell = stability(net, input, x0=x0), progress or (lambda _: None)
+    notify = progress or (lambda _: None)
     u, start = report.u, net.pack(x0)
     if side:
-        # A window that is too large is refused before any long work.
+        # Refuse a window that is too large before the slow checks run.
         checks.choose_window(net, np.zeros(net.size, np.float32), side)
     results, settling = checks.integration(report, start)
-    tell(0.4)
+    notify(0.4)
     results += checks.iteration(net, u, start, settling)
-    tell(0.6)
+    notify(0.6)
     edges = None if report.equilibrium is None else edge_map(net, report.equilibrium)
-    more, ran = [Check("ODE vs ngspice", "not run", "the window is 0")], None
+    more, simulated = [Check("ODE vs ngspice", "not run", "the window is 0")], None
     if design:
         whole = Window(net, np.arange(net.size), None)
-        more, ran = checks.transistor_circuit(whole, u, start, edit, design, conditions or {})
+        more, simulated = checks.transistor_circuit(whole, u, start, edit, design, conditions or {})
     elif side != 0:
-        interest = np.broadcast_to(np.abs(u), net.size) if edges is None else edges.ravel()
-        part = checks.choose_window(net, interest, side, transistors=circuit is not None)
+        priority = np.broadcast_to(np.abs(u), net.size) if edges is None else edges.ravel()
+        part = checks.choose_window(net, priority, side, transistors=circuit is not None)
         if circuit is None:
-            more, ran = checks.circuit(part, u, start, edit)
+            more, simulated = checks.circuit(part, u, start, edit)
         else:
             sizing = {"circuit": circuit, "models": models}
-            more, ran = checks.transistor_circuit(part, u, start, edit, sizing, conditions or {})
-    tell(1.0)
-    return Verification((*results, *more), report, settling, edges, ran)
+            more, simulated = checks.transistor_circuit(part, u, start, edit, sizing, conditions or {})
+    notify(1.0)
+    return Verification((*results, *more), report, settling, edges, simulated)

@@ -1,4 +1,4 @@
-"""A part of a network that is small enough for ngspice."""
+"""Cuts out a part of a network that is small enough for ngspice."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from cnnsim.model.values import Array
 
 
 class Window(NamedTuple):
-    """A network of its own, made of the flat `cells` of a larger one; on a lattice they fill `box`."""
+    """The network made of the flat indices `cells` of a larger one. On a lattice they fill `box`."""
 
     net: Network
     cells: Array
@@ -25,15 +25,15 @@ class Window(NamedTuple):
         return values[self.cells].reshape(self.net.shape) if values.ndim else values
 
 
-def busiest(net: Network, interest: Array, side: int) -> Window:
-    """About ``side * side`` connected cells, where the flat `interest` is greatest."""
+def busiest(net: Network, priority: Array, side: int) -> Window:
+    """Choose about ``side * side`` connected cells where `priority`, one value per cell, is greatest."""
     if isinstance(net.topology, Lattice):
         lengths, room = list(net.shape), side * side
-        # Short axes first, so that what they cannot take goes to the long ones.
+        # Size the short axes first, so that the long ones can take the cells that are left.
         for done, axis in enumerate(np.argsort(net.shape)):
             lengths[axis] = min(net.shape[axis], max(1, int(room ** (1 / (len(lengths) - done)) + 1e-9)))
             room //= lengths[axis]
-        score = ndimage.uniform_filter(interest.reshape(net.shape), lengths, np.float32, mode="constant")
+        score = ndimage.uniform_filter(priority.reshape(net.shape), lengths, np.float32, mode="constant")
         centre = np.unravel_index(np.argmax(score), net.shape)
         corner = np.clip(
             np.array(centre) - np.array(lengths) // 2, 0, np.subtract(net.shape, lengths)
@@ -45,13 +45,13 @@ def busiest(net: Network, interest: Array, side: int) -> Window:
     cells = np.arange(net.size)
     if net.size > side * side:
         links = sum((abs(net.matrix(name)) for name in net.weights), sparse.csr_array((net.size, net.size)))
-        reached = csgraph.breadth_first_order(links, np.argmax(interest), directed=False)[0]
+        reached = csgraph.breadth_first_order(links, np.argmax(priority), directed=False)[0]
         cells = np.sort(reached[: side * side])
     return Window(_part(net, cells, None), cells, None)
 
 
 def _part(net: Network, cells: Array, box: tuple[slice, ...] | None) -> Network:
-    """The network of these cells. That of a fabricated chip keeps the same part of its nominal network."""
+    """The network of these cells. For a fabricated chip, its nominal network is cut in the same way."""
     part = _nodes(net, cells) if box is None else _box(net, box)
     return part if net.nominal is net else part.made_from(_part(net.nominal, cells, box))
 

@@ -16,11 +16,11 @@ _ITERATIONS = 150
 
 
 def linear_solver(matrix: Any, rtol: float, sizes: Array | None = None) -> Callable[[Array], Array]:
-    """A function that solves ``matrix @ x = b``; it raises ``RuntimeError`` if the matrix is singular.
+    """Return a function that solves ``matrix @ x = b``, and raises ``RuntimeError`` if it is singular.
 
-    A cell's own leak is most of its row, so a few iterations scaled by the diagonal beat a factorisation.
-    That is kept for small matrices, and for those on which the iteration fails. The iteration's error is
-    relative to the unknowns' `sizes`, so that a large one does not hide a small one.
+    These matrices are nearly diagonal, so BiCGSTAB with diagonal scaling is faster than an LU factorisation.
+    LU is used for small matrices and when the iteration fails. `rtol` is relative to each unknown's entry in
+    `sizes`, so small unknowns stay accurate beside large ones.
     """
     size, diagonal = matrix.shape[0], matrix.diagonal()
     iterate = size > _DIRECT_SIZE and diagonal.all()
