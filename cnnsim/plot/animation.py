@@ -1,9 +1,4 @@
-"""The parts of a figure that is redrawn many times: a view of the cells, and a canvas that blits.
-
-A run as an animated GIF.
-
-The explorer's figure: the state, a Lyapunov function and the spectrum.
-"""
+"""Figures that are redrawn many times: an animated GIF of a run, and the explorer's dashboard."""
 
 import io
 from collections.abc import Hashable, Sequence
@@ -15,19 +10,29 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from cnnsim.io.atomic import PathLike, replacing
 from cnnsim.model.cell import Cell
 from cnnsim.model.values import Array, Shape, positive
-from cnnsim.plot.panels import block_means, colour_scale, draw_cells, engineering, envelope
+from cnnsim.plot.panels import (
+    block_means,
+    colour_scale,
+    draw_cells,
+    engineering,
+    envelope,
+    label_axes,
+    prefixed,
+    round_ticks,
+)
 
-_MAX_SIDE = 512
+_MAX_SIDE, _MAX_FRAMES, _LAST_FRAME_MS = 512, 101, 1000
+# A smaller distance shows the solver's tolerance rather than the circuit.
+_LEAST_DISTANCE = 1e-5
 
 
 class Canvas:
-    """A figure that pyplot does not know of. All but its moving artists are drawn only when they change."""
+    """An off-screen figure that caches its background and redraws only the moving artists (blitting)."""
 
     def __init__(self, width: float, height: float, dpi: int) -> None:
         self.figure = Figure((width, height), dpi, facecolor="white")
@@ -35,10 +40,10 @@ class Canvas:
         self._key: Hashable = object()
 
     def render(self, moving: Sequence[Artist], key: Hashable = None) -> Image.Image:
-        """Draw `moving` over the rest, which is taken to be the same while `key` is."""
+        """Draw the `moving` artists over the background, which is redrawn only when `key` changes."""
         if key != self._key:
             shown = [artist for artist in moving if artist.get_visible()]
-            # An animated image would still be drawn.
+            # Hide them, because Matplotlib draws an image even if it is marked as animated.
             for artist in shown:
                 artist.set_visible(False)
             self._agg.draw()
@@ -52,10 +57,10 @@ class Canvas:
 
 
 def round_limits(low: float, high: float) -> tuple[float, float]:
-    """Round numbers that enclose a range, and that stay put while it changes a little."""
+    """Round numbers that enclose a range, so that the axis stays fixed while the range changes a little."""
     if high - low <= 1e-9 * abs(high) + 1e-200:
         low, high = low - (abs(low) / 10 or 1), high + (abs(high) / 10 or 1)
-    ticks = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high)
+    ticks = round_ticks(4).tick_values(low, high)
     return float(ticks[0]), float(ticks[-1])
 
 
@@ -79,7 +84,7 @@ class CellView:
         self.moving: list[Artist] = [self._artist, self._stamp]
 
     def set(self, t: Array, state: Array) -> Hashable:
-        """Take a run, and return a key that changes with the scale."""
+        """Set the run to show, and return a key that changes when the scale does."""
         frames = state.reshape(len(t), *self._layout, -1)[..., 0]
         self._t, self._frames = t, frames[:, frames.shape[1] // 2] if len(self._layout) == 3 else frames
         span = np.array([self._frames.min(), self._frames.max()], float)
@@ -94,11 +99,11 @@ class CellView:
         self._scale, self._label = (limits, label), label if self._physical else self._name
         return self._scale
 
-    def liveliest(self) -> tuple[str, Array]:
-        """The label and waveform of the cell that travels furthest."""
+    def most_active_cell(self) -> tuple[str, Array]:
+        """The label and waveform of the cell whose state moves most."""
         frames = self._frames.reshape(len(self._t), -1)
         cell = np.abs(np.diff(frames, axis=0)).sum(axis=0).argmax()
-        return f"{self._label} of the liveliest cell", frames[:, cell] / self._unit
+        return f"{self._label} of the most active cell", frames[:, cell] / self._unit
 
     def show(self, k: int) -> None:
         """Move to frame `k`."""
@@ -107,13 +112,9 @@ class CellView:
             self._artist.set_data(block_means(values, _MAX_SIDE))
         else:
             self._artist.set_data(*envelope(values, _MAX_SIDE))
-        tick, label = engineering(self._t, "t", "s") if self._physical else (1.0, "")
+        tick, seconds = prefixed(self._t, "s" if self._physical else None)
         layer = f", layer {self._layout[0] // 2}" * (len(self._layout) == 3)
-        self._stamp.set_text(f"t = {self._t[k] / tick:.4g} {label[3:-1]}".strip() + layer)
-
-
-_MAX_FRAMES = 101
-_LAST_FRAME_MS = 1000
+        self._stamp.set_text(f"t = {self._t[k] / tick:.4g} {seconds}".strip() + layer)
 
 
 def write_gif(
@@ -135,17 +136,13 @@ def write_gif(
     for k in np.linspace(0, len(t) - 1, min(len(t), _MAX_FRAMES)).round().astype(int)[::-1]:
         view.show(k)
         picture = canvas.render(view.moving)
-        # One palette, which the colour bar fills, keeps a value's colour the same in all frames.
+        # All frames share one palette, so that a value keeps its colour. The colour bar fills it.
         palette = pictures[0] if pictures else picture.quantize(256, Image.Quantize.MAXCOVERAGE)
         pictures.append(picture.quantize(palette=palette, dither=Image.Dither.NONE))
     first, *others = reversed(pictures)
     durations = [1000 / fps] * len(others) + [max(1000 / fps, _LAST_FRAME_MS)]
     with replacing(path) as temporary:
         first.save(temporary, save_all=True, append_images=others, duration=durations, loop=0, optimize=False)
-
-
-# Below this a distance shows the solver's tolerance rather than the circuit.
-_LEAST_DISTANCE = 1e-5
 
 
 class Curve(NamedTuple):
@@ -156,7 +153,7 @@ class Curve(NamedTuple):
 
 
 class Spectrum(NamedTuple):
-    """Eigenvalues if `exact`, otherwise Ritz values: at the equilibrium, or without `abscissa` at the end."""
+    """Eigenvalues if `exact`, or else Ritz values. They belong to the last frame if `abscissa` is None."""
 
     values: Array
     exact: bool
@@ -165,26 +162,24 @@ class Spectrum(NamedTuple):
 
 
 class Dashboard:
-    """Three panels for runs of one kind of `cell`, in one `layout`, up to `t_end`."""
+    """The explorer's figure: the state, a Lyapunov function and the spectrum, for runs up to `t_end`."""
 
     def __init__(self, layout: Shape, cell: Cell, t_end: float) -> None:
-        # A canvas each, so that a new scale in one panel does not redraw the others' ticks.
+        # Each panel has its own canvas, so that a new scale in one does not redraw the others.
         self._canvases = [Canvas(width, 3.6, dpi=120) for width in (4.4, 3.6, 3.6)]
-        boxes = [
-            (0.14, 0.15, 0.62, 0.75) if len(layout) > 1 else (0.19, 0.15, 0.77, 0.75),
-            *[(0.22, 0.15, 0.74, 0.75)] * 2,
-        ]
-        left, middle, right = (c.figure.add_axes(box) for c, box in zip(self._canvases, boxes, strict=True))
+        box = (0.14, 0.15, 0.62, 0.75) if len(layout) > 1 else (0.19, 0.15, 0.77, 0.75)
+        left = self._canvases[0].figure.add_axes(box)
+        middle, right = (canvas.figure.add_axes((0.22, 0.15, 0.74, 0.75)) for canvas in self._canvases[1:])
         self._view = CellView(left, layout, cell.states[0], cell.physical)
         self._middle, self._right = middle, right
-        self._tick, label = engineering(np.array(t_end), "time", "s" if cell.physical else None)
-        self._per = f" (1/{label[6:-1]})" if cell.physical else ""
+        self._tick, seconds = prefixed(np.array(t_end), "s" if cell.physical else None)
+        per = f" (1/{seconds})" if seconds else ""
 
-        middle.set(xlim=padded((0, t_end / self._tick)), xlabel=label)
+        label_axes(middle, f"time ({seconds or 'normalised'})", "", xlim=padded((0, t_end / self._tick)))
         (self._line,) = middle.plot([], [], color="0.15")
         (self._now,) = middle.plot([], [], "o", color="C1")
 
-        right.set(xlabel=f"real part{self._per}", ylabel=f"imaginary part{self._per}")
+        label_axes(right, f"real part{per}", f"imaginary part{per}")
         right.axvline(0, color="0.15", linewidth=0.8)
         (self._dots,) = right.plot([], [], "o", color="C0", markersize=4, alpha=0.7)
         self._edge = right.axvline(0, color="C3", linestyle="--", linewidth=1.2)
@@ -192,13 +187,12 @@ class Dashboard:
             0.04, 0.96, "", transform=right.transAxes, va="top", color="C3", backgroundcolor="white"
         )
         for axes in (middle, right):
-            axes.grid(alpha=0.3)
-            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axes.xaxis.set_major_locator(round_ticks(5))
+            axes.yaxis.set_major_locator(round_ticks(5))
             axes.ticklabel_format(scilimits=(-3, 4))
 
     def set(self, t: Array, state: Array, curve: Curve | None, spectrum: Spectrum) -> None:
-        """Take a run with its Lyapunov function, if it has one, and its spectrum."""
+        """Set the run to show, with its Lyapunov function (if it has one) and its spectrum."""
         self._keys = self._view.set(t, state), self._set_curve(t, curve), self._set_spectrum(spectrum)
 
     def png(self, frame: int) -> bytes:
@@ -220,7 +214,7 @@ class Dashboard:
 
     def _set_curve(self, t: Array, curve: Curve | None) -> Hashable:
         if curve is None:
-            title, (label, values) = "no Lyapunov function applies", self._view.liveliest()
+            title, (label, values) = "no Lyapunov function applies", self._view.most_active_cell()
         else:
             title, (label, values) = "Lyapunov function", curve
         if label == "distance":

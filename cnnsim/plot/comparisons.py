@@ -1,7 +1,4 @@
-"""The figure of a comparison of detectors.
-
-Figures of the theses' recomputed curves and tables.
-"""
+"""Figures that compare results: a ranking of edge detectors, and the theses' recomputed curves and tables."""
 
 import math
 import textwrap
@@ -12,20 +9,20 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cnnsim.model.values import Array
-from cnnsim.plot.panels import new_figure
+from cnnsim.plot.panels import label_axes, new_figure
 
-_RANKING_MARKERS = "osD^vP*"
+_MARKERS, _DASHES = "os^vDP*", ("-", "--", ":")
 
 
 def ranking_figure(labels: Sequence[str], series: Mapping[str, Array], measure: str) -> Figure:
-    """A row for each label. Each of the `series` holds, for each row, a mean and the ends of its interval."""
+    """Error bars, one row per label. Each of the `series` holds a row of (mean, low, high) per label."""
     rows, n = np.arange(len(labels)), len(series)
     figure = new_figure(7, min(1.1 + len(labels) * (0.25 + 0.08 * n) + 0.11 * n, 30))
     axes = figure.subplots()
     marks: list[Any] = []
     for k, estimates in enumerate(series.values()):
         mean, low, high = estimates.T
-        y, marker = rows + 0.7 * ((k + 0.5) / n - 0.5), _RANKING_MARKERS[k % len(_RANKING_MARKERS)]
+        y, marker = rows + 0.7 * ((k + 0.5) / n - 0.5), _MARKERS[k % len(_MARKERS)]
         marks.append(axes.errorbar(mean, y, xerr=[mean - low, high - mean], fmt=marker, ms=4, capsize=2))
     for row in rows[1::2]:
         axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
@@ -40,10 +37,6 @@ def ranking_figure(labels: Sequence[str], series: Mapping[str, Array], measure: 
     return figure
 
 
-_MARKERS = "os^vDP"
-_DASHES = ("-", "--", ":")
-
-
 def plot_panels(title: str, panels: Sequence[Any]) -> Figure:
     """One pair of axes for each `cnnsim.reproduce.Panel`."""
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
@@ -56,16 +49,15 @@ def plot_panels(title: str, panels: Sequence[Any]) -> Figure:
             marker = _MARKERS[k % len(_MARKERS)] if np.size(x) <= 25 else ""
             axes.plot(x, y, label=name, marker=marker, markersize=3.5, linestyle=_DASHES[k // 10 % 3])
         axes.set(xscale="log" if panel.log_x else "linear", yscale="log" if panel.log_y else "linear")
-        axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
+        label_axes(axes, panel.x_label, panel.y_label)
         axes.set_title(textwrap.fill(panel.title, 48), fontsize="medium")
-        axes.grid(alpha=0.3)
         if len(panel.curves) > 1:
             axes.legend(fontsize="small", ncols=1 + (len(panel.curves) > 6))
     return figure
 
 
 def plot_table(title: str, rows: Sequence[Sequence[str]]) -> Figure:
-    """`rows` of text under the first, which is their heading."""
+    """A table of text. The first of the `rows` is its heading."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["   ".join(map(str.ljust, row, widths)) for row in rows]
     figure = new_figure(max(0.078 * len(lines[0]) + 0.5, 6.5), 0.18 * len(lines) + 0.9)

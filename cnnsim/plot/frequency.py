@@ -1,15 +1,11 @@
-"""The figure of an array's small-signal response.
-
-Figures over frequency: a Bode diagram, and a noise density.
-"""
+"""Figures over frequency: the spatial response of an array, a Bode diagram and a noise density."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from cnnsim.model.values import Array
-from cnnsim.plot.panels import draw_cells, new_figure
+from cnnsim.plot.panels import draw_cells, label_axes, legend_beside, middle_layer, new_figure, round_ticks
 
 _DIRECTIONS = (("across layers", ":"), ("down columns", "--"), ("along rows", "-"))
 
@@ -23,32 +19,24 @@ def response_figure(
     unit = "V per unit of input" if physical else "normalised"
     _draw_impulse(left, impulse, f"response ({unit})")
     for index, (gain, (name, style)) in enumerate(zip(gains, _DIRECTIONS[-len(gains) :], strict=True)):
-        main = index == axis % len(gains)
-        right.plot(
-            k,
-            gain,
-            style,
-            color="0.15" if main else "C1",
-            lw=1.3 if main else 2.5,
-            label=name if len(gains) > 1 else "gain",
-        )
+        colour, width = ("0.15", 1.3) if index == axis % len(gains) else ("C1", 2.5)
+        right.plot(k, gain, style, color=colour, lw=width, label=name if len(gains) > 1 else "gain")
     if ripple:
         peak = gains[axis].max()
         right.axhspan(peak - ripple, peak, color="C0", alpha=0.15, linewidth=0, label=f"ripple {ripple:.3g}")
     if cutoff is not None:
         right.plot(cutoff, np.interp(cutoff, k, gains[axis]), "o", color="C3", label=f"cutoff {cutoff:.3g}")
     right.set_xticks(np.linspace(0, np.pi, 5), ["0", "π/4", "π/2", "3π/4", "π"])
-    right.set(xlabel="spatial frequency (rad/cell)", ylabel=f"gain ({unit})", title="frequency response")
+    label_axes(right, "spatial frequency (rad/cell)", f"gain ({unit})", title="frequency response")
     right.set(xlim=(0, np.pi), ylim=(0, 1.08 * gains.max() or 1))
-    right.grid(alpha=0.3)
-    right.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    legend_beside(right, fontsize="small")
     return figure
 
 
 def _draw_impulse(axes: Axes, impulse: Array, label: str) -> None:
-    """Draw what is above a thousandth of the peak, and a margin."""
+    """Draw the part that is above a thousandth of the peak, with a margin of one cell."""
     axes.set_title("impulse response" + ", middle layer" * (impulse.ndim == 3))
-    impulse = impulse[len(impulse) // 2] if impulse.ndim == 3 else impulse
+    impulse = middle_layer(impulse)
     peak, centre = np.abs(impulse).max() or 1, np.array(impulse.shape) // 2
     radius = int(np.abs(np.argwhere(np.abs(impulse) > peak / 1000) - centre).max(initial=1)) + 1
     shown = np.pad(impulse, radius)[tuple(slice(c, c + 2 * radius + 1) for c in centre)]
@@ -61,13 +49,12 @@ def _draw_impulse(axes: Axes, impulse: Array, label: str) -> None:
         return
     stems = axes.stem(np.arange(-radius, radius + 1), shown, basefmt="0.6")
     stems.markerline.set_markersize(5 if radius < 30 else 1.5)
-    axes.set(xlabel="cells from the impulse", ylabel=label)
-    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
-    axes.grid(alpha=0.3)
+    label_axes(axes, "cells from the impulse", label)
+    axes.xaxis.set_major_locator(round_ticks("auto", integer=True))
 
 
 def bode_figure(frequency: Array, gain: Array, physical: bool) -> Figure:
-    """The `gain`, frequency first, of the states with the highest, the median and the lowest peak above 0."""
+    """A Bode diagram of the cells with the highest, median and lowest peak gain. Frequency is axis 0."""
     figure = new_figure(7, 5.5)
     top, bottom = figure.subplots(2, 1, sharex=True)
     curves = gain.reshape(len(frequency), -1).T
@@ -77,23 +64,21 @@ def bode_figure(frequency: Array, gain: Array, physical: bool) -> Figure:
         name = ", ".join(map(str, np.unravel_index(k, gain.shape[1:])))
         top.plot(frequency, np.abs(curves[k]), label=name)
         bottom.plot(frequency, np.degrees(np.unwrap(np.angle(curves[k]))))
-    top.set(ylabel=f"gain ({'V per unit of input' if physical else 'normalised'})")
-    top.set(xscale="log", yscale="log" if peaks.any() else "linear")
+    unit = "V per unit of input" if physical else "normalised"
+    label_axes(top, "", f"gain ({unit})", xscale="log", yscale="log" if peaks.any() else "linear")
+    label_axes(bottom, _frequency_label(physical), "phase (degrees)")
     top.legend(title="cell", frameon=False)
-    bottom.set(xlabel=_frequency_label(physical), ylabel="phase (degrees)")
-    for axes in (top, bottom):
-        axes.grid(alpha=0.3)
     return figure
 
 
 def density_figure(frequency: Array, density: Array, title: str, physical: bool) -> Figure:
-    """The root of a noise `density`."""
+    """The square root of a noise power `density`, on logarithmic axes."""
     figure = new_figure(7, 4)
     axes = figure.subplots()
     axes.loglog(frequency, np.sqrt(density), color="0.15")
-    axes.set(xlabel=_frequency_label(physical), ylabel=f"noise ({'V/√Hz' if physical else 'normalised'})")
-    axes.set_title(title)
-    axes.grid(alpha=0.3)
+    label_axes(
+        axes, _frequency_label(physical), f"noise ({'V/√Hz' if physical else 'normalised'})", title=title
+    )
     return figure
 
 

@@ -1,11 +1,4 @@
-"""Figures of Monte Carlo studies.
-
-The figure of what moves a steady state.
-
-The figure of a frame's power and energy.
-
-The figure of a corner table.
-"""
+"""Figures of hardware studies: Monte Carlo spread, yield, sensitivity, power and process corners."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,20 +10,16 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from cnnsim.model.values import Array
-from cnnsim.plot.panels import draw_cells, engineering, new_figure
+from cnnsim.plot.panels import draw_cells, draw_quantity, engineering, label_axes, new_figure
 
 
 def spread_figure(mean: Array, std: Array, title: str, physical: bool) -> Figure:
     """Each cell's mean and standard deviation over the chips."""
     figure = new_figure(11, 4.4)
     figure.suptitle(title)
-    panels: tuple[tuple[str, Array, dict[str, object]], ...] = (
-        ("mean", mean, {}),
-        ("standard deviation", std, {"cmap": "magma", "vmin": 0}),
-    )
-    for axes, (name, values, options) in zip(figure.subplots(1, 2), panels, strict=True):
-        unit, label = engineering(values, name, "V" if physical else None)
-        draw_cells(axes, values / unit, label, **options)
+    left, right = figure.subplots(1, 2)
+    draw_quantity(left, mean, "mean", "V" if physical else None)
+    draw_quantity(right, std, "standard deviation", "V" if physical else None, cmap="magma", vmin=0)
     return figure
 
 
@@ -46,9 +35,8 @@ def yield_figure(sigma: Array, share: Array, low: Array, high: Array, target: fl
         axes.set_xscale("log")
         axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axes.set(xlabel="largest mismatch (standard deviation, %)", ylabel="chips that work (%)", ylim=(-3, 103))
+    label_axes(axes, "largest mismatch (standard deviation, %)", "chips that work (%)", ylim=(-3, 103))
     axes.legend(frameon=False)
-    axes.grid(alpha=0.3)
     return figure
 
 
@@ -70,21 +58,18 @@ def sensitivity_figure(ranking: Mapping[str, tuple[float, float]], by_input: Arr
 
 
 def power_figure(t: Array, source: Array, dissipation: Array | None, energies: Array) -> Figure:
-    """The total watts at the seconds `t`, beside each cell's joules."""
+    """The total power in watts at the times `t` in seconds, beside each cell's energy in joules."""
     figure = new_figure(11, 4)
     left, right = figure.subplots(1, 2)
     tick, time_label = engineering(t, "time", "s")
-    watt, label = engineering(
-        source if dissipation is None else np.append(source, dissipation), "total power", "W"
-    )
+    watts = source if dissipation is None else np.append(source, dissipation)
+    watt, label = engineering(watts, "total power", "W")
     left.plot(t / tick, source / watt, label="delivered by the sources")
     if dissipation is not None:
         left.plot(t / tick, dissipation / watt, "--", label="dissipated")
-    left.set(xlabel=time_label, ylabel=label)
+    label_axes(left, time_label, label)
     left.legend(frameon=False)
-    left.grid(alpha=0.3)
-    joule, label = engineering(energies, "energy per frame", "J")
-    draw_cells(right, energies / joule, label)
+    draw_quantity(right, energies, "energy per frame", "J")
     return figure
 
 
@@ -98,9 +83,9 @@ _PANELS = (
 
 
 def corners_figure(rows: Sequence[Any], title: str) -> Figure:
-    """Each row's figures by process corner, with a colour for its temperature and a marker for its supply.
+    """Each row's results by process corner, with a colour for its temperature and a marker for its supply.
 
-    A row that has no figures is a cross at the top.
+    A row whose simulation failed is drawn as a cross at the top.
     """
     corners = list(dict.fromkeys(row.corner for row in rows))
     temperatures, supplies = sorted({row.temperature for row in rows}), sorted({row.supply for row in rows})

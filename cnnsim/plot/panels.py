@@ -1,7 +1,4 @@
-"""What all figures share.
-
-One value for each cell, drawn as a curve or a map. A huge array is thinned first.
-"""
+"""What all figures share: creating them, labelling axes with units, and drawing one value for each cell."""
 
 import math
 from typing import Any
@@ -15,10 +12,11 @@ from matplotlib.ticker import MaxNLocator
 from cnnsim.model.values import Array
 
 _PREFIXES = dict(zip(range(-5, 4), ["f", "p", "n", "µ", "m", "", "k", "M", "G"], strict=True))
+_MAX_PIXELS, _MAX_SEGMENTS, _MAX_MARKERS = 1024, 4000, 64
 
 
 class _ShownOnce(Figure):
-    """A notebook shows both a cell's value and every open figure, so one shown as a value closes."""
+    """A notebook would show a returned figure twice, as a value and as an open figure, so this closes it."""
 
     def _repr_html_(self) -> Any:
         if "inline" in plt.get_backend():
@@ -27,24 +25,49 @@ class _ShownOnce(Figure):
 
 
 def new_figure(width: float, height: float) -> Figure:
-    """A figure, in inches, that ``plt.show()`` shows and that appears once in a notebook."""
+    """A figure of this size in inches, which ``plt.show()`` shows and which appears once in a notebook."""
     return plt.figure(figsize=(width, height), layout="constrained", FigureClass=_ShownOnce)
 
 
-def engineering(values: Array, name: str, unit: str | None) -> tuple[float, str]:
-    """The factor to divide `values` by, and a label such as ``"v (mV)"``; no `unit` means normalised."""
+def prefixed(values: Array, unit: str | None) -> tuple[float, str]:
+    """The factor to divide `values` by, and `unit` with its SI prefix, such as ``(1e-3, "mV")``."""
     if unit is None:
-        return 1.0, f"{name} (normalised)"
+        return 1.0, ""
     peak = max(abs(values.min()), abs(values.max()))
     power = min(max(math.floor(math.log10(peak) / 3), min(_PREFIXES)), max(_PREFIXES)) if peak else 0
-    return 1000.0**power, f"{name} ({_PREFIXES[power]}{unit})"
+    return 1000.0**power, _PREFIXES[power] + unit
 
 
-_MAX_PIXELS, _MAX_STRETCHES, _MAX_MARKERS = 1024, 4000, 64
+def engineering(values: Array, name: str, unit: str | None) -> tuple[float, str]:
+    """The factor to divide `values` by, and a label such as ``"v (mV)"``. A `unit` of None is normalised."""
+    factor, symbol = prefixed(values, unit)
+    return factor, f"{name} ({symbol or 'normalised'})"
+
+
+def label_axes(axes: Axes, xlabel: str, ylabel: str, **settings: Any) -> None:
+    """Label both axes of a graph, add a grid, and apply any other `settings` of ``Axes.set``."""
+    axes.set(xlabel=xlabel, ylabel=ylabel, **settings)
+    axes.grid(alpha=0.3)
+
+
+def legend_beside(axes: Axes, **options: Any) -> None:
+    """Put a legend to the right of `axes`, with one entry for each distinct label."""
+    entries = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    axes.legend(entries.values(), entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, **options)
+
+
+def round_ticks(bins: Any, **options: Any) -> MaxNLocator:
+    """A locator that puts ticks at multiples of 1, 2 or 5 times a power of ten."""
+    return MaxNLocator(bins, steps=[1, 2, 5, 10], **options)
+
+
+def middle_layer(values: Array) -> Array:
+    """The middle layer of a 3-D array. Any other array is returned whole."""
+    return values[len(values) // 2] if values.ndim == 3 else values
 
 
 def colour_scale(low: float, high: float) -> tuple[str, float, float]:
-    """A colour map and its limits for this range: diverging about zero if both signs matter."""
+    """A colour map and its limits for this range. It is centred on zero if both signs are significant."""
     reach = max(-low, high)
     return ("RdBu_r", -reach, reach) if min(-low, high) > reach / 20 else ("viridis", low, high)
 
@@ -58,34 +81,38 @@ def block_means(values: Array, side: int) -> Array:
     return values
 
 
-def envelope(values: Array, stretches: int) -> tuple[Array, Array]:
-    """A curve through the least and greatest value of each stretch, which keeps a single spike in sight."""
-    if values.size <= 2 * stretches:
+def envelope(values: Array, segments: int) -> tuple[Array, Array]:
+    """Shorten a long curve to the minimum and maximum of each segment, so that spikes stay visible."""
+    if values.size <= 2 * segments:
         return np.arange(values.size), values
-    starts = np.linspace(0, values.size, stretches, endpoint=False).astype(int)
+    starts = np.linspace(0, values.size, segments, endpoint=False).astype(int)
     bounds = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
     return starts.repeat(2), np.column_stack(bounds).ravel()
 
 
 def draw_cells(axes: Axes, values: Array, label: str, **options: Any) -> None:
-    """Draw a line of cells as a curve, and others as a map with these `options`; of a box, the middle."""
-    if values.ndim == 1:
+    """Draw a 1-D array as a curve, and a 2-D one or the middle layer of a 3-D one as an image.
+
+    The `options` go to ``imshow``. A very large array is reduced first.
+    """
+    if (values := middle_layer(values)).ndim == 1:
         marker = "." * (values.size <= _MAX_MARKERS)
-        axes.plot(*envelope(values, _MAX_STRETCHES), color="0.25", linewidth=1, marker=marker)
-        axes.set(xlabel="cell", ylabel=label)
-        axes.grid(alpha=0.3)
+        axes.plot(*envelope(values, _MAX_SEGMENTS), color="0.25", linewidth=1, marker=marker)
+        label_axes(axes, "cell", label)
     else:
-        _draw_map(axes, values[len(values) // 2] if values.ndim == 3 else values, label, options)
+        rows, columns = values.shape
+        colours, low, high = colour_scale(float(values.min()), float(values.max()))
+        settings: dict[str, Any] = {"cmap": colours, "vmin": low, "vmax": high}
+        settings["extent"] = (-0.5, columns - 0.5, rows - 0.5, -0.5)
+        settings["aspect"] = "equal" if 1 / 4 <= rows / columns <= 4 else "auto"
+        image = axes.imshow(block_means(values, _MAX_PIXELS), **settings | options)
+        axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=label)
+        axes.set(xlabel="column", ylabel="row")
     for side in (axes.xaxis, axes.yaxis)[: values.ndim]:
-        side.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+        side.set_major_locator(round_ticks("auto", integer=True, min_n_ticks=1))
 
 
-def _draw_map(axes: Axes, values: Array, label: str, options: dict[str, Any]) -> None:
-    rows, columns = values.shape
-    colours, low, high = colour_scale(float(values.min()), float(values.max()))
-    settings: dict[str, Any] = {"cmap": colours, "vmin": low, "vmax": high}
-    settings["extent"] = (-0.5, columns - 0.5, rows - 0.5, -0.5)
-    settings["aspect"] = "equal" if 1 / 4 <= rows / columns <= 4 else "auto"
-    image = axes.imshow(block_means(values, _MAX_PIXELS), **settings | options)
-    axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=label)
-    axes.set(xlabel="column", ylabel="row")
+def draw_quantity(axes: Axes, values: Array, name: str, unit: str | None, **options: Any) -> None:
+    """`draw_cells`, with the values scaled to an SI prefix of `unit`."""
+    factor, label = engineering(values, name, unit)
+    draw_cells(axes, values / factor, label, **options)

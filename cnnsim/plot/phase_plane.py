@@ -1,7 +1,4 @@
-"""The phase portrait.
-
-The bifurcation diagram.
-"""
+"""Figures of small networks: the phase portrait and the bifurcation diagram."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from cnnsim.model.values import Array
-from cnnsim.plot.panels import engineering, new_figure
+from cnnsim.plot.panels import engineering, label_axes, legend_beside, new_figure
 
 _FACES = {"stable": "black", "unstable": "white", "undecided": "0.6"}
 _BORDER = -4
@@ -43,7 +40,7 @@ def portrait_figure(
     Parameters
     ----------
     grid, flow
-        The even values along x and y, and both rates with shape ``(2, len(y), len(x))``.
+        The evenly spaced values along x and y, and both rates with shape ``(2, len(y), len(x))``.
     labels, legend
         For each start, the index of the point that it reaches or a negative number; and what each means.
     points, kinds, continuum, orbit
@@ -53,10 +50,8 @@ def portrait_figure(
     """
     figure = new_figure(8.6 if energy is not None else 7.6, 5.4)
     axes = figure.subplots()
-    units, titles = zip(
-        *(engineering(v, name, "V" if physical else None) for v, name in zip(grid, names, strict=True)),
-        strict=True,
-    )
+    scales = [engineering(v, name, "V" if physical else None) for v, name in zip(grid, names, strict=True)]
+    units, titles = zip(*scales, strict=True)
     x, y = (np.linspace(v[0], v[-1], len(v)) / unit for v, unit in zip(grid, units, strict=True))
     # Only the starts on a basin's border lead to an unstable point; they need no colour of their own.
     borders = [label for label in legend if label >= 0 and kinds[label] == "unstable"]
@@ -73,18 +68,19 @@ def portrait_figure(
         axes.plot(*(continuum / units).T, ".", color="C4", markersize=4, label="continuum", zorder=3)
     for kind, face in _FACES.items():
         if chosen := [k for k, other in enumerate(kinds) if other == kind]:
-            spots, order = (points[chosen] / units).T, 4 + (kind == "stable")
-            # Unclipped, so that one on the edge shows whole; those beyond it are left out.
-            spots = spots[
-                :, (spots[0] >= x[0]) & (spots[0] <= x[-1]) & (spots[1] >= y[0]) & (spots[1] <= y[-1])
-            ]
-            axes.plot(*spots, "o", mfc=face, mec="black", ms=8, label=kind, zorder=order, clip_on=False)
+            spots, order = points[chosen] / units, 4 + (kind == "stable")
+            # Clipping is off so that a marker on the edge shows whole, so leave out those beyond the edge.
+            spots = spots[((spots >= (x[0], y[0])) & (spots <= (x[-1], y[-1]))).all(axis=1)]
+            axes.plot(*spots.T, "o", mfc=face, mec="black", ms=8, label=kind, zorder=order, clip_on=False)
     for label in legend if len(legend) <= _MOST_NAMED else ():
         if label >= 0:
             place = tuple(points[label] / units)
             axes.annotate(str(label), place, (7, 6), textcoords="offset points", weight="bold", zorder=6)
     axes.set(xlabel=titles[0], ylabel=titles[1], xlim=x[[0, -1]], ylim=y[[0, -1]])
-    axes.set_title("a slice through the starts; all else is projected" * sliced, fontsize="medium")
+    axes.set_title(
+        "a slice through the state space; equilibria and oscillations are projected" * sliced,
+        fontsize="medium",
+    )
     handles = [*axes.get_legend_handles_labels()[0], Line2D([], [], color="0.35", lw=0.6, label="flow")]
     figure.legend(handles=handles + patches, loc="outside right upper", frameon=False, fontsize="small")
     return figure
@@ -108,7 +104,7 @@ def _contour(axes: Axes, x: Array, y: Array, name: str, energy: Array) -> None:
     known = np.unique(energy[np.isfinite(energy)])
     if len(known) < 10:
         return
-    # An energy's zero is arbitrary, and may be far larger than its relief.
+    # The energy has an arbitrary offset, which may be far larger than its variation.
     floor, label = (known[0], "energy above its lowest") if name == "energy" else (0, "contraction distance")
     levels = np.unique(np.quantile(known - floor, np.linspace(0.1, 0.97, 9) ** 2))
     norm, values = BoundaryNorm(levels, 200), np.ma.masked_invalid(energy - floor)
@@ -144,9 +140,9 @@ def bifurcation_figure(
     for along, states, stable in branches:
         marker = "." * (len(along) == 1)
         # The dashed part reaches to the first stable point, so that the curve has no gap.
-        loose = np.convolve(~stable, [1, 1, 1])[1:-1] > 0
+        dashed = np.convolve(~stable, [1, 1, 1])[1:-1] > 0
         for shown, style, colour, width, label in (
-            (loose, "--", "C3", 1.3, "not stable"),
+            (dashed, "--", "C3", 1.3, "not stable"),
             (stable, "-", "0.1", 2, "stable"),
         ):
             if shown.any():
@@ -160,9 +156,6 @@ def bifurcation_figure(
             axes.plot(np.full(len(states), value / tick), states / unit, ".", color="C4", label="continuum")
     for value in changes:
         axes.axvline(value / tick, color="0.5", linestyle=":", linewidth=1, label="bifurcation")
-    axes.set(xlabel=xlabel, ylabel=ylabel, xlim=values[[0, -1]] / tick)
-    axes.grid(alpha=0.3)
-    handles, labels = axes.get_legend_handles_labels()
-    entries = dict(zip(labels, handles, strict=True))
-    axes.legend(entries.values(), entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    label_axes(axes, xlabel, ylabel, xlim=values[[0, -1]] / tick)
+    legend_beside(axes)
     return figure

@@ -1,9 +1,4 @@
-"""Figures of a transient and of a single state.
-
-Figures of a network's approach to rest.
-
-The figure of a verification.
-"""
+"""Figures of simulation results: a transient, a state, settling, modes and a verification."""
 
 import math
 from collections.abc import Sequence
@@ -14,102 +9,89 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from cnnsim.model.values import Array, Shape
-from cnnsim.plot.panels import draw_cells, engineering, new_figure
-
-_WAVEFORMS = 6
+from cnnsim.plot.panels import (
+    draw_cells,
+    draw_quantity,
+    engineering,
+    label_axes,
+    legend_beside,
+    middle_layer,
+    new_figure,
+    prefixed,
+)
 
 
 def run_figure(
     t: Array, state: Array, *, shape: Shape, states: tuple[str, ...], physical: bool, layout: Shape
 ) -> Figure:
-    """For each of the `states`, the last frame beside the waveforms of some cells marked on it.
+    """For each of the `states`, the last frame beside the waveforms of some cells that are marked on it.
 
-    Parameters
-    ----------
-    t, state
-        Times and frames; with several `states`, these are the last axis.
-    shape, layout
-        The cells' shape in `state`, and the shape in which to draw them. A box shows its middle layer.
-    physical
-        Whether `state` is in volts and `t` in seconds.
+    `state` holds one frame for each of the times `t`, with the cells in `shape`. They are drawn in the shape
+    `layout`. If `physical`, the units are volts and seconds.
     """
     frames = state.reshape(len(t), math.prod(shape), len(states))
-    indices, shown = _visible(layout)
-    cells = indices.start + _spread(frames[-1, indices, 0])
+    shown = middle_layer(np.arange(math.prod(layout)).reshape(layout))
+    cells = shown.flat[_sample_cells(frames[-1, shown.ravel(), 0], 6)]
     places = np.transpose(np.unravel_index(cells, layout)).tolist()
-    tick, time_label = engineering(t, "time", "s" if physical else None)
-    moment = f"t = {t[-1] / tick:.4g} {time_label[6:-1] if physical else ''}".strip()
+    tick, seconds = prefixed(t, "s" if physical else None)
     figure = new_figure(11, 4 * len(states))
     for k, (left, right) in enumerate(figure.subplots(len(states), 2, squeeze=False)):
-        waveforms, last = frames[:, cells, k], frames[-1, indices, k]
+        waveforms, last = frames[:, cells, k], frames[-1, shown, k]
         unit, label = engineering(np.append(waveforms, last), states[k], "V" if physical else None)
-        draw_cells(left, last.reshape(shown) / unit, label)
-        left.set_title(", ".join([moment, *_layer(layout)]))
+        draw_cells(left, last / unit, label)
+        left.set_title(", ".join([f"t = {t[-1] / tick:.4g} {seconds}".strip(), *_layer_title(layout)]))
         for place, waveform in zip(places, waveforms.T / unit, strict=True):
             name = str(tuple(place) if place[1:] else place[0])
             (line,) = right.plot(t / tick, waveform, marker="o" if len(t) < 12 else "", label=name)
-            spot = (place[-1], waveform[-1] if len(shown) == 1 else place[-2])
+            spot = (place[-1], waveform[-1] if shown.ndim == 1 else place[-2])
             left.plot(*spot, "o", color=line.get_color(), mec="white", mew=1.2, ms=7, clip_on=False)
-        right.set(xlabel=time_label, ylabel=label, title="waveforms of the marked cells")
-        right.grid(alpha=0.3)
-        right.legend(title="cell", fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        label_axes(right, f"time ({seconds or 'normalised'})", label, title="waveforms of the marked cells")
+        legend_beside(right, title="cell", fontsize="small")
     return figure
 
 
 def state_figure(
     state: Array, *, shape: Shape, states: tuple[str, ...], physical: bool, layout: Shape
 ) -> Figure:
-    """One panel for each of the `states`; the arguments are those of `run_figure`."""
-    values = state.reshape(math.prod(shape), len(states))
-    indices, shown = _visible(layout)
+    """One panel for each of the `states`. The arguments are those of `run_figure`."""
+    values = state.reshape(*layout, len(states))
     figure = new_figure(5.6 * len(states), 4.2)
     for k, axes in enumerate(figure.subplots(1, len(states), squeeze=False)[0]):
-        unit, label = engineering(values[indices, k], states[k], "V" if physical else None)
-        draw_cells(axes, values[indices, k].reshape(shown) / unit, label)
-        axes.set_title("".join(_layer(layout)))
+        draw_quantity(axes, middle_layer(values[..., k]), states[k], "V" if physical else None)
+        axes.set_title("".join(_layer_title(layout)))
     return figure
 
 
-def _visible(layout: Shape) -> tuple[slice, Shape]:
-    """The flat indices and the shape of the cells that are drawn."""
-    size = math.prod(layout[-2:])
-    start = layout[0] // 2 * size if len(layout) == 3 else 0
-    return slice(start, start + size), layout[-2:]
-
-
-def _layer(layout: Shape) -> list[str]:
+def _layer_title(layout: Shape) -> list[str]:
     return [f"layer {layout[0] // 2} of 0..{layout[0] - 1}"] if len(layout) == 3 else []
 
 
-def _spread(values: Array) -> Array:
-    """The cells nearest to evenly spaced levels from the highest value to the lowest; all, if few."""
-    if values.size <= _WAVEFORMS:
+def _sample_cells(values: Array, count: int) -> Array:
+    """The indices of up to `count` cells whose values are evenly spread from the highest to the lowest."""
+    if values.size <= count:
         return np.arange(values.size)
-    levels = np.linspace(values.max(), values.min(), _WAVEFORMS)
+    levels = np.linspace(values.max(), values.min(), count)
     return np.array(list(dict.fromkeys(int(np.abs(values - level).argmin()) for level in levels)))
 
 
-def draw_approach(
+def _draw_approach(
     axes: Axes, t: Array, distance: Array, time: float, tolerance: float, physical: bool
 ) -> None:
     """The distance from the equilibrium over time, with the settling `time` marked."""
     tick, label = engineering(t, "time", "s" if physical else None)
+    note = f"within {100 * tolerance:g}% at t = {time / tick:.3g}"
     axes.semilogy(t / tick, np.maximum(distance, 1e-16), color="0.15")
-    axes.plot(
-        time / tick, tolerance, "o", color="C3", label=f"within {100 * tolerance:g}% at t = {time / tick:.3g}"
-    )
-    axes.set(xlabel=label, ylabel="worst cell's distance from rest (of peak)")
+    axes.plot(time / tick, tolerance, "o", color="C3", label=note)
+    label_axes(axes, label, "largest distance from steady state / peak")
     axes.legend(frameon=False)
-    axes.grid(alpha=0.3)
 
 
 def settling_figure(t: Array, distance: Array, arrival: Array, tolerance: float, physical: bool) -> Figure:
-    """The approach to rest, beside each cell's time of `arrival`."""
+    """The distance from the steady state over time, beside each cell's settling time, `arrival`."""
     figure = new_figure(11, 4)
     left, right = figure.subplots(1, 2)
-    draw_approach(left, t, distance, float(arrival.max()), tolerance, physical)
-    tick, label = engineering(arrival, "settling time", "s" if physical else None)
-    draw_cells(right, arrival / tick, label, cmap="magma")
+    _draw_approach(left, t, distance, float(arrival.max()), tolerance, physical)
+    draw_quantity(right, arrival, "settling time", "s" if physical else None, cmap="magma")
     return figure
 
 
@@ -122,9 +104,6 @@ def modes_figure(eigenvalues: Array, shapes: Array, physical: bool) -> Figure:
         draw_cells(axes, shape, "amplitude", cmap="RdBu_r", vmin=-1, vmax=1)
         axes.set_title(f"λ = {value:.5g}{' /s' * physical}")
     return figure
-
-
-_COMPARED_WAVEFORMS = 5
 
 
 def verification_figure(
@@ -141,10 +120,10 @@ def verification_figure(
     box: tuple[slice, ...] | None = None,
     labels: tuple[str, str] = ("state", "limit"),
 ) -> Figure:
-    """Six panels; one whose data is missing says so.
+    """The six panels of a verification. A panel without data says "not run".
 
-    `waves` are the window's transients at the times `t`, by cnnsim and then by ngspice, which may differ
-    by `limit`. `labels` name the waves and that limit, and `box` is where the window lies.
+    `waves` are the window's transients at the times `t`, from cnnsim and then from ngspice, and `limit` is
+    their allowed deviation. `labels` name the waves and that limit. `box` is the window's position.
     """
     figure = new_figure(14, 8.2)
     figure.suptitle(title)
@@ -152,20 +131,17 @@ def verification_figure(
     draw_cells(given, input, "input (SI units)" if physical else "input", cmap="gray")
     given.set_title("input")
     if box and input.ndim == len(box) == 2:
-        rows, columns = box
-        corner, size = (
-            (columns.start - 0.5, rows.start - 0.5),
-            (columns.stop - columns.start, rows.stop - rows.start),
-        )
-        given.add_patch(Rectangle(corner, *size, fill=False, edgecolor="C1", linewidth=2))
+        y, x = box
+        frame = Rectangle((x.start - 0.5, y.start - 0.5), x.stop - x.start, y.stop - y.start)
+        frame.set(fill=False, edgecolor="C1", linewidth=2)
+        given.add_patch(frame)
         given.set_title("input, and the window given to ngspice")
     if state is not None and edges is not None and approach:
-        unit, label = engineering(state, "state", "V" if physical else None)
-        draw_cells(steady, state / unit, label)
+        draw_quantity(steady, state, "state", "V" if physical else None)
         draw_cells(outline, edges.astype(np.float32), "edge", cmap="gray_r", vmin=0, vmax=1)
         for colour_bar in list(outline.child_axes):
             colour_bar.set_visible(False)
-        draw_approach(convergence, *approach, 0.01, physical)
+        _draw_approach(convergence, *approach, 0.01, physical)
     if t is not None:
         _draw_waves(overlay, difference, t, waves, physical, limit, labels)
     names = ("steady state", "edges", "waveforms in the window", "ngspice against the ODE", "convergence")
@@ -188,8 +164,7 @@ def _draw_waves(
 ) -> None:
     ours = waves[0]
     swing = np.abs(ours - ours[0]).max() or 1.0
-    levels = np.linspace(ours[-1].max(), ours[-1].min(), _COMPARED_WAVEFORMS)
-    cells = np.unique([np.abs(ours[-1] - level).argmin() for level in levels])
+    cells = np.sort(_sample_cells(ours[-1], 5))
     moving = np.flatnonzero(np.abs(ours - ours[-1]).max(axis=1) > 0.01 * swing)
     shown = t <= (1.3 * t[moving[-1] + 1] if moving.size else t[-1])
     tick, time_label = engineering(t[shown], "time", "s" if physical else None)
@@ -197,16 +172,12 @@ def _draw_waves(
     overlay.plot(t[shown] / tick, ours[shown][:, cells] / unit)[0].set_label("ODE")
     if len(waves) > 1:
         marked = np.unique(np.searchsorted(t, np.linspace(0, t[shown][-1], 25)))
-        dots = overlay.plot(
-            t[marked] / tick, waves[1][marked][:, cells] / unit, "o", mfc="none", color="0.15", ms=4
-        )
-        dots[0].set_label("ngspice")
+        theirs = waves[1][marked][:, cells] / unit
+        overlay.plot(t[marked] / tick, theirs, "o", mfc="none", color="0.15", ms=4)[0].set_label("ngspice")
         gap = np.abs(waves[1] - ours).max(axis=1) / swing
         difference.semilogy(t[1:] / tick, np.maximum(gap[1:], 1e-16), color="0.15")
         difference.axhline(limit, color="C3", linestyle="--", label=labels[1])
-        difference.set(xlabel=time_label, ylabel="worst cell's deviation (of peak)")
+        label_axes(difference, time_label, "largest deviation / peak")
         difference.legend(frameon=False, loc="center right")
-        difference.grid(alpha=0.3)
-    overlay.set(xlabel=time_label, ylabel=label)
+    label_axes(overlay, time_label, label)
     overlay.legend(frameon=False, loc="lower right", ncols=2)
-    overlay.grid(alpha=0.3)
