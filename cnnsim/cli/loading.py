@@ -30,7 +30,7 @@ class Transistors:
 
     def design(self, study: "Study", t_end: float) -> "Design":
         """The saved design, or one sized for this run of `study`, under the conditions."""
-        from cnnsim.spice.export import design_for_run
+        from cnnsim.spice.designs import design_for_run
         from cnnsim.spice.ngspice import check_memory
 
         check_memory(study.network)

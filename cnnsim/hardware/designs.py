@@ -9,9 +9,8 @@ from cnnsim.analysis.verification.circuit_settling import rest_time
 from cnnsim.hardware.chips import Process
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
-from cnnsim.spice.designs import Design
+from cnnsim.spice.designs import Design, design_for_run
 from cnnsim.spice.devices import ROOM
-from cnnsim.spice.export import design_for_run
 from cnnsim.spice.ngspice import check_size
 
 

@@ -165,7 +165,7 @@ def monte_carlo(
     check_executor(executor)
     design = None
     if not isinstance(net, Network):
-        from cnnsim.spice.export import network_of
+        from cnnsim.spice.designs import network_of
 
         design, net = net, network_of(net)
     simulator = ("ngspice" if design else "cnnsim") if simulator is None else simulator

@@ -186,7 +186,7 @@ def _design_power(
 ) -> Power:
     from cnnsim import spice
     from cnnsim.analysis.verification import circuit_settling
-    from cnnsim.spice.export import network_of
+    from cnnsim.spice.designs import network_of
 
     spice.check_size(net := network_of(design))
     if not design.block().supplies:

@@ -1,9 +1,6 @@
-"""A deck at its operating point, on which ngspice runs the small-signal analyses.
+"""ngspice's analyses about an equilibrium: the operating point, the frequency response and the noise."""
 
-ngspice's analyses about an equilibrium: the operating point, the frequency response and the noise.
-"""
-
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,16 +18,18 @@ from cnnsim.solvers.results import Axes, Stats, SteadyState
 from cnnsim.solvers.settle import settle
 from cnnsim.spice import ngspice
 from cnnsim.spice.deck import TIMEOUT
-from cnnsim.spice.designs import Design
-from cnnsim.spice.export import netlist, network_of
+from cnnsim.spice.designs import Design, network_of
+from cnnsim.spice.export import netlist
 from cnnsim.spice.ngspice import Plot, check_size
-from cnnsim.spice.printer import continued, number
+from cnnsim.spice.printer import Element, Value, netlist_text, with_ac
 
-#: How far, as a share of the peak, an operating point may lie from where the circuit is known to rest.
+#: How far an operating point may lie from the circuit's known steady state, as a fraction of the peak.
 _IDEAL_GAP, _DEVICE_GAP = 1e-5, 0.02
+#: How the title of each analysis starts in the raw file.
+_TITLES: dict[Value, str] = {"ac": "AC Analysis", "noise": "Noise Spectral Density"}
 
 
-class Bench:
+class _Testbench:
     """A deck that starts at the ideal network's equilibrium."""
 
     def __init__(
@@ -57,38 +56,37 @@ class Bench:
         self.ideal = subject is net and options.get("circuit") is None
         self.deck = netlist(subject, input, **{"t_end": 100 / self.slowest, "x0": rest, **options})
 
-    def sweep(self, band: tuple[float, float] | None, per_decade: int) -> str:
-        """The frequencies, as ngspice takes them. The default leaves out 0.1% of a cell's thermal noise."""
+    def sweep(self, band: tuple[float, float] | None, per_decade: int) -> list[Value]:
+        """The arguments of a frequency sweep. The default band misses 0.1% of a cell's thermal noise."""
         corners = np.array([1e-4 * self.slowest, 1e3 * self.fastest]) / (2 * np.pi)
         ends = corners if band is None else values.finite(band, "band")
         step = 10 ** (1 / values.count(per_decade, "per_decade", 1))
         if ends.shape != (2,) or not 0 < ends[0] * step <= ends[1]:
             raise ValueError(f"band: expected (low, high) above 0 and {step:.3g} times apart, got {band!r}")
-        return f"dec {per_decade} " + " ".join(map(number, ends / self.deck.scaling.seconds))
+        return ["dec", per_decade, *(ends / self.deck.scaling.seconds)]
 
-    def probed(self, plot: Plot) -> Array:
+    def states(self, plot: Plot) -> Array:
         """The packed states in each row of `plot`."""
-        position = {name: k for k, name in enumerate(plot.names)}
-        return self.deck.to_state(plot.samples[:, [position[probe] for probe in self.deck.probes]])
+        return self.deck.to_state(plot.vectors(self.deck.probes))
 
-    def run(self, lines: list[str], *titles: str) -> tuple[SteadyState, list[Plot]]:
-        """The checked operating point, and the plots that the extra `lines` give."""
-        deck, net, text = self.deck, self.deck.net, str(self.deck.circuit)
-        if self.ideal:
-            # A summing resistor is no part of the physics, and `noise` has its own source for the leak.
-            text = re.sub(r"(?m)^R(leak|sum|line)_.*", r"\g<0> noisy=0", text)
-        options = " ".join(f"{key}={value}" for key, value in deck.options.items())
-        seeds = continued(".nodeset ", [f"v({node})={number(v)}" for node, v in deck.starts.items()], 4)
-        text = "\n".join([text, f".options {options}", seeds, ".op", *lines, ".end\n"])
-        point, *plots = ngspice.plots(text, ["Operating Point", *titles], self.timeout)
-        x, known, allowed = self.probed(point)[0], deck.x0, _IDEAL_GAP if self.ideal else _DEVICE_GAP
+    def run(
+        self, *analyses: Sequence[Value], extra: Sequence[Element] = ()
+    ) -> tuple[SteadyState, list[Plot]]:
+        """The checked operating point, and the plot of each of the `analyses`, run with `extra` elements."""
+        deck, net = self.deck, self.deck.net
+        text = netlist_text(
+            deck.description, [["op"], *analyses], deck.options, extra=extra, guesses=deck.starts
+        )
+        titles = ["Operating Point", *(_TITLES[analysis[0]] for analysis in analyses)]
+        point, *plots = ngspice.plots(text, titles, self.timeout)
+        x, known, allowed = self.states(point)[0], deck.x0, _IDEAL_GAP if self.ideal else _DEVICE_GAP
         peak = np.abs(known).max() or deck.scaling.signal.max()
         if not self.ideal and np.abs(x - known).max() > allowed * peak:
             # Transistors may be this far from the equation, so see where their own transient ends.
             known = net.pack(deck.run([deck.t_end], timeout=self.timeout).state[0])
         if (gap := np.abs(x - known).max() / peak) > allowed:
             raise SimulationError(
-                f"ngspice's operating point is {gap:.2g} of the peak from where the circuit rests, so it "
+                f"ngspice's operating point is {gap:.2g} of the peak away from the steady state, so it "
                 "found another root or the equilibrium is not isolated; use spice.simulate instead"
             )
         residual, axes = dynamics.residual(net, x, self.u), Axes.of(net)
@@ -98,7 +96,11 @@ class Bench:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Response:
-    """Each state's complex `gain`, frequency first. A `frequency` is in cycles per unit of time."""
+    """The result of `ac`.
+
+    `gain` is each state's complex response, with `frequency` (in cycles per unit of time) as its first axis.
+    `rest` is the operating point.
+    """
 
     frequency: Array
     gain: Array
@@ -117,7 +119,11 @@ class Response:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NoiseSpectrum:
-    """The one-sided `density` of the noise of one `cell`, in squared units of its state per `frequency`."""
+    """The result of `noise`.
+
+    `density` is the one-sided noise density of the `cell` at each `frequency`, in squared units of its state
+    per unit of frequency. `rest` is the operating point.
+    """
 
     frequency: Array
     density: Array
@@ -142,11 +148,14 @@ class NoiseSpectrum:
 
 
 def operating_point(net: Network | Design, input: ArrayLike, **options: Any) -> SteadyState:
-    """ngspice's operating point, seeded with `cnnsim.settle` and checked to be that equilibrium.
+    """Find the steady state under a constant `input` with ngspice's ``.op`` analysis.
 
-    `options` are ``x0`` and ``allow_unstable`` as in `cnnsim.settle`, ``timeout``, and those of `netlist`.
+    ngspice starts from the result of `cnnsim.settle`, because it can otherwise find an equilibrium that no
+    trajectory reaches. `options` are ``x0`` and ``allow_unstable`` as in `cnnsim.settle`, ``timeout`` in
+    seconds, and those of `netlist`. Raises `NotSettled` if the network does not settle, and
+    `SimulationError` if ngspice fails or ends at another equilibrium.
     """
-    return Bench(net, input, **options).run([])[0]
+    return _Testbench(net, input, **options).run()[0]
 
 
 def ac(
@@ -158,26 +167,33 @@ def ac(
     per_decade: int = 10,
     **options: Any,
 ) -> Response:
-    """The response to a small sine on top of `input`; `options` are those of `operating_point`.
+    """The frequency response to a small sine on top of the constant `input`, from ngspice's ``.ac``.
 
     Parameters
     ----------
     signal
         The sine's amplitude: one number, or one for each cell.
-    band, per_decade
-        The lowest and highest frequency, by default well beyond the cells' own, and the points in between.
+    band
+        The lowest and highest frequency, in cycles per unit of time. The default spans the cells' corner
+        frequencies with three to four decades to spare.
+    per_decade
+        The number of frequencies in each decade.
+    **options
+        As for `operating_point`.
     """
-    bench = Bench(net, input, **options)
+    bench = _Testbench(net, input, **options)
     net = bench.deck.net
     deck, amplitudes = bench.deck, np.broadcast_to(net.per_cell(signal, "signal"), net.size)
     if not deck.inputs:
         raise ValueError(f"ac: {type(net.cell).__name__} has no input to which a signal could be applied")
-    for (name, gain), amplitude in zip(deck.inputs, amplitudes, strict=True):
-        source = deck.circuit[name]
-        source.dc_value = f"{number(source.dc_value)} AC {number(gain * amplitude)}"
-    rest, (plot,) = bench.run([f".ac {bench.sweep(band, per_decade)}"], "AC Analysis")
-    gains = np.moveaxis(bench.probed(plot), 1, -1).reshape(-1, *rest.state.shape)
-    return Response(plot.samples[:, 0].real * deck.scaling.seconds, gains, rest)
+    ac_values = {name: gain * a for (name, gain), a in zip(deck.inputs, amplitudes, strict=True)}
+    deck.description.elements = [
+        e._replace(value=with_ac(float(e.value), ac_values[e.name])) if e.name in ac_values else e
+        for e in deck.description.elements
+    ]
+    rest, (plot,) = bench.run(["ac", *bench.sweep(band, per_decade)])
+    gains = np.moveaxis(bench.states(plot), 1, -1).reshape(-1, *rest.state.shape)
+    return Response(plot.sweep * deck.scaling.seconds, gains, rest)
 
 
 def noise(
@@ -191,10 +207,18 @@ def noise(
     per_decade: int = 10,
     **options: Any,
 ) -> NoiseSpectrum:
-    """The noise of the whole array at one `cell`, by default the middle one.
+    """The spectrum of the noise that the whole array causes at one cell, from ngspice's ``.noise``.
 
-    `temperature` and `shot` are as in `cnnsim.hardware.simulate_noise`, except that a `Design` has
-    its own temperature. See `ac` for the rest.
+    Parameters
+    ----------
+    cell
+        The index of the cell; by default the middle one.
+    temperature
+        In kelvin; by default 300. A `Design` has its own, so leave this out for one.
+    shot
+        Whether an input current has shot noise.
+    band, per_decade, **options
+        As for `ac`.
     """
     subject, net = net, network_of(net)
     if isinstance(subject, Design):
@@ -217,34 +241,41 @@ def noise(
         index = int(np.ravel_multi_index(place, net.shape))
     except (IndexError, TypeError, ValueError):
         raise ValueError(f"cell: expected the index of a cell in shape {net.shape}, got {cell!r}") from None
-    bench = Bench(subject, input, **options)
+    bench = _Testbench(subject, input, **options)
     deck = bench.deck
     deck.options["temp"] = temperature - zero_Celsius
-    lines = _generators(bench, shot * elementary_charge / (2 * Boltzmann * temperature))
-    lines += ["Vreference reference 0 0 AC 1"]
-    lines += [f".noise {deck.probes[index]} Vreference {bench.sweep(band, per_decade)}"]
-    rest, (plot,) = bench.run(lines, "Noise Spectral Density")
-    density = (plot.samples[:, plot.names.index("onoise_spectrum")] / deck.scaling.volts) ** 2
-    return NoiseSpectrum(
-        plot.samples[:, 0] * deck.scaling.seconds, density / deck.scaling.seconds, place, rest
-    )
+    if cell_circuit := deck.description.cell:
+        # The summing resistors are not physical, and `_noise_sources` includes the noise of the leak.
+        quiet = [
+            e._replace(parameters={"noisy": 0}) if isinstance(e, Element) and e.name[0] == "R" else e
+            for e in cell_circuit.elements
+        ]
+        deck.description.cell = cell_circuit._replace(elements=quiet)
+    sources = _noise_sources(bench, shot * elementary_charge / (2 * Boltzmann * temperature))
+    sources.append(Element("Vreference", "reference 0", with_ac(0, 1)))
+    analysis = ["noise", deck.probes[index], "Vreference", *bench.sweep(band, per_decade)]
+    rest, (plot,) = bench.run(analysis, extra=sources)
+    density = (plot.vectors(["onoise_spectrum"])[:, 0] / deck.scaling.volts) ** 2
+    return NoiseSpectrum(plot.sweep * deck.scaling.seconds, density / deck.scaling.seconds, place, rest)
 
 
-def _generators(bench: Bench, siemens_per_ampere: float) -> list[str]:
+def _noise_sources(bench: _Testbench, siemens_per_ampere: float) -> list[Element]:
     """The noise that ideal sources lack: the input's shot noise, and a behavioural cell's thermal noise.
 
-    Each is the noise of some conductance g, which is that of 1 Ω through a transconductance of √g.
+    Each equals the thermal noise of a conductance g, and is made by a 1 Ω resistor and a G source of √g.
     """
     deck, net = bench.deck, bench.deck.net
-    sources = (deck.circuit[name] for name, _ in deck.inputs if name[0] == "I")
-    parts = [(source.node_names[1], abs(source.dc_value) * siemens_per_ampere) for source in sources]
+    currents = {name for name, _ in deck.inputs if name[0] == "I"}
+    sources = (element for element in deck.description.elements if element.name in currents)
+    parts = [(source.nodes.split()[1], abs(float(source.value)) * siemens_per_ampere) for source in sources]
     if bench.ideal:
         x, u = deck.x0, bench.u
         conductance = structure.conductance(net.cell.equation, required_capacitance(net, "noise"))
         (thermal,) = dynamics.table(net, (conductance,), x, u, dynamics.sums(net, x, u))
         parts += zip((probe[2:-1] for probe in deck.probes), thermal, strict=True)
-    return [
-        f"Rnoise{k} noise{k} 0 1\nGnoise{k} 0 {node} noise{k} 0 {number(siemens**0.5)}"
-        for k, (node, siemens) in enumerate(parts)
-        if siemens
-    ]
+    elements = []
+    for k, (node, siemens) in enumerate(parts):
+        if siemens:
+            elements.append(Element(f"Rnoise{k}", f"noise{k} 0", 1))
+            elements.append(Element(f"Gnoise{k}", f"0 {node} noise{k} 0", siemens**0.5))
+    return elements

@@ -1,6 +1,4 @@
-"""The volts and seconds in which a network is built, and the sizes that its tolerances follow.
-
-The behavioural cell: a subcircuit derived from the cell's equation.
+"""The behavioural cell: a subcircuit derived from the cell's equation, and its volts and seconds per unit.
 
 Each state is the voltage on a capacitor, and the terms of its rate are the currents into it.
 """
@@ -8,7 +6,6 @@ Each state is the voltage on a capacitor, and the terms of its rate are the curr
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import sympy
@@ -20,18 +17,19 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.scale import signal_scale
 from cnnsim.spice.block import Block, Link, Port
-from cnnsim.spice.printer import Names, comments, expression, number
-from cnnsim.spice.pyspice import SubCircuit
+from cnnsim.spice.printer import Element, Names, Subckt, Value, expression, number
 from cnnsim.spice.sources import Waveform
 
 #: A normalised cell has 1 pF and 1 µs, so that a rate of 1 is a conductance of 1 µS.
 CAPACITANCE = 1e-12
 SECOND = 1e-6
+#: The impedance of a delay line, and of the resistor that ends it.
+_LINE_OHMS = 1e3
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Circuit units for one unit of the network's time, states, input and of what each coupling carries."""
+    """The seconds and volts for one unit of the network's time, states, input and each coupling's signal."""
 
     seconds: float
     volts: float
@@ -39,9 +37,9 @@ class Scaling:
     send_volts: tuple[float, ...]
     #: A low estimate of each state's peak, in the network's units.
     signal: Array
-    #: An estimate of the shortest time in which something happens, in the network's units.
+    #: An estimate of the shortest time constant or input interval, in the network's units.
     fastest: float
-    #: The dimmest cell's input or start, as a share of the brightest's.
+    #: The dimmest cell's input or start, as a fraction of the brightest cell's.
     dimmest: float
 
     @classmethod
@@ -61,7 +59,7 @@ class Scaling:
         dimmest = min(_dimmest(waveform.values), _dimmest(x0))
         if net.cell.physical:
             return cls(1.0, 1.0, input_volts, (1.0,) * len(net.weights), signal, fastest, dimmest)
-        # Unless Gershgorin's discs rule out growth, a small signal may be the seed of one of unit size.
+        # Unless Gershgorin's discs rule out growth, a small signal may grow to a size of about 1.
         peak = signal if (slopes + 2 * jacobian.diagonal() <= 0).all() else np.maximum(signal, 1)
         sends = dynamics.table(net, net.cell.equation.sends, np.broadcast_to(peak[:, None], x0.shape), u)
         send_volts = tuple(_near_a_volt(_largest(send)) for send in sends)
@@ -87,11 +85,6 @@ def _near_a_volt(size: float) -> float:
     return 1.0 if size == 0 or 0.01 <= size < 10 else decade(1 / size)
 
 
-#: The impedance of a delay line, and of the resistor that ends it.
-_LINE_OHMS = 1e3
-_ELEMENTS = {"G": "VCCS", "T": "LosslessTransmissionLine"}
-
-
 def behavioural_cell(net: Network, scaling: Scaling, x0: Array, u0: Array) -> Block:
     """The ideal circuit of the cell of `net`, whose packed state and input until time 0 are `x0` and `u0`."""
     return _Builder(net, scaling, x0, u0).build()
@@ -104,9 +97,10 @@ def capacitance(net: Network, state: int) -> Expr:
 
 
 class _Builder:
-    """Inside the subcircuit, nodes start with ``n_`` and parameters with a letter and ``_``.
+    """Builds the behavioural cell.
 
-    No name from a user's cell can then be one of ngspice's own, such as ``gnd``, ``time`` or ``temper``.
+    Its nodes start with ``n_``, and its parameters with a letter and ``_``, so that no name from a user's
+    cell can clash with one of ngspice's own, such as ``gnd``, ``time`` or ``temper``.
     """
 
     def __init__(self, net: Network, scaling: Scaling, x0: Array, u0: Array) -> None:
@@ -118,8 +112,8 @@ class _Builder:
         self.voltages: dict[Expr, Port] = {}
         self.currents: dict[Expr, Port] = {}
         self.constants: dict[Expr, Expr] = {}
-        self.elements: list[tuple[str, str, tuple[Any, ...], dict[str, str]]] = []
-        self.defaults: dict[str, str] = {}
+        self.elements: list[Element] = []
+        self.defaults: dict[str, float] = {}
         self.notes: list[str] = []
         self.past = list(zip((*self.equation.states, self.equation.input), (*x0, u0), strict=True))
         self.lines: dict[tuple[Expr, float], Expr] = {}
@@ -134,12 +128,10 @@ class _Builder:
         block.input = self.currents.get(equation.input) or self.voltages.get(equation.input)
         block.links = [self.link(c) for c in range(len(equation.sums))]
         for name, node, current in branches:
-            self.add("B", name, 0, node, i=self.formula(current))
+            self.add(f"B{name}", f"0 {node}", f"i={self.formula(current)}")
         block.name = Names().new(f"cell_{type(self.net.cell).__name__.lower()}")
-        block.subcircuit = SubCircuit(block.name, *(f"n_{pin}" for pin in block.pins), **self.defaults)
-        block.subcircuit.raw_spice = comments(self.notes)
-        for kind, name, arguments, keywords in self.elements:
-            getattr(block.subcircuit, _ELEMENTS.get(kind, kind))(name, *arguments, **keywords)
+        pins = [f"n_{pin}" for pin in block.pins]
+        block.subcircuit = Subckt(block.name, pins, self.defaults, self.elements, self.notes)
         return block
 
     def state(self, m: int) -> list[tuple[str, str, Expr]]:
@@ -152,7 +144,7 @@ class _Builder:
             total = sympy.Add(*structure.currents(self.equation, m, farads))
             terms = sympy.Add.make_args(sympy.expand_mul(total))
         else:
-            self.add("C", f"_{pin}", node, 0, self.parameter(f"c_{pin}", self.value(farads)))
+            self.add(f"C_{pin}", f"{node} 0", self.parameter(f"c_{pin}", self.value(farads)))
             terms = [term * farads for term in self.equation.terms[m]]
         groups: dict[tuple[Expr, ...], Expr] = defaultdict(lambda: sympy.S.Zero)
         leak = bias = sympy.S.Zero
@@ -167,11 +159,11 @@ class _Builder:
             else:
                 groups[tuple(s for s in (self.equation.input, *self.equation.sums) if term.has(s))] += current
         if ((conductance := self.value(leak)) > 0).all():
-            self.add("R", f"leak_{pin}", node, 0, self.parameter(f"r_{pin}", 1 / conductance))
+            self.add(f"Rleak_{pin}", f"{node} 0", self.parameter(f"r_{pin}", 1 / conductance))
         elif conductance.any():
-            self.add("G", f"leak_{pin}", node, 0, node, 0, self.parameter(f"g_{pin}", conductance))
+            self.add(f"Gleak_{pin}", f"{node} 0 {node} 0", self.parameter(f"g_{pin}", conductance))
         if self.value(bias).any():
-            self.add("I", f"bias_{pin}", 0, node, self.parameter(f"i_{pin}", self.value(bias)))
+            self.add(f"Ibias_{pin}", f"0 {node}", self.parameter(f"i_{pin}", self.value(bias)))
         branches = []
         for drives, current in groups.items():
             factor, signal = sympy.factor_terms(current).as_independent(*self.variables, as_Add=False)
@@ -189,21 +181,21 @@ class _Builder:
         The ammeter is on the grounded side, so the state's node is the only one with an initial condition.
         """
         meter = self.names.new(f"{pin}_meter")
-        self.add("C", f"_{pin}", f"n_{pin}", f"n_{meter}", self.parameter(f"c_{pin}", self.value(farads)))
-        self.add("V", meter, f"n_{meter}", 0, 0)
+        self.add(f"C_{pin}", f"n_{pin} n_{meter}", self.parameter(f"c_{pin}", self.value(farads)))
+        self.add(f"V{meter}", f"n_{meter} 0", "0")
         excess = self.formula(farads / farads.xreplace(dict.fromkeys(self.equation.states, sympy.S.Zero)) - 1)
-        self.add("B", f"charge_{pin}", f"n_{pin}", 0, i=f"{{i(V{meter}) * ({excess[1:-1]})}}")
+        self.add(f"Bcharge_{pin}", f"n_{pin} 0", f"i={{i(V{meter}) * ({excess[1:-1]})}}")
 
     def link(self, c: int) -> Link:
         """Add the source of what a coupling sends and, unless it is additive, its summing node."""
         send, total = self.equation.sends[c], self.equation.sums[c]
         name = self.label[total]
         if delay := self.net.delays.get(total.name):
-            # The function follows the line, which would smear its corners and jumps by interpolation.
+            # The activation comes after the line, whose interpolation would smear its corners and jumps.
             send = send.xreplace({s: self.delay_line(s, v, delay) for s, v in self.past if send.has(s)})
         if send not in self.voltages or self.voltages[send].pin not in self.block.pins:
             volts, label = self.scaling.send_volts[c], self.names.new(f"{name}_out")
-            self.add("B", label, f"n_{label}", 0, v=self.formula(send * _exact(volts)))
+            self.add(f"B{label}", f"n_{label} 0", f"v={self.formula(send * _exact(volts))}")
             self.label[send] = label
             self.pin(send, f"what the cell sends for {total}", volts)
         if total in self.currents:
@@ -213,7 +205,7 @@ class _Builder:
         ohms = 1 / decade(strongest) if strongest else 1e6
         amperes = siemens * self.voltages[send].gain
         pin = self.pin(total, f"the weighted sum {total}", float(amperes * ohms))
-        self.add("R", f"sum_{pin}", f"n_{pin}", 0, number(ohms))
+        self.add(f"Rsum_{pin}", f"n_{pin} 0", number(ohms))
         return Link(name, self.voltages[send], Port(pin, amperes, current=True))
 
     def delay_line(self, signal: Expr, first: Array, delay: float) -> Expr:
@@ -226,12 +218,17 @@ class _Builder:
         pin, volts, *_ = self.voltages[signal]
         label, near, far = (self.names.new(f"{pin}_{end}") for end in ("late", "near", "far"))
         before = self.parameter(f"v_{label}", np.asarray(first * volts))[1:-1]
-        self.add("B", near, f"n_{near}", 0, v=f"{{v(n_{pin}) - ({before})}}")
-        line = {"impedance": number(_LINE_OHMS), "time_delay": number(delay * self.scaling.seconds)}
-        # REL stops the line from setting a breakpoint wherever its signal turns.
-        self.add("T", f"line_{label}", f"n_{near}", 0, f"n_{far}", 0, **line, raw_spice="REL=1e9")
-        self.add("R", f"line_{label}", f"n_{far}", 0, number(_LINE_OHMS))
-        self.add("B", label, f"n_{label}", 0, v=f"{{v(n_{far}) + ({before})}}")
+        self.add(f"B{near}", f"n_{near} 0", f"v={{v(n_{pin}) - ({before})}}")
+        # REL stops the line from setting a breakpoint at every corner of its signal.
+        self.add(
+            f"Tline_{label}",
+            f"n_{near} 0 n_{far} 0",
+            Z0=_LINE_OHMS,
+            TD=delay * self.scaling.seconds,
+            REL="1e9",
+        )
+        self.add(f"Rline_{label}", f"n_{far} 0", number(_LINE_OHMS))
+        self.add(f"B{label}", f"n_{label} 0", f"v={{v(n_{far}) + ({before})}}")
         late = self.lines[signal, delay] = sympy.Dummy(real=True)
         self.variables += (late,)
         self.voltages[late] = Port(label, volts)
@@ -249,8 +246,8 @@ class _Builder:
         self.block.pins[name] = f"{meaning}, at {number(volts)} V per unit"
         return name
 
-    def add(self, kind: str, name: str, *arguments: Any, **keywords: str) -> None:
-        self.elements.append((kind, self.names.new(kind + name)[1:], arguments, keywords))
+    def add(self, name: str, nodes: str, value: Value = "", **parameters: Value) -> None:
+        self.elements.append(Element(self.names.new(name), nodes, value, parameters))
 
     def value(self, expr: Expr) -> Array:
         (value,) = self.net.evaluate((expr,))
@@ -260,13 +257,13 @@ class _Builder:
 
     def parameter(self, name: str, value: Array) -> str:
         """Declare a parameter of the subcircuit, and return a reference to it."""
-        self.defaults[name] = number(value.flat[0])
+        self.defaults[name] = value.flat[0]
         if np.ptp(value):
             self.block.varying[name] = value
         return f"{{{name}}}"
 
     def formula(self, expr: Expr) -> str:
-        """`expr` over node voltages and parameters. A sum or function of parameters is worked out here."""
+        """`expr` over node voltages and parameters. A sum or function of parameters is evaluated here."""
         expr = hoist(expr, frozenset(self.equation.parameters), self.constants)
         expr = expr.xreplace({symbol: c for c, symbol in self.constants.items() if _is_monomial(c)})
         names = {p: (f"p_{self.label[p]}", p) for p in self.equation.parameters}

@@ -1,10 +1,11 @@
-"""What a cell's circuit tells the code that wires an array of them. It is data, and holds every size."""
+"""The description of a cell's circuit, with every size and all that is needed to wire an array of cells."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from cnnsim.model.values import Array
 from cnnsim.spice.models import Device
+from cnnsim.spice.printer import Element, Subckt
 
 
 class Port(NamedTuple):
@@ -13,29 +14,29 @@ class Port(NamedTuple):
     pin: str
     gain: Array | float
     current: bool = False
-    #: What an input's source gives at zero input.
+    #: The value of an input's source at zero input.
     offset: Array | float = 0.0
 
 
 class Link(NamedTuple):
     """A coupling: its weights carry the signal at `send` to a current at `receive`.
 
-    An array of gains in `send` ends with those of the virtual cells.
+    If the gain of `send` is an array, the gains of the virtual cells follow those of the cells.
     """
 
     name: str
     send: Port
     receive: Port
-    #: The part of one weight, with the pins ``from`` and ``to``; else a G source.
+    #: The part that makes one weight, with the pins ``from`` and ``to``. None means an ideal G source.
     synapse: str | None = None
-    #: The one for a negative weight, if `synapse` cannot take it.
+    #: The part for a negative weight, if `synapse` cannot make one.
     inverse: str | None = None
-    #: The part of a virtual cell, with the pin ``out``; else a voltage source.
+    #: The part that makes a virtual cell, with the pin ``out``. None means an ideal voltage source.
     virtual: str | None = None
 
 
 class Sizes(NamedTuple):
-    """The measured current of a stack of ``series[k]`` transistors of ``widths[j]``, over the unit's."""
+    """``ratios[k, j]`` is the current of a stack of ``series[k]`` of ``widths[j]``, in unit devices."""
 
     series: Array
     widths: Array
@@ -43,24 +44,28 @@ class Sizes(NamedTuple):
 
 
 class Transistor(NamedTuple):
-    """A `device` on the drain, gate and source `nodes`, or as much of it as the parameter `times` says."""
+    """A `device` on the drain, gate and source `nodes`, scaled by any parameter that `times` names."""
 
     name: str
     nodes: str
     device: Device
     times: str = ""
-    #: How to draw a ratio that must be exact. Without it, the width is simply scaled.
+    #: The measurements from which an exact ratio is drawn. Without them, the width is simply scaled.
     sizes: Sizes | None = None
 
 
-class Part(NamedTuple):
-    """A subcircuit. Each of its `pins` is a supply, one of the cell's, or as a `Link` says.
+#: The contents of a part. A string is a comment.
+Elements: TypeAlias = list[Transistor | Element | str]
 
-    Its `elements` are transistors and lines of text; a user's subcircuit, which is in a file, has None.
+
+class Part(NamedTuple):
+    """A subcircuit whose transistors are not yet drawn. One from a user's file has no `elements`.
+
+    Each of the `pins` is a supply, a pin of the cell, or one of those that `Link` lists.
     """
 
     pins: list[str]
-    elements: list[Transistor | str] | None = None
+    elements: Elements | None = None
 
 
 class Start(NamedTuple):
@@ -68,7 +73,7 @@ class Start(NamedTuple):
 
     pin: str
     device: Device
-    #: The volts on that transistor's output, its current for one unit of state, and its least current.
+    #: The volts on that transistor's output, its current for one unit of state, and its smallest current.
     output: float
     amperes: float
     floor: float
@@ -84,17 +89,18 @@ class Block:
     seconds: float
     volts: float
     name: str = ""
-    #: The behavioural cell, as a PySpice ``SubCircuit`` of that name. Any other is among the `parts`.
-    subcircuit: Any = None
+    #: The behavioural cell. A cell of transistors is instead the entry of `parts` that is called `name`.
+    subcircuit: Subckt | None = None
     parts: dict[str, Part] = field(default_factory=dict)
     #: The lines that load a user's subcircuits.
     definitions: str = ""
-    #: What the header says about the circuit.
+    #: Comments on the circuit, for the top of the netlist.
     notes: list[str] = field(default_factory=list)
-    #: What each of the cell's own nodes is.
+    #: A description of each pin of the cell, apart from the supplies.
     pins: dict[str, str] = field(default_factory=dict)
     #: Each supply's volts, or its waveform.
     supplies: dict[str, Any] = field(default_factory=dict)
+    #: The pin that shows each state.
     states: list[str] = field(default_factory=list)
     input: Port | None = None
     links: list[Link] = field(default_factory=list)
@@ -103,16 +109,16 @@ class Block:
     #: What one unit of the equation's ``input``, ``decay`` and ``bias`` adds to the input's source, and to
     #: the parameters of the last two names. A chip's errors are added in these units.
     units: dict[str, float] = field(default_factory=dict)
-    #: The least capacitance on each state's node.
+    #: For the behavioural cell, the smallest capacitance on each state's node.
     capacitances: list[float] = field(default_factory=list)
-    #: The pin that holds the state, if it is not the pin that shows it.
+    #: The pin that stores the state, if that is not the pin that shows it.
     start: Start | None = None
     #: The ``.options`` that the circuit needs.
     options: dict[str, float | str] = field(default_factory=dict)
 
     @property
     def ideal(self) -> bool:
-        """Whether this is the behavioural cell, which has no charge but on its states' capacitors."""
+        """Whether this is the behavioural cell, which stores charge only on the states' capacitors."""
         return self.subcircuit is not None
 
     @property

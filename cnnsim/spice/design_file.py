@@ -22,30 +22,15 @@ from cnnsim.spice.designs import Design, fixed_models
 from cnnsim.spice.devices import Spread
 from cnnsim.spice.models import Device, Models
 from cnnsim.spice.pdks import same_device
+from cnnsim.spice.printer import Element
 from cnnsim.spice.sources import Clock
 from cnnsim.study.study import CELLS
 
 FORMAT_VERSION = 1
 #: The only types that a file can ask for. Their names and fields are part of the format.
+_CIRCUIT_TYPES = (Block, Link, Part, Port, Sizes, Start, Transistor, Device, Spread, Subcircuit, Clock)
 _TYPES: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        Block,
-        Link,
-        Part,
-        Port,
-        Sizes,
-        Start,
-        Transistor,
-        Device,
-        Spread,
-        Subcircuit,
-        Clock,
-        Frames,
-        Clamp,
-        Lattice,
-        *CELLS.values(),
-    )
+    kind.__name__: kind for kind in (*_CIRCUIT_TYPES, Frames, Clamp, Lattice, *CELLS.values())
 }
 _CONDITIONS = ("circuit", "input_range", "full_scale", "sizes", "temperature", "supply_ratio", "seed")
 
@@ -152,6 +137,8 @@ def _encoded(value: Any, arrays: dict[str, Any]) -> Any:
     if isinstance(value, np.ndarray):
         arrays[name := f"array{len(arrays)}"] = value
         return {"array": name}
+    if isinstance(value, Part) and value.elements:
+        value = value._replace(elements=[_as_line(element) for element in value.elements])
     if type(value) in _TYPES.values():
         names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
         return {
@@ -173,7 +160,10 @@ def _decoded(value: Any, arrays: Any) -> Any:
         case {"array": name}:
             return arrays[name]
         case {"type": kind, "fields": fields}:
-            return _TYPES[kind](**{name: _decoded(item, arrays) for name, item in fields.items()})
+            given = {name: _decoded(item, arrays) for name, item in fields.items()}
+            if kind == "Part":
+                given["elements"] = [_from_line(item) for item in given["elements"]]
+            return _TYPES[kind](**given)
         case {"dict": items}:
             return {key: _decoded(item, arrays) for key, item in items.items()}
         case {"tuple": items}:
@@ -181,3 +171,19 @@ def _decoded(value: Any, arrays: Any) -> Any:
         case list():
             return [_decoded(item, arrays) for item in value]
     return value
+
+
+def _as_line(element: Transistor | Element | str) -> Transistor | str:
+    """A file holds the comments and elements of a part, apart from its transistors, as netlist lines."""
+    if isinstance(element, Transistor):
+        return element
+    return f"* {element}" if isinstance(element, str) else str(element)
+
+
+def _from_line(line: Transistor | str) -> Transistor | Element | str:
+    if isinstance(line, Transistor):
+        return line
+    if line[0] == "*":
+        return line[2:]
+    name, *nodes, value = line.split(maxsplit=4 if line[0] == "F" else 3)
+    return Element(name, " ".join(nodes), value)

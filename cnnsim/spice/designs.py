@@ -8,23 +8,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cnnsim.io.atomic import PathLike
 from cnnsim.io.parsing import known
 from cnnsim.model import values
+from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.spice import devices
+from cnnsim.spice.behavioural import Scaling
 from cnnsim.spice.block import Block
 from cnnsim.spice.circuits import log_domain, ota, sizing, subthreshold, triode
 from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.circuits.forms import Form, Reader, refuse
 from cnnsim.spice.circuits.sizing import Sized, Task
 from cnnsim.spice.devices import ROOM, Spread
-from cnnsim.spice.drawing import Drawing
 from cnnsim.spice.models import Device, Models
 from cnnsim.spice.pdks import PDK_NAMES
-from cnnsim.spice.pyspice import Circuit
+from cnnsim.spice.sources import sample
 from cnnsim.spice.wiring import Wiring
 
 
@@ -40,7 +42,7 @@ CIRCUITS = {
     "log-domain": _Circuit(log_domain.size),
     "ota": _Circuit(ota.size, Reader.chua_yang, sizing.chua_yang_bound),
 }
-_NO_DELAYS = "leave circuit out, for the behavioural cell"
+
 #: The range of °C in which device models mean anything. A value in kelvin lies outside it.
 _TEMPERATURES = (-200.0, 250.0)
 
@@ -156,9 +158,7 @@ class Design:
         """The area of all MOSFETs' gates in a built-in circuit, weights included, in µm²."""
         if not self.sizes:
             raise ValueError("gate_area: the transistors in a subcircuit of your own are not counted")
-        drawing = Drawing(self.sizes.parts, self.models)
-        Wiring(Circuit(""), self.net, self.sizes, drawing, self.net.clamped).add_cells_and_weights()
-        return drawing.gate_area
+        return Wiring(self.net, self.sizes, self.net.clamped, models=self.models).gate_area
 
     def block(self) -> Block:
         """The cell and its wiring, before any errors of a `chip`."""
@@ -230,26 +230,50 @@ def design(
     """
     if not isinstance(net, Network):
         raise ValueError(f"design: expected a Network first, got {net!r:.60}")
-    net.require_undelayed("a transistor circuit", _NO_DELAYS)
-    bounds = values.finite(input_range, "input_range")
-    if bounds.shape != (2,) or bounds[0] > bounds[1]:
-        raise ValueError(f"input_range: expected the least and the largest input, got {input_range!r:.60}")
     longest = math.inf if t_end is None else values.positive(t_end, "t_end")
-    return sized(net, bounds[:, None], circuit, models, full_scale, longest)
+    return _size(net, input_range, circuit, models, full_scale, longest)
 
 
-def sized(
+def design_for_run(
+    net: Network,
+    input: Input,
+    t_end: float,
+    *,
+    circuit: str | Subcircuit,
+    x0: ArrayLike | None = None,
+    breakpoints: ArrayLike = (),
+    models: Models | PathLike | None = None,
+    full_scale: float | None = None,
+    check_range: bool = True,
+) -> Design:
+    """The design that ``circuit=`` stands for, which is sized for this one run of the nominal network."""
+    t_end, nominal = values.positive(t_end, "t_end"), net.nominal
+    waveform, start = sample(nominal, input, t_end, breakpoints), nominal.pack(x0)
+    run = sizing.IdealRun(nominal, start, waveform, Scaling.of(nominal, start, waveform).fastest)
+    return _size(net, run, circuit, models, full_scale, t_end, check_range)
+
+
+def _size(
     chip: Network,
-    inputs: Array,
+    target: tuple[float, float] | sizing.IdealRun,
     circuit: str | Subcircuit,
     models: Models | PathLike | None,
     full_scale: float | None,
     t_end: float,
-    run: sizing.IdealRun | None = None,
     check_range: bool = False,
 ) -> Design:
-    """The design for the least and largest `inputs`, in two rows; with a `run`, for its states alone."""
-    chip.require_undelayed("a transistor circuit", _NO_DELAYS)
+    """Size the circuit for the `target`, which is a range of inputs or one run."""
+    chip.require_undelayed("a transistor circuit", "leave circuit out, for the behavioural cell")
+    if isinstance(target, sizing.IdealRun):
+        run, inputs = (
+            target,
+            np.array([target.waveform.values.min(axis=0), target.waveform.values.max(axis=0)]),
+        )
+    else:
+        bounds = values.finite(target, "input_range")
+        if bounds.shape != (2,) or bounds[0] > bounds[1]:
+            raise ValueError(f"input_range: expected the least and the largest input, got {target!r:.60}")
+        run, inputs = None, bounds[:, None]
     net, library = chip.nominal, fixed_models(models)
     shared: dict[str, Any] = {"net": net, "chip": chip, "models": library}
     shared["input_range"] = float(inputs.min()), float(inputs.max())
@@ -298,3 +322,10 @@ def fixed_models(given: Models | PathLike | None) -> Models:
             "choose a chip with spice.design(...).at(seed=...)"
         )
     return quiet
+
+
+def network_of(subject: Network | Design) -> Network:
+    """The network itself, or the network that a design simulates, with any fabrication errors."""
+    if not isinstance(subject, Network | Design):
+        raise ValueError(f"expected a Network or a spice.Design first, got {subject!r:.60}")
+    return subject.chip if isinstance(subject, Design) else subject

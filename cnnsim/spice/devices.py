@@ -1,5 +1,6 @@
-"""Measures transistors in ngspice: their curves, from which circuits are sized, and their mismatch."""
+"""Measure the curves and mismatch of transistors in ngspice, and turn a size ratio into drawn transistors."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,17 +10,23 @@ from scipy.interpolate import CubicSpline
 
 from cnnsim.model.values import Array
 from cnnsim.spice import ngspice
+from cnnsim.spice.block import Sizes, Transistor
 from cnnsim.spice.models import GENERIC, Device, Models
-from cnnsim.spice.printer import number
+from cnnsim.spice.printer import Circuit, Element, Value, netlist_text
 
-#: ngspice's default, in °C, at which every circuit is sized.
+#: ngspice's default temperature in °C, at which every circuit is sized.
 ROOM = 27.0
 _POINTS = 2001
 _HIGHEST_VBE = 0.85
 _TIMEOUT = 300.0
-_OPTIONS = ".options reltol=1e-6 abstol=1e-15 gmin=1e-15"
-#: So many transistors give a standard deviation to 2.5%.
+_OPTIONS = {"reltol": 1e-6, "abstol": 1e-15, "gmin": 1e-15}
+#: This many transistors give a standard deviation to within 2.5%.
 _SAMPLES = 800
+#: The range of widths of one finger, in µm, that all the open PDKs model.
+_NARROWEST, _WIDEST = 0.5, 100.0
+#: A narrow transistor's current is not in proportion to its width, so a small ratio is drawn as a stack of
+#: transistors of nearly full width.
+_SERIES, _SHARES = 2 ** np.arange(6), np.array([0.5, 0.75, 1.0])
 
 
 class Test(NamedTuple):
@@ -55,20 +62,20 @@ class Curve(NamedTuple):
 
 
 class Spread(NamedTuple):
-    """The standard deviations of a transistor's threshold, in volts, and of its gain, as a share."""
+    """The standard deviations of a transistor's threshold, in volts, and of its gain, as a fraction."""
 
     threshold: float
     gain: float
 
 
-def stack(models: Models, name: str, nodes: str, device: Device, series: int = 1) -> list[str]:
-    """The lines of `series` transistors between the drain and source of `nodes`, with one gate and bulk."""
+def stack(models: Models, name: str, nodes: str, device: Device, series: int = 1) -> list[Element]:
+    """`series` transistors in series between the drain and source of `nodes`, with one gate and bulk."""
     drain, gate, source = nodes.split()
     if series == 1:
-        return [models.line(name, nodes, device)]
+        return [models.element(name, nodes, device)]
     joints = [drain, *(f"{name}_{k}" for k in range(1, series)), source]
     return [
-        models.line(f"{name}_{k}", f"{joints[k]} {gate} {joints[k + 1]} {source}", device)
+        models.element(f"{name}_{k}", f"{joints[k]} {gate} {joints[k + 1]} {source}", device)
         for k in range(series)
     ]
 
@@ -80,31 +87,24 @@ def curves(models: Models, supply: float, tests: Sequence[Test], temperature: fl
         return [
             _generic(test, span * np.linspace(0, 1, _POINTS)) for test, span in zip(tests, spans, strict=True)
         ]
-    lines = [f".temp {number(temperature)}"]
-    for k, (test, span) in enumerate(zip(tests, spans, strict=True)):
-        sign = -1 if test.device.kind == "pmos" else 1
-        lines += [f"E{k} g{k} 0 ramp 0 {number(sign * span)}", f"V{k} d{k} 0 {number(sign * test.output)}"]
-        lines += stack(models, f"t{k}", f"d{k} g{k} 0", test.device, test.series)
-    ramp, currents = _swept(models, [test.device for test in tests], lines, _POINTS)
+    ramp, currents = _sweep(models, tests, supply, _POINTS, temp=temperature)
     return [Curve(span * ramp, amperes) for span, amperes in zip(spans, currents, strict=True)]
 
 
 def spread(models: Models, supply: float, device: Device) -> Spread:
     """The mismatch of `device`, from a Monte Carlo run of the library's own statistical models."""
-    span, sign = _span(device, supply), -1 if device.kind == "pmos" else 1
-    lines = [".options seed=1", f".temp {number(ROOM)}", f"Egate g 0 ramp 0 {number(sign * span)}"]
-    for k in range(_SAMPLES):
-        lines += [f"V{k} d{k} 0 {number(sign * supply / 2)}", models.line(str(k), f"d{k} g 0", device)]
-    ramp, currents = _swept(models.typical().with_mismatch(), [device] * _SAMPLES, lines, 67)
+    span, tests = _span(device, supply), [Test(device, supply / 2)] * _SAMPLES
+    ramp, currents = _sweep(models.typical().with_mismatch(), tests, supply, 67, seed=1, temp=ROOM)
     logs = np.log(currents.clip(1e-30))
     mean = logs.mean(axis=0)
-    # A threshold shift moves the logarithm of the current in proportion to its slope, and a gain evenly.
+    # A threshold shift moves the logarithm of the current in proportion to its slope, and a gain error
+    # moves it equally at all voltages.
     slope = np.gradient(mean, span * ramp)
     on = (mean > np.log(1e-9)) & (ramp < 1)
     factors = np.column_stack([slope, np.ones_like(slope)])[on, : 1 if device.kind == "npn" else 2]
     deviations = np.linalg.lstsq(factors, (logs - mean)[:, on].T)[0].std(axis=1, ddof=1)
     threshold, gain = np.append(deviations, 0)[:2].tolist()
-    # What is left beside a threshold alone is the error of the fit, and would only slow ngspice down.
+    # A gain spread this small is only the error of the fit, and its sources would slow ngspice down.
     gain = gain if gain > threshold * slope[on].min() / 2 else 0.0
     return Spread(float(f"{round(threshold, 7):.3g}"), float(f"{gain:.3g}"))
 
@@ -113,18 +113,28 @@ def _span(device: Device, supply: float) -> float:
     return _HIGHEST_VBE if device.kind == "npn" else supply
 
 
-def _swept(models: Models, devices: list[Device], lines: list[str], points: int) -> tuple[Array, Array]:
-    """The node ``ramp`` from 0 to 1 V, and the current of the source ``V<k>`` of each of the `devices`."""
-    kinds = dict.fromkeys(device.kind for device in devices)
-    sweep = [_OPTIONS, "Vramp ramp 0 0", f".dc Vramp 0 1.0000001 {1 / (points - 1)!r}", ".end\n"]
-    text = "\n".join(["Device curves", models.statement(*kinds), *lines, *sweep])
-    (plot,) = ngspice.plots(text, ["DC transfer"], _TIMEOUT)
-    column = {name: k for k, name in enumerate(plot.names)}
-    return plot.samples[:, 0], np.abs(plot.samples[:, [column[f"i(v{k})"] for k in range(len(devices))]].T)
+def _sweep(
+    models: Models, tests: Sequence[Test], supply: float, points: int, **options: float
+) -> tuple[Array, Array]:
+    """A ramp from 0 to 1, and each test's output current while its control voltage follows that ramp."""
+    elements = [Element("Vramp", "ramp 0", 0)]
+    gates: dict[float, str] = {}
+    for k, (device, output, series) in enumerate(tests):
+        sign = -1 if device.kind == "pmos" else 1
+        gate = gates.setdefault(sign * _span(device, supply), f"g{k}")
+        elements.append(Element(f"V{k}", f"d{k} 0", sign * output))
+        elements += stack(models, f"t{k}", f"d{k} {gate} 0", device, series)
+    elements += [Element(f"E{gate}", f"{gate} 0 ramp 0", volts) for volts, gate in gates.items()]
+    circuit = Circuit(
+        "Device curves", elements, [models.statement(*dict.fromkeys(t.device.kind for t in tests))]
+    )
+    sweep: list[Value] = ["dc", "Vramp", 0, 1.0000001, repr(1 / (points - 1))]
+    (plot,) = ngspice.plots(netlist_text(circuit, [sweep], _OPTIONS | options), ["DC transfer"], _TIMEOUT)
+    return plot.sweep, np.abs(plot.vectors(f"i(v{k})" for k in range(len(tests))).T)
 
 
 def _generic(test: Test, control: Array) -> Curve:
-    """The generic models' own equations, so that writing their netlist needs no ngspice."""
+    """The curve from a generic model's equations, so that such a netlist can be written without ngspice."""
     (device, output, series), model = test, GENERIC[test.device.kind][1]
     if device.kind == "npn":
         thermal = constants.k * (constants.zero_Celsius + ROOM) / constants.e
@@ -134,3 +144,83 @@ def _generic(test: Test, control: Array) -> Curve:
     overdrive = (control - abs(model["vto"])).clip(0)
     drop = np.minimum(output, overdrive)
     return Curve(control, model["kp"] * device.width / device.length / series * (overdrive - drop / 2) * drop)
+
+
+class Drawn(NamedTuple):
+    """A transistor as it is drawn: `parallel` stacks, each of `series` copies of the `device`."""
+
+    device: Device
+    parallel: int = 1
+    series: int = 1
+
+    @property
+    def area(self) -> float:
+        """The area of the gates in µm², or of an NPN's emitter in units."""
+        one = (
+            self.device.width or 1.0 if self.device.kind == "npn" else self.device.width * self.device.length
+        )
+        return one * self.parallel * self.series
+
+
+def _scales_with_width(models: Models, device: Device) -> bool:
+    """Whether the current is in proportion to the width, however small, as in a level 1 model."""
+    return models.path is None and device.kind != "weak"
+
+
+def measure_sizes(models: Models, supply: float, unit: Test, gate: float, ratios: Array) -> Sizes | None:
+    """Measure the stacks needed for `ratios` of the `unit` transistor at `gate` volts; None if none are."""
+    fractions = ratios[np.abs(ratios - np.round(ratios)) > 1e-6]
+    if _scales_with_width(models, unit.device) or not fractions.size:
+        return None
+    series, widths = _SERIES[max(2, 2 / fractions.min()) > _SERIES], unit.device.width * _SHARES
+    tests = [
+        Test(unit.device._replace(width=w), unit.output, k) for k in series.tolist() for w in widths.tolist()
+    ]
+    currents = np.array([curve.current(gate) for curve in curves(models, supply, tests)]).reshape(
+        len(series), -1
+    )
+    return Sizes(series, widths, currents / currents[0, -1])
+
+
+def draw(models: Models, transistor: Transistor, ratio: float) -> Drawn:
+    """The transistors that make `ratio` times the unit device."""
+    device, sizes = transistor.device, transistor.sizes
+    if device.kind == "npn" and ratio > 1e-9:
+        return (
+            Drawn(device, round(ratio))
+            if models.is_subcircuit("npn")
+            else Drawn(device._replace(width=ratio))
+        )
+    if ratio <= 1e-9 or ratio == 1:
+        return Drawn(device, round(ratio))
+    if _scales_with_width(models, device):
+        return Drawn(device._replace(width=device.width * ratio))
+    series, parallel = 1, math.ceil(ratio - 1e-6)
+    if abs(ratio - round(ratio)) <= 1e-6 and transistor.times:
+        width = device.width
+    elif sizes is None:
+        parallel = math.ceil(device.width * ratio / _WIDEST)
+        width = device.width * ratio / parallel
+    elif ratio < sizes.ratios.min() / 2:
+        return Drawn(device, 0)
+    else:
+        # The stack whose widths reach the ratio, or come nearest to it.
+        misses = np.maximum(sizes.ratios[:, 0] * parallel / ratio, ratio / parallel / sizes.ratios[:, -1])
+        k = int(misses.argmin())
+        series, currents = int(sizes.series[k]), sizes.ratios[k]
+        width = ratio / parallel * float(np.interp(ratio / parallel, currents, sizes.widths / currents))
+    grid = models.grid or 1e-6
+    width = round(max(width, _NARROWEST) / grid) * grid
+    return Drawn(device._replace(width=round(width, 9)), parallel, series)
+
+
+def as_drawn(models: Models, transistor: Transistor, ratios: Array) -> Array:
+    """The ratios that result when the widths for `ratios` are rounded to the grid."""
+    if (sizes := transistor.sizes) is None:
+        return ratios
+    distinct, index = np.unique(ratios, return_inverse=True)
+    made = []
+    for (_, width, _), parallel, series in (draw(models, transistor, ratio) for ratio in distinct.tolist()):
+        per_width = sizes.ratios[sizes.series == series][0] / sizes.widths
+        made.append(parallel * width * np.interp(width, sizes.widths, per_width))
+    return np.array(made)[index]

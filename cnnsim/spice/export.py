@@ -1,6 +1,9 @@
-"""Turn a network and its input into a netlist."""
+"""Turn a network or a design, and its input, into a netlist."""
 
+import re
+import zlib
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import sympy
@@ -9,56 +12,29 @@ from numpy.typing import ArrayLike
 from cnnsim.io.atomic import PathLike
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
-from cnnsim.model.values import positive
+from cnnsim.model.values import Array, positive
 from cnnsim.solvers.results import Run
 from cnnsim.solvers.times import frame_times
-from cnnsim.spice import conditions
 from cnnsim.spice.behavioural import Scaling, behavioural_cell, decade
 from cnnsim.spice.block import Block
 from cnnsim.spice.circuits.custom import Subcircuit
-from cnnsim.spice.circuits.sizing import IdealRun
-from cnnsim.spice.deck import TIMEOUT, Deck, labels
-from cnnsim.spice.designs import CIRCUITS, Design, sized
-from cnnsim.spice.drawing import Drawing
+from cnnsim.spice.circuits.forms import Reader, refuse
+from cnnsim.spice.deck import TIMEOUT, Deck
+from cnnsim.spice.designs import CIRCUITS, Design, design_for_run, network_of
+from cnnsim.spice.devices import ROOM, Test
+from cnnsim.spice.library import contents
 from cnnsim.spice.models import Models
 from cnnsim.spice.ngspice import check_memory, check_size, executable
-from cnnsim.spice.printer import comments, expression, number, plain
-from cnnsim.spice.pyspice import Circuit
-from cnnsim.spice.sources import sample, supply_source
+from cnnsim.spice.printer import Circuit, Element, expression, number
+from cnnsim.spice.sources import sample, supply_value
 from cnnsim.spice.wiring import Wiring
 
 #: Up to this many states a tenth of the tolerance is cheap, and it lets oscillators keep their phase longer.
-_SMALL = 256
+_FEW_STATES = 256
 _MOST_DELAYS = 1e5
-#: Device models are too rough for the tolerances of the behavioural cell.
+#: Device models are not smooth enough for the tolerances of the behavioural cell.
 _DEVICE_OPTIONS = {"reltol": 1e-5, "trtol": 1, "abstol": 1e-12, "chgtol": 1e-15}
-
-
-def network_of(subject: Network | Design) -> Network:
-    """The network itself, or the one whose states a design's runs give."""
-    if not isinstance(subject, Network | Design):
-        raise ValueError(f"expected a Network or a spice.Design first, got {subject!r:.60}")
-    return subject.chip if isinstance(subject, Design) else subject
-
-
-def design_for_run(
-    net: Network,
-    input: Input,
-    t_end: float,
-    *,
-    circuit: str | Subcircuit,
-    x0: ArrayLike | None = None,
-    breakpoints: ArrayLike = (),
-    models: Models | PathLike | None = None,
-    full_scale: float | None = None,
-    check_range: bool = True,
-) -> Design:
-    """The design that ``circuit=`` stands for: sized for this one run of the nominal network."""
-    t_end, nominal = positive(t_end, "t_end"), net.nominal
-    waveform, start = sample(nominal, input, t_end, breakpoints), nominal.pack(x0)
-    run = IdealRun(nominal, start, waveform, Scaling.of(nominal, start, waveform).fastest)
-    inputs = np.array([waveform.values.min(axis=0), waveform.values.max(axis=0)])
-    return sized(net, inputs, circuit, models, full_scale, t_end, run, check_range)
+_SEED = re.compile(r"\.opt.*\sseed\s*=", re.IGNORECASE)
 
 
 def netlist(
@@ -75,20 +51,29 @@ def netlist(
     check_range: bool = True,
     metered: bool = False,
 ) -> Deck:
-    """The circuit of `net` with a transient analysis up to `t_end`; see `cnnsim.simulate` for the arguments.
+    """Write the circuit of `net` with a transient analysis, and return it as a `Deck` to edit, save or run.
 
     Parameters
     ----------
     net
         A network, or a `Design` in place of it and of `circuit`, `models` and `full_scale`.
+    input, t_end, x0, breakpoints
+        As for `cnnsim.simulate`, in the network's units.
+    title
+        The first line of the netlist. It is reduced to one line of plain characters.
     circuit, models
-        As for `design`, which is then made for this one run; by default the cell is the ideal equation.
+        As for `design`, which is then made for this one run. By default the cell is the ideal equation.
     full_scale
         The largest state for which a built-in circuit is sized; by default the largest in this run.
     check_range
         Whether to refuse a signal that a built-in circuit cannot resolve, or that a design is not sized for.
     metered
-        Whether each cell draws its supplies through meters of its own, as `Deck.power` needs.
+        Whether each cell draws its supplies through its own current meters, as `Deck.power` needs.
+
+    Raises
+    ------
+    ValueError
+        If SPICE cannot express the cell's equation, or the circuit cannot compute the network.
 
     Examples
     --------
@@ -109,28 +94,34 @@ def netlist(
         _check_behavioural(net, t_end, models, full_scale)
     start, waveform = net.pack(x0), sample(net, input, t_end, breakpoints)
     scaling = Scaling.of(net, start, waveform)
-    array = Circuit(
-        plain(str(title or f"{type(net.cell).__name__} network of {' x '.join(map(str, net.shape))} cells"))
-    )
     if design:
-        conditions.check_run(design, waveform.values, start, check_range)
-        block, wired, clamped, errors = conditions.with_errors(design)
+        _check_run(design, waveform.values, start, check_range)
+        wiring = _wire_design(design, metered)
+        block, held = wiring.block, _initial_volts(design, wiring.block, start)
         scaling = replace(scaling, seconds=block.seconds, volts=block.volts)
-        for name, supply in block.supplies.items():
-            array.V(name, name, 0, supply_source(supply, design.supply_ratio, t_end, scaling))
-        wiring = Wiring(array, wired, block, conditions.drawing(design, block), clamped, errors, metered)
-        loaded, held = conditions.models_statement(design, block), conditions.held(design, block, start)
+        # The transistors in a user's subcircuit get the library's own mismatch.
+        loaded = design.models.with_mismatch() if design.seed and not design.sizes else design.models
+        statement = loaded.statement(*dict.fromkeys(device.kind for device in block.devices))
     else:
         first = waveform.values[0]
         block = behavioural_cell(net, scaling, start, first if first.size > 1 else first.reshape(()))
-        wiring = Wiring(array, net, block, Drawing({}, Models()), net.clamped)
-        loaded, held = "", dict(zip(block.states, start * block.volts, strict=True))
-    weights, inputs, cells = wiring.add_cells_and_weights(), wiring.add_input(waveform, scaling), labels(net)
-    array.raw_spice = comments(_header(net, block, design)) + loaded + block.definitions + wiring.drawing.text
+        wiring, statement = Wiring(net, block, net.clamped), ""
+        held = dict(zip(block.states, start * block.volts, strict=True))
+    ratio, cells = design.supply_ratio if design else 1.0, wiring.cells
+    supplies = [
+        Element(f"V{name}", f"{name} 0", supply_value(supply, ratio, t_end, block.seconds, scaling.fastest))
+        for name, supply in block.supplies.items()
+    ]
+    sources, inputs = wiring.inputs(waveform, scaling.fastest)
     return Deck(
-        _circuit=array,
-        _weights=weights,
-        options=_options(block, scaling, t_end, start.size) | (conditions.options(design) if design else {}),
+        description=Circuit(
+            str(title or f"{type(net.cell).__name__} network of {' x '.join(map(str, net.shape))} cells"),
+            supplies + wiring.elements + sources + wiring.ideal_weights,
+            [statement, block.definitions, *wiring.subcircuits.values()],
+            _header(net, block, design),
+            block.subcircuit,
+        ),
+        options=_options(block, scaling, t_end, start.size) | (_design_options(design) if design else {}),
         probes=[f"v({state.lower()}_{cell})" for state in block.states for cell in cells],
         supplies=[name.lower() for name in block.supplies] if metered else None,
         inputs=inputs,
@@ -173,7 +164,10 @@ def simulate(
     full_scale: float | None = None,
     check_range: bool = True,
 ) -> Run:
-    """`cnnsim.simulate`, done by ngspice in at most `timeout` seconds; see `netlist` for the circuit.
+    """Simulate `net` in ngspice, and return a `Run` in the network's units.
+
+    `t_eval` are the times to return, as for `cnnsim.simulate`. `timeout` is in seconds, or None for no
+    limit. The other arguments are those of `netlist`.
 
     Raises
     ------
@@ -203,7 +197,7 @@ def _options(block: Block, scaling: Scaling, t_end: float, states: int) -> dict[
     """Tolerances in proportion to the signal, so that accuracy does not depend on the units."""
     if not block.ideal:
         return {**_DEVICE_OPTIONS, **block.options}
-    reltol = 1e-9 if states <= _SMALL else 1e-8
+    reltol = 1e-9 if states <= _FEW_STATES else 1e-8
     # Three decades below the peak are within the margin of reltol; dimmer cells need lower floors.
     volts = scaling.signal * scaling.volts * np.clip(1e3 * scaling.dimmest, 1e-6, 1)
     charge = float((volts * block.capacitances).min())
@@ -252,3 +246,85 @@ def _header(net: Network, block: Block, design: Design | None) -> list[str]:
     if net.topology.clamps:
         lines += ["", "A clamp is a virtual cell, whose node is held at what it sends."]
     return [*lines, ""]
+
+
+def _check_run(design: Design, inputs: Array, x0: Array, check_range: bool) -> None:
+    """Refuse `inputs` or a packed start `x0` that the circuit cannot carry, or was not sized for."""
+    name, (low, high) = str(design.circuit), design.input_range
+    if design.sizes and name != "ota":
+        form, reader = design.form(design.chip), Reader(name, design.chip)
+        reader.not_negative("input", form.gain * inputs + form.offset)
+        reader.not_negative("start", x0)
+    remedy = "design it for a wider range, or pass check_range=False, in Python, to see what the circuit does"
+    slack = 1e-9 * (high - low)
+    if check_range and not low - slack <= inputs.min() <= inputs.max() <= high + slack:
+        given = f"{inputs.min():g} to {inputs.max():g}"
+        raise ValueError(f"input: spans {given}, and the circuit is sized for {low:g} to {high:g}; {remedy}")
+    if check_range and design.full_scale and (start := np.abs(x0).max()) > 1.01 * design.full_scale:
+        raise ValueError(
+            f"x0: reaches {start:g}, and the circuit is sized for {design.full_scale:g}; {remedy}"
+        )
+
+
+def _wire_design(design: Design, metered: bool) -> Wiring:
+    """The array of `design`, with its device mismatch and with the errors of its fabricated network."""
+    block, net, chip = design.block(), design.net, design.chip
+    shared: dict[str, Any] = {"models": design.models, "metered": metered}
+    if design.seed:
+        shared |= {"seed": design.seed, "spreads": design.spreads()}
+    if chip is net or not design.sizes:
+        return Wiring(chip, block, chip.clamped, **shared)
+    nominal, actual, units, port = design.form(net), design.form(chip), block.units, block.input
+    assert port
+    varying = dict(block.varying)
+    for name in units.keys() - {"input"}:
+        varying[name] = varying[name] + units[name] * (getattr(actual, name) - getattr(nominal, name))
+    if design.circuit == "triode" and (pinned := chip.cell.pinned()):
+        # A stuck cell has no incoming weights, so their compensation would drive it to a supply rail.
+        stuck = np.ravel(pinned[0]) > 0
+        held = {"decay": units["decay"] * actual.decay}
+        varying = {name: np.where(stuck, held.get(name, 0), value) for name, value in varying.items()}
+    gain = port.gain + units["input"] * (actual.gain - nominal.gain)
+    port = port._replace(gain=gain, offset=port.offset + units["input"] * (actual.offset - nominal.offset))
+    errors, clamped = [], chip.clamped.copy()
+    for c, (before, after) in enumerate(zip(nominal.couplings, actual.couplings, strict=True)):
+        entries = list(net.weights.values())[c].matrix.tocoo()
+        old, new = (
+            np.ravel(m[entries.row, entries.col]) if entries.nnz else np.empty(0)
+            for m in (before.matrix, after.matrix)
+        )
+        if np.count_nonzero(new[old != 0]) < after.matrix.count_nonzero():
+            refuse(
+                str(design.circuit),
+                "the chip has a weight where the design has none",
+                "make a new design for it",
+            )
+        errors.append(np.divide(new, old, out=np.ones(len(old)), where=old != 0))
+        clamped[c] *= before.send[-1] / after.send[-1]
+    return Wiring(net, replace(block, varying=varying, input=port), clamped, errors=errors, **shared)
+
+
+def _design_options(design: Design) -> dict[str, Any]:
+    """The ``.options`` that set the temperature and the seed of `design`."""
+    # A model file may set its own temperature, so the default is only safe without files.
+    is_default = design.temperature == ROOM and design.sizes and not design.models.files
+    chosen: dict[str, Any] = {} if is_default else {"temp": design.temperature}
+    if design.seed and isinstance(design.circuit, Subcircuit):
+        files = [(design.circuit.path, None), *design.models.files]
+        if line := next(filter(_SEED.match, (line for file in files for line in contents(*file))), None):
+            raise ValueError(
+                f"seed: the subcircuit's file or the models have {line!r:.60}, so every seed would give "
+                "the same chip; remove that option"
+            )
+        chosen["seed"] = str(1 + zlib.crc32(repr(design.seed).encode()) % (2**31 - 2))
+    return chosen
+
+
+def _initial_volts(design: Design, block: Block, x0: Array) -> dict[str, Array]:
+    """The volts on each pin that start the circuit in the packed state `x0`, at its present corner."""
+    if (start := block.start) is None:
+        return dict(zip(block.states, x0 * block.volts, strict=True))
+    follower = [Test(*start.follower[:2])] if start.follower else []
+    carrier, *above = design.curves(Test(start.device, start.output), *follower)
+    shift = above[0].voltage(start.follower[2]) if start.follower else 0.0
+    return {start.pin: carrier.voltage((x0[0] * start.amperes).clip(start.floor)) + shift}

@@ -19,7 +19,7 @@ from cnnsim.model.values import Array, count, finite, positive
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import export
 from cnnsim.spice.circuits.custom import Subcircuit
-from cnnsim.spice.designs import Design, design
+from cnnsim.spice.designs import Design, design, network_of
 from cnnsim.spice.models import Models
 from cnnsim.spice.ngspice import check_size
 
@@ -118,7 +118,7 @@ def fit(
     ngspice runs `runs` random patterns that span from a tenth to all of `input_range`, and three more to
     judge the fit. Each starts at rest and changes once, halfway to `t_end`. See `netlist` for the rest.
     """
-    built, net = net if isinstance(net, Design) else None, export.network_of(net)
+    built, net = net if isinstance(net, Design) else None, network_of(net)
     net.require_undelayed("fit")
     if (built is None) == (circuit is None) or (built and models):
         raise ValueError("fit: takes a network with circuit= and any models=, or a Design without them")

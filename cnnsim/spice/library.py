@@ -22,6 +22,7 @@ from typing import NamedTuple
 from cnnsim.io.atomic import PathLike
 from cnnsim.io.parsing import expanded
 from cnnsim.io.reading import read_text
+from cnnsim.spice.printer import include
 
 _REFERENCE = re.compile(
     r"""(\.inc\w*|\.lib\w*)\s+("[^"]+"|'[^']+'|[^\s;]+)(?:\s+["']?([\w.+-]+))?""", re.IGNORECASE
@@ -218,7 +219,7 @@ def _load(path: Path, section: str | None, depth: int = 0) -> _Loaded:
             obstacle = obstacle or "cannot load a file that it includes"
     if obstacle:
         return _Loaded(lines, files, "".join([f"* Copied in, because ngspice {obstacle}.\n", *copy]), True)
-    return _Loaded(lines, files, f'.lib "{path}" {section}\n' if section else f'.include "{path}"\n', False)
+    return _Loaded(lines, files, include(path, section), False)
 
 
 @functools.lru_cache(maxsize=1024)

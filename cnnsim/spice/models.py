@@ -16,7 +16,7 @@ from cnnsim.model.values import positive
 from cnnsim.spice import corners, ngspice
 from cnnsim.spice.corners import Files
 from cnnsim.spice.library import Library, listed, located
-from cnnsim.spice.printer import number
+from cnnsim.spice.printer import Element, command
 
 #: The type and parameters of each generic model. Level 1 has no weak inversion, so an NMOS that works there
 #: is a kind of its own: BSIM3 with its defaults. In a library it is the one NMOS.
@@ -196,37 +196,36 @@ class Models:
         """All that decides how the devices behave, as it is in the files now."""
         lines = Library.read_all(self.files).lines if self.files else []
         modules = [hashlib.sha256(Path(module).read_bytes()).hexdigest() for module in self.osdi]
-        return [*lines, *self._settings(), *modules]
+        return [*lines, *map(str.strip, self._settings()), *modules]
 
     def statement(self, *kinds: str) -> str:
         """The lines that define these kinds of device, with all that ngspice needs to load them."""
         if not self.library:
-            return "".join(map(_generic, kinds))
+            return "".join(command("model", f"generic_{k}", GENERIC[k][0], **GENERIC[k][1]) for k in kinds)
         start = ngspice.HSPICE_MODE * self.library.has_inner_bins + ngspice.load_modules(self.osdi)
-        return start + self.library.statement + "".join(line + "\n" for line in self._settings())
+        return start + self.library.statement + "".join(self._settings())
 
     def _settings(self) -> list[str]:
         # Of two .param lines for one name, ngspice takes the later.
-        lines = [f".param {name}={number(value)}" for name, value in dict(self.parameters).items()]
-        return lines + [f".option scale={number(self.scale)}"] * (self.scale != 1)
+        lines = [command("param", **{name: value}) for name, value in dict(self.parameters).items()]
+        return lines + [command("option", scale=self.scale)] * (self.scale != 1)
 
     def is_subcircuit(self, kind: str) -> bool:
         """Whether the ``"nmos"``, ``"pmos"`` or ``"npn"`` is a ``.subckt``, and not a plain ``.model``."""
         return self.library is not None and self._name(kind) in self.library.subcircuits
 
-    def line(self, name: str, nodes: str, device: Device) -> str:
-        """A transistor on the drain, gate and source `nodes`. A MOSFET's bulk is a fourth, or its source."""
+    def element(self, name: str, nodes: str, device: Device) -> Element:
+        """A transistor on the drain, gate and source `nodes`. Without a fourth, the bulk is the source."""
         model, pins = self._name(device.kind), nodes.split()
         wrapped = self.library.subcircuits.get(model) if self.library else None
         if device.kind != "npn":
             pins = [*pins, pins[-1]][:4]
-            width, length = (number(side * 1e-6 / self.scale) for side in (device.width, device.length))
-            size = f" w={width} l={length}"
+            size = {"w": device.width * 1e-6 / self.scale, "l": device.length * 1e-6 / self.scale}
         else:
             pins += ["0"] * bool(wrapped and len(wrapped.pins) == 4)
-            size = f" area={number(device.width)}" * (device.width not in (0, 1))
+            size = {} if device.width in (0, 1) else {"area": device.width}
         letter = "X" if wrapped else "Q" if device.kind == "npn" else "M"
-        return f"{letter}{name} {' '.join(pins)} {model}{size}"
+        return Element(letter + name, " ".join(pins), model, size)
 
     def _name(self, kind: str) -> str:
         if not (library := self.library):
@@ -274,8 +273,3 @@ def _parameters(given: Parameters, library: Library | None, what: str) -> Parame
             near = difflib.get_close_matches(name, set(library.fixed), 12, 0)
             raise ValueError(f"{what}: {str(library.path)!r} has no parameter {name!r:.60}; {listed(near)}")
     return tuple((name, values.number(named[name], f"{what}[{name!r}]")) for name in sorted(named))
-
-
-def _generic(kind: str) -> str:
-    model, parameters = GENERIC[kind]
-    return f".model generic_{kind} {model} {' '.join(f'{name}={v:g}' for name, v in parameters.items())}\n"

@@ -1,18 +1,13 @@
-"""Read ngspice's binary raw file.
-
-Run the ngspice program on a netlist.
-
-Refuse a network that ngspice could not finish, or whose netlist would not fit in memory.
-"""
+"""Run the ngspice program, read its binary raw file, and refuse networks that are too large for it."""
 
 import os
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -25,28 +20,54 @@ from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 
+_ERROR_WORDS = re.compile(r"error|too small|singular|fatal|unknown|cannot|can't|undefined", re.IGNORECASE)
+_TOO_SMALL = (
+    " The state may blow up there or chatter at a jump, or t_end may be too long for so fast an event"
+)
+#: An element whose name starts with N is a Verilog-A device.
+_UNKNOWN_MODEL = re.compile(r"Unknown model type \S+|\n +n.*\s+unknown device type")
+_SPARSE = re.compile(r"\n\.opt.*\bsparse\b", re.IGNORECASE)
+_LOG_TAIL = 2**16
+#: A netlist cannot choose ngspice's mode, so `_run` looks for this comment in it. In HSPICE mode ngspice
+#: gives each transistor only the bin of its size. Otherwise it copies every bin for each, which is slow.
+HSPICE_MODE = "* Run this netlist in HSPICE mode: ngspice -D ngbehavior=hsa -D ng_nomodcheck -b FILE\n"
 
-class Transient(NamedTuple):
-    """The samples at ngspice's own steps: one row for each time, one column for each name."""
+MAX_STATES = 64 * 64
+MAX_WEIGHTS = 80_000
+#: Multiplications to factor the matrix once. For each million, ngspice 39 takes about 7 s to reach rest.
+MAX_WORK = 2e7
+_BYTES_PER_ELEMENT = 2500
 
+
+class Plot(NamedTuple):
+    """The results of one analysis: one row for each point, and one column for each name."""
+
+    title: str
     names: list[str]
     samples: Array
 
     @property
-    def t(self) -> Array:
-        """The times, in seconds."""
-        return self.samples[:, 0]
+    def sweep(self) -> Array:
+        """The swept variable: the time in seconds, the frequency in hertz, or the volts of a DC sweep."""
+        return self.samples[:, 0].real
+
+    def columns(self, names: Iterable[str]) -> list[int]:
+        """The column of `samples` that holds each of the named vectors."""
+        position = {name: k for k, name in enumerate(self.names)}
+        return [position[name] for name in names]
+
+    def vectors(self, names: Iterable[str]) -> Array:
+        """The named vectors, one in each column."""
+        return self.samples[:, self.columns(names)]
 
     def at(self, times: Array, names: Sequence[str], start: Array) -> Array:
-        """The named vectors at `times`. `start` is their value at time 0, which ngspice does not write.
+        """A transient's vectors at `times`. `start` is their value at time 0, which ngspice does not write.
 
-        A parabola through a step's ends and the point before them has an error of the order that ngspice's
-        step control bounds, and unlike a spline it does not carry a corner of the input into long steps.
+        Each step is interpolated by a parabola through its ends and the point before them. Its error is of
+        the order that ngspice's step control bounds, and unlike a spline it does not ring after a corner.
         """
-        position = {name: k for k, name in enumerate(self.names)}
-        columns = [position[name] for name in names]
-        first = int(np.searchsorted(self.t, 0, side="right"))
-        t = np.concatenate([[0.0], self.t[first:]])
+        columns, first = self.columns(names), int(np.searchsorted(self.sweep, 0, side="right"))
+        t = np.concatenate([[0.0], self.sweep[first:]])
 
         def row(k: int) -> Array:
             return self.samples[first + k - 1, columns] if k else start
@@ -63,16 +84,8 @@ class Transient(NamedTuple):
         return values
 
 
-class Plot(NamedTuple):
-    """The results of one analysis: one row for each point, one column for each name."""
-
-    title: str
-    names: list[str]
-    samples: Array
-
-
 def read_plots(path: Path) -> list[Plot]:
-    """The whole rows of each analysis in a raw file, even of an unfinished one."""
+    """The complete rows of each analysis in a raw file, even if the analysis did not finish."""
     if not path.is_file():
         return []
     size = path.stat().st_size
@@ -99,25 +112,6 @@ def read_plots(path: Path) -> list[Plot]:
     return plots
 
 
-def read_transient(path: Path) -> Transient | None:
-    """The first transient in a raw file; None if it has none."""
-    return next((Transient(p.names, p.samples) for p in read_plots(path) if p.names[0] == "time"), None)
-
-
-Result = TypeVar("Result")
-_COMPLAINT = re.compile(r"error|too small|singular|fatal|unknown|cannot|can't|undefined", re.IGNORECASE)
-_TOO_SMALL = (
-    " The state may blow up there or chatter at a jump, or t_end may be too long for so fast an event"
-)
-#: An element whose name starts with N is a Verilog-A device.
-_UNKNOWN_MODEL = re.compile(r"Unknown model type \S+|\n +n.*\s+unknown device type")
-_SPARSE = re.compile(r"\n\.opt.*\bsparse\b", re.IGNORECASE)
-_LOG_TAIL = 2**16
-#: A netlist cannot choose its own mode, so it holds this comment, which `_run` obeys. In HSPICE mode ngspice
-#: gives each transistor only the bin of its size. Otherwise it copies every bin for each, which is slow.
-HSPICE_MODE = "* Run this netlist in HSPICE mode: ngspice -D ngbehavior=hsa -D ng_nomodcheck -b FILE\n"
-
-
 def executable() -> str:
     """The program that ``CNNSIM_NGSPICE`` names, or else ``ngspice`` on the ``PATH``."""
     chosen = os.environ.get("CNNSIM_NGSPICE")
@@ -125,7 +119,7 @@ def executable() -> str:
     for name in [chosen] if chosen else ["ngspice_con", "ngspice"]:
         if found := shutil.which(name):
             return str(Path(found).absolute())
-    problem = f"CNNSIM_NGSPICE is {chosen!r}, which is no program" if chosen else "it is not on the PATH"
+    problem = f"CNNSIM_NGSPICE is {chosen!r}, which is not a program" if chosen else "it is not on the PATH"
     raise NgspiceMissing(
         f"ngspice was not found: {problem}. Install it with `apt install ngspice`, `dnf install ngspice`, "
         "`brew install ngspice` or `conda install -c conda-forge ngspice`, or on Windows from "
@@ -134,7 +128,7 @@ def executable() -> str:
 
 
 def available() -> bool:
-    """Whether ngspice is installed."""
+    """Whether ngspice is installed: on the ``PATH``, or where ``CNNSIM_NGSPICE`` points."""
     try:
         executable()
     except NgspiceMissing:
@@ -157,23 +151,26 @@ def load_modules(modules: Sequence[PathLike]) -> str:
     return commands and f".control\n{commands}.endc\n"
 
 
-def transient(text: str, vectors: Sequence[str], stop: float, timeout: float | None) -> Transient:
+def transient(text: str, vectors: Sequence[str], stop: float, timeout: float | None) -> Plot:
     """Run a netlist that should give `vectors` up to `stop` seconds.
 
     ngspice can fail and exit with 0, so success is judged by the results.
     """
-    status, result, said = _run(_with_klu(text), timeout, read_transient)
-    share = 0.0 if result is None else result.t[-1] / stop
+    status, found, messages = _run(_with_klu(text), timeout)
+    result = next((plot for plot in found if plot.names[0] == "time"), None)
+    share = 0.0 if result is None else result.sweep[-1] / stop
     if status is None:
         raise SimulationError(
             f"ngspice did not finish in {timeout:g} s, having reached {share:.0%} of t_end; "
             "raise timeout, or use a smaller network or a shorter t_end"
         )
     if result is None:
-        raise SimulationError(f"ngspice gave no transient (exit status {status}): {said}")
+        raise SimulationError(f"ngspice gave no transient (exit status {status}): {messages}")
     if status or share < 1 - 1e-9:
-        hint = _TOO_SMALL if "too small" in said else ""
-        raise SimulationError(f"ngspice stopped at {share:.1%} of t_end (exit status {status}): {said}{hint}")
+        hint = _TOO_SMALL if "too small" in messages else ""
+        raise SimulationError(
+            f"ngspice stopped at {share:.1%} of t_end (exit status {status}): {messages}{hint}"
+        )
     if missing := sorted(set(vectors) - set(result.names)):
         raise SimulationError(f"ngspice gave no {missing[0]}; the circuit must keep every cell's state nodes")
     if not np.isfinite(result.samples).all():
@@ -183,14 +180,14 @@ def transient(text: str, vectors: Sequence[str], stop: float, timeout: float | N
 
 def plots(text: str, titles: Sequence[str], timeout: float | None) -> list[Plot]:
     """Run a netlist, and return the plots whose titles start with `titles`."""
-    status, found, said = _run(text, timeout, read_plots)
+    status, found, messages = _run(text, timeout)
     if status is None:
         raise SimulationError(f"ngspice did not finish in {timeout:g} s; raise timeout, or use fewer cells")
     chosen = []
     for title in titles:
         plot = next((plot for plot in found if plot.title.startswith(title)), None)
         if status or plot is None or not np.isfinite(plot.samples).all():
-            raise SimulationError(f"ngspice gave no finite {title} (exit status {status}): {said}")
+            raise SimulationError(f"ngspice gave no finite {title} (exit status {status}): {messages}")
         chosen.append(plot)
     return chosen
 
@@ -198,7 +195,7 @@ def plots(text: str, titles: Sequence[str], timeout: float | None) -> list[Plot]
 def _with_klu(text: str) -> str:
     """The netlist with the KLU matrix solver, unless it chooses the older one.
 
-    KLU gives the same transient several times sooner. An ngspice without it ignores the option.
+    KLU computes the same transient several times faster. An ngspice without it ignores the option.
     """
     if _SPARSE.search(text):
         return text
@@ -207,8 +204,8 @@ def _with_klu(text: str) -> str:
     return f"{circuit}\n.options klu{end}{rest}" if end else text
 
 
-def _run(text: str, timeout: float | None, read: Callable[[Path], Result]) -> tuple[int | None, Result, str]:
-    """The exit status, what `read` makes of the raw file, and ngspice's complaints."""
+def _run(text: str, timeout: float | None) -> tuple[int | None, list[Plot], str]:
+    """The exit status, the plots in the raw file, and ngspice's error messages."""
     with tempfile.TemporaryDirectory(prefix=temporary_prefix(Path(tempfile.gettempdir()))) as name:
         folder = Path(name)
         (folder / "deck.cir").write_text(text, encoding="utf-8")
@@ -216,11 +213,11 @@ def _run(text: str, timeout: float | None, read: Callable[[Path], Result]) -> tu
         status, log = _execute(folder, mode, timeout), folder / "deck.log"
         if status and not (folder / "deck.raw").exists():
             _check_modules(text, log)
-        return status, read(folder / "deck.raw"), _complaints(log)
+        return status, read_plots(folder / "deck.raw"), _error_messages(log)
 
 
 def _check_modules(text: str, log: Path) -> None:
-    """Name the cause if ngspice failed for lack of a Verilog-A model. Its last errors do not."""
+    """Raise if ngspice failed for lack of a Verilog-A model, which only the start of its log shows."""
     with log.open(errors="replace") as file:
         start = file.read(_LOG_TAIL)
     if "osdi: no such command" in start:
@@ -241,7 +238,7 @@ def _check_modules(text: str, log: Path) -> None:
 
 
 def _execute(folder: Path, mode: list[str], timeout: float | None) -> int | None:
-    """The exit status, or None if the time ran out."""
+    """Run ngspice in `folder`, and return its exit status, or None if the time ran out."""
     # Without -n, ngspice runs the commands in the user's .spiceinit.
     command = [executable(), *mode, "-b", "-n", "-r", "deck.raw", "deck.cir"]
     environment = {name: value for name, value in os.environ.items() if name != "SPICE_ASCIIRAWFILE"}
@@ -265,7 +262,7 @@ def _execute(folder: Path, mode: list[str], timeout: float | None) -> int | None
             raise SimulationError(f"ngspice could not be started: {error}; install it again") from error
 
 
-def _complaints(log: Path) -> str:
+def _error_messages(log: Path) -> str:
     """The lines of the log that explain a failure, on one line."""
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _LOG_TAIL))
@@ -275,24 +272,20 @@ def _complaints(log: Path) -> str:
     chosen = [
         " ".join(lines[k : k + 3]) if line.endswith(":") else line
         for k, line in enumerate(lines)
-        if _COMPLAINT.search(line)
+        if _ERROR_WORDS.search(line)
     ]
     return " | ".join(line[:200] for line in (chosen or lines)[-3:]) or "it printed no reason"
 
 
-MAX_STATES = 64 * 64
-MAX_WEIGHTS = 80_000
-#: Multiplications to factor the matrix once. For each million, ngspice 39 takes about 7 s to reach rest.
-MAX_WORK = 2e7
-_BYTES_PER_ELEMENT = 2500
-
-
 def check_size(net: Network) -> None:
-    """Raise ``ValueError`` if `net` is too large for ngspice to finish in a few minutes."""
-    states, weights = net.size * len(net.cell.states), _weights(net)
+    """Raise ``ValueError`` if `net` is too large for ngspice to finish in a few minutes.
+
+    The limits are 4,096 states, 80,000 weights, and 2e7 multiplications to factor the circuit's matrix.
+    """
+    states, weights = net.size * len(net.cell.states), _count_weights(net)
     if states > MAX_STATES or weights > MAX_WEIGHTS:
         problem = f"and the limits are {MAX_STATES:,} and {MAX_WEIGHTS:,}"
-    elif (work := _work(net)) > MAX_WORK:
+    elif (work := _factorisation_cost(net)) > MAX_WORK:
         problem = (
             f"so widely spread that a step takes {work:.1e} multiplications; the limit is {MAX_WORK:.0e}"
         )
@@ -306,19 +299,19 @@ def check_size(net: Network) -> None:
 
 def check_memory(net: Network) -> None:
     """Raise ``ValueError`` if the netlist of `net` would not fit in memory."""
-    elements = _weights(net) + net.size * (2 + len(net.cell.states))
+    elements = _count_weights(net) + net.size * (2 + len(net.cell.states))
     memory.require(_BYTES_PER_ELEMENT * elements, f"a netlist of {net.size:,} cells", "use a smaller window")
 
 
-def _weights(net: Network) -> int:
-    """The number of weights, or a little more, without assembling them."""
+def _count_weights(net: Network) -> int:
+    """A close upper bound on the number of weights, found without assembling their matrix."""
     return sum(
         net.size * min(len(w.offsets), net.size + 1) if isinstance(w, Stencil) else w.values.size
         for w in net.weights.values()
     )
 
 
-def _work(net: Network) -> float:
+def _factorisation_cost(net: Network) -> float:
     """The cost of a sparse LU factorisation, which a random graph of few weights can make enormous."""
     pattern = sparse.csr_array((net.size, net.size))
     for name, recurrent in zip(net.weights, net.cell.equation.recurrent, strict=True):

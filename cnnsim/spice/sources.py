@@ -1,9 +1,4 @@
-"""The input as straight lines between corners, which is what a PWL source takes.
-
-The sources that apply the input to the cells.
-
-The sources of a circuit's supplies: constant voltages, clocks and other waveforms.
-"""
+"""The sources of a netlist: the input as a piecewise linear waveform, and supplies and clocks."""
 
 import itertools
 import math
@@ -21,26 +16,28 @@ from cnnsim.model.inputs import Frames, Input, Piece, pieces
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.spice.printer import continued, number
+from cnnsim.spice.printer import Element, Value, number, pulse, pwl
 
-#: How far a line may stray from a function, over the input's peak.
+#: The largest error of the straight lines that follow a function, as a fraction of the input's peak.
 TOLERANCE = 1e-5
-#: How long a step takes, over the network's fastest time.
+#: The rise time of a step, as a fraction of the network's fastest time.
 RISE = 1e-5
 MAX_CORNERS = 50_000
 _FIRST_INTERVALS = 256
 _MOST_PARTS = 8
-#: Where an interval is tested. Irrational shares cannot fall in step with a periodic input.
+#: Where an interval is tested. Irrational fractions cannot coincide with a periodic input.
 _PROBES = (1 - math.sqrt(0.5), (math.sqrt(5) - 1) / 2)
-#: The narrowest interval, over t_end; ngspice merges corners that are much closer.
+#: The narrowest interval, as a fraction of t_end; ngspice merges corners that are much closer.
 _FINEST = 1e-11
+#: Cells share a waveform with more corners than this, if it is a sum of at most this many waves.
+_FEW_CORNERS, _MOST_SHARED = 16, 6
 
 
 @dataclass(frozen=True, eq=False)
 class Waveform:
     """The input at the times `t`, with one column for each cell or one for all.
 
-    A step has two rows at one time. `peaks` are the input's pieces, each held at its strongest sample.
+    A step has two rows at one time. `peaks` are the input's pieces, each held at its largest sample.
     """
 
     t: Array
@@ -48,7 +45,7 @@ class Waveform:
     peaks: list[Piece]
 
     def corners(self, rise: float) -> tuple[Array, Array]:
-        """Times that increase, and their values: each step becomes a ramp, centred to keep its area."""
+        """Strictly increasing times, and their values. Each step becomes a ramp, centred to keep its area."""
         t, finest = self.t.copy(), _FINEST * self.t[-1]
         steps = np.flatnonzero(np.diff(t) == 0)
         t[steps] -= max(rise, finest) / 2
@@ -59,7 +56,7 @@ class Waveform:
 
 
 def sample(net: Network, input: Input, t_end: float, breakpoints: ArrayLike) -> Waveform:
-    """Follow `input` from time 0 to `t_end`."""
+    """Approximate `input` by straight lines from time 0 to `t_end`."""
     parts = list(pieces(net, input, t_end, breakpoints))
     straight = isinstance(input, Frames) or not callable(input)
     grids = [_grid(piece, 0 if straight else _FIRST_INTERVALS / t_end) for piece in parts]
@@ -77,7 +74,7 @@ def sample(net: Network, input: Input, t_end: float, breakpoints: ArrayLike) -> 
         t += times[joined:]
         rows += [grid[time] for time in times[joined:]]
     width = max(row.size for row in rows)
-    _require(len(rows), width)
+    _check_memory(len(rows), width)
     values = np.array([np.broadcast_to(row, width) for row in rows])
     return Waveform(np.array(t), values, [_peak(p, grid) for p, grid in zip(parts, grids, strict=True)])
 
@@ -86,17 +83,17 @@ def _size(u: Array) -> float:
     return float(np.abs(u).max())
 
 
-def _require(corners: int, width: int) -> None:
+def _check_memory(corners: int, width: int) -> None:
     memory.require(32 * corners * width, "the input's waveforms", "use a shorter t_end or a smaller network")
 
 
 def _peak(piece: Piece, grid: dict[float, Array]) -> Piece:
-    strongest = max(grid.values(), key=_size)
-    return piece._replace(u=lambda _: strongest)
+    largest = max(grid.values(), key=_size)
+    return piece._replace(u=lambda _: largest)
 
 
 def _grid(piece: Piece, density: float) -> dict[float, Array]:
-    """Even samples, copied because a function may fill the same array each time."""
+    """Evenly spaced samples, copied because a function may fill the same array each time."""
     intervals = max(1, math.ceil(density * (piece.end - piece.start)))
     return {t: piece.u(t).copy() for t in np.linspace(piece.start, piece.end, intervals + 1).tolist()}
 
@@ -110,7 +107,7 @@ def _refine(piece: Piece, grid: dict[float, Array], peak: float, finest: float, 
         for share in _PROBES:
             u = piece.u(a + share * (b - a))
             peak = max(peak, _size(u))
-            # Scaled to the top of a parabola through the ends.
+            # The divisor turns this error into the largest one of a parabola through the ends.
             error = max(error, _size(u - grid[a] - share * (grid[b] - grid[a])) / (4 * share * (1 - share)))
         if error <= TOLERANCE * peak or b - a < 2 * finest:
             continue
@@ -118,7 +115,7 @@ def _refine(piece: Piece, grid: dict[float, Array], peak: float, finest: float, 
         times = np.linspace(a, b, count + 1).tolist()
         grid.update((t, piece.u(t).copy()) for t in times[1:-1])
         pending += itertools.pairwise(times)
-        _require(len(grid), u.size)
+        _check_memory(len(grid), u.size)
         if len(grid) > room:
             raise ValueError(
                 f"input: following this function takes more than {MAX_CORNERS:,} straight lines; "
@@ -127,44 +124,32 @@ def _refine(piece: Piece, grid: dict[float, Array], peak: float, finest: float, 
     return peak
 
 
-_FEW_CORNERS = 16
-_MOST_SHARED = 6
+def input_sources(
+    cells: Sequence[str], nodes: Sequence[str], t: Array, values: Array, *, current: bool
+) -> tuple[list[Element], list[Element]]:
+    """Any shared sources, and those that drive each cell's pair of `nodes` with its column of `values`.
 
-
-def add_sources(
-    circuit: Any,
-    cells: Sequence[str],
-    nodes: Sequence[tuple[str, str]],
-    t: Array,
-    values: Array,
-    *,
-    current: bool,
-) -> list[str]:
-    """Drive each cell's two `nodes` with its column of `values` at the seconds `t`. Return the names.
-
-    ngspice searches a PWL list from its start at every step, so cells share long waveforms where they can.
+    `t` is in seconds. ngspice searches a PWL list from its start at every step, so cells share long
+    waveforms where they can.
     """
     shared = _factors(values) if len(t) > _FEW_CORNERS and len(cells) > 1 else []
-    for k, (wave, _) in enumerate(shared):
-        circuit.V(f"wave{k}", f"wave{k}", 0, source_value(t, wave))
+    waves = [Element(f"Vwave{k}", f"wave{k} 0", source_value(t, wave)) for k, (wave, _) in enumerate(shared)]
+    sources, kind = [], "I" if current else "V"
     for i, (cell, pins) in enumerate(zip(cells, nodes, strict=True)):
         if shared:
-            terms = (f"{number(gains[i])}*v(wave{k})" for k, (_, gains) in enumerate(shared))
-            text = " + ".join(terms).replace("+ -", "- ")
-            circuit.B(f"input_{cell}", *pins, **{"i" if current else "v": text})
+            total = " + ".join(f"{number(gains[i])}*v(wave{k})" for k, (_, gains) in enumerate(shared))
+            sources.append(Element(f"Binput_{cell}", pins, f"{kind.lower()}={total.replace('+ -', '- ')}"))
         else:
-            (circuit.I if current else circuit.V)(f"input_{cell}", *pins, source_value(t, values[:, i]))
-    return [f"{'B' if shared else 'I' if current else 'V'}input_{cell}" for cell in cells]
+            sources.append(Element(f"{kind}input_{cell}", pins, source_value(t, values[:, i])))
+    return waves, sources
 
 
-def source_value(t: Array, values: Array) -> float | str:
+def source_value(t: Array, values: Array) -> Value:
     """A constant, or a PWL list without the corners that lie inside a flat stretch."""
-    moves = np.diff(values) != 0
-    if not moves.any():
-        return float(number(values[0]))
+    if len(t) == 1 or not (moves := values[1:] != values[:-1]).any():
+        return float(values[0])
     keep = np.append(True, moves) | np.append(moves, False)
-    points = [f"{time:.15g} {number(value)}" for time, value in zip(t[keep], values[keep], strict=True)]
-    return continued("PWL(", points, 3) + ")"
+    return pwl(t[keep], values[keep])
 
 
 def _factors(values: Array) -> list[tuple[Array, Array]]:
@@ -185,9 +170,18 @@ def _factors(values: Array) -> list[tuple[Array, Array]]:
 
 @dataclass(frozen=True)
 class Clock:
-    """A supply that is at `high` volts for the share `duty` of each `period`, and otherwise at `low`.
+    """A square wave for a supply pin of a `Subcircuit`. Times are in the network's unit.
 
-    Times are in the network's unit. The first edge rises at `delay`, and each takes `edge` of the period.
+    Parameters
+    ----------
+    period
+        The time from one rising edge to the next.
+    high, low
+        The two levels, in volts.
+    duty, edge
+        The fractions of the period that it is high, and that each edge takes.
+    delay
+        The time of the first rising edge.
     """
 
     period: float
@@ -213,14 +207,13 @@ class Clock:
 Supply: TypeAlias = float | Clock | Frames | Callable[[float], float]
 
 
-def supply_source(supply: Supply, gain: float, t_end: float, scaling: Any) -> float | str:
-    """What a voltage source says for `gain` times the `supply`."""
+def supply_value(supply: Supply, gain: float, t_end: float, seconds: float, fastest: float) -> Value:
+    """The value of the voltage source for `gain` times the `supply`; see `Scaling` for the last two."""
     if isinstance(supply, Clock):
-        period = supply.period * scaling.seconds
-        edge = supply.edge * period
-        times = (supply.delay * scaling.seconds, edge, edge, supply.duty * period - edge, period)
-        return f"PULSE({' '.join(map(number, (gain * supply.low, gain * supply.high, *times)))})"
+        period = supply.period * seconds
+        edge, levels = supply.edge * period, (gain * supply.low, gain * supply.high)
+        return pulse(*levels, supply.delay * seconds, edge, supply.duty * period - edge, period)
     if not callable(supply):
-        return float(number(gain * supply))
-    t, volts = sample(Network(Shunting(), Lattice(1)), supply, t_end, ()).corners(RISE * scaling.fastest)
-    return source_value(t * scaling.seconds, gain * np.ravel(volts))
+        return gain * supply
+    t, volts = sample(Network(Shunting(), Lattice(1)), supply, t_end, ()).corners(RISE * fastest)
+    return source_value(t * seconds, gain * np.ravel(volts))

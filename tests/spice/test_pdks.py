@@ -17,7 +17,7 @@ def currents(models, copies=1):
     devices = [(Device("nmos", 10, 2), "g", 1)] * copies
     devices += [(Device("pmos", 10, 2), "h", -1), (Device("npn"), "g", 1)]
     for k, (device, gate, volts) in enumerate(devices):
-        lines += [f"V{k} d{k} 0 {volts}", models.line(str(k), f"d{k} {gate} 0", device)]
+        lines += [f"V{k} d{k} 0 {volts}", str(models.element(str(k), f"d{k} {gate} 0", device))]
     (plot,) = runner.plots("\n".join([*lines, ".op", ".end\n"]), ["Operating"], 60)
     return np.abs([plot.samples[0, plot.names.index(f"i(v{k})")] for k in range(len(devices))])
 
@@ -83,7 +83,7 @@ def test_ihp_bipolars_run_on_any_ngspice(ngspice, pdk_root):
     ]
 
     def collector(corner):
-        npn = models.at(corner).line("1", "c b 0", Device("npn"))
+        npn = str(models.at(corner).element("1", "c b 0", Device("npn")))
         text = f"NPN\n{models.at(corner).statement()}Vb b 0 0.7\nVc c 0 1\n{npn}\n.op\n.end\n"
         (plot,) = runner.plots(text, ["Operating"], 60)
         return -plot.samples[0, plot.names.index("i(vc)")]

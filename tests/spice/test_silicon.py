@@ -85,7 +85,7 @@ def test_a_transistors_spread_is_that_of_the_pdks_own_monte_carlo(ngspice, subth
 
     ours = spread(circuit.raw_spice, lambda k: " ".join([f"X{k} g d{k}", *weights[k][3:]]))
     foundry, (unit,) = design.models.with_mismatch(), design.sizes.devices
-    theirs = spread(foundry.statement(), lambda k: foundry.line(str(k), f"d{k} g 0", unit))
+    theirs = spread(foundry.statement(), lambda k: str(foundry.element(str(k), f"d{k} g 0", unit)))
     assert ours == pytest.approx(theirs, rel=0.1)
 
 

@@ -20,7 +20,7 @@ from cnnsim.solvers.iterate import converge
 from cnnsim.solvers.results import Run
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.simulate import simulate
-from cnnsim.spice.export import design_for_run
+from cnnsim.spice.designs import design_for_run
 
 #: Allowed deviations, relative to the peak.
 AT_REST, IN_TRANSIENT = 1e-6, 1e-4

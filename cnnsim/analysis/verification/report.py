@@ -21,7 +21,7 @@ from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count
 from cnnsim.solvers.results import SteadyState
-from cnnsim.spice.export import network_of
+from cnnsim.spice.designs import network_of
 
 FORMAT, SUMMARY_VERSION = "cnnsim verification", 1
 #: What `Verification.save` may write.

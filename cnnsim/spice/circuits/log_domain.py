@@ -7,10 +7,10 @@ currents, which would otherwise swamp a dark pixel's input and make a bright cel
 
 import numpy as np
 
-from cnnsim.spice.block import Block, Link, Part, Port, Start, Transistor
+from cnnsim.spice.block import Block, Elements, Link, Part, Port, Start, Transistor
 from cnnsim.spice.circuits.sizing import COMPLIANCE, Resolution, Sized, Task, meter
 from cnnsim.spice.models import Device
-from cnnsim.spice.printer import number
+from cnnsim.spice.printer import Element, number
 
 #: So large that the charge of the junctions, which is no part of the equation, stays small beside it.
 _CAPACITANCE = 1e-9
@@ -58,29 +58,29 @@ def size(task: Task) -> Sized:
     drive, dark = gain * discharge * amperes / _FULL, _FLOOR * peak * slowest
     full = amperes * peak
 
-    cell: list[Transistor | str] = [
-        "* The input's logarithm. The follower closes the loop around the input NPN; Cloop keeps it stable.",
+    cell: Elements = [
+        "The input's logarithm. The follower closes the loop around the input NPN; Cloop keeps it stable.",
         Transistor("input", "in low 0", _NPN),
         Transistor("loop", "vdd in high", _FOLLOWER),
-        "Cloop in 0 1e-13",
+        Element("Cloop", "in 0", "1e-13"),
         *COMPLIANCE,
-        "* Two diodes at the bias current raise it by what the charging transistor and the buffer drop.",
+        "Two diodes at the bias current raise it by what the charging transistor and the buffer drop.",
         Transistor("raise", "high high middle", _FOLLOWER),
         Transistor("raisebase", "middle middle low", _NPN, "copies"),
-        f"Iraise low 0 {number(_BIAS)}",
+        Element("Iraise", "low 0", _BIAS),
         Transistor("charge", "vdd high log", _NPN),
-        f"Cstate log 0 {number(_CAPACITANCE)}",
-        "Idecay log 0 {decay}",
+        Element("Cstate", "log 0", _CAPACITANCE),
+        Element("Idecay", "log 0", "{decay}"),
         Transistor("buffer", "vdd log base", _FOLLOWER),
-        f"Ibuffer base 0 {number(_BIAS)}",
+        Element("Ibuffer", "base 0", _BIAS),
         Transistor("output", "out base 0", _NPN),
         *meter(sense, full),
     ]
-    clamp: list[Transistor | str] = [
-        f"Istate vdd log {{max(level, {number(_VIRTUAL_FLOOR * full)})}}",
+    clamp: Elements = [
+        Element("Istate", "vdd log", f"{{max(level, {number(_VIRTUAL_FLOOR * full)})}}"),
         Transistor("output", "log out 0", _NPN),
         Transistor("buffer", "vdd log out", _FOLLOWER),
-        f"Ibuffer out 0 {number(_BIAS)}",
+        Element("Ibuffer", "out 0", _BIAS),
     ]
     block = Block(
         seconds=_CAPACITANCE * thermal / discharge,

@@ -6,10 +6,10 @@ currents, which is the clip of the cell's output.
 
 import numpy as np
 
-from cnnsim.spice.block import Block, Link, Part, Port, Transistor
+from cnnsim.spice.block import Block, Elements, Link, Part, Port, Transistor
 from cnnsim.spice.circuits.sizing import Sized, Task
 from cnnsim.spice.models import Device
-from cnnsim.spice.printer import number
+from cnnsim.spice.printer import Element, number
 
 _CAPACITANCE = 100e-12
 _TAIL = 0.5e-6
@@ -24,15 +24,15 @@ _LINEAR = 0.7
 _MOST_CUT = 5
 
 
-def _amplifier(plus: str, minus: str, ohms: float) -> list[Transistor | str]:
+def _amplifier(plus: str, minus: str, ohms: float) -> Elements:
     return [
-        "* The input pair, whose resistor makes it saturate at one unit of state.",
+        "The input pair, whose resistor makes it saturate at one unit of state.",
         Transistor("plus", f"up {plus} left", _PAIR, "weight"),
         Transistor("minus", f"down {minus} right", _PAIR, "weight"),
-        f"Rlinear left right {{{number(ohms)}/weight}}",
-        f"Ileft left vss {{{number(_TAIL)}*weight}}",
-        f"Iright right vss {{{number(_TAIL)}*weight}}",
-        "* Three mirrors take the difference of its currents.",
+        Element("Rlinear", "left right", f"{{{number(ohms)}/weight}}"),
+        Element("Ileft", "left vss", f"{{{number(_TAIL)}*weight}}"),
+        Element("Iright", "right vss", f"{{{number(_TAIL)}*weight}}"),
+        "Three mirrors take the difference of its currents.",
         Transistor("updiode", "up up vdd", _SOURCE, "weight"),
         Transistor("up", "to up vdd", _SOURCE, "weight"),
         Transistor("downdiode", "down down vdd", _SOURCE, "weight"),
@@ -59,10 +59,10 @@ def size(task: Task) -> Sized:
     input_volts = float(_LINEAR * volts / max(task.drive, np.abs(task.net.clamped[1]).max(initial=0), 1.0))
     # A saturated amplifier of weight 1 gives both tail currents.
     amperes, ohms, pins = 2 * _TAIL, (volts - soft) / _TAIL, ["from", "to", "vdd", "vss"]
-    cell: list[Transistor | str] = [
-        f"Cstate x 0 {number(_CAPACITANCE)}",
-        "Rleak x 0 {1/decay}",
-        "Ibias 0 x {bias}",
+    cell: Elements = [
+        Element("Cstate", "x 0", _CAPACITANCE),
+        Element("Rleak", "x 0", "{1/decay}"),
+        Element("Ibias", "0 x", "{bias}"),
     ]
     signs, (feedback, control) = ("ota_positive", "ota_negative"), form.couplings
     notes = [

@@ -14,17 +14,17 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import devices
-from cnnsim.spice.block import Block
+from cnnsim.spice.block import Block, Elements
 from cnnsim.spice.circuits.forms import Form, refuse
 from cnnsim.spice.models import Device, Models
-from cnnsim.spice.printer import number
+from cnnsim.spice.printer import Element, number
 from cnnsim.spice.sources import RISE, Waveform
 
 #: An ideal current source would drive the node ``in`` to any voltage, where ngspice's steps then collapse.
-COMPLIANCE = (
-    "* The input's source cannot lift its node above the supply.",
-    "Bcompliance in vdd i=1e-4*max(0,v(in)-v(vdd))",
-)
+COMPLIANCE: Elements = [
+    "The input's source cannot lift its node above the supply.",
+    Element("Bcompliance", "in vdd", "i=1e-4*max(0,v(in)-v(vdd))"),
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,14 +81,14 @@ class Sized(NamedTuple):
     resolution: Resolution | None = None
 
 
-def meter(volts: float, full: float) -> list[str]:
-    """The lines that hold the node ``out`` at `volts`, and show its current on ``x``, at 1 V for `full`."""
+def meter(volts: float, full: float) -> Elements:
+    """Elements that hold the node ``out`` at `volts`, and show its current on ``x``, at 1 V for `full`."""
     return [
-        "* The state is this output's current. An ideal meter draws it from the supply, and shows it on x.",
-        "* Like a current mirror, it ignores the reverse current that a fast edge couples into the output.",
-        f"Vmeter out 0 {number(volts)}",
-        "Fmeter 0 vdd Vmeter 1",
-        f"Bmeter x 0 v=max(0,-i(Vmeter)*{number(1 / full)})",
+        "The state is this output's current. An ideal meter draws it from the supply, and shows it on x.",
+        "Like a current mirror, it ignores the reverse current that a fast edge couples into the output.",
+        Element("Vmeter", "out 0", number(volts)),
+        Element("Fmeter", "0 vdd Vmeter", "1"),
+        Element("Bmeter", "x 0", f"v=max(0,-i(Vmeter)*{number(1 / full)})"),
     ]
 
 

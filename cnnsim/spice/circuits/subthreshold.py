@@ -7,12 +7,11 @@ copies of one unit device, so the threshold voltage cancels, and with it the pro
 
 import numpy as np
 
-from cnnsim.spice.block import Block, Link, Part, Port, Start, Transistor
+from cnnsim.spice.block import Block, Elements, Link, Part, Port, Start, Transistor
 from cnnsim.spice.circuits.sizing import COMPLIANCE, Resolution, Sized, Task, meter
-from cnnsim.spice.devices import Test
-from cnnsim.spice.drawing import draw, measure_sizes
+from cnnsim.spice.devices import Test, draw, measure_sizes
 from cnnsim.spice.models import Device
-from cnnsim.spice.printer import number
+from cnnsim.spice.printer import Element, number
 
 #: The least capacitance, and the farads for each µm² of gate on it, whose own capacitance is not linear.
 _CAPACITANCE, _PER_GATE_AREA = 10e-12, 30e-15
@@ -70,20 +69,22 @@ def size(task: Task) -> Sized:
     gates = sum(draw(models, synapse, ratio).area for ratio in matrix[[matrix.shape[0] // 2]].data / unit)
     farads = float(f"{max(_CAPACITANCE * np.sqrt(max(charging / _BALANCE, 1)), _PER_GATE_AREA * gates):.2g}")
 
-    cell: list[Transistor | str] = [
-        "* The gates of these two add the logarithms of the input and of the bias current.",
+    cell: Elements = [
+        "The gates of these two add the logarithms of the input and of the bias current.",
         Transistor("input", "in low 0", _UNIT),
         Transistor("loop", "vdd in low", _UNIT),
         *COMPLIANCE,
-        f"Ibias low 0 {number(bias)}",
+        Element("Ibias", "low 0", bias),
         Transistor("charge", "vdd in log", _UNIT),
-        f"Cstate log 0 {number(farads)}",
-        "Idecay log 0 {decay}",
+        Element("Cstate", "log 0", farads),
+        Element("Idecay", "log 0", "{decay}"),
         Transistor("output", "out log 0", _UNIT),
         *meter(sense, amperes * peak),
     ]
-    clamp: list[Transistor | str] = [
-        f"Istate vdd out {{max(level, {number(_FLOOR * amperes * peak / 100)})*{number(weaker)}}}",
+    clamp: Elements = [
+        Element(
+            "Istate", "vdd out", f"{{max(level, {number(_FLOOR * amperes * peak / 100)})*{number(weaker)}}}"
+        ),
         Transistor("output", "out out 0", _UNIT),
     ]
     link = Link(

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnsim.model.values import Array
-from cnnsim.spice.block import Block, Link, Part, Port, Transistor
+from cnnsim.spice.block import Block, Elements, Link, Part, Port, Transistor
 from cnnsim.spice.circuits.sizing import Resolution, Sized, Task
-from cnnsim.spice.devices import Test
-from cnnsim.spice.drawing import as_drawn, measure_sizes
+from cnnsim.spice.devices import Test, as_drawn, measure_sizes
 from cnnsim.spice.models import Device
-from cnnsim.spice.printer import number
+from cnnsim.spice.printer import Element, number
 
 #: Far more than the gates that hang on it, which are long.
 _CAPACITANCE = 100e-12
@@ -97,9 +96,9 @@ def _measure(task: Task, supply: float) -> _Devices:
     )
 
 
-def _follower(gate: str, bias: float) -> list[Transistor | str]:
+def _follower(gate: str, bias: float) -> Elements:
     """A source follower, whose bias current sets how far the node `gate` lies above x."""
-    return [f"I{gate} vdd {gate} {number(bias)}", Transistor(gate, f"0 x {gate}", _FOLLOWER)]
+    return [Element(f"I{gate}", f"vdd {gate}", bias), Transistor(gate, f"0 x {gate}", _FOLLOWER)]
 
 
 def size(task: Task) -> Sized:
@@ -129,25 +128,25 @@ def size(task: Task) -> Sized:
     if min(square.min(), boost.min()) < -1e-3:
         task.refuse("its NMOS is too far from the square law to be compensated", "use the log-domain circuit")
     varying = {"square": square.clip(0), "decay": leak.clip(0)}
-    cell: list[Transistor | str] = [
-        f"Cstate x 0 {number(_CAPACITANCE)}",
-        f"Rleak x 0 {{1/(decay+{1e-9 * siemens / task.t_end:.1g})}}",
-        "* Source followers raise the gates above x.",
+    cell: Elements = [
+        Element("Cstate", "x 0", _CAPACITANCE),
+        Element("Rleak", "x 0", f"{{1/(decay+{1e-9 * siemens / task.t_end:.1g})}}"),
+        "Source followers raise the gates above x.",
         *_follower("gate", devices.strong),
         *_follower("own", devices.weak),
-        "* This transistor cancels the square term of all the weights into the cell.",
+        "This transistor cancels the square term of all the weights into the cell.",
         sized("square", "x own 0", varying["square"], devices.own),
     ]
     if (leak < 0).any():
         booster = sized("boost", "copy gate 0", boost.clip(0), devices.shift, 0.7 * supply)
         varying["boost"] = as_drawn(task.models, booster, boost.clip(0))
         cell += [
-            "* The mirror returns the leak that exceeds the decay; Istanding removes its current at rest.",
+            "The mirror returns the leak that exceeds the decay; Istanding removes its current at rest.",
             booster,
             Transistor("diode", "copy copy vdd", _MIRROR, "boost"),
             Transistor("return", "x copy vdd", _MIRROR, "boost"),
-            "Rcopy copy vdd 1e15",
-            f"Istanding x 0 {{boost*{number(devices.standing)}}}",
+            Element("Rcopy", "copy vdd", "1e15"),
+            Element("Istanding", "x 0", f"{{boost*{number(devices.standing)}}}"),
         ]
     amperes = siemens * volts
     link = Link(
@@ -164,7 +163,9 @@ def size(task: Task) -> Sized:
         parts={
             "triode_cell": Part(["x", "gate", "vdd"], cell),
             "triode_weight": Part(["from", "to"], [weight]),
-            "triode_clamp": Part(["out", "vdd"], ["Vstate x 0 {level}", *_follower("out", devices.strong)]),
+            "triode_clamp": Part(
+                ["out", "vdd"], [Element("Vstate", "x 0", "{level}"), *_follower("out", devices.strong)]
+            ),
         },
         notes=[
             f"Triode cell, sized for states from 0 to {peak:g}. A weight is an NMOS of its own size.",
