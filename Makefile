@@ -7,7 +7,7 @@ RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for p in python3 python python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && exit; done; echo python3)
 
-.PHONY: demo test test-extras test-lowest bench ngspice
+.PHONY: demo test test-extras test-lowest docs bench ngspice
 
 demo: $(VENV)/.test ngspice
 	$(BIN)/cnnsim verify -o out/demo
@@ -31,6 +31,10 @@ test-lowest: $(LOWEST)/.test ngspice
 	$(LOWEST)/bin/pytest -n 2 --disable-warnings tests/model tests/solvers tests/io tests/cli/test_commands.py \
 		tests/spice/test_netlist.py -k 'not first_runs_may_race'
 
+# The manual, as a site in out/site.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
+
 bench: $(VENV)/.bench ngspice
 	$(BIN)/python -m benchmarks
 
@@ -44,7 +48,7 @@ $(BIN)/pip:
 		echo "Install a newer one, or name it: make PYTHON=/path/to/python3.11"; exit 1; } >&2
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+$(VENV)/.test $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	@echo "Installing cnnsim and its '$*' extra into $(VENV); this takes a minute or two."
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@

@@ -1,6 +1,8 @@
-"""Every code block of the manual runs as printed, and its links lead somewhere."""
+"""Every code block of the manual runs as printed, its links resolve, and its reference is complete."""
 
 import contextlib
+import importlib
+import inspect
 import re
 import shlex
 import shutil
@@ -14,32 +16,44 @@ import matplotlib.pyplot as plt
 import numpy as np
 import psutil
 import pytest
-import zarr
 
 import cnnsim
-from cnnsim.cli import main
+from cnnsim.cli import COMMANDS, main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 STUDY = (
     'version = 1\ncell.type = "membrane"\nweights.inhibition = [1e-6, 0, 1e-6]\ninput.value = [1e-7, 2e-7]'
 )
-HOLE = "%Setting: Input:P, IniState:1\nfeedback 0 1 0 1 3 1 0 1 0\ncontrol 0 0 0 0 4 0 0 0 0\ncurrent -1"
+PACKAGES = ["cnnsim", *(f"cnnsim.{n}" for n in cnnsim.__all__ if inspect.ismodule(getattr(cnnsim, n)))]
+
+
+def page_id(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 def blocks(page):
-    return re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    return [(language, block) for language, block in found if language != "mermaid"]
+
+
+def write_example_files():
+    """Write the files that the manual's examples name."""
+    photo = cnnsim.sample_image()[100:132, 200:232]
+    for name, image in {"photo": photo, "shapes": photo > 0.3, "marks": photo > 0.1}.items():
+        cnnsim.write_image(f"{name}.png", image)
+    Path("study.toml").write_text(STUDY)
 
 
 class Reader:
     """Follows a page in the current folder. Each method runs a block in the language of its name."""
 
-    def __init__(self, request, stack):
-        self.request, self.stack, self.address = request, stack, None
+    def __init__(self, stack):
+        self.stack, self.address = stack, None
         self.module = types.ModuleType("manual")
 
     def python(self, block):
-        exec(compile(block.replace('__name__ == "__main__"', "True"), "manual", "exec"), vars(self.module))
+        exec(compile(block, "manual", "exec"), vars(self.module))
 
     def toml(self, block):
         Path("block.toml").write_text(block, "utf-8")
@@ -53,31 +67,23 @@ class Reader:
         assert block in str(self.module.deck)
 
     def sh(self, block):
-        photo = cnnsim.sample_image()[100:132, 200:232]
-        for name, image in {"photo": photo, "shapes": photo > 0.3, "marks": photo > 0.1}.items():
-            cnnsim.write_image(f"{name}.png", image)
-        np.savetxt("scan.csv", photo[16])
-        zarr.save_array("scene.zarr", photo, overwrite=True)
-        Path("study.toml").write_text(STUDY)
-        Path("HOLE.tem").write_text(HOLE)
         for line in block.splitlines():
             program, *arguments = shlex.split(line, comments=True)
             getattr(self, program)(arguments)
 
     def cnnsim(self, arguments):
         if "tcp://HOST:8786" in arguments:
-            address = self.address or self.request.getfixturevalue("client").scheduler.address
-            arguments[arguments.index("tcp://HOST:8786")] = address
+            arguments[arguments.index("tcp://HOST:8786")] = self.address
         assert main(arguments) == 0, arguments
 
     def make(self, arguments):
-        """The recipe's own commands, less the set-up that this run has been through, and these tests."""
+        """Run the recipe's cnnsim commands. The set-up, the tests and the site's build run elsewhere."""
         if not shutil.which("make"):
             pytest.skip("make is not installed")
         recipe = subprocess.run(
             ["make", "-n", *arguments], cwd=ROOT, capture_output=True, text=True, check=True
         )
-        commands = re.findall(r"^\.venv/bin/(cnnsim|pytest) (.*)", recipe.stdout, re.MULTILINE)
+        commands = re.findall(r"^\.venv/bin/(cnnsim|pytest|mkdocs) (.*)", recipe.stdout, re.MULTILINE)
         assert commands
         for program, rest in commands:
             if program == "cnnsim":
@@ -106,32 +112,59 @@ def stop(process):
     process.wait()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=page_id)
 def test_code_blocks_run(page, tmp_path, monkeypatch, request, ngspice):
     if any(re.search(r"\bpdk\b|PDK_ROOT", block) for _, block in blocks(page)):
         monkeypatch.setenv("PDK_ROOT", str(request.getfixturevalue("pdk_root")))
     monkeypatch.chdir(tmp_path)
+    write_example_files()
     with contextlib.ExitStack() as stack:
         stack.callback(plt.close, "all")
-        reader = Reader(request, stack)
+        reader = Reader(stack)
         monkeypatch.setitem(sys.modules, "manual", reader.module)
         for language, block in blocks(page):
             assert language in ("python", "sh", "toml", "spice"), block
             getattr(reader, language)(block)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
 def test_local_links_exist(page):
     for file, anchor in re.findall(
         r"\]\((?!http)([^)#\s]*)(?:#([^)]+))?\)", page.read_text(encoding="utf-8")
     ):
         target = page.parent / file if file else page
         assert target.exists()
-        if anchor:
+        # The build of the site checks anchors in generated text.
+        if anchor and "<!-- generated:" not in target.read_text(encoding="utf-8"):
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w\- ]", "", h).lower().replace(" ", "-") for h in headings], file
 
 
-def test_the_readme_leads_to_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+def test_the_home_page_leads_to_every_guide_and_theory_page():
+    home = (ROOT / "docs" / "index.md").read_text(encoding="utf-8")
+    pages = [page_id(page) for page in PAGES if page.parent.name in ("guides", "theory")]
+    assert [page for page in pages if f"({page})" not in home] == []
+
+
+def test_the_site_builds_with_every_public_name_command_and_template(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    build = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert build.returncode == 0, build.stderr
+
+    def reference(name):
+        return (tmp_path / "reference" / f"{name}.html").read_text(encoding="utf-8")
+
+    missing = []
+    for package in map(importlib.import_module, PACKAGES):
+        page = reference(package.__name__.rpartition(".")[2])
+        for name in package.__all__:
+            value = getattr(package, name)
+            if not inspect.ismodule(value):
+                # The entry's heading, and a first paragraph of its docstring before the next entry.
+                entry = page.partition(f'<h2 id="{value.__module__}.{value.__qualname__}"')[2]
+                if not re.search(r'doc-contents first">\s*<p>\S', entry.partition("<h2")[0]):
+                    missing.append(f"{package.__name__}.{name}")
+    commands, gallery = reference("commands"), reference("gallery")
+    missing += [name for name in COMMANDS if f'id="cnnsim-{name}"' not in commands]
+    missing += [name for name in cnnsim.templates.names() if f"<td><code>{name}</code>" not in gallery]
+    assert missing == []
