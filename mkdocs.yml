@@ -38,6 +38,7 @@ plugins:
           paths: [.]
           options:
             docstring_style: numpy
+            docstring_options: {warnings: false} # docstrings also describe the names in **options
             docstring_section_style: list
             filters: ["!^_"]
             inherited_members: true

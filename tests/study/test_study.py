@@ -12,7 +12,7 @@ from cnnsim.io.images import write_image
 from cnnsim.io.parsing import quantity
 from cnnsim.study.assembly import read_study
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "files.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs" / "reference" / "files.md").read_text(encoding="utf-8")
 LINE, TEMPLATE, FLASH, OSCILLATOR = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
 RAMP = np.arange(12).reshape(3, 4) / 15
 

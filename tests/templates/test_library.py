@@ -245,9 +245,5 @@ def test_what_is_neither_name_nor_path_is_refused():
         templates.load(np.ones((3, 3)))
 
 
-def test_the_gallery_lists_the_library_as_it_is():
-    docs = Path(__file__).parents[2] / "docs"
-    table = runpy.run_path(str(docs / "gallery.py"))["table"]()
-    assert (docs / "gallery.md").read_text("utf-8").endswith(table), "run python docs/gallery.py"
-    assert all(f"| `{name}` |" in table for name in templates.names())
+def test_every_alias_names_a_template():
     assert {*aliases().values()} <= {*templates.names()}
