@@ -40,7 +40,12 @@ def blocks(page):
 def write_example_files():
     """Write the files that the manual's examples name."""
     photo = cnnsim.sample_image()[100:132, 200:232]
-    for name, image in {"photo": photo, "ramp": photo[:3, :4], "shapes": photo > 0.3, "marks": photo > 0.1}.items():
+    for name, image in {
+        "photo": photo,
+        "ramp": photo[:3, :4],
+        "shapes": photo > 0.3,
+        "marks": photo > 0.1,
+    }.items():
         cnnsim.write_image(f"{name}.png", image)
     Path("study.toml").write_text(STUDY)
 

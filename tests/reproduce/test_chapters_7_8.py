@@ -55,7 +55,7 @@ COMPLEMENTARY = {
     0.25: [(0.188, 0.209), (0.539, 0.713), (0.821, 0.992)],
     0.5: [(0.189, 0.162), (0.551, 0.598), (0.861, 0.985)],
 }
-# The statements that do not reproduce. docs/reproduction.md gives the reasons.
+# The statements that do not reproduce. docs/theory/theses.md gives the reasons.
 EXCEPTIONS = {
     # CHAPTER_8 and COMPLEMENTARY refute these too.
     **{f"Figure 8.{k}": ["Best exact HR at 5 dB"] for k in (1, 2, 3)},

@@ -1,8 +1,6 @@
 """Each template of the library against a digital operation that knows nothing of its weights."""
 
-import runpy
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
