@@ -76,6 +76,7 @@ def api(package):
 
 
 def entry(value, heading):
+    value = inspect.unwrap(value)
     path = f"{value.__module__}.{value.__qualname__}"
     return f"::: {path}\n    options:\n      heading: {heading}\n      toc_label: {heading}\n"
 

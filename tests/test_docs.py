@@ -163,7 +163,7 @@ def test_the_site_builds_with_every_public_name_command_and_template(tmp_path):
     for package in map(importlib.import_module, PACKAGES):
         page = reference(package.__name__.rpartition(".")[2])
         for name in package.__all__:
-            value = getattr(package, name)
+            value = inspect.unwrap(getattr(package, name))
             if not inspect.ismodule(value):
                 # The entry's heading, and a first paragraph of its docstring before the next entry.
                 entry = page.partition(f'<h2 id="{value.__module__}.{value.__qualname__}"')[2]
