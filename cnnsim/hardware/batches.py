@@ -44,14 +44,13 @@ class SameEdges:
 
     def judge(self, net: Network, ideal: Array, chips: Array) -> Array:
         """Whether each chip works. `ideal` is a packed state, and `chips` is a stack of them."""
-        reference = edge_strength.strength(net, ideal)
-        if not net.cell.binary and not (reference.values > reference.threshold).any():
-            reference = reference._replace(threshold=_FALSE_EDGE * reference.peak)
-        slack = max(self.margin * reference.threshold, 1e-6 * reference.peak)
-        differs = (edge_strength.contrast(net, chips[:, 0]) > reference.threshold) != (
-            reference.values > reference.threshold
-        )
-        wrong = (differs & (np.abs(reference.values - reference.threshold) >= slack)).sum(axis=1)
+        edges = edge_strength.strength(net, ideal)
+        threshold = edges.threshold
+        if not net.cell.binary and not (edges.values > threshold).any():
+            threshold = _FALSE_EDGE * edges.peak
+        slack = max(self.margin * threshold, 1e-6 * edges.peak)
+        differs = (edge_strength.contrast(net, chips[:, 0]) > threshold) != (edges.values > threshold)
+        wrong = (differs & (np.abs(edges.values - threshold) >= slack)).sum(axis=1)
         return np.asarray(wrong <= self.share * net.size)
 
 
@@ -128,7 +127,7 @@ class Statistics(NamedTuple):
         )
 
 
-#: Tallies of consecutive batches, tiled with its number of batches.
+#: The statistics of consecutive groups of batches, each with the number of batches in its group.
 Partials: TypeAlias = tuple[tuple[int, Statistics], ...]
 
 
@@ -161,7 +160,7 @@ class Experiment:
         return "ngspice failed" if self.ngspice else str(getattr(error, "reason", "diverges"))
 
     def solve(self, net: Network, chips: Network, design: "Design | None" = None) -> Array:
-        """The packed end state of tiled of `chips`, which are copies of `net` side by side.
+        """The packed end state of each of `chips`, which are copies of `net` side by side.
 
         If there is a `design`, it is the circuit of the one chip, and is run in its place.
         """
@@ -218,10 +217,8 @@ class Batches:
     def __call__(self, numbers: range) -> Statistics:
         net, seeds = self.process.net, [(self.seed, k) for k in numbers]
         try:
-            network = side_by_side(self.process, seeds)
-            chips = self.experiment.solve(
-                net, network, self.lot.chip(network, seeds[0]) if self.lot else None
-            )
+            joined = side_by_side(self.process, seeds)
+            chips = self.experiment.solve(net, joined, self.lot.chip(joined, seeds[0]) if self.lot else None)
         except SimulationError as error:
             if len(numbers) > 1:
                 return functools.reduce(Statistics.merged, (self(range(k, k + 1)) for k in numbers))

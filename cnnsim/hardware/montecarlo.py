@@ -239,7 +239,7 @@ def _run_batches(
     size, done = batches.size, sum(n for n, _ in partials)
     if done * size > runs:
         raise ValueError(
-            f"runs: the checkpoint already partials {done * size:,} chips, which is more than {runs:,}; "
+            f"runs: the checkpoint already sums {done * size:,} chips, which is more than {runs:,}; "
             "ask for as many or more, or name another file"
         )
     large = size == 1 and not batches.experiment.ngspice

@@ -139,7 +139,7 @@ def test_a_chip_with_faults_keeps_its_theorem_and_can_be_fabricated_again():
         ({"offsets": {"decay": -1}}, "not be negative"),
         ({"gradients": {"decay": (1, 2, 3)}}, "one for each axis"),
         ({"bits": 0}, "bits"),
-        ({"stuck": 0.1}, "at which state"),
+        ({"stuck": 0.1}, "give stuck_at"),
         ({"stuck_at": 1}, "stuck above 0"),
         ({"swing": (1, 0)}, "swing"),
         ({"seed": -1, "dead": 0.1}, "seed"),

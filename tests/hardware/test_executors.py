@@ -40,7 +40,7 @@ def test_own_cells_and_lambdas_give_the_same_bits_on_a_cluster(client):
 def test_the_length_of_spans_does_not_change_a_bit(monkeypatch):
     found = []
     for seconds in (0, 100):
-        monkeypatch.setattr(executors, "_LEAST_SECONDS", seconds)
+        monkeypatch.setattr(executors, "_MIN_SECONDS", seconds)
         monkeypatch.setattr(executors, "_SECONDS_PER_CORE", 0)
         with cnnsim.threads(1):
             found.append(bits(hardware.monte_carlo(NET, U, {"decay": 0.1}, runs=450)))

@@ -212,5 +212,5 @@ def test_a_featureless_image_fails_only_on_real_false_edges():
     ],
 )
 def test_bad_requests_are_value_errors(call):
-    with pytest.raises(ValueError, match=r"must|expected|no argument"):
+    with pytest.raises(ValueError, match=r"must|expected|no argument|cannot be negative"):
         call()
