@@ -1,4 +1,4 @@
-"""Activation functions, by name or as a formula that is parsed and never evaluated."""
+"""Activation functions, given by name or as a formula. A formula is parsed, and never run as Python."""
 
 import ast
 import functools
@@ -19,7 +19,7 @@ X, BETA = sympy.symbols("x beta", real=True)
 
 
 def clip(x: Expr, low: Expr = -1, high: Expr = 1) -> Expr:
-    """Limit `x` to [low, high]; for use in a cell's equations."""
+    """The SymPy expression for `x` limited to the range from `low` to `high`, for a cell's equation."""
     return sympy.Max(low, sympy.Min(high, x, evaluate=False), evaluate=False)
 
 
@@ -59,7 +59,11 @@ _NAMES = {"x": X, "beta": BETA, "pi": sympy.pi}
 
 
 def activate(activation: str, x: Expr, beta: Expr = 1) -> Expr:
-    """Apply a named activation, or a formula in ``x`` and ``beta``, to the expression `x`."""
+    """The SymPy expression for an activation function of `x`, for a cell's equation.
+
+    `activation` is a formula in ``x`` and ``beta``, or one of the names linear, rectified, saturating, tanh,
+    exponential, clip and sign. Raises ``ValueError`` if it is neither.
+    """
     if not isinstance(activation, str):
         raise ValueError(f"activation: expected a name or a formula such as 'x**2', got {activation!r}")
     return _applied(activation.strip().lower(), *(sympy.sympify(e, strict=True) for e in (x, beta)))
@@ -77,7 +81,7 @@ def _parse(text: str) -> Expr:
     if len(text) > MAX_LENGTH:
         raise ValueError(f"activation: a formula may have {MAX_LENGTH} characters, got {len(text)}")
     try:
-        formula = _build(ast.parse(text.replace("^", "**"), mode="eval").body, MAX_DEPTH)
+        formula = _from_ast(ast.parse(text.replace("^", "**"), mode="eval").body, MAX_DEPTH)
         if formula.has(sympy.nan, sympy.zoo, sympy.oo, sympy.I):
             raise ValueError("its value is not a finite real number")
     except (SyntaxError, ValueError) as error:
@@ -90,7 +94,7 @@ def _parse(text: str) -> Expr:
 
 
 def _without_cancellation(formula: Expr) -> Expr:
-    """Rewrite 1 - exp(g) and log(1 + g), which lose the digits of a small g."""
+    """Rewrite 1 - exp(g) and log(1 + g), which lose precision when g is small."""
 
     def difference(e: Expr) -> Expr:
         constant, rest = e.as_coeff_Add()
@@ -104,7 +108,7 @@ def _without_cancellation(formula: Expr) -> Expr:
     return formula.replace(sympy.log, lambda g: log1p(g - 1) if g.as_coeff_Add()[0] == 1 else sympy.log(g))
 
 
-def _build(node: ast.expr, depth: int) -> Expr:
+def _from_ast(node: ast.expr, depth: int) -> Expr:
     if not depth:
         raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
     match node:
@@ -113,21 +117,21 @@ def _build(node: ast.expr, depth: int) -> Expr:
         case ast.Name(id=name) if name in _NAMES:
             return _NAMES[name]
         case ast.UnaryOp(op=op) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](_build(node.operand, depth - 1))
+            return _OPERATORS[type(op)](_from_ast(node.operand, depth - 1))
         case ast.BinOp(op=op) if type(op) in _OPERATORS:
-            left, right = _build(node.left, depth - 1), _build(node.right, depth - 1)
+            left, right = _from_ast(node.left, depth - 1), _from_ast(node.right, depth - 1)
             if isinstance(op, ast.Pow) and right.is_real and right.is_number and abs(right) > MAX_EXPONENT:
                 raise ValueError(f"an exponent may be at most {MAX_EXPONENT}")
-            return _moderate(_OPERATORS[type(op)](left, right))
+            return _within_limits(_OPERATORS[type(op)](left, right))
         case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _FUNCTIONS:
             function, counts = _FUNCTIONS[name]
             if len(node.args) in counts:
-                return _moderate(function(*(_build(argument, depth - 1) for argument in node.args)))
+                return _within_limits(function(*(_from_ast(argument, depth - 1) for argument in node.args)))
     raise ValueError(f"{ast.unparse(node)!r} is not understood")
 
 
-def _moderate(expr: Expr) -> Expr:
-    """Stop towers of powers before SymPy works them out exactly."""
+def _within_limits(expr: Expr) -> Expr:
+    """Return `expr`, but refuse huge constants and powers, which SymPy would take very long to compute."""
     if any(max(abs(n.p), n.q).bit_length() > 1000 for n in expr.atoms(sympy.Rational)) or (
         expr.is_number and expr.is_real and abs(expr) > 1e300
     ):

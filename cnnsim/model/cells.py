@@ -24,13 +24,13 @@ class Membrane(Cell):
     Parameters
     ----------
     capacitance, leak, v_rest
-        C, g_r and V_r.
+        C in farads, g_r in siemens and V_r in volts.
     v_shunt
         V_s; ``None`` ties it to `v_rest`.
     v_excite
         E_e. If given, the input is the conductance g_e; if ``None``, it is the current i.
     v_scale
-        The swing that counts as 1 in the activation.
+        The voltage above rest at which the activation's argument is 1.
     activation, beta
         The function f, by name or formula, and the ``beta`` that it may use.
     """
@@ -161,7 +161,7 @@ class FullRange(ChuaYang):
 
     def rate(self, x: Expr, feedback: Expr, control: Expr) -> Expr:
         drive = super().rate(x, feedback, control)
-        # The limiter's two diodes carry whatever the capacitor may not take.
+        # The limiter's two diodes carry the part of the drive that exceeds these limits.
         upper = sympy.Max(0, drive - self.sharpness * (1 - x), evaluate=False)
         lower = sympy.Min(0, drive + self.sharpness * (1 + x), evaluate=False)
         return drive - upper - lower

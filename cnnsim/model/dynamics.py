@@ -1,6 +1,6 @@
 """The right-hand side of a whole network and its Jacobian, in NumPy, on packed states.
 
-They know no past: a delayed coupling hears the present state, as it does at an equilibrium.
+Delays are ignored: a delayed coupling uses the present state, which is exact at an equilibrium.
 """
 
 from collections.abc import Container
@@ -34,12 +34,12 @@ def sums(net: Network, x: Array, u: Array) -> Array:
 
 
 def rate(net: Network, x: Array, u: Array) -> Array:
-    """dx/dt."""
+    """The time derivative of the packed state `x` under the input `u`."""
     return table(net, net.cell.equation.rates, x, u, sums(net, x, u))
 
 
 def residual(net: Network, x: Array, u: Array) -> float:
-    """The largest rate over the largest of the terms that make it up; the worst of all states."""
+    """The largest rate divided by the largest term in it, for the state where this ratio is highest."""
     equation, totals = net.cell.equation, sums(net, x, u)
     worst = 0.0
     for expr, terms in zip(equation.rates, equation.terms, strict=True):
@@ -51,14 +51,14 @@ def residual(net: Network, x: Array, u: Array) -> float:
 def jacobian(net: Network, x: Array, u: Array, through: Container[str] | None = None) -> "csr_array":
     """∂rate/∂state, with rows and columns in the order of ``x.ravel()``.
 
-    `through` names the couplings that count; by default all do.
+    `through` names the couplings to include; by default all are included.
     """
     from scipy import sparse
 
     equation, totals, count = net.cell.equation, sums(net, x, u), len(x)
 
     def blocks(exprs: tuple[Expr, ...], rows: int) -> "csr_array":
-        # An infinite slope, such as that of sqrt(x) at rest, tells an implicit solver nothing.
+        # An infinite slope, such as that of sqrt(x) at rest, is of no use to an implicit solver.
         slopes = np.nan_to_num(table(net, exprs, x, u, totals), posinf=0, neginf=0).reshape(
             rows, -1, net.size
         )
@@ -67,9 +67,9 @@ def jacobian(net: Network, x: Array, u: Array, through: Container[str] | None = 
     matrix = blocks(equation.own_slopes, count)
     for c, name in enumerate(net.weights):
         if equation.recurrent[c] and (through is None or name in through):
-            hears = blocks(equation.sum_slopes[c :: len(totals)], count)
-            says = blocks(equation.send_slopes[c * count : (c + 1) * count], 1)
-            matrix = matrix + hears @ net.matrix(name) @ says
+            by_sum = blocks(equation.sum_slopes[c :: len(totals)], count)
+            by_state = blocks(equation.send_slopes[c * count : (c + 1) * count], 1)
+            matrix = matrix + by_sum @ net.matrix(name) @ by_state
     return matrix
 
 
@@ -91,7 +91,7 @@ def fastest_rate(net: Network, x: Array, u: Array) -> float:
 
 
 def coupling_rate(net: Network, x: Array, u: Array) -> float:
-    """A bound on the Jacobian's absolute row sums without their diagonal: how fast states act on others."""
+    """A bound on the absolute row sums of the Jacobian, without each state's direct effect on itself."""
     equation, totals, count = net.cell.equation, sums(net, x, u), len(x)
 
     def largest(exprs: tuple[Expr, ...]) -> float:
@@ -99,6 +99,9 @@ def coupling_rate(net: Network, x: Array, u: Array) -> float:
 
     total = largest(tuple(slope for k, slope in enumerate(equation.own_slopes) if k % (count + 1)))
     for c, weights in enumerate(net.weights.values()):
-        hears, says = equation.sum_slopes[c :: len(totals)], equation.send_slopes[c * count : (c + 1) * count]
-        total += largest(hears) * weights.row_sum * largest(says)
+        by_sum, by_state = (
+            equation.sum_slopes[c :: len(totals)],
+            equation.send_slopes[c * count : (c + 1) * count],
+        )
+        total += largest(by_sum) * weights.row_sum * largest(by_state)
     return total

@@ -1,7 +1,4 @@
-"""Expressions of a cell's variables, made ready for numbers.
-
-A cell's equation in symbols, and what follows from it.
-"""
+"""A cell's equation as SymPy expressions, its derivatives, and their evaluation with NumPy."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -19,9 +16,9 @@ from cnnsim.model.values import Array
 
 
 def hoist(expr: Expr, parameters: frozenset[Expr], constants: dict[Expr, Expr]) -> Expr:
-    """Replace each part of `expr` that holds parameters only by a symbol, recorded in `constants`.
+    """Replace each part of `expr` that contains only parameters by a symbol, recorded in `constants`.
 
-    Such parts are then worked out once, and a difference such as ``v_shunt - v_rest`` cancels before a
+    Such parts are then computed once, and a difference such as ``v_shunt - v_rest`` cancels before a
     small state is added to it.
     """
     if not expr.free_symbols & parameters:
@@ -36,7 +33,7 @@ def hoist(expr: Expr, parameters: frozenset[Expr], constants: dict[Expr, Expr]) 
 
 
 def derivative(expr: Expr, symbol: Expr) -> Expr:
-    """The derivative, taken as zero at a jump and as its flat side at a corner."""
+    """The derivative of `expr`. It is taken as zero at a jump and at the corner of a clip."""
     result = sympy.diff(expr, symbol).replace(sympy.DiracDelta, lambda *_: sympy.S.Zero)
     result = result.replace(sympy.Derivative, lambda *_: sympy.S.Zero)
     return result.replace(sympy.Heaviside, lambda x, *_: sympy.Piecewise((1, x > 0), (0, True)))
@@ -73,7 +70,7 @@ def unsupported(error: NotImplementedError) -> ValueError:
 
 
 class Formulas:
-    """Expressions over `variables` and `parameters`, with their constant parts hoisted."""
+    """Expressions over `variables` and `parameters`, as a NumPy function. See `hoist` for the constants."""
 
     def __init__(self, exprs: Sequence[Expr], variables: Sequence[Expr], parameters: Sequence[Expr]) -> None:
         constants: dict[Expr, Expr] = {}
@@ -92,7 +89,7 @@ class Formulas:
         return _numpy_function(self.variables + self.constant_symbols, self.exprs)
 
     def __call__(self, parameters: Sequence[Array], *variables: Any) -> list[Array]:
-        """Evaluate with NumPy. A result is a scalar if all that it depends on is."""
+        """Evaluate with NumPy. A result is a scalar if it depends only on scalars."""
         constants = self.constants(parameters)
         with np.errstate(all="ignore"):
             return [np.asarray(value, dtype=float) for value in self._function(*variables, *constants)]
@@ -102,7 +99,8 @@ class Formulas:
 class Equation:
     """The equation shared by all cells that differ in their parameters' values only.
 
-    Every state is counted from its value in `rest`, here and in all solvers.
+    Each state is relative to its value in `rest`, here and in all solvers. `sums` has the weighted neighbour
+    sum of each coupling, and `sends` has the signal that it sums.
     """
 
     states: tuple[Expr, ...]
@@ -113,7 +111,7 @@ class Equation:
     sends: tuple[Expr, ...]
     output: Expr
     rest: tuple[Expr, ...]
-    #: The rates and sends as they were written, before the states were counted from rest.
+    #: The rates and sends as the cell wrote them, with absolute states and not states relative to rest.
     written: tuple[tuple[Expr, ...], tuple[Expr, ...]]
     #: The capacitance of each state, which may depend on the states. Empty unless the cell declares them.
     capacitances: tuple[Expr, ...]
@@ -135,7 +133,7 @@ class Equation:
         capacitances: tuple[Expr, ...],
         currents: tuple[Expr, ...],
     ) -> "Equation":
-        """The one equation with these expressions, as a cell writes them."""
+        """The equation with these expressions of absolute states. Equal arguments give the same object."""
         shift = {state: state + origin for state, origin in zip(states, rest, strict=True) if origin != 0}
         return Equation(
             states=states,
@@ -173,12 +171,12 @@ class Equation:
 
     @cached_property
     def smooth(self) -> bool:
-        """Whether the rates have no corner or jump as the states move."""
+        """Whether the rates have no corner or jump as functions of the states."""
         return not self.jumps and not self._states_pass_through(sympy.Max, sympy.Min, sympy.Abs)
 
     @cached_property
     def jumps(self) -> bool:
-        """Whether the rates may jump as the states move."""
+        """Whether the rates may jump as functions of the states."""
         return self._states_pass_through(
             sympy.sign, sympy.Piecewise, sympy.Heaviside, sympy.floor, sympy.ceiling, sympy.Mod
         )
@@ -189,12 +187,12 @@ class Equation:
 
     @cached_property
     def terms(self) -> tuple[tuple[Expr, ...], ...]:
-        """The currents that add up to each rate."""
+        """The terms that add up to each rate, with all products expanded."""
         return tuple(sympy.Add.make_args(sympy.expand_mul(rate)) for rate in self.rates)
 
     @cached_property
     def own_slopes(self) -> tuple[Expr, ...]:
-        """∂rate/∂state with the sums held, row by row."""
+        """∂rate/∂state with the sums held fixed, row by row."""
         return tuple(derivative(rate, state) for rate in self.rates for state in self.states)
 
     @cached_property
@@ -209,7 +207,7 @@ class Equation:
 
     @cached_property
     def discrete_map(self) -> tuple[Expr, ...] | None:
-        """The states at which the rates vanish with the sums held; None unless they enter linearly."""
+        """The states at which the rates are zero for fixed sums. None unless the rates are linear in them."""
         zero = dict.fromkeys(self.states, sympy.S.Zero)
         slopes = sympy.Matrix(self.rates).jacobian(self.states)
         if slopes.has(*self.states):

@@ -1,7 +1,4 @@
-"""Cells wired in any pattern: from a networkx graph or a matrix.
-
-Ready-made graphs. Their nodes are ``(row, column)``, so an image of that shape fits them.
-"""
+"""Cells connected in any pattern: by a networkx graph, a matrix, or a hexagonal or triangular grid."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -20,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Wiring:
-    """Weights as a sparse matrix: row ``i`` leads into cell ``i``; virtual cells have the last columns."""
+    """Weights as a sparse matrix. Row ``i`` has those into cell ``i``; virtual cells are the last columns."""
 
     matrix: "csr_array"
 
@@ -29,7 +26,7 @@ class Wiring:
         """A matrix with an entry for each connection that was given, even with a weight of zero."""
         return self.matrix
 
-    def _given_as(self, given: "csr_array") -> "Wiring":
+    def _with_given(self, given: "csr_array") -> "Wiring":
         vars(self)["given"] = given
         return self
 
@@ -57,7 +54,7 @@ class Wiring:
         """The same connections with other weights."""
         matrix = self.matrix
         other = type(matrix)((finite(values, "weights"), matrix.indices, matrix.indptr), matrix.shape)
-        return Wiring(other)._given_as(self.given)
+        return Wiring(other)._with_given(self.given)
 
     def scaled(self, factor: Array) -> "Wiring":
         """Multiply the weights into each cell by `factor`, one number or one for each cell."""
@@ -74,7 +71,7 @@ class Nodes:
     """The cells of a graph or matrix, in order, and its virtual cells."""
 
     labels: Sequence[Hashable] = field(repr=False)
-    #: A second shape in which per-cell values may be given, for graphs that are pictures.
+    #: A second shape in which per-cell values may be given, if the graph represents an image.
     layout: Shape
     clamps: tuple[Clamp, ...] = ()
 
@@ -84,7 +81,7 @@ class Nodes:
         return (len(self.labels),)
 
     def connect(self, weights: Any, name: str) -> Wiring:
-        """Take a dense or sparse matrix in which ``weights[i, j]`` is the effect of ``j`` on ``i``."""
+        """The weights of a dense or sparse matrix; ``weights[i, j]`` is the effect of ``j`` on ``i``."""
         from scipy import sparse
 
         size = len(self.labels)
@@ -103,14 +100,14 @@ class Nodes:
         matrix.sum_duplicates()
         given = matrix if matrix.data.all() else matrix.copy()
         matrix.eliminate_zeros()
-        return Wiring(matrix)._given_as(given)
+        return Wiring(matrix)._with_given(given)
 
 
 def read_graph(graph: Any, couplings: dict[str, Any]) -> tuple[Nodes, dict[str, Any]]:
     """The nodes of a networkx graph, and a matrix for each coupling.
 
     A coupling names an edge attribute, or is one weight for all edges. A node with a `Clamp` as its
-    ``clamp`` attribute is a virtual cell. The graph's defaults stand in for missing attributes.
+    ``clamp`` attribute is a virtual cell. The graph's defaults replace missing attributes.
     """
     from scipy import sparse
 
@@ -166,8 +163,11 @@ def _weights(edges: list[dict[str, Any]], defaults: dict[str, Any], source: Any,
 
 
 def hexagonal(shape: Shape) -> Any:
-    """Hexagonal cells, each with six neighbours; odd rows lie half a cell to the east."""
-    graph = _cells(shape)
+    """A networkx graph of hexagonal cells, each with six neighbours. Odd rows lie half a cell to the east.
+
+    `shape` is (rows, columns). The nodes are ``(row, column)``, so an image of that shape is a valid input.
+    """
+    graph = _empty_grid(shape)
     for row, column in list(graph):
         graph.nodes[row, column]["pos"] = (column + row % 2 / 2, -row * math.sqrt(3) / 2)
         east = column + row % 2
@@ -176,8 +176,11 @@ def hexagonal(shape: Shape) -> Any:
 
 
 def triangular(shape: Shape) -> Any:
-    """Triangular cells, each with three neighbours; a cell points north where row + column is even."""
-    graph = _cells(shape)
+    """A networkx graph of triangular cells, each with three neighbours. See `hexagonal` for `shape`.
+
+    A cell points north where row + column is even.
+    """
+    graph = _empty_grid(shape)
     for row, column in list(graph):
         north = (row + column) % 2 == 0
         graph.nodes[row, column]["pos"] = (column * math.sqrt(3) / 2, -1.5 * row - north / 2)
@@ -185,7 +188,7 @@ def triangular(shape: Shape) -> Any:
     return graph
 
 
-def _cells(shape: Shape) -> Any:
+def _empty_grid(shape: Shape) -> Any:
     import networkx as nx
 
     if not isinstance(shape, tuple | list) or len(shape) != 2:

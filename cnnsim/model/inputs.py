@@ -1,10 +1,6 @@
-"""Inputs: constant, a sequence of frames, or a function of time.
+"""The input of a network: a constant, a sequence of frames, or a function of time.
 
-Finds the jumps and pulses of an input that is a function of time, so that no solver steps over one.
-
-A solver sees the input at a few times in each step, and a clock can fall between them every time. So the
-function is first sampled at the multiples of the golden ratio, with which no period keeps in step. The run
-is then cut wherever the slope peaks: exactly at each jump, and on each flank of a smooth pulse.
+A run is cut into pieces at each jump or pulse of the input, so that no solver steps over one.
 """
 
 import itertools
@@ -18,6 +14,18 @@ from numpy.typing import ArrayLike
 
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, finite, frozen
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+#: How often a function is sampled at first, if it gives one value and if it gives a large array. A pulse as
+#: long as twice the spacing of the samples is always found.
+_FIRST_SAMPLES, _FEWEST_SAMPLES = 20_000, 2_000
+#: The number of samples may grow by this factor. One call costs about as much as `_CALL_COST` array values.
+_MAX_GROWTH, _CALL_COST = 100, 2_500
+#: A bend is a sample's distance from the line through its neighbours. It counts if it exceeds this share of a
+#: cell's peak. Rounding in float32 causes smaller ones.
+_BEND_OF_PEAK = 1e-5
+#: It also counts if it exceeds this share of the nearby samples, as does a dim pulse long after a flash.
+_BEND_OF_NEARBY = 0.03
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -60,7 +68,7 @@ Input: TypeAlias = ArrayLike | Frames | Callable[[float], ArrayLike]
 
 
 class Piece(NamedTuple):
-    """A stretch of time with no declared step in the input; `u` gives it per cell."""
+    """A time interval in which the input has no known jump. ``u(t)`` gives the input of each cell."""
 
     start: float
     end: float
@@ -123,22 +131,11 @@ def _ramp(first: Array, last: Array, start: float, end: float) -> Piece:
 def _varying(net: Network, function: Callable[[float], ArrayLike], start: float, end: float) -> Piece:
     def u(t: float) -> Array:
         # A copy, because a function may fill the same array each time.
-        value = net.per_cell(function(inside(t, start, end)), f"input at t = {t:g}").copy()
+        value = net.per_cell(function(_just_inside(t, start, end)), f"input at t = {t:g}").copy()
         net.cell.check_input(value)
         return value
 
     return Piece(start, end, u, False)
-
-
-_GOLDEN = (math.sqrt(5) - 1) / 2
-#: The first samples, for one value and for a large array of them. A pulse twice their spacing is always hit.
-_FIRST_SAMPLES, _FEWEST_SAMPLES = 20_000, 2_000
-#: The search may take this many times the first samples. A call costs about as much as `_CALL` values.
-_MOST_GROWTH, _CALL = 100, 2_500
-#: A bend of this share of a cell's peak is looked at; float32 arithmetic makes smaller ones.
-_FAINT = 1e-5
-#: So is a bend of this share of the samples around it, such as a dim pulse long after a flash.
-_LOCAL = 0.03
 
 
 class _Flanks(NamedTuple):
@@ -150,13 +147,13 @@ class _Flanks(NamedTuple):
 
     @property
     def crowded(self) -> Array:
-        """Which lie so close to another that the samples barely tell them apart."""
+        """A mask of the flanks that lie so close to another that the samples barely resolve them."""
         close = self.last[1:] - self.first[:-1] <= 3
         return np.asarray(np.append(close, False) | np.append(False, close))[: len(self.first)]
 
 
-class _Signal:
-    """The input as one number: a random mix of the cells' inputs, each over its own size."""
+class _ReducedInput:
+    """Reduces the input to one number: a random weighted sum of the cells' inputs, each over its peak."""
 
     def __init__(self, net: Network, function: Callable[[float], Any], t_end: float) -> None:
         self._net, self._function = net, function
@@ -189,18 +186,23 @@ class _Signal:
         return float(value * self._total)
 
 
-def inside(t: float, start: float, end: float) -> float:
-    """`t`, but a few roundings inside its piece, so that a step at either end is seen from this side."""
+def _just_inside(t: float, start: float, end: float) -> float:
+    """`t` limited to just inside its piece, so that a jump at either end gives this piece's value."""
     margin = min(4 * math.ulp(end), (end - start) / 2)
     return min(max(t, start + margin), end - margin)
 
 
 def find_breakpoints(net: Network, function: Callable[[float], Any], edges: Sequence[float]) -> list[float]:
-    """The times at which to cut a run, beside the declared `edges`, which begin with 0 and end with t_end."""
-    t_end, signal = edges[-1], _Signal(net, function, edges[-1])
-    count = max(_FEWEST_SAMPLES, _FIRST_SAMPLES * _CALL // (_CALL + signal.width))
-    most = max(_MOST_GROWTH * _FIRST_SAMPLES * _CALL // (_CALL + signal.width), 4 * count)
-    ends = [inside(t, *pair) for pair in itertools.pairwise(edges) for t in pair]
+    """The times at which to cut a run, in addition to the known `edges`, which run from 0 to t_end.
+
+    A solver evaluates the input only a few times in each step, and can miss every pulse of a clock. So the
+    function is sampled at multiples of the golden ratio, which no period can alias. The run is cut wherever
+    the slope peaks: exactly at each jump, and on each flank of a smooth pulse.
+    """
+    t_end, signal = edges[-1], _ReducedInput(net, function, edges[-1])
+    count = max(_FEWEST_SAMPLES, _FIRST_SAMPLES * _CALL_COST // (_CALL_COST + signal.width))
+    most = max(_MAX_GROWTH * _FIRST_SAMPLES * _CALL_COST // (_CALL_COST + signal.width), 4 * count)
+    ends = [_just_inside(t, *pair) for pair in itertools.pairwise(edges) for t in pair]
     t, values, taken, before = np.empty(0), np.empty(0), 0, 0
     while True:
         new = np.sort(np.r_[np.arange(taken + 1, count + 1) * _GOLDEN % 1 * t_end, [] if taken else ends])
@@ -211,9 +213,10 @@ def find_breakpoints(net: Network, function: Callable[[float], Any], edges: Sequ
         # rounding errors of a video's pixels add up at that rate.
         unit = min(1.0, peak / signal.width) * math.sqrt(signal.width)
         nearby = np.abs([values[:-2], values[1:-1], values[2:]]).max(axis=0)
-        flanks = _flanks(t, values, edges, np.minimum(_FAINT * unit, _LOCAL * nearby).clip(1e-12 * peak))
+        threshold = np.minimum(_BEND_OF_PEAK * unit, _BEND_OF_NEARBY * nearby).clip(1e-12 * peak)
+        flanks = _flanks(t, values, edges, threshold)
         large = flanks.size > (1e-3 if signal.width == 1 else 3e-2) * unit
-        # A pulse that only just got hit may have others like it that were missed.
+        # If the samples barely resolve a pulse, they may have missed similar ones, so sample more finely.
         if not (flanks.crowded & large).any() or large.sum() <= before:
             break
         if 3 * count > most:
@@ -232,20 +235,20 @@ def find_breakpoints(net: Network, function: Callable[[float], Any], edges: Sequ
     ]
 
 
-def _flanks(t: Array, values: Array, edges: Sequence[float], faint: Array) -> _Flanks:
-    """Where the slope stops rising and falls, or the reverse, between the `edges`. Skips `faint` bends."""
+def _flanks(t: Array, values: Array, edges: Sequence[float], threshold: Array) -> _Flanks:
+    """Where the slope stops rising and falls, or the reverse, between the `edges`. Ignores small bends."""
     gaps, piece = np.diff(t), np.searchsorted(edges, t)
     # How far each inner sample lies from the line through its neighbours.
     bends = (values[:-2] * gaps[1:] + values[2:] * gaps[:-1]) / (gaps[1:] + gaps[:-1]) - values[1:-1]
-    (bent,) = np.nonzero((np.abs(bends) > faint) & (piece[:-2] == piece[2:]))
+    (bent,) = np.nonzero((np.abs(bends) > threshold) & (piece[:-2] == piece[2:]))
     first, last = bent[:-1], bent[1:]
     turns = ((bends[first] > 0) != (bends[last] > 0)) & (piece[first] == piece[last])
     first, last = first[turns], last[turns]
     return _Flanks(first + 1, last + 1, np.minimum(np.abs(bends[first]), np.abs(bends[last])))
 
 
-def _jump(signal: _Signal, t: Array, values: Array) -> float:
-    """The time of a jump between the middle two of four samples, by bisection; any time there if none."""
+def _jump(signal: _ReducedInput, t: Array, values: Array) -> float:
+    """Bisect for a jump between the middle two of four samples. Without one, gives a time between them."""
     slope = min((np.diff(values) / np.diff(t))[::2].tolist(), key=abs)
     a, b = t[1:3].tolist()
     start = a

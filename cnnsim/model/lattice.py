@@ -1,4 +1,4 @@
-"""Regular arrays of cells, and kernels laid over them."""
+"""Regular arrays of cells, their boundaries, and the kernels of weights that connect the cells."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ _PAD_MODES: dict[Any, Any] = {"reflect": "symmetric", "nearest": "edge", "wrap":
 
 @dataclass(frozen=True)
 class Clamp:
-    """A virtual cell, held at a fixed `state` (one number, or one for each state) and `input`."""
+    """A virtual cell with a fixed `state` (one number, or one for each state) and a fixed `input`.
+
+    Use it as the boundary of a `Lattice`, or as the ``clamp`` attribute of a node of a graph.
+    """
 
     state: float | tuple[float, ...] = 0.0
     input: float = 0.0
@@ -73,14 +76,14 @@ class Lattice:
         return (self.boundary,) if isinstance(self.boundary, Clamp) else ()
 
     def pad(self, values: Array, reach: Shape, outside: Any) -> Array:
-        """Extend `values` by `reach` on all sides, as the boundary says; a clamped one gives `outside`."""
+        """Extend `values` by `reach` on all sides by the boundary rule. A `Clamp` pads with `outside`."""
         widths = [(r, r) for r in reach]
         if self.clamps:
             return np.pad(values, widths, constant_values=outside)
         return np.pad(values, widths, mode=_PAD_MODES[self.boundary])
 
     def connect(self, kernel: Any, name: str) -> "Stencil":
-        """Lay `kernel` over the lattice; if it varies by cell, the lattice's axes come first."""
+        """The weights of `kernel` on this lattice. If it varies by cell, the lattice's axes come first."""
         if isinstance(kernel, Stencil) and kernel.lattice == self:
             return kernel
         ndim = len(self.shape)
@@ -100,12 +103,12 @@ class Lattice:
         taps = array.reshape(-1, math.prod(box)).T
         used = np.flatnonzero(taps.any(axis=1))
         offsets = np.transpose(np.unravel_index(used, box)) - np.array(box) // 2
-        return Stencil(self, offsets, frozen(taps[used], name))._within(box)
+        return Stencil(self, offsets, frozen(taps[used], name))._with_box(box)
 
 
 @dataclass(frozen=True, eq=False)
 class Stencil:
-    """Weights on a lattice: cell ``i`` hears cell ``i + offsets[k]`` with the weight ``values[k, i]``.
+    """Weights on a lattice: ``values[k, i]`` is the weight from cell ``i + offsets[k]`` into cell ``i``.
 
     `values` has a single column if all cells share the kernel. Taps that are zero in every cell are left out.
     """
@@ -125,7 +128,7 @@ class Stencil:
         """The shape of the kernel as it was given, with its zeros."""
         return tuple(2 * r + 1 for r in self.reach)
 
-    def _within(self, box: Shape) -> "Stencil":
+    def _with_box(self, box: Shape) -> "Stencil":
         vars(self)["box"] = box
         return self
 
@@ -146,7 +149,7 @@ class Stencil:
 
     @property
     def diagonal(self) -> Array:
-        """Each cell's weight on itself, which a boundary may add to."""
+        """Each cell's weight on itself, including any that reaches it through the boundary."""
         index = np.arange(math.prod(self.lattice.shape), dtype=np.int64)
         total = np.zeros(len(index))
         for weight, view in zip(self.values, self.neighbours(index, -1), strict=True):
@@ -163,14 +166,14 @@ class Stencil:
 
     def with_values(self, values: Array) -> "Stencil":
         """The same connections with other weights."""
-        return Stencil(self.lattice, self.offsets, frozen(values, "weights"))._within(self.box)
+        return Stencil(self.lattice, self.offsets, frozen(values, "weights"))._with_box(self.box)
 
     def scaled(self, factor: Array) -> "Stencil":
         """Multiply the weights into each cell by `factor`, one number or one for each cell."""
         return self.with_values(self.values * factor)
 
     def neighbours(self, values: Array, outside: Any) -> list[Array]:
-        """For each offset, a view of the `values` that the cells find there."""
+        """For each offset, a view that holds the value of each cell's neighbour at that offset."""
         shape = self.lattice.shape
         padded = self.lattice.pad(values.reshape(shape), self.reach, outside)
         return [

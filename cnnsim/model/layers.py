@@ -1,6 +1,6 @@
-"""The terms that the variants of the Chua-Yang cell add to its equation (Pontecorvo 1998, 3.3.2).
+"""Chua-Yang cells with several layers, or with nonlinear or delayed terms.
 
-The cell of a template with several layers, or with nonlinear or delayed terms (Roska and Chua 1992).
+See Roska and Chua 1992, and Pontecorvo 1998, 3.3.2.
 """
 
 import itertools
@@ -15,9 +15,9 @@ from cnnsim.model.activations import Expr, X, activate, clip
 from cnnsim.model.cells import ChuaYang, Parameter
 from cnnsim.model.factory import ClassPlan, cell_class
 from cnnsim.model.lattice import Lattice
-from cnnsim.model.values import Array, count, finite, frozen, number
+from cnnsim.model.values import Array, count, finite, frozen, not_negative
 
-MAX_POINTS = 32
+MAX_POINTS, MAX_LAYERS, MAX_COUPLINGS = 32, 8, 64
 
 
 def picture_kernel(value: Any, name: str) -> Array:
@@ -29,7 +29,7 @@ def picture_kernel(value: Any, name: str) -> Array:
     return kernel
 
 
-def _switch(value: Any, name: str) -> bool:
+def _boolean(value: Any, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name}: expected True or False, got {value!r:.60}")
     return bool(value)
@@ -37,9 +37,10 @@ def _switch(value: Any, name: str) -> bool:
 
 @dataclass(frozen=True)
 class Table:
-    """A function through `points` (x, y), in straight lines between them or, with `steps`, in jumps.
+    """A function through `points` (x, y), piecewise linear or, with `steps`, piecewise constant.
 
-    With `steps` each y holds up to and including its x. Beyond the ends, the nearest y holds.
+    There may be up to 32 points, with x rising. With `steps` each y applies up to and including its x.
+    Beyond the ends, the nearest y applies.
     """
 
     points: tuple[tuple[float, float], ...]
@@ -56,7 +57,8 @@ class Table:
                 raise ValueError(
                     f"Table.points: x must rise from point to point, got {after:g} after {before:g}"
                 )
-        vars(self).update(points=tuple(map(tuple, points.tolist())), steps=_switch(self.steps, "Table.steps"))
+        steps = _boolean(self.steps, "Table.steps")
+        vars(self).update(points=tuple(map(tuple, points.tolist())), steps=steps)
 
     def __call__(self, x: Expr) -> Expr:
         """The function of the expression `x`; for use in a cell's equations."""
@@ -77,14 +79,19 @@ class Term:
 
     Parameters
     ----------
+    kernel
+        The weights, as a picture of the neighbourhood with odd lengths.
     signal
         ``"output"`` or ``"input"``.
     layer, source
-        The layer that hears, and the one whose output it hears, counted from 0. By default they are the same.
+        The layer whose rate gets the term, and the layer whose output is s. Both count from 0, and by
+        default they are the same.
     function
         f: an activation's name, a formula in x or a `Table`. By default there is none.
     difference
-        Give f the neighbour's signal less the cell's own.
+        Apply f to the neighbour's signal minus the cell's own.
+    delay
+        The delay of the signal, in the cell's units of time.
     """
 
     kernel: Any
@@ -101,8 +108,6 @@ class Term:
             raise ValueError(f"Term.signal: expected 'output' or 'input', got {self.signal!r:.60}")
         if signal == "input" and self.source is not None:
             raise ValueError(f"Term.source: all layers share one input, so leave it out; got {self.source!r}")
-        if (delay := number(self.delay, "Term.delay")) < 0:
-            raise ValueError(f"Term.delay: cannot be negative, got {delay:g}")
         if isinstance(self.function, str):
             activate(self.function, X)
         elif not isinstance(self.function, Table | None):
@@ -114,23 +119,20 @@ class Term:
             signal=signal,
             layer=count(self.layer, "Term.layer"),
             source=None if self.source is None else count(self.source, "Term.source"),
-            difference=_switch(self.difference, "Term.difference"),
-            delay=delay,
+            difference=_boolean(self.difference, "Term.difference"),
+            delay=not_negative(self.delay, "Term.delay"),
         )
 
 
-MAX_LAYERS, MAX_COUPLINGS = 8, 64
-
-
 class _Link(NamedTuple):
-    """What a coupling does, without the numbers that may change with no new equation."""
+    """The structure of one coupling: everything that affects the equation, and no parameter values."""
 
     name: str
     layer: int
     #: The layer whose output it carries, or None for the input.
     source: int | None
     function: str | Table | None
-    #: Whether it carries one difference, to which the hearer applies the function and the weight.
+    #: Whether it carries one difference, to which the receiving cell applies the function and the weight.
     single: bool
     #: The field that holds its delay, if it has one.
     delay: str
@@ -138,27 +140,28 @@ class _Link(NamedTuple):
 
 @dataclass(frozen=True)
 class Layered(ChuaYang):
-    """A Chua-Yang cell with a state for each layer and couplings for each `Term`. It shows the last layer.
+    """A Chua-Yang cell with a state for each layer and couplings for each `Term`.
 
     Term k has the coupling ``term_k`` and the field ``delay_k``. A function of a difference has a coupling
     ``term_k_j`` for each neighbour, with its weight in the field ``term_k_j_weight``. Layer m has ``bias_m``.
+    The output is that of the last layer.
     """
 
-    #: 0 for a cell that hears nothing, and otherwise 1.
+    #: 0 for a frozen cell, which ignores all its neighbour sums, and otherwise 1.
     free: Parameter | None = None
 
     links: ClassVar[tuple[_Link, ...]] = ()
 
     def rate(self, **symbols: Expr) -> Expr:  # type: ignore[override]
-        heard = [symbols["feedback"] + symbols["control"]] + [0] * (len(self.states) - 1)
+        totals = [symbols["feedback"] + symbols["control"]] + [0] * (len(self.states) - 1)
         for link in self.links:
             total = symbols[link.name]
             if link.single:
-                total = getattr(self, f"{link.name}_weight") * _through(link.function, total)
-            heard[link.layer] += total
+                total = getattr(self, f"{link.name}_weight") * _apply(link.function, total)
+            totals[link.layer] += total
         free = 1 if self.free is None else self.free
         return [
-            -symbols[x] + free * heard[m] + getattr(self, bias_field(m)) for m, x in enumerate(self.states)
+            -symbols[x] + free * totals[m] + getattr(self, bias_field(m)) for m, x in enumerate(self.states)
         ]
 
     def output(self, **symbols: Expr) -> Expr:  # type: ignore[override]
@@ -166,12 +169,12 @@ class Layered(ChuaYang):
 
     def send(self, **symbols: Expr) -> Expr:  # type: ignore[override]
         signals = {None: symbols["u"]} | {m: clip(symbols[x]) for m, x in enumerate(self.states)}
-        sent = (_through(None if link.single else link.function, signals[link.source]) for link in self.links)
+        sent = (_apply(None if link.single else link.function, signals[link.source]) for link in self.links)
         return [signals[0], signals[None], *sent]
 
     @property
     def binary(self) -> bool:
-        """The output is read by its sign."""
+        """Always true: the sign of the output is the result."""
         return True
 
 
@@ -180,7 +183,7 @@ def bias_field(layer: int) -> str:
     return f"bias_{layer}" if layer else "bias"
 
 
-def _through(function: str | Table | None, x: Expr) -> Expr:
+def _apply(function: str | Table | None, x: Expr) -> Expr:
     return function(x) if isinstance(function, Table) else activate(function or "linear", x)
 
 
@@ -197,7 +200,7 @@ def _plan(layers: int, links: tuple[_Link, ...]) -> ClassPlan:
     return ClassPlan([(name, Parameter, 0.0) for name in names], attributes)
 
 
-def _less_own(kernel: Array) -> Array:
+def _difference_kernel(kernel: Array) -> Array:
     """The kernel that weights the neighbours' differences from the cell."""
     kernel = kernel.copy()
     kernel.flat[kernel.size // 2] -= kernel.sum()
@@ -207,11 +210,11 @@ def _less_own(kernel: Array) -> Array:
 def _couplings(name: str, term: Term) -> Iterator[tuple[str, Array, float | None]]:
     """The name and kernel of each coupling of a term and, if it carries one difference, its weight."""
     if not term.difference or term.function is None:
-        yield name, _less_own(term.kernel) if term.difference else term.kernel, None
+        yield name, _difference_kernel(term.kernel) if term.difference else term.kernel, None
         return
     for j in np.flatnonzero(term.kernel).tolist():
         neighbour = np.eye(1, term.kernel.size, j).reshape(term.kernel.shape)
-        yield f"{name}_{j}", _less_own(neighbour), term.kernel.flat[j]
+        yield f"{name}_{j}", _difference_kernel(neighbour), term.kernel.flat[j]
 
 
 def layered(biases: Sequence[float], terms: Sequence[Term]) -> tuple[Layered, dict[str, Array]]:
@@ -233,7 +236,7 @@ def layered(biases: Sequence[float], terms: Sequence[Term]) -> tuple[Layered, di
             if len(links) == MAX_COUPLINGS:
                 raise ValueError(
                     f"terms: there may be {MAX_COUPLINGS}, where a function of a difference counts once for "
-                    f"each neighbour; term {k} passes that"
+                    f"each neighbour; term {k} exceeds that"
                 )
             links.append(_Link(name, term.layer, source, term.function, weight is not None, delay))
             kernels[name] = kernel

@@ -23,7 +23,7 @@ _SIDES = ("first", "second")
 
 @dataclasses.dataclass(frozen=True)
 class Mixed(Cell):
-    """The cell that `mix_cells` makes. It has the fields of both, after ``first_`` and ``second_``."""
+    """The cell that `mix_cells` makes. Its fields have the prefixes ``first_`` and ``second_``."""
 
     #: 1 for a cell of the second type, and otherwise 0.
     where: Parameter = 0.0
@@ -46,8 +46,8 @@ class Mixed(Cell):
         first, second = (part.replace(**_unprefixed(side, changes)) for side, part in pairs)
         return _mixed(first, second, changes.get("where", self.where)) if changes else self
 
-    def _ask(self, part: Cell, method: str, symbols: dict[str, Expr]) -> list[Expr]:
-        """Call a method of `part` under its own names for the states."""
+    def _call(self, part: Cell, method: str, symbols: dict[str, Expr]) -> list[Expr]:
+        """Call a method of `part` with the states renamed to those of `part`."""
         own = {name: symbols[name] for name in ("u", *part.couplings) if name in symbols}
         own |= {
             name: symbols[ours]
@@ -56,47 +56,47 @@ class Mixed(Cell):
         }
         return as_list(call_by_name(getattr(part, method), own))
 
-    def _either(self, first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr]:
+    def _select(self, first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr]:
         pairs = zip(as_list(first), as_list(second), strict=True)
         return [a if a == b else sympy.Piecewise((b, self.where > 0.5), (a, True)) for a, b in pairs]
 
     def rate(self, **symbols: Expr) -> list[Expr]:
-        # A state that one type lacks decays there, and nothing hears it.
+        # In cells of a type that lacks a state, that state decays and affects nothing.
         spare = [-symbols[name] * (1e6 if self.physical else 1) for name in self.states]
-        rates = (self._ask(p, "rate", symbols) + spare[len(p.states) :] for p in self._parts())
-        # Each current is switched on its own, since a residual is measured against the largest of them.
+        rates = (self._call(p, "rate", symbols) + spare[len(p.states) :] for p in self._parts())
+        # Each term gets its own Piecewise, because residuals are measured against the largest term.
         return [
             sympy.Add(
-                *self._either(*zip(*itertools.zip_longest(*map(_currents, pair), fillvalue=0), strict=True))
+                *self._select(*zip(*itertools.zip_longest(*map(_terms, pair), fillvalue=0), strict=True))
             )
             for pair in zip(*rates, strict=True)
         ]
 
     def output(self, **symbols: Expr) -> list[Expr]:
-        return self._either(*(self._ask(part, "output", symbols) for part in self._parts()))
+        return self._select(*(self._call(part, "output", symbols) for part in self._parts()))
 
     def send(self, **symbols: Expr) -> list[Expr]:
         parts, rows, states = self._parts(), [], as_list([symbols[name] for name in self.states])
-        sends = [dict(zip(p.couplings, self._ask(p, "send", symbols), strict=True)) for p in parts]
+        sends = [dict(zip(p.couplings, self._call(p, "send", symbols), strict=True)) for p in parts]
         for part, own, other in zip(parts, sends, sends[::-1], strict=True):
-            (output,) = self._ask(part, "output", {name: symbols[name] for name in self.states})
+            (output,) = self._call(part, "output", {name: symbols[name] for name in self.states})
             # All cells have an input, so a coupling that carries nothing else is the same from both types.
             inputs = {c: e for c, e in other.items() if not e.has(*states)}
             rows.append([(inputs | own).get(name, output) for name in self.couplings])
-        return self._either(*rows)
+        return self._select(*rows)
 
     def rest(self) -> list[Expr]:
         spare = [0] * len(self.states)
-        return self._either(*(self._ask(p, "rest", {}) + spare[len(p.states) :] for p in self._parts()))
+        return self._select(*(self._call(p, "rest", {}) + spare[len(p.states) :] for p in self._parts()))
 
     def check_input(self, u: Array) -> None:
         second = np.ravel(self.where) > 0.5
         for k, part in enumerate(self._parts()):
-            if (heard := u.ravel()[second == k] if u.size == second.size else u).size:
-                part.check_input(heard)
+            if (own_input := u.ravel()[second == k] if u.size == second.size else u).size:
+                part.check_input(own_input)
 
 
-def _currents(rate: Expr) -> Any:
+def _terms(rate: Expr) -> Any:
     return sympy.Add.make_args(sympy.expand_mul(rate))
 
 
@@ -145,8 +145,8 @@ def _mask(where: ArrayLike) -> Array:
 def mix_cells(first: Cell, second: Cell, where: ArrayLike) -> Cell:
     """A cell that is `second` where the Boolean map `where` is true, and `first` elsewhere.
 
-    It has the couplings of both. Each cell hears those of its own type, and sends its output on the others
-    (or its input, if that is all they carry). Virtual cells are of the commoner type.
+    It has the couplings of both. Each cell receives through the couplings of its own type. On the others it
+    sends its output, or its input if they carry only inputs. Virtual cells are of the more common type.
 
     Examples
     --------
@@ -167,14 +167,16 @@ def mix_cells(first: Cell, second: Cell, where: ArrayLike) -> Cell:
             "mix_cells: one cell is in volts and seconds and the other is normalised; convert one"
         )
     for name in set(first.couplings) & set(second.couplings):
-        late = [getattr(cell, cell.delays[name]) if name in cell.delays else 0 for cell in (first, second)]
-        if not np.array_equal(late[0], late[1]):
-            raise ValueError(f"mix_cells: {name} can have one delay, got {late[0]} and {late[1]}; rename one")
+        delays = [getattr(cell, cell.delays[name]) if name in cell.delays else 0 for cell in (first, second)]
+        if not np.array_equal(delays[0], delays[1]):
+            raise ValueError(
+                f"mix_cells: {name} can have one delay, got {delays[0]} and {delays[1]}; rename one"
+            )
     return _mixed(first, second, mask)
 
 
 def mix_kernels(first: ArrayLike, second: ArrayLike, where: ArrayLike) -> Array:
-    """Weights with which a cell hears by the kernel `second` where `where` is true, and by `first` elsewhere.
+    """A kernel for each cell: `second` where the Boolean map `where` is true, and `first` elsewhere.
 
     The kernels may differ in size. `where` has the lattice's shape.
 

@@ -38,7 +38,8 @@ class Network:
 
     Notes
     -----
-    Inside cnnsim a state is *packed*: an array of shape ``(states, size)``, counted from the cell's rest.
+    Inside cnnsim a state is *packed*: an array of shape ``(states, size)``, relative to the cell's
+    resting state.
 
     Examples
     --------
@@ -89,7 +90,7 @@ class Network:
 
     def replace(self, **changes: Any) -> "Network":
         """A copy with other values for some of the cell's fields, or other kernels or matrices."""
-        meant = {
+        for_nominal = {
             name: value
             for name, value in changes.items()
             if hasattr(self.nominal.cell, name) or name in self.weights
@@ -102,7 +103,7 @@ class Network:
                 f"replace: {unknown[0]!r} is none of the cell's dataclass fields or couplings: {names}"
             )
         copy = Network(self.cell.replace(**changes), self.topology, **weights)
-        return copy if self.nominal is self else copy.made_from(self.nominal.replace(**meant))
+        return copy if self.nominal is self else copy.made_from(self.nominal.replace(**for_nominal))
 
     @property
     def nominal(self) -> "Network":
@@ -111,7 +112,7 @@ class Network:
         return nominal
 
     def made_from(self, nominal: "Network") -> "Network":
-        """Note that this new network is a fabricated chip of `nominal`, and return it."""
+        """Record that this new network is a fabricated chip of `nominal`, and return it."""
         vars(self)["_nominal"] = nominal.nominal
         return self
 
@@ -127,19 +128,19 @@ class Network:
 
     @cached_property
     def state_delays(self) -> Mapping[str, float]:
-        """Those of `delays` by which cells hear past states. The others do nothing under a constant input."""
+        """The `delays` of the couplings that carry states. The others do nothing if the input is constant."""
         recurrent = dict(zip(self.weights, self.cell.equation.recurrent, strict=True))
         return {n: delay for n, delay in self.delays.items() if recurrent[n] and self.weights[n].values.any()}
 
     def require_undelayed(self, caller: str, remedy: str = "use simulate or settle") -> None:
-        """Refuse, on behalf of a `caller` that knows no past, if a coupling has a delay."""
+        """Raise a ``ValueError`` that names `caller` and the `remedy` if any coupling has a delay."""
         for name, delay in self.delays.items():
             raise ValueError(
                 f"{caller}: does not cover delays, and {name} has a delay of {delay:g}; {remedy}"
             )
 
     def matrix(self, coupling: str) -> "csr_array":
-        """The assembled weights among the cells, in row-major order; ``W[i, j]`` is ``j`` on ``i``."""
+        """The assembled weights among the cells, in row-major order; ``W[i, j]`` leads into cell ``i``."""
         if coupling not in self.weights:
             raise ValueError(f"matrix: {coupling!r} is none of {list(self.weights)}")
         return self.weights[coupling].matrix[:, : self.size]
@@ -189,16 +190,16 @@ class Network:
 
     @cached_property
     def rest(self) -> list[Array]:
-        """The value from which each state is counted."""
+        """The resting value of each state. Packed states are relative to it."""
         return self.evaluate(self.cell.equation.rest)
 
     @cached_property
     def clamped(self) -> Array:
-        """What each virtual cell sends, with shape ``(couplings, clamps)``."""
+        """The signal of each virtual cell, with shape ``(couplings, clamps)``."""
         return finite(self.at_clamps(self.cell.equation.sends), "the activation at the clamped boundary")
 
     def at_clamps(self, exprs: tuple[Expr, ...]) -> Array:
-        """`evaluate` for the virtual cells, one to a column. They have the mean parameters."""
+        """`evaluate` for the virtual cells, with a column for each. They have the mean parameters."""
         values = np.zeros((len(exprs), len(self.topology.clamps)))
         for k, clamp in enumerate(self.topology.clamps):
             x = np.asarray(clamp.state) - [rest.mean() for rest in self.rest]
@@ -207,7 +208,7 @@ class Network:
         return values
 
     def pack(self, state: ArrayLike | None, name: str = "x0") -> Array:
-        """A state as users give it, packed; ``None`` is the cell at rest."""
+        """Convert a state from the user's shape and values to packed form. ``None`` is the resting state."""
         count = len(self.rest)
         packed = np.zeros((count, self.size))
         if state is not None:
@@ -227,7 +228,7 @@ class Network:
         return packed
 
     def start(self, x0: ArrayLike | None) -> Array:
-        """`pack` for a start that is only read; the cell at rest then takes no memory."""
+        """Like `pack`, but the result may be read-only, so that the resting state takes no memory."""
         return self._at_rest if x0 is None and not self.cell.pinned() else self.pack(x0)
 
     @cached_property
@@ -235,7 +236,7 @@ class Network:
         return np.broadcast_to(0.0, (len(self.rest), self.size))
 
     def unpack(self, packed: Array) -> Array:
-        """Packed states, after any leading axes, as users see them. Reuses the memory of `packed`."""
+        """The reverse of `pack`. Leading axes, such as time, are kept. Overwrites `packed`."""
         for m, rest in enumerate(self.rest):
             if rest.any():
                 packed[..., m, :] += rest
@@ -243,7 +244,7 @@ class Network:
         return packed.reshape(shape) if len(self.rest) == 1 else packed.swapaxes(-1, -2).reshape(*shape, -1)
 
     def output(self, state: Array) -> Array:
-        """The output of a state as users see it, after any leading axes."""
+        """The output of each cell for an unpacked `state`, which may have leading axes such as time."""
         equation, count = self.cell.equation, len(self.rest)
         shape = state.shape[: state.ndim - (count > 1)]
         parts = np.unstack(state.reshape(-1, self.size, count), axis=-1)

@@ -1,10 +1,6 @@
-"""Between the membrane circuit and its normalised form (Pontecorvo 1998, eqs. 3.6 to 3.8).
+"""Makes one network from another: in other units, with one value varied, joined to others, or cropped.
 
-Changes one named thing about a network and its input.
-
-Many networks as one, so that a single pass of the equation moves them all.
-
-Cuts boxes out of a lattice network.
+The conversion between a membrane and its normalised form follows Pontecorvo 1998, eqs. 3.6 to 3.8.
 """
 
 import copy
@@ -28,6 +24,7 @@ def to_shunting(net: Network, current: Input, *, time_unit: float = 1e-6) -> tup
     """The `Shunting` network and input that equal a `Membrane` network driven by `current`.
 
     The new state is ``(V - v_rest) / v_scale``, and the new time is counted in `time_unit` seconds.
+    Raises ``ValueError`` for any other cell, or if the membrane has `v_excite` or a separate `v_shunt`.
     """
     cell = net.cell
     if type(cell) is not Membrane or cell.v_excite is not None:
@@ -35,9 +32,9 @@ def to_shunting(net: Network, current: Input, *, time_unit: float = 1e-6) -> tup
     if cell.v_shunt is not None and np.any(cell.v_shunt != cell.v_rest):
         raise ValueError("to_shunting: needs v_shunt equal to v_rest, so that inhibition only divides")
     gain = positive(time_unit, "time_unit") / np.asarray(cell.capacitance)
-    twin = Shunting(decay=cell.leak * gain, activation=cell.activation, beta=cell.beta)
+    converted = Shunting(decay=cell.leak * gain, activation=cell.activation, beta=cell.beta)
     rest, scale = np.mean(cell.v_rest), np.mean(cell.v_scale)
-    shunting = _convert(net, twin, gain, lambda v: (v - rest) / scale)
+    shunting = _convert(net, converted, gain, lambda v: (v - rest) / scale)
     if net.nominal is not net:
         shunting.made_from(to_shunting(net.nominal, 0.0, time_unit=time_unit)[0])
     return shunting, _scaled(current, gain / cell.v_scale, time_unit)
@@ -54,13 +51,14 @@ def to_membrane(
 ) -> tuple[Network, Input]:
     """The `Membrane` network and current that realise a recurrent `Shunting` network.
 
-    The voltage is ``v_rest + v_scale * x``, and one unit of time takes `time_unit` seconds.
+    The voltage is ``v_rest + v_scale * x``, and one unit of time takes `time_unit` seconds. `capacitance` is
+    in farads, and the current in amperes. Raises ``ValueError`` for any other cell.
     """
     cell = net.cell
     if type(cell) is not Shunting or cell.feedforward:
         raise ValueError(f"to_membrane: needs a recurrent Shunting cell, got {net!r}")
     siemens = np.asarray(positive(capacitance, "capacitance") / positive(time_unit, "time_unit"))
-    twin = Membrane(
+    converted = Membrane(
         capacitance=capacitance,
         leak=cell.decay * siemens,
         v_rest=number(v_rest, "v_rest"),
@@ -69,7 +67,7 @@ def to_membrane(
         beta=cell.beta,
     )
     current = _scaled(input, siemens * v_scale, 1 / time_unit)
-    membrane = _convert(net, twin, siemens, lambda x: v_rest + v_scale * x)
+    membrane = _convert(net, converted, siemens, lambda x: v_rest + v_scale * x)
     if net.nominal is not net:
         units = {"capacitance": capacitance, "time_unit": time_unit, "v_scale": v_scale, "v_rest": v_rest}
         membrane.made_from(to_membrane(net.nominal, 0.0, **units)[0])
@@ -77,7 +75,7 @@ def to_membrane(
 
 
 def _convert(net: Network, cell: Membrane | Shunting, gain: Array, state: Callable[[Any], Any]) -> Network:
-    # A recurrent cell does not hear the virtual cells' input, so only their state is carried over.
+    # A recurrent cell does not use the virtual cells' input, so only their state is converted.
     clamps = tuple(Clamp(state(np.asarray(clamp.state))) for clamp in net.topology.clamps)
     weights: Any = net.weights["inhibition"].scaled(net.per_cell(gain, "capacitance"))
     if isinstance(net.topology, Lattice):
@@ -101,7 +99,7 @@ def varied(net: Network, u: Array, name: str, value: Any) -> tuple[Network, Arra
         return net, number(value, name) * u
     if name in net.weights:
         changed = net.replace(**{name: net.weights[name].scaled(np.array(number(value, name)))})
-        # The scaled weights of a chip keep their errors, which its nominal network must not take over.
+        # The scaled weights of a chip include its mismatch, so its nominal network is scaled separately.
         return changed if net.nominal is net else changed.made_from(varied(net.nominal, u, name, value)[0]), u
     if name not in (fields := [field.name for field in dataclasses.fields(net.cell)]):
         raise ValueError(f"parameter: {name!r} is none of {', '.join(['input', *net.weights, *fields])}")
@@ -122,7 +120,7 @@ def join(nets: Sequence[Network]) -> Network:
     """
     if not nets:
         raise ValueError("join: expected at least one network, got none")
-    # The same network may come thousands of times, so each is read once.
+    # The same network may appear thousands of times, so each is read once.
     rank = {net: k for k, net in enumerate(dict.fromkeys(nets))}
     distinct, cell = list(rank), nets[0].cell
     for net in distinct:
@@ -131,7 +129,7 @@ def join(nets: Sequence[Network]) -> Network:
     which = np.array([rank[net] for net in nets])
     sizes = np.array([net.size for net in distinct])
     counts = sizes[which]
-    # For each joined cell, its place among the distinct networks' cells, and how far it has moved.
+    # For each joined cell, its index among the cells of the distinct networks, and the shift from there.
     shift = np.repeat((counts.cumsum() - counts) - (sizes.cumsum() - sizes)[which], counts)
     source = np.arange(len(shift)) - shift
 
@@ -190,7 +188,7 @@ class Shared:
     stencils: dict[str, tuple[Array, Array | None]]
 
     def network(self, shape: Shape, maps: Iterator[Array]) -> Network:
-        """The network of a box of this `shape`, which takes its part of each of the `maps` of `split`."""
+        """The network of a box of this `shape`, given the box's part of each of the `maps` from `split`."""
         lattice = Lattice(shape, self.boundary)
         cell = self.cell.with_parameters({name: next(maps) for name in self.varying})
         weights = {

@@ -1,4 +1,4 @@
-"""Checks that turn users' numbers into arrays."""
+"""Checks and converts the numbers that users pass. Each error names the argument, given as `name`."""
 
 import math
 from typing import Any, TypeAlias
@@ -11,7 +11,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 
 def finite(value: Any, name: str) -> Array:
-    """`value` as a float64 array, copied only if its type differs."""
+    """`value` as a float64 array with no NaN, infinity or mask. It is copied only if its type differs."""
     if hasattr(value, "dask"):
         # NumPy would drop the masks of its chunks.
         value = value.compute()
@@ -40,7 +40,7 @@ def _masked(value: Any) -> bool:
 
 
 def aligned(shape: Shape) -> Array:
-    """An empty array that, if large, starts on a cache line; the compiled path reads it faster so."""
+    """An empty array. A large one starts on a 64-byte cache line, so that compiled code reads it faster."""
     if (size := math.prod(shape)) < 1000:
         return np.empty(shape)
     raw = np.empty(size + 8)
@@ -48,7 +48,7 @@ def aligned(shape: Shape) -> Array:
 
 
 def frozen(value: ArrayLike, name: str) -> Array:
-    """A read-only copy of `value`, so that a model cannot change behind its checks."""
+    """A read-only copy of `value`, so that a model cannot change after it has been checked."""
     source = finite(value, name)
     array = aligned(source.shape)
     array[...] = source

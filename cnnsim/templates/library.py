@@ -1,7 +1,4 @@
-"""Finds a template by its name in the library, or by the path of its file.
-
-Reads a template file of any format, and writes our own.
-"""
+"""Loads a template from the built-in library or from a file of any format, and saves one as TOML."""
 
 import dataclasses
 import functools
@@ -18,6 +15,14 @@ from cnnsim.templates.formats.parsing import MAX_BYTES, decoded, within
 from cnnsim.templates.template import Template
 
 _DATA = Path(__file__).with_name("data")
+_FORMATS = {".toml": native, ".tem": candy, ".json": celnn, ".gene": gene}
+_DECIMAL_COMMA = re.compile(r"(?<![\w,.\[])\d+,\d+(?![\w.\]]|,\S)")
+# A pattern that identifies each format in a file with another suffix, such as .txt.
+_SIGNATURES = {
+    ".json": r'\A\s*\{\s*"',
+    ".toml": r"^[ \t]*version[ \t]*=",
+    ".tem": r"^[ \t]*(neighbou?rhood|(nonlin_)?(feedback|control)|current)[ \t]*(:|from|[-+.\d]|$)",
+}
 
 
 @functools.cache
@@ -33,10 +38,11 @@ def aliases() -> dict[str, str]:
 
 
 def load(source: PathLike) -> Template:
-    """The library's template of that name, or the one in that file.
+    """The template with the name `source` in the library, or in the file at the path `source`.
 
-    A string with no dot or slash is a name, plain or classic, in any case. It is a file only if the library
-    has no such name.
+    A string with no dot or slash is one of `names`, or a classic name from the CANDY library, in upper or
+    lower case. It is taken as a file only if the library has no such name. A file may be cnnsim's ``.toml``,
+    CANDY's ``.tem``, celnn's ``.json`` or a gene. Raises ``ValueError`` for an unknown name or a faulty file.
 
     Examples
     --------
@@ -47,7 +53,7 @@ def load(source: PathLike) -> Template:
         raise ValueError(f"template: expected a name or a path, got {type(source).__name__}")
     if isinstance(source, str) and {".", "/", os.sep}.isdisjoint(source):
         try:
-            return _stored(_spelled(source))
+            return _built_in(_canonical_name(source))
         except ValueError:
             if not Path(source).is_file():
                 raise
@@ -55,7 +61,7 @@ def load(source: PathLike) -> Template:
 
 
 @functools.lru_cache(maxsize=1024)
-def _spelled(name: str) -> str:
+def _canonical_name(name: str) -> str:
     # DILATION and EROSION are not the plain `dilation` and `erosion`, so an exact spelling comes first.
     if name not in aliases():
         try:
@@ -67,29 +73,14 @@ def _spelled(name: str) -> str:
 
 
 @functools.cache
-def _stored(name: str) -> Template:
+def _built_in(name: str) -> Template:
     return read(_DATA / f"{name}.toml")
 
 
-_FORMATS = {".toml": native, ".tem": candy, ".json": celnn, ".gene": gene}
-_DECIMAL_COMMA = re.compile(r"(?<![\w,.\[])\d+,\d+(?![\w.\]]|,\S)")
-# What marks each format in a file with another suffix, such as .txt.
-_MARKS = {
-    ".json": r'\A\s*\{\s*"',
-    ".toml": r"^[ \t]*version[ \t]*=",
-    ".tem": r"^[ \t]*(neighbou?rhood|(nonlin_)?(feedback|control)|current)[ \t]*(:|from|[-+.\d]|$)",
-}
-
-
 def read(path: PathLike) -> Template:
-    """The template in a file: our own ``.toml``, CANDY's ``.tem``, celnn's ``.json`` or a gene.
+    """The template in a file. If the suffix is unknown, the format is detected from the content.
 
-    With any other suffix, the content tells the format. A template with no name takes the file's.
-
-    Raises
-    ------
-    ValueError
-        With the line at fault, if any part of the file is malformed or not supported.
+    A template with no name is named after the file. A ``ValueError`` gives the line at fault.
     """
     with reading(path) as file:
         text = decoded(file)
@@ -98,7 +89,7 @@ def read(path: PathLike) -> Template:
         except RecursionError:
             raise ValueError("its arrays nest too deeply") from None
         except ValueError as error:
-            # Commas part numbers in every format, so a decimal comma shows only as a wrong count.
+            # Commas separate numbers in every format, so a decimal comma shows only as a wrong count.
             comma = _DECIMAL_COMMA.search(re.sub("[#%].*", "", text))
             if not comma or "comma" in str(error).partition("; ")[2]:
                 raise
@@ -107,12 +98,12 @@ def read(path: PathLike) -> Template:
 
 
 def save(template: Template, path: PathLike) -> None:
-    """Write `template` to a ``.toml`` file, whole or not at all, so that `load` gives it back."""
+    """Write `template` to a ``.toml`` file, atomically, so that `load` gives it back."""
     if Path(path).suffix.lower() != ".toml":
         raise ValueError(f"{path}: templates are saved as TOML, so the name must end in .toml")
     text = native.dump(template)
     within(len(text.encode()), MAX_BYTES, "bytes")
-    # What would not open again is not written.
+    # Check that the file will open again before writing it.
     native.parse(text)
     with replacing(path) as temporary:
         temporary.write_text(text, "utf-8")
@@ -121,4 +112,4 @@ def save(template: Template, path: PathLike) -> None:
 def _format(file: Path, text: str) -> str:
     if (suffix := file.suffix.lower()) in _FORMATS:
         return suffix
-    return next((name for name, mark in _MARKS.items() if re.search(mark, text, re.I | re.M)), ".gene")
+    return next((name for name, mark in _SIGNATURES.items() if re.search(mark, text, re.I | re.M)), ".gene")

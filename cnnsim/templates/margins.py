@@ -1,8 +1,8 @@
-"""How much weight error a binary template bears; docs/template-design.md gives the argument.
+"""Finds how much weight error a binary template tolerates.
 
-What one cell of a binary template can see, and the cases in which it is closest to tipping.
-
-Picks one number from each of several lists, so that their sum comes as close to zero as it can.
+The limit is set by the pattern of neighbours that brings a cell's drive closest to zero, where its output
+would change sign. Finding that pattern is a subset-sum problem. The manual's page on template design gives
+the argument.
 """
 
 import itertools
@@ -19,7 +19,7 @@ from cnnsim.model.values import Array
 from cnnsim.templates.library import load
 from cnnsim.templates.template import Template
 
-#: A relative margin below this is none.
+#: A relative margin below this counts as zero.
 NEGLIGIBLE = 1e-7
 #: The most cells that the kernels may span.
 MAX_WINDOW = 15 * 15
@@ -37,7 +37,7 @@ Pair = tuple[float, float]
 
 @dataclass(frozen=True, eq=False)
 class Configuration:
-    """The `input` and `output` round a cell, and which of those cells are `outside` the array.
+    """The `input` and `output` of a cell's neighbourhood, and which of those cells are `outside` the array.
 
     `drive` is the number whose sign decides whether the cell goes black or white.
     """
@@ -60,7 +60,7 @@ class Configuration:
 
 
 class Neighbourhood:
-    """A plain template's kernels on one window, with the pairs that its start and boundary allow."""
+    """A plain template's kernels on one window, and the (input, output) pairs that its cells can have."""
 
     def __init__(self, template: Template) -> None:
         shape = np.maximum(template.feedback.shape, template.control.shape)
@@ -83,13 +83,13 @@ class Neighbourhood:
             for y in ((u,) if start == "input" else (-1, 1) if isinstance(start, str) else (start,))
         ]
         self.switches: set[float] = set()
-        while self.coupled and self._spread():
+        while self.coupled and self._add_reachable_pairs():
             pass
 
     def closest(self) -> Iterator[tuple[Configuration, bool]]:
-        """The cases next to a tipping point, each with whether it is certain that none is closer."""
+        """The configurations whose drive is nearest zero, each with whether the search was exhaustive."""
         for pair, outside in itertools.product(self.pairs, self._borders()):
-            free, options, offset = self._sum(pair, outside)
+            free, options, offset = self._drive_terms(pair, outside)
             choices, certain = nearest_zero(options, offset)
             for choice in choices:
                 cells = np.full((*outside.shape, 2), self.pairs[0])
@@ -99,11 +99,11 @@ class Neighbourhood:
                 drive = offset + options[np.arange(len(choice)), choice].sum()
                 yield Configuration(cells[..., 0], cells[..., 1], outside, float(drive)), certain
 
-    def _spread(self) -> bool:
-        """Add the pairs to which cells can switch; whether any was new."""
+    def _add_reachable_pairs(self) -> bool:
+        """Add the pairs to which cells can switch, and return whether any was new."""
         known = len(self.pairs)
         for (u, y), outside in itertools.product(self.pairs[:], self._borders()):
-            _, options, offset = self._sum((u, y), outside)
+            _, options, offset = self._drive_terms((u, y), outside)
             if y * offset + (y * options).min(axis=1).sum() < 0:
                 self.switches.add(-y)
                 if (u, -y) not in self.pairs:
@@ -113,7 +113,7 @@ class Neighbourhood:
     def _borders(self) -> list[Array]:
         """Which cells of the window are virtual, at each place in a picture that is no smaller than it.
 
-        Virtual cells that copy real ones, or look like them, bring no new case.
+        Virtual cells that copy real ones, or have a pair that real ones can have, add no new case.
         """
         rows, columns = np.indices(self.control.shape) - np.reshape(self.centre, (2, 1, 1))
         if not self.clamps or any(
@@ -126,7 +126,7 @@ class Neighbourhood:
         )
         return [a | b for a, b in itertools.product(across, along)]
 
-    def _sum(self, pair: Pair, outside: Array) -> tuple[Array, Array, float]:
+    def _drive_terms(self, pair: Pair, outside: Array) -> tuple[Array, Array, float]:
         """The free neighbours, what each adds to the drive in each pair, and the rest of the drive."""
         free = ~outside & ((self.control != 0) | (self.others != 0))
         free[self.centre] = False
@@ -140,9 +140,9 @@ class Neighbourhood:
 def nearest_zero(options: Array, offset: float) -> tuple[list[Array], bool]:
     """The choices whose sums, with `offset`, are next to zero on either side, and whether that is certain.
 
-    A choice has a column of `options` for each row. The search meets in the middle, and equal partial sums
-    merge, so weights with few digits cost little however many there are. Past `MAX_SUMS` it goes on with a
-    sample, and the choices are only the best that it met.
+    A choice picks one column of `options` in each row. This is a meet-in-the-middle search in which equal
+    partial sums merge, so weights with few digits cost little however many there are. Beyond `MAX_SUMS` it
+    continues with a sample, and the choices are only the best that it found.
     """
     order = np.argsort(-np.ptp(options, axis=1), kind="stable")
     halves = order[::2], order[1::2]
@@ -189,6 +189,8 @@ class Robustness:
 
     Attributes
     ----------
+    verdict, reason
+        ``"robust"``, ``"not robust"`` or ``"undecided"``, and the explanation.
     relative, absolute
         The error that every non-zero weight and the bias may have, all at once and differently in each cell:
         as a share of its size, or in its own unit.
@@ -218,8 +220,8 @@ class Robustness:
 def robustness(template: Template | PathLike) -> Robustness:
     """The largest error in the weights and the bias that cannot change the sign of a cell's output.
 
-    The input, and a start that is a picture, are taken to be binary. Variants, and templates whose outputs
-    pass through or end in grey, are undecided.
+    The input, and an initial state that is a picture, are taken to be binary. The verdict is undecided for
+    templates with `terms` or `layers`, and for those whose outputs pass through grey or end there.
 
     Parameters
     ----------
@@ -271,14 +273,16 @@ def robustness(template: Template | PathLike) -> Robustness:
 def _margin(cell: Neighbourhood, case: Configuration, *, relative: bool) -> float:
     """The error that brings the drive of `case` to zero."""
     size = np.abs if relative else lambda weights: 1.0 * np.not_equal(weights, 0)
-    exposed = (size(cell.control) * abs(case.input) + size(cell.others) * abs(case.output)).sum()
-    exposed += abs(cell.bias) if relative else 1
-    # Counted towards the side to which the cell goes: its own output, and the drive from all else.
-    held = math.copysign(1, case.drive) * case.output[cell.centre]
-    pull = abs(case.drive) - max(cell.own - 1, 0) * held
-    bistable = (pull + (cell.own - 1) * held) / (exposed + size(cell.own) * abs(held) or math.inf)
+    sensitivity = (size(cell.control) * abs(case.input) + size(cell.others) * abs(case.output)).sum()
+    sensitivity += abs(cell.bias) if relative else 1
+    # The cell's own output and the rest of its drive, both positive in the direction in which it moves.
+    own_output = math.copysign(1, case.drive) * case.output[cell.centre]
+    outer_drive = abs(case.drive) - max(cell.own - 1, 0) * own_output
+    bistable = (outer_drive + (cell.own - 1) * own_output) / (
+        sensitivity + size(cell.own) * abs(own_output) or math.inf
+    )
     if cell.coupled:
         return float(bistable)
-    # Once the error takes the self-feedback below 1, a lone cell forgets its start.
-    forgetful = pull / (exposed or math.inf)
-    return float(max(bistable, forgetful) if held > 0 else min(bistable, forgetful))
+    # Once the error takes the self-feedback below 1, an uncoupled cell has only one stable state.
+    monostable = outer_drive / (sensitivity or math.inf)
+    return float(max(bistable, monostable) if own_output > 0 else min(bistable, monostable))

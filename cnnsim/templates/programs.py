@@ -12,7 +12,7 @@ from cnnsim.templates.running import apply
 from cnnsim.templates.template import Template
 
 _CLOCKWISE = ("top-left", "top", "top-right", "right", "bottom-right", "bottom", "bottom-left", "left")
-#: Removes the middle of the bar of a T, whose arms the stem still joins.
+#: Removes the middle pixel of the bar of a T. The arms stay connected diagonally through the stem.
 _TEE = np.array([[0, 1, 0], [-1, 4, -1], [0, -1, 0]])
 
 
@@ -29,18 +29,18 @@ def skeleton(picture: ArrayLike) -> Array:
            [1, 1, 1, 1, 1, 1, 0],
            [0, 0, 0, 0, 0, 0, 0]])
     """
-    peels, tees = _steps()
-    thinned = _until_still(peels, apply("threshold", picture, grey=True))
-    return _until_still(tees + peels, thinned)
+    thinning, tees = _steps()
+    thinned = _until_unchanged(thinning, apply("threshold", picture, grey=True))
+    return _until_unchanged(tees + thinning, thinned)
 
 
 @functools.cache
 def _steps() -> tuple[list[Template], list[Template]]:
-    peels = [replace(load(f"thin-{side}"), boundary=-1) for side in _CLOCKWISE]
-    return peels, [Template(1, np.rot90(_TEE, turns), -1, boundary=-1) for turns in range(4)]
+    thinning = [replace(load(f"thin-{side}"), boundary=-1) for side in _CLOCKWISE]
+    return thinning, [Template(1, np.rot90(_TEE, turns), -1, boundary=-1) for turns in range(4)]
 
 
-def _until_still(steps: list[Template], picture: Array) -> Array:
+def _until_unchanged(steps: list[Template], picture: Array) -> Array:
     while True:
         before = picture
         for step in steps:

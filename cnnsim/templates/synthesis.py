@@ -13,7 +13,7 @@ from cnnsim.model.lattice import Lattice
 from cnnsim.model.values import Array, count, finite
 from cnnsim.templates.template import Template
 
-#: The most cells on which a rule may depend, since every case is listed, and on which examples may.
+#: The largest footprint for a rule, whose 2**n cases are all listed, and for examples.
 MAX_RULE_CELLS, MAX_EXAMPLE_CELLS = 17, 49
 _BATCH = 200
 
@@ -26,7 +26,7 @@ def design(
     boundary: Any = "reflect",
     name: str = "",
 ) -> Template:
-    """The uncoupled template that does as `rule` or `examples` say, and bears the largest relative error.
+    """The uncoupled template for a `rule` or `examples` that tolerates the largest relative weight error.
 
     Parameters
     ----------
@@ -39,11 +39,13 @@ def design(
         The side of the neighbourhood, or a Boolean picture of the cells that count.
     boundary
         As for `Template`; a fixed one is -1 or 1.
+    name
+        The name of the template.
 
     Raises
     ------
     ValueError
-        If no uncoupled template does it.
+        If the rule is not linearly separable, or the examples contradict each other.
 
     Examples
     --------
@@ -56,8 +58,10 @@ def design(
     if any(abs(clamp.input) != 1 for clamp in Lattice((1, 1), boundary).clamps):
         raise ValueError(f"boundary: a fixed one must be white (-1) or black (1), got {boundary!r}")
     mask = _footprint(footprint, MAX_RULE_CELLS if examples is None else MAX_EXAMPLE_CELLS)
-    codes, black = _tabulated(rule, mask) if examples is None else _observed(examples, mask, boundary)
-    weights = _tidy(_separate(_digits(codes, mask.sum()), black))
+    codes, black = (
+        _cases_of_rule(rule, mask) if examples is None else _cases_of_examples(examples, mask, boundary)
+    )
+    weights = _as_whole_numbers(_separating_weights(_digits(codes, mask.sum()), black))
     control = np.zeros(mask.shape)
     control[mask] = weights[:-1]
     return Template(feedback=1, control=control, bias=weights[-1], boundary=boundary, name=name)
@@ -90,7 +94,7 @@ def _digits(codes: Array, cells: int) -> Array:
     return np.stack([(codes >> shift) & 1 == 1 for shift in reversed(range(cells))], axis=1)
 
 
-def _tabulated(rule: Any, mask: Array) -> tuple[Array, Array]:
+def _cases_of_rule(rule: Any, mask: Array) -> tuple[Array, Array]:
     """Every neighbourhood as a binary number, and whether it gives black."""
     cells = int(mask.sum())
     codes = np.arange(2**cells)
@@ -106,7 +110,7 @@ def _tabulated(rule: Any, mask: Array) -> tuple[Array, Array]:
     return codes, black.ravel()
 
 
-def _observed(examples: Iterable[Any], mask: Array, boundary: Any) -> tuple[Array, Array]:
+def _cases_of_examples(examples: Iterable[Any], mask: Array, boundary: Any) -> tuple[Array, Array]:
     """The neighbourhoods that occur as binary numbers, and whether they give black."""
     found: list[Array] = []
     wanted, shapes = [], []
@@ -145,11 +149,11 @@ def _observed(examples: Iterable[Any], mask: Array, boundary: Any) -> tuple[Arra
     return cases >> 1, cases & 1 == 1
 
 
-def _separate(inputs: Array, black: Array) -> Array:
+def _separating_weights(inputs: Array, black: Array) -> Array:
     """The B and z of least total size that drive every case at least 1 towards its output."""
     agree = np.column_stack([inputs == black[:, None], black])
     sides = agree.astype(np.int8) * 2 - 1
-    # Few cases bind at the optimum, so the solver gets a sample and then those that it got most wrong.
+    # Few constraints are active at the optimum, so start with a sample and add the most violated ones.
     active = np.arange(0, len(sides), len(sides) // _BATCH + 1)
     while True:
         rows = np.hstack([-sides[active], sides[active]])
@@ -169,8 +173,8 @@ def _separate(inputs: Array, black: Array) -> Array:
         active = np.append(active, short[np.argsort(drives[short], kind="stable")[:_BATCH]])
 
 
-def _tidy(weights: Array) -> Array:
-    """`weights` as whole numbers, if a small factor makes them so; no factor changes the relative margin."""
+def _as_whole_numbers(weights: Array) -> Array:
+    """`weights` as whole numbers, if a small factor makes them so; scaling keeps the relative margin."""
     for factor in range(1, 17):
         if np.allclose(whole := np.rint(factor * weights), factor * weights, rtol=0, atol=1e-7):
             return np.asarray(whole + 0.0)

@@ -1,4 +1,4 @@
-"""A template, with the start and the boundary that it needs."""
+"""A template, with the initial state and the boundary that it needs."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,14 +13,14 @@ from cnnsim.model.layers import Term, bias_field, layered, picture_kernel
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, Shape, finite, number
 
-#: The starts that are pictures: the input itself, or a second one that the user must give.
+#: The initial states that are pictures: the input itself, or a second one that the user must give.
 PICTURES = ("input", "given")
 MAPS = {"bias": "a bias map", "frozen": "a mask of frozen cells"}
 
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    """``dx/dt = -x + Σ A y + Σ B u + z``, where black is +1.
+    """The weights of a Chua-Yang array, ``dx/dt = -x + Σ A y + Σ B u + z``, where black is +1.
 
     Parameters
     ----------
@@ -31,11 +31,13 @@ class Template:
     boundary
         As for `Lattice`: a number is both the output and the input of the virtual cells.
     terms
-        Whatever is nonlinear or delayed, or concerns a further layer.
+        A `Term` for each part of the equation that is nonlinear or delayed, or involves a further layer.
     layers
         The bias of each layer after the first. A, B and z are the first layer's; the output is the last's.
+    name, description
+        Text for display.
     needs
-        Which of the maps ``"bias"`` and ``"frozen"`` it cannot do without.
+        Which of the maps ``"bias"`` and ``"frozen"`` the user must give to run it.
     """
 
     feedback: Any = 0.0
@@ -72,7 +74,7 @@ class Template:
         return not self.terms and not self.layers
 
     def require(self, **maps: Any) -> None:
-        """Refuse to run without a map that the template `needs`."""
+        """Raise ``ValueError`` if a map that the template `needs` is None in `maps`."""
         for name in self.needs:
             if maps[name] is None:
                 raise ValueError(f"{name}: {self.name or 'this template'} needs {MAPS[name]}; give it")
@@ -80,7 +82,7 @@ class Template:
     def start(self, u: ArrayLike, x0: ArrayLike | None = None) -> Any:
         """The state at the start for the input `u`, unless `x0` is given.
 
-        Several layers add a last axis, and one picture or number starts them all.
+        With several layers the state has a last axis for them, and one picture or number applies to all.
         """
         if x0 is None and self.initial == "given":
             raise ValueError(f"x0: {self.name or 'this template'} starts from a second picture; give it")
@@ -98,19 +100,21 @@ class Template:
         """The array for pictures of `shape`, to simulate, analyse, fabricate or export.
 
         The map `bias` adds to z, in the first layer. The cells where `frozen` is true or above 0 stay at
-        `x0`, in all.
+        `x0`, in all layers.
         """
         if not self.plain:
-            return self._variant(shape, bias, frozen, x0)
+            return self._layered_network(shape, bias, frozen, x0)
         net = Network(ChuaYang(), Lattice(shape, self.boundary), feedback=self.feedback, control=self.control)
         z: Array = self.bias + net.per_cell(bias, "bias")
         if frozen is None:
             return net.replace(bias=net.shaped(z))
         free = net.per_cell(frozen, "frozen") <= 0
-        deaf = {name: weights.scaled(free) for name, weights in net.weights.items()}
-        return net.replace(bias=net.shaped(np.where(free, z, net.per_cell(x0, "x0"))), **deaf)
+        masked = {name: weights.scaled(free) for name, weights in net.weights.items()}
+        return net.replace(bias=net.shaped(np.where(free, z, net.per_cell(x0, "x0"))), **masked)
 
-    def _variant(self, shape: Shape, bias: ArrayLike, frozen: ArrayLike | None, x0: ArrayLike) -> Network:
+    def _layered_network(
+        self, shape: Shape, bias: ArrayLike, frozen: ArrayLike | None, x0: ArrayLike
+    ) -> Network:
         cell, kernels = layered((self.bias, *self.layers), self.terms)
         lattice = Lattice(shape, self.boundary)
         net = Network(cell, lattice, feedback=self.feedback, control=self.control, **kernels)

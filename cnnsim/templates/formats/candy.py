@@ -1,8 +1,7 @@
 """CANDY's ``.tem`` files. There is no specification; the grammar is that of the files shipped with MatCNN.
 
-The statements of a ``.tem`` file, gathered by layer.
-
-The comments of a ``.tem`` file that bear on the run: ``%Setting``, ``%CNNModel`` and the names.
+Statements such as FEEDBACK give the weights of each layer. The comments ``%Setting`` and ``%CNNModel`` give
+the initial state, the boundary and the model.
 """
 
 import difflib
@@ -20,8 +19,8 @@ from cnnsim.model.values import Array, finite
 from cnnsim.templates.formats.parsing import LineError, at, decimal, is_number, within, words
 from cnnsim.templates.template import Template
 
-MATRICES = [kind + part for kind in ("", "NONLIN_", "DELAYED_") for part in ("FEEDBACK", "CONTROL")]
-_KEYWORDS = [*MATRICES, "NEIGHBORHOOD", "CURRENT", "DELAY", "NRLAYERS", "LAYER"]
+_MATRICES = [kind + part for kind in ("", "NONLIN_", "DELAYED_") for part in ("FEEDBACK", "CONTROL")]
+_KEYWORDS = [*_MATRICES, "NEIGHBORHOOD", "CURRENT", "DELAY", "NRLAYERS", "LAYER"]
 _UNSUPPORTED = ["NONLIN_D", "LABEL", "TEMPLATE", "LOOP"]
 _MAPS = {"BiasMap": "bias", "FixedStateMap": "frozen"}
 _KEYS = ("Input", "IniState", "Boundary", *_MAPS)
@@ -86,31 +85,31 @@ def _is_title(tokens: list[str]) -> bool:
     return not (statement or near or is_number(tokens[0]))
 
 
-def read_layers(text: str) -> list[Layer]:
+def _read_layers(text: str) -> list[Layer]:
     """The statements of each layer, by keyword and source."""
     layers: list[Layer] = [{}]
     m, radius, declared, begun = 0, 1, 0, set[int]()
     for statement in _statements(text):
         with at(statement.line):
             if statement.keyword == "NEIGHBORHOOD":
-                radius = whole(statement.number(), 0, MAX_RADIUS, "NEIGHBORHOOD")
+                radius = _integer(statement.number(), 0, MAX_RADIUS, "NEIGHBORHOOD")
             elif statement.keyword == "NRLAYERS":
                 if declared or layers[0]:
                     raise ValueError("NRLAYERS must come once, before the layers")
-                layers = [{} for _ in range(whole(statement.number(), 1, MAX_LAYERS, "NRLAYERS"))]
+                layers = [{} for _ in range(_integer(statement.number(), 1, MAX_LAYERS, "NRLAYERS"))]
                 declared = statement.line
             elif statement.keyword == "LAYER":
-                m = whole(statement.number(), 1, len(layers), "LAYER") - 1
+                m = _integer(statement.number(), 1, len(layers), "LAYER") - 1
                 if m in begun:
                     raise ValueError(f"LAYER {m + 1} is given twice")
                 begun.add(m)
             else:
                 statement.radius = radius
-                if statement.keyword in MATRICES:
+                if statement.keyword in _MATRICES:
                     _take_source(statement, m, len(layers))
                 if layers[m].setdefault((statement.keyword, statement.source), statement) is not statement:
                     raise ValueError(f"{statement.keyword} is given twice")
-    if not any(keyword in (*MATRICES, "CURRENT") for layer in layers for keyword, _ in layer):
+    if not any(keyword in (*_MATRICES, "CURRENT") for layer in layers for keyword, _ in layer):
         raise LineError(text.count("\n"), "the file ends with no FEEDBACK, CONTROL or CURRENT")
     if {} in layers:
         raise LineError(declared, f"NRLAYERS is {len(layers)}, but LAYER {layers.index({}) + 1} is missing")
@@ -120,7 +119,7 @@ def read_layers(text: str) -> list[Layer]:
     return layers
 
 
-def whole(value: float, least: int, most: int, name: str) -> int:
+def _integer(value: float, least: int, most: int, name: str) -> int:
     if not (value.is_integer() and least <= value <= most):
         raise ValueError(f"{name} must be a whole number from {least} to {most}, got {value:g}")
     return int(value)
@@ -129,7 +128,7 @@ def whole(value: float, least: int, most: int, name: str) -> int:
 def _take_source(statement: Statement, m: int, layers: int) -> None:
     """Take ``FROM k`` off the values; only feedback from another layer has a source."""
     if len(statement.values) > 1 and statement.values[0][1] == "from":
-        source = whole(decimal(statement.values[1][1]), 1, layers, "FROM") - 1
+        source = _integer(decimal(statement.values[1][1]), 1, layers, "FROM") - 1
         del statement.values[:2]
         if statement.keyword.endswith("FEEDBACK"):
             statement.source = None if source == m else source
@@ -137,7 +136,7 @@ def _take_source(statement: Statement, m: int, layers: int) -> None:
             raise ValueError(f"{statement.keyword} FROM {source + 1} is not supported: there is one input")
 
 
-def header(text: str, hears_input: bool) -> dict[str, Any]:
+def _header(text: str, uses_input: bool) -> dict[str, Any]:
     """The name, description, start and boundary, as `Template` takes them."""
     line, model = _comment("CNNModel", text)
     if re.search(r"(?i)\bDT-?CNN", model):
@@ -145,9 +144,9 @@ def header(text: str, hears_input: bool) -> dict[str, Any]:
     line, settings = _settings(text)
     with at(line):
         u, x0, boundary = (settings.get(key, "-") for key in _KEYS[:3])
-        if hears_input and u != "-" and not _is_picture(u):
+        if uses_input and u != "-" and not _is_picture(u):
             raise ValueError(f"Input:{u:.40} is not supported with a CONTROL; the input must be a picture")
-        # With no input, the one picture is the start.
+        # If there is no input, the only picture is the initial state.
         picture = "given" if _is_picture(u) and u != x0 else "input"
         return {
             "name": _comment("TemLibName", text)[1].strip("-?. \t"),
@@ -161,7 +160,7 @@ def header(text: str, hears_input: bool) -> dict[str, Any]:
 
 
 def _comment(label: str, text: str) -> tuple[int, str]:
-    """The line and the text of a labelled comment, which goes on in the next one after a comma."""
+    """The line and the text of a labelled comment, which continues on the next line after a comma."""
     head = rf"(?im)^[ \t]*%+[ \t]*{label}s?[ \t]*(?::|(?=input|inistate|boundary))"
     match = re.search(head + r"((?:.*,[ \t]*\n[ \t]*%+(?![ \t]*(?:output|timing|given)))*.*)", text)
     if not match:
@@ -199,13 +198,13 @@ def _level(value: str) -> float:
 
 
 def parse(text: str) -> Template:
-    """The template that `text` states."""
-    layers = read_layers(text)
+    """The template in the text of a ``.tem`` file."""
+    layers = _read_layers(text)
     biases, terms = [], list[Term]()
     own = {"output": np.zeros((1, 1)), "input": np.zeros((1, 1))}
     for m, layer in enumerate(layers):
         biases.append(_number(layer, "CURRENT") or 0.0)
-        for statement in (s for s in layer.values() if s.keyword in MATRICES):
+        for statement in (s for s in layer.values() if s.keyword in _MATRICES):
             with at(statement.line):
                 for term in _terms(statement, m, layers):
                     if m or term.source or term.function or term.delay:
@@ -213,16 +212,16 @@ def parse(text: str) -> Template:
                     else:
                         own[term.signal] = _sum(own[term.signal], term.kernel)
                 within(len(terms), MAX_COUPLINGS, "terms")
-    hears = bool(own["input"].any()) or any(term.signal == "input" for term in terms)
-    # Only the count of couplings can still be at fault, and the last matrix completes it.
-    with at(max((s.line for layer in layers for s in layer.values() if s.keyword in MATRICES), default=1)):
+    uses_input = bool(own["input"].any()) or any(term.signal == "input" for term in terms)
+    # The only possible error left is too many couplings, which is reported at the last matrix.
+    with at(max((s.line for layer in layers for s in layer.values() if s.keyword in _MATRICES), default=1)):
         return Template(
             own["output"],
             own["input"],
             biases[0],
             terms=tuple(terms),
             layers=tuple(biases[1:]),
-            **header(text, hears),
+            **_header(text, uses_input),
         )
 
 
@@ -277,7 +276,7 @@ def _function(name: str, layer: Layer, layers: list[Layer]) -> dict[str, Any]:
         values = table.numbers()
         if len(values) < 4 or len(values) != 2 + 2 * values[1]:
             raise ValueError(f"the table {name[0]} needs its kind, a count n, and then n pairs x y")
-        steps = not whole(values[0], 0, 1, "a table's kind")
+        steps = not _integer(values[0], 0, 1, "a table's kind")
         function = Table(tuple(zip(values[2::2], values[3::2], strict=True)), steps)
         return (
             {"function": _mirrored(function), "difference": True}
@@ -287,7 +286,7 @@ def _function(name: str, layer: Layer, layers: list[Layer]) -> dict[str, Any]:
 
 
 def _mirrored(table: Table) -> Table:
-    """``f(-x)``: CANDY takes the cell less its neighbour, and a `Term` the neighbour less the cell."""
+    """``f(-x)``: CANDY takes the cell minus its neighbour, and a `Term` takes the reverse."""
     xs, ys = [0.0 - x for x, _ in table.points[::-1]], [y for _, y in table.points[::-1]]
     return Table(tuple(zip([*xs[1:], xs[-1] + 1] if table.steps else xs, ys, strict=True)), table.steps)
 

@@ -16,7 +16,7 @@ _KEYS = ("name", "description", "feedback", "control", "bias", "initial_state", 
 
 
 def parse(text: str) -> Template:
-    """The template that `text` states, with celnn's defaults: a start of 0, and 0 outside the array."""
+    """The template in `text`, with celnn's defaults: an initial state of 0, and 0 outside the array."""
     try:
         pairs = json.loads(text, object_pairs_hook=tuple, parse_int=float)
     except json.JSONDecodeError as error:

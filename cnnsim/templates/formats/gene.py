@@ -1,4 +1,4 @@
-"""A gene: z, the nine of B and the nine of A, each row by row from the north-west."""
+"""The gene format: 19 numbers, which are z, then B and A row by row from the north-west."""
 
 import re
 
@@ -13,7 +13,7 @@ _EXPECTED = f"a gene has {_LENGTH} numbers (z, nine of B, nine of A)"
 
 
 def from_gene(gene: ArrayLike | str) -> Template:
-    """The template of 19 numbers, or of their text: z, then B and A row by row.
+    """The 3×3 template for a gene of 19 numbers, in an array or as text: z, then B and A row by row.
 
     Examples
     --------
@@ -30,14 +30,14 @@ def from_gene(gene: ArrayLike | str) -> Template:
 
 
 def parse(text: str) -> Template:
-    """The template that `text` states, after any titles."""
+    """The template in `text`. Title lines before the first number are skipped."""
     values: list[float] = []
     last = 1
     for line, row in enumerate(text.split("\n"), 1):
         tokens = words(re.split("[#%]", row)[0])
         if not values and re.match(r"\s*\w+\s*=\s*\[?\s*[-+.\d]", row):
             raise LineError(line, f"{_EXPECTED}, with no names before them")
-        if not tokens or not (values or _begins(tokens[0])):
+        if not tokens or not (values or _looks_numeric(tokens[0])):
             continue
         with at(last := line):
             values += map(decimal, tokens)
@@ -48,5 +48,5 @@ def parse(text: str) -> Template:
     return from_gene(values)
 
 
-def _begins(word: str) -> bool:
+def _looks_numeric(word: str) -> bool:
     return is_number(word) or (word[0] in "+-." and any(letter.isdigit() for letter in word))

@@ -1,7 +1,7 @@
-"""Our own format: TOML whose keys are the fields of `Template`, `Term`, `Table` and `Clamp`.
+"""cnnsim's own format: TOML whose keys are the fields of `Template`, `Term`, `Table` and `Clamp`.
 
 A key keeps its meaning and its default in all later releases; `VERSION` rises only when an old file would
-be read otherwise.
+be read differently.
 """
 
 import dataclasses
@@ -39,7 +39,7 @@ _WANTED = {str: "text in quotes", bool: "true or false", int: "a number", list: 
 
 
 def parse(text: str) -> Template:
-    """The template that `text` states."""
+    """The template in the text of a TOML file."""
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -78,7 +78,7 @@ def _build(kind: Any, table: Any, text: str, first: int) -> Any:
     try:
         return kind(**values)
     except ValueError as error:
-        # The models begin their messages with the field at fault.
+        # These classes name the faulty field in their messages, which gives its line.
         named = (lines[word] for word in re.findall(r"\w+", str(error)) if word in lines)
         raise LineError(next(named, first), error) from None
 
@@ -93,9 +93,9 @@ def _check_type(name: str, value: Any, default: Any) -> None:
 def _value(name: str, value: Any, text: str, line: int) -> Any:
     if name == "terms":
         within(len(value), MAX_COUPLINGS, "terms")
-        heads = [n for n, row in enumerate(text.split("\n"), 1) if re.match(r"(?i)\s*\[\[\s*terms", row)]
-        heads = heads if len(heads) == len(value) else [line] * len(value)
-        return tuple(_build(Term, term, text, head) for term, head in zip(value, heads, strict=True))
+        starts = [n for n, row in enumerate(text.split("\n"), 1) if re.match(r"(?i)\s*\[\[\s*terms", row)]
+        starts = starts if len(starts) == len(value) else [line] * len(value)
+        return tuple(_build(Term, term, text, start) for term, start in zip(value, starts, strict=True))
     if isinstance(value, dict):
         return _build(Clamp if name == "boundary" else Table, value, text, line)
     if type(value) in _NUMERIC and name != "needs":
@@ -104,7 +104,7 @@ def _value(name: str, value: Any, text: str, line: int) -> Any:
 
 
 def dump(template: Template) -> str:
-    """`template` as TOML, with a row of a kernel to a line."""
+    """`template` as TOML, with each row of a kernel on its own line."""
     import tomlkit
 
     def plain(value: Any) -> Any:
@@ -130,5 +130,5 @@ def dump(template: Template) -> str:
         return value
 
     table = plain(template)
-    head = {key: table[key] for key in ("name", "description") if key in table}
-    return tomlkit.dumps(laid_out({"version": VERSION} | head | table))
+    labels = {key: table[key] for key in ("name", "description") if key in table}
+    return tomlkit.dumps(laid_out({"version": VERSION} | labels | table))

@@ -1,4 +1,4 @@
-"""What the formats share: a limit on size, decoding, numbers, and errors that name their line."""
+"""Parsing that all formats share: a size limit, decoding, numbers, and errors that give their line."""
 
 import contextlib
 import math
@@ -14,7 +14,7 @@ _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re
 
 
 def decoded(file: Path) -> str:
-    """The text of `file`, if it can be that of a template."""
+    """The text of `file`. Raises ``ValueError`` if the file is too large or is binary."""
     if (size := file.stat().st_size) > MAX_BYTES:
         raise ValueError(f"has {size:,} bytes and a template file may have {MAX_BYTES:,}")
     if "\0" in (text := read_text(file)):
@@ -31,7 +31,7 @@ class LineError(ValueError):
 
 @contextlib.contextmanager
 def at(line: int) -> Iterator[None]:
-    """Lay any ``ValueError`` of the block at `line`, unless it has a line already."""
+    """Add the `line` number to any ``ValueError`` raised in the block, unless it already has one."""
     try:
         yield
     except LineError:
@@ -47,7 +47,7 @@ def line_of(pattern: str, text: str, first: int = 1) -> int:
 
 
 def words(line: str) -> list[str]:
-    """`line` split at spaces and punctuation, with a typeset minus made plain."""
+    """`line` split at spaces and punctuation, with Unicode minus signs replaced by hyphens."""
     return re.findall(r'[^\s,;:=\[\](){}"]+', plain_minus(line))
 
 
@@ -64,6 +64,6 @@ def decimal(word: str) -> float:
 
 
 def within(amount: int, limit: int, what: str) -> None:
-    """Refuse an `amount` of `what` above `limit`."""
+    """Raise ``ValueError`` if the `amount` of `what` in a template file exceeds `limit`."""
     if amount > limit:
         raise ValueError(f"a template file may have at most {limit} {what}, got {amount}")
