@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import ndimage
 from skimage.filters import threshold_otsu
 
 from cnnsim.model.lattice import Lattice
@@ -15,7 +16,7 @@ _FLAT = 1e-3
 
 
 class Strength(NamedTuple):
-    """A cell is on an edge if its flat `values` exceed `threshold`. `peak` is that of the state."""
+    """Each cell's edge strength, the `threshold` above which it is an edge, and the `peak` of the state."""
 
     values: Array
     threshold: float
@@ -29,23 +30,20 @@ def contrast(net: Network, states: Array) -> Array:
     """
     if net.cell.binary:
         return states
-    lowest = states.copy()
     if isinstance(net.topology, Lattice):
-        cells, least = states.reshape(-1, *net.shape), lowest.reshape(-1, *net.shape)
-        for axis in range(1, cells.ndim):
-            own, low = np.moveaxis(cells, axis, 0), np.moveaxis(least, axis, 0)
-            np.minimum(low[1:], own[:-1], out=low[1:])
-            np.minimum(low[:-1], own[1:], out=low[:-1])
+        adjacent = ndimage.generate_binary_structure(len(net.shape), 1)[None]
+        lowest = ndimage.minimum_filter(states.reshape(-1, *net.shape), footprint=adjacent, mode="nearest")
     else:
+        lowest = states.copy()
         for name in net.weights:
             entries = net.matrix(name).tocoo()
             for row, state in zip(lowest, states, strict=True):
                 np.minimum.at(row, entries.row, state[entries.col])
-    return np.asarray(states - lowest)
+    return np.asarray(states - lowest.reshape(states.shape))
 
 
 def strength(net: Network, x: Array, peak: float = 0.0) -> Strength:
-    """The edge strength of a packed state, whose run may have reached a higher `peak`."""
+    """The edge strength of a packed state. Pass the `peak` of the whole run if that was higher."""
     steps, peak = contrast(net, x[:1])[0], max(peak, float(np.abs(x[0]).max()))
     if net.cell.binary:
         return Strength(steps, 0.0, peak)

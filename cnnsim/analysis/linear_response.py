@@ -82,7 +82,7 @@ class Linearisation:
         """The matrix [A | b] of each wave on a periodic grid of this shape. Raises unless all decay."""
         memory.require(40.0 * shape.prod() * self.slopes[0].size, "the response", "use a smaller kernel")
         taps = np.zeros((*shape, *self.slopes.shape[1:]))
-        # A kernel is a correlation, and the transform is that of a convolution.
+        # Negate the offsets, because kernels are applied by correlation and the FFT assumes convolution.
         np.add.at(taps, tuple((-self.offsets % shape).T), self.slopes)
         system: Array = fft.rfftn(taps, axes=range(len(shape)))
         own = system[..., :-1]
@@ -109,7 +109,7 @@ def linearise(net: Network, level: float, x0: ArrayLike | None) -> Linearisation
     """Linearise about the uniform state that is reached from the uniform initial state `x0`."""
     net.require_undelayed("small_signal", "use spice.ac")
     stencils = _uniform_stencils(net)
-    # In a uniform field every neighbour is the cell itself.
+    # All cells have the same state, so one cell whose self-weight is the kernel's sum stands for all.
     fields = {name: values.flat[0] for name, values in net.cell.parameters.items()}
     totals = {name: stencil.values.sum() for name, stencil in stencils.items()}
     single = Network(net.cell.with_parameters(fields), Lattice(1), **totals)
@@ -300,7 +300,7 @@ class SmallSignal:
 
 
 def _crossing(gain: Array, floor: float, k: int) -> float:
-    """The frequency between samples `k` and ``k + 1`` at which `gain` passes `floor`."""
+    """Interpolate the frequency, between samples `k` and ``k + 1``, at which `gain` crosses `floor`."""
     return float(_FREQUENCIES[1] * (k + (floor - gain[k]) / (gain[k + 1] - gain[k])))
 
 

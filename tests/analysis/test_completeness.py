@@ -119,13 +119,13 @@ def test_many_equilibria_appear_where_the_self_feedback_passes_one(size):
 
 
 @pytest.mark.parametrize(("size", "forward", "back"), [(20, 10, 0), (32, 3, 0.01), (16, 10, -0.05)])
-def test_a_lopsided_chain_has_one_point_and_no_continuum(size, forward, back):
+def test_an_asymmetric_chain_has_one_point_and_no_continuum(size, forward, back):
     found = analysis.equilibria(chua_yang(forward * np.eye(size, k=-1) + back * np.eye(size, k=1)), 0)
     assert found.states.tolist() == [[0] * size]
     assert (kinds(found), len(found.continuum), found.well_sampled) == (["stable"], 0, True)
 
 
-def test_a_lopsided_chain_is_no_continuum_in_a_search_that_cannot_finish():
+def test_an_asymmetric_chain_is_no_continuum_in_a_search_that_cannot_finish():
     weights = 10 * np.eye(24, k=-1)
     weights[12:] = 2 * np.eye(24)[12:]
     found = analysis.equilibria(chua_yang(weights), 0, starts=30)

@@ -143,7 +143,7 @@ def test_the_energy_of_membranes_clamps_and_feedforward_cells_never_rises(rng, k
 
 
 @given(seeds)
-def test_a_lopsided_lattice_has_the_abscissa_of_its_toeplitz_factors(rng):
+def test_an_asymmetric_lattice_has_the_abscissa_of_its_toeplitz_factors(rng):
     shape = [(int(rng.integers(40, 160)), 1), (int(rng.integers(20, 40)), 4)][rng.integers(2)]
     north, south, west, east = rng.choice([-1, 1], 4) * 10 ** rng.uniform(-2.5, 0.3, 4)
     net = Network(ChuaYang(), Lattice(shape, 0), feedback=[[0, north, 0], [west, 0, east], [0, south, 0]])

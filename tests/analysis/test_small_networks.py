@@ -73,7 +73,7 @@ def test_every_linear_region_of_a_chua_yang_network_is_found(size, rng):
     assert kinds(found) == list(stabilities)
 
 
-def test_a_thin_search_says_so_and_still_finds_stable_points():
+def test_an_incomplete_search_says_so_and_still_finds_stable_points():
     found = analysis.equilibria(chua_yang(2 * np.eye(20)), 0, starts=60)
     assert "may find more" in repr(found)
     assert len(found.stable) >= 15

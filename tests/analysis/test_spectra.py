@@ -16,14 +16,14 @@ def line(size, kernel):
 @pytest.mark.parametrize(
     ("kernel", "size"), [([2, 0, -0.1], 100), ([0.9, 0, -0.05], 200), ([1.5, 0, -0.5], 250)]
 )
-def test_a_lopsided_line_of_opposite_signs_is_similar_to_a_skew_one(kernel, size):
+def test_an_asymmetric_line_of_opposite_signs_is_similar_to_a_skew_one(kernel, size):
     report = analysis.stability(net := line(size, kernel), 0)
     assert (report.abscissa, report.abscissa_is_bound) == (pytest.approx(-1), False)
     assert not settle(net, 0).state.any()
     assert analysis.slowest_modes(net, 0, 1).eigenvalues.real == pytest.approx(-1)
 
 
-def test_equilibria_of_a_short_lopsided_line_have_their_true_eigenvalues():
+def test_equilibria_of_a_short_asymmetric_line_have_their_true_eigenvalues():
     (point,) = analysis.equilibria(chua_yang(2 * np.eye(32, k=-1) - 0.01 * np.eye(32, k=1)), 0, starts=1)
     assert point.stability == "stable"
     assert point.eigenvalues.real == pytest.approx(-1)

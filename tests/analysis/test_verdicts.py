@@ -216,7 +216,7 @@ def test_a_one_sided_kernel_has_its_diagonal_for_a_spectrum():
     assert not report.abscissa_is_bound
 
 
-def test_a_lopsided_line_has_the_abscissa_of_a_toeplitz_matrix():
+def test_an_asymmetric_line_has_the_abscissa_of_a_toeplitz_matrix():
     # With the boundary at the uniform solution x = 2, J is tridiagonal: -3, and -1.8 and -0.2 beside it.
     report = stability(array(2000, [0.9, 0, 0.1], decay=1, boundary=2), 6)
     assert report.abscissa == pytest.approx(-3 + 2 * np.sqrt(0.36) * np.cos(np.pi / 2001), rel=2e-4)

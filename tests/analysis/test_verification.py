@@ -133,7 +133,7 @@ def test_a_picture_that_fades_to_black_has_no_edges(picture, ngspice):
     assert not result.edges.any()
 
 
-def test_ngspice_is_tightened_near_a_tipping_point(ngspice):
+def test_ngspice_is_tightened_near_the_border_of_a_basin(ngspice):
     u = 10 * cnnsim.sample_image()[100:108, 200:208]
     assert statuses(verify(array(u.shape, activation="x**2"), u))["ODE vs ngspice, transient"] == "passed"
 

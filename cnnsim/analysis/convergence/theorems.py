@@ -33,7 +33,7 @@ class Theorem(NamedTuple):
 
     @property
     def holds(self) -> bool:
-        """Whether every premise is met."""
+        """Whether every condition is met."""
         return all(condition.holds for condition in self.conditions)
 
     def __str__(self) -> str:
@@ -44,11 +44,11 @@ class Theorem(NamedTuple):
         return f"{self.name} needs: {unmet(self.conditions)[0]}"
 
 
-def unmet(*premises: list[Condition]) -> list[str]:
+def unmet(*groups: list[Condition]) -> list[str]:
     """One line for each list, naming its failed conditions. A measured value is shown only once."""
     reported: set[Condition] = set()
     lines = []
-    for conditions in premises:
+    for conditions in groups:
         lines.append("; ".join(c.claim if c in reported else str(c) for c in conditions if not c.holds))
         reported.update(conditions)
     return lines
@@ -107,7 +107,7 @@ def _acyclic(form: Bilinear, x0: Array) -> Theorem:
 
 
 def shunting_energy_conditions(form: Bilinear, x0: Array) -> list[Condition]:
-    """The premises under which equation 3.9 never rises."""
+    """The conditions under which Pontecorvo's energy (eq. 3.9) never rises."""
     return [
         # An even f has x f'(x) ≥ 0 on the whole axis, so neither the input nor the state needs a sign.
         *contraction.positivity(form, x0, any_sign=form.even),
@@ -126,7 +126,7 @@ def _energy(form: Bilinear, x0: Array) -> Theorem:
 
 
 def row_sum_conditions(form: Bilinear) -> list[Condition]:
-    """The premises under which Chua-Yang trajectories approach each other in the maximum norm."""
+    """The conditions under which Chua-Yang trajectories approach each other in the maximum norm."""
     worst = 0.0
     if weights := form.weights:
         own = form.gain * weights.diagonal
@@ -149,7 +149,7 @@ def _row_sums(form: Bilinear, x0: Array) -> Theorem:
 
 
 def feedback_energy_conditions(form: Bilinear) -> list[Condition]:
-    """The premises under which the Chua-Yang energy never rises."""
+    """The conditions under which the Chua-Yang energy never rises."""
     return [
         Condition("f is the clip", form.chua_yang),
         at_least_zero("decay", form.decay, strictly=True),
@@ -196,7 +196,7 @@ def state_bound(form: Bilinear, x0: Array) -> float | None:
 
 
 def binary_outputs(form: Bilinear) -> Condition:
-    """The premise under which every stable equilibrium of a Chua-Yang network has outputs of ±1."""
+    """The condition under which every stable equilibrium of a Chua-Yang network has outputs of ±1."""
     claim = "every self-feedback exceeds 1"
     if not form.weights or not form.chua_yang or form.decay.min() <= 0:
         return Condition(claim, False)

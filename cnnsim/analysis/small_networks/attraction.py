@@ -221,7 +221,7 @@ def orbit(found: Equilibria) -> Array | None:
             return None
         state, path = run.state[-1], run.state.reshape(_FRAMES, -1)
         swing = np.ptp(path, axis=0) / problem.unit
-        # A run that still grows or shrinks covers less in one half than in the whole.
+        # While the amplitude is changing, one half of the run has a smaller range than the whole.
         halves = np.ptp(path.reshape(2, _FRAMES // 2, -1), axis=1).min(axis=0) / problem.unit
         if swing.max() > 1e-5 and np.maximum(abs(swing - before), swing - halves).max() < 0.01 * swing.max():
             return path

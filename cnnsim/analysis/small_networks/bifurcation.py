@@ -170,7 +170,7 @@ def _changing_intervals(found: dict[float, Equilibria]) -> list[tuple[float, flo
 
 
 def _link(found: dict[float, Equilibria]) -> tuple[Branch, ...]:
-    """Join each equilibrium to one at the next value, so that the total movement is least."""
+    """Join equilibria at adjacent values into branches, by the matching with the least total distance."""
     everything = np.vstack([e.states for e in found.values()])
     extent = np.ptp(everything, axis=0) if len(everything) else 0
     extent = np.maximum(extent, np.max([e.problem.unit for e in found.values()], axis=0))

@@ -57,7 +57,7 @@ def multiply(a: Array, b: Array) -> Array:
 
 
 def reciprocal(a: Array) -> Array:
-    """One over an interval."""
+    """The reciprocal of an interval. It is unbounded if the interval contains zero."""
     straddles = (a[0] < 0) & (a[1] > 0)
     low = np.where(straddles | (a[1] == 0), -np.inf, 1 / a[1])
     return outward(np.array([low, np.where(straddles | (a[0] == 0), np.inf, 1 / a[0])]))
@@ -114,7 +114,7 @@ class Ranges:
         if kind in _INCREASING:
             function, start = _INCREASING[kind]
             value = function(self._clip_to_domain(start, self(expr.args[0])))
-            # An exponential that underflows is still above zero, and may multiply one that overflows.
+            # Keep the upper limit positive after an underflow, since it may be multiplied by infinity.
             value[1] += 1e-300 * (kind is sympy.exp)
             return outward(value, _LIBRARY_ULPS)
         if kind is sympy.Abs:

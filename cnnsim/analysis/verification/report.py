@@ -112,7 +112,7 @@ class Verification:
         if self.circuit:
             writers[netlist] = self.circuit.deck.save
         if isinstance(end, SteadyState) and self.edges is not None:
-            # The planes of a box lie one below the other.
+            # The layers of a 3-D lattice are stacked vertically in the picture.
             picture = self.edges.reshape(-1, layout[-1])
             writers |= {state: end.save, edges: lambda path: write_image(path, picture)}
         return save_folder(Path(folder), self.summary(), writers, FILES)

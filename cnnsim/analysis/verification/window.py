@@ -21,7 +21,7 @@ class Window(NamedTuple):
     box: tuple[slice, ...] | None
 
     def take(self, values: Array) -> Array:
-        """The window's part of one number, or of flat values with one for each cell."""
+        """Select the window's cells from flat per-cell `values`. A scalar is returned unchanged."""
         return values[self.cells].reshape(self.net.shape) if values.ndim else values
 
 

@@ -55,13 +55,13 @@ class Blocks:
         self.matrix = matrix = sparse.csr_array(matrix, copy=True)
         matrix.eliminate_zeros()
         count, labels = csgraph.connected_components(matrix, connection="strong")
-        matrix.data[labels[_rows(matrix)] != labels[matrix.indices]] = 0
+        matrix.data[labels[matrix.tocoo().row] != labels[matrix.indices]] = 0
         matrix.eliminate_zeros()
         self._tree = _tree_scaling(matrix, labels)
         self._tree_scaled = _rescale(matrix, self._tree)
         asymmetry = abs(self._tree_scaled - self._tree_scaled.T.tocsr()) - 1e-9 * abs(self._tree_scaled)
         symmetric = np.ones(count, bool)
-        symmetric[labels[_rows(asymmetry)[~(asymmetry.data <= 0)]]] = False
+        symmetric[labels[asymmetry.tocoo().row[~(asymmetry.data <= 0)]]] = False
         self.labels, self.sizes, self.symmetric = labels, np.bincount(labels)[labels], symmetric[labels]
 
     @cached_property
@@ -125,7 +125,7 @@ def _extreme(blocks: Blocks, modulus: bool) -> Extreme:
             found = max(found, measure(values[trusted]).max(initial=-np.inf))
             members = members[~trusted.repeat(size)]
         if len(members):
-            # No eigenvalue is right of those of the symmetric part, or larger than those of |M|.
+            # The symmetric part of M bounds the real parts of its eigenvalues, and that of |M| their moduli.
             block = (abs(blocks.scaled) if modulus else blocks.scaled)[members][:, members]
             bound = max(bound, min(gershgorin(block), largest((block + block.T) / 2).high))
     return Extreme(float(max(found, bound)), bool(found >= bound))
@@ -144,14 +144,9 @@ def side(matrix: Any, found: Extreme) -> int:
     return direction if found.value * direction > 0 and (found.exact or direction < 0) else 0
 
 
-def _rows(matrix: Any) -> Array:
-    """The row of each entry of a CSR matrix."""
-    return np.repeat(np.arange(matrix.shape[0], dtype=matrix.indices.dtype), np.diff(matrix.indptr))
-
-
 def _rescale(matrix: Any, log_scale: Array) -> Any:
     """D M D⁻¹ for D = exp(`log_scale`), computed without D, which may overflow."""
-    factor = np.exp(np.clip(log_scale[_rows(matrix)] - log_scale[matrix.indices], -300, 300))
+    factor = np.exp(np.clip(log_scale[matrix.tocoo().row] - log_scale[matrix.indices], -300, 300))
     return sparse.csr_array((matrix.data * factor, matrix.indices, matrix.indptr), matrix.shape)
 
 
@@ -228,7 +223,7 @@ def largest(matrix: Any) -> Bracket:
     size, norms = matrix.shape[0], abs(matrix).sum(axis=1)
     if not (norm := float(norms.max())):
         return Bracket(0.0, 0.0, True)
-    # An eigenvalue of zero has no scale of its own.
+    # A relative tolerance is useless for an eigenvalue of zero, so `floor` gives an absolute one.
     floor, low = 1e-6 * float(norms[norms > 0].min()), float(matrix.diagonal().max())
     if size <= _DENSE:
         value = float(np.linalg.eigvalsh(matrix.toarray())[-1])
