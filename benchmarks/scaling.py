@@ -7,7 +7,7 @@ import numpy as np
 
 import cnnsim
 from benchmarks.timing import RING8, header, row, seconds
-from cnnsim.jit import workspace
+from cnnsim import memory
 
 
 @numba.njit(fastmath=True)
@@ -40,7 +40,7 @@ def main():
         counts = [run(2, dtype).stats.evaluations * u.size for dtype in (np.float64, np.float64, np.float32)]
         times = seconds(lambda: run(1), lambda: run(2), lambda: run(2, np.float32))
         one, two, single = (1e9 * time / count for time, count in zip(times, counts, strict=True))
-        workspace.release()
+        memory.release()
         tracemalloc.start()
         run(2)
         peak = tracemalloc.get_traced_memory()[1]

@@ -37,10 +37,10 @@ from .model.transforms import to_shunting as to_shunting
 from .parallel.threads import threads as threads
 from .solvers.dispatch import iterate as iterate
 from .solvers.dispatch import settle as settle
-from .solvers.ode_solver import Tsit5 as Tsit5
 from .solvers.results import Run as Run
 from .solvers.results import SteadyState as SteadyState
 from .solvers.results import load as load
+from .solvers.scipy_methods import System as System
+from .solvers.scipy_methods import Tsit5 as Tsit5
 from .solvers.simulate import simulate as simulate
-from .solvers.system import System as System
 from .study.assembly import read_study as read_study

@@ -16,8 +16,8 @@ from cnnsim.model.network import Network
 from cnnsim.model.transforms import join, join_values
 from cnnsim.model.values import Array
 from cnnsim.solvers.scale import signal_scale
+from cnnsim.solvers.scipy_methods import System
 from cnnsim.solvers.steady.bilinear import Bilinear
-from cnnsim.solvers.system import System
 
 MAX_STATES = 32
 _PATH_RTOL = 1e-5

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from scipy.constants import Boltzmann, elementary_charge
 from sympy.codegen.cfunctions import expm1
 
-from cnnsim.backends.cpu import plan as p
-from cnnsim.backends.cpu.binding import NetworkSweeper
-from cnnsim.backends.cpu.sweeper import recipe
+from cnnsim.backends import backend
+from cnnsim.backends.interface import K, Y, stage_weights
+from cnnsim.backends.step_control import StepControl
 from cnnsim.model import dynamics, structure
 from cnnsim.model.activations import Expr
 from cnnsim.model.currents import Circuit, circuit_of
@@ -20,18 +20,20 @@ from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Frames, Input, Piece, pieces
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, number, positive
-from cnnsim.solvers.orientation import lying_down
-from cnnsim.solvers.results import Axes, Run, Stats
-from cnnsim.solvers.times import frame_times
-from cnnsim.solvers.watch import Watch, blow_up
+from cnnsim.solvers.integrator import Integrator
+from cnnsim.solvers.methods import Method
+from cnnsim.solvers.results import Run
+from cnnsim.solvers.simulate import frame_times
+from cnnsim.solvers.transposed import transposed_if_thin
 
-_FIELDS = sympy.symbols("_step _start _draw _thermal _charge", real=True)
-_STEP, _START, _DRAW, _THERMAL, _CHARGE = range(len(_FIELDS))
+_STEP, _START, _DRAW, _THERMAL, _CHARGE = _FIELDS = sympy.symbols(
+    "_step _start _draw _thermal _charge", real=True
+)
 # A predictor, and a corrector halfway to it: first without noise, to judge the step, and then with it.
-# Between them comes a look from the step's end, which sees a corner in its second half.
-_STAGES = recipe(
-    [{p.K: 1}, {p.K: 0.5, p.K + 1: 0.5}, {p.K + 2: 1}, {p.K: 1}, {p.K: 0.5, p.K + 4: 0.5}],
-    {p.K + 3: 0.5, p.K + 1: -0.5},
+# Between them comes an evaluation at the step's end, which detects a corner in its second half.
+_STAGES = stage_weights(
+    [{K: 1}, {K: 0.5, K + 1: 0.5}, {K + 2: 1}, {K: 1}, {K: 0.5, K + 4: 0.5}],
+    {K + 3: 0.5, K + 1: -0.5},
 )
 #: The step times the rate at which neighbours act. No mode's variance is then off by more than 0.7%.
 _COUPLING = 0.15
@@ -39,11 +41,11 @@ _COUPLING = 0.15
 _OF_SIGNAL, _OF_NOISE = 1e-4, 0.2
 #: Below this share of the peak, a cell is no longer followed on its own scale.
 _DIMMEST = 1e-9
-#: Steps between two looks at the coupling, and about how many microseconds the shortest step takes.
-_LOOK, _COST = 32, 20
+#: The most steps between two estimates of the coupling.
+_CHECK_INTERVAL = 32
 
 
-@lying_down
+@transposed_if_thin
 def simulate_noise(
     net: Network,
     input: Input,
@@ -76,7 +78,6 @@ def simulate_noise(
     >>> print(f"{simulate_noise(net, 0.0, 1e-5, seed=0, t_eval=[1e-5]).state.std() * 1e6:.0f} µV")
     64 µV
     """
-    net.require_undelayed("simulate_noise")
     circuit, t_end = circuit_of(net, "simulate_noise"), positive(t_end, "t_end")
     if (temperature := number(temperature, "temperature")) < 0:
         raise ValueError(f"temperature: is in kelvin and cannot be negative, got {temperature:g}")
@@ -86,18 +87,11 @@ def simulate_noise(
         max_step = positive(max_step, "max_step")
     times = frame_times(net, t_end, t_eval)
     rng = np.random.Generator(np.random.SFC64(None if seed is None else count(seed, "seed")))
-    stepper = _Stepper(net, circuit, net.start(x0), temperature, shot, rng, Watch(t_end, progress), max_step)
-    frames, done = np.empty((len(times), 1, net.size)), 0
-    for piece in pieces(net, input, t_end, breakpoints):
-        stepper.begin(piece)
-        while done < len(times) and times[done] <= piece.end:
-            frames[done] = stepper.advance(piece, float(times[done]))
-            done += 1
-        stepper.advance(piece, piece.end)
-    stats = Stats(
-        "exponential midpoint", stepper.steps, stepper.rejected, 5 * (stepper.steps + stepper.rejected)
-    )
-    return Run(t=times, state=net.unpack(frames), source=net.output, stats=stats, axes=Axes.of(net))
+    method = functools.partial(_Stochastic, circuit=circuit, temperature=temperature, shot=shot, rng=rng)
+    schedule = list(pieces(net, input, t_end, breakpoints))
+    integrator = Integrator(net, schedule, net.start(x0), rtol=_OF_SIGNAL, method=method, max_step=max_step)
+    integrator.control.h = t_end
+    return integrator.run(times, t_end, progress)
 
 
 @functools.cache
@@ -116,81 +110,80 @@ def _exact_step(equation: Equation, circuit: Circuit) -> tuple[Expr, ...]:
     return (start + span * (rate + slope * (start - v)) + deviation * draw,)
 
 
-class _Stepper:
+class _Stochastic(Method):
     """Steps are judged without their noise, so that a rejection never selects among the random numbers."""
+
+    name, overhead, batch = "exponential midpoint", 20.0, _CHECK_INTERVAL
 
     def __init__(
         self,
         net: Network,
-        circuit: Circuit,
         x: Array,
+        control: StepControl,
+        circuit: Circuit,
         temperature: float,
         shot: bool,
         rng: np.random.Generator,
-        watch: Watch,
-        max_step: float,
     ) -> None:
-        self.net, self.rng, self.watch, self.max_step = net, rng, watch, max_step
-        self.sweeper = NetworkSweeper(net, _exact_step(net.cell.equation, circuit), extra=_FIELDS)
-        self.sweeper.array(p.K)[:] = self.sweeper.array(p.Y)[:] = x
-        for index, value in (
-            (_DRAW, 0.0),
-            (_THERMAL, Boltzmann * temperature),
-            (_CHARGE, elementary_charge * shot),
-        ):
-            self.sweeper.set_field(index, np.array(value))
+        super().__init__(net, control)
+        # Noise cannot be interpolated, so each frame ends a step.
+        control.power, control.frames_per_step, self._rng = 1 / 2, 1, rng
+        self._sweeper = sweeper = backend().sweeper(
+            net, _exact_step(net.cell.equation, circuit), extra=_FIELDS
+        )
+        sweeper.array(K)[:] = sweeper.array(Y)[:] = x
+        for symbol, value in {
+            _DRAW: 0,
+            _THERMAL: Boltzmann * temperature,
+            _CHARGE: elementary_charge * shot,
+        }.items():
+            sweeper.set_field(symbol, np.array(value))
         (farads,) = net.evaluate((circuit.capacitance,))
-        self.floor = _OF_NOISE * math.sqrt(Boltzmann * temperature / farads.max())
-        self.draw, self.peak = np.empty(net.size), float(np.abs(x).max())
-        self.t, self.step, self.longest = 0.0, watch.t_end, max_step
-        self.steps = self.rejected = self.next_look = 0
+        sweeper.norms["floor"] = (
+            _OF_NOISE * math.sqrt(Boltzmann * temperature / farads.max()) / _OF_SIGNAL + 1e-290
+        )
+        self._draw, self.peak = np.empty(net.size), np.abs(x).max(axis=1)
+        self._draw_noise()
 
-    def begin(self, piece: Piece) -> None:
-        """Take up a new piece of the input."""
-        self.sweeper.set_input(piece.u(piece.start))
-        self.next_look = self.steps
+    @property
+    def x(self) -> Array:
+        return self._sweeper.array(K)
 
-    def advance(self, piece: Piece, end: float) -> Array:
-        """The packed state at the time `end`, until the next call."""
-        sweeper, jumps = self.sweeper, self.net.cell.equation.jumps
-        while self.t < end:
-            x = sweeper.array(p.K)
-            if self.steps >= self.next_look:
-                rate = dynamics.coupling_rate(self.net, x, piece.u(self.t))
-                self.longest = min(self.max_step, _COUPLING / rate if rate else math.inf)
-                self.next_look = self.steps + min(_LOOK, 1 + self.steps)
-                self.watch(self.t, self.steps, _COST, jumps)
-            self.rng.standard_normal(out=self.draw)
-            sweeper.set_field(_START, x[0])
-            for stage in (4, 5):
-                sweeper.set_field(_DRAW, self.draw, stage)
-            while not self._attempt(piece, end):
-                self.rejected += 1
-                if self.step < 1e-14 * self.t or self.step < 1e-30 * end:
-                    raise blow_up(self.t, x, jumps)
-            sweeper.accept()
-            self.steps += 1
-        return sweeper.array(p.K)
+    def _draw_noise(self) -> None:
+        self._rng.standard_normal(out=self._draw)
+        self._sweeper.set_field(_START, self.x[0])
+        for stage in (4, 5):
+            self._sweeper.set_field(_DRAW, self._draw, stage)
 
-    def _attempt(self, piece: Piece, end: float) -> bool:
-        """Try one of the equal steps that lead to `end`, and move the clock on if it is accurate."""
-        sweeper, left = self.sweeper, end - self.t
-        step = left / max(1, math.ceil(left / min(self.step, self.longest) - 1e-9))
-        sweeper.set_field(_STEP, np.array(step))
-        if not piece.constant:
-            inputs = [piece.u(self.t + share * step) for share in (0, 0.5, 1)]
+    def restart(self, piece: Piece) -> None:
+        self.piece, self._next_check = piece, 0
+        self._sweeper.set_input(piece.u(piece.start))
+
+    def longest_step(self) -> float:
+        if (steps := self.control.steps) >= self._next_check:
+            rate = dynamics.coupling_rate(self.net, self.x, self.piece.u(self.control.t))
+            self._longest = _COUPLING / rate if rate else math.inf
+            self._next_check = steps + min(_CHECK_INTERVAL, 1 + steps)
+        return self._longest
+
+    def attempt(self, h: float, fractions: Array, frames: Array) -> float:
+        sweeper, self.evaluations = self._sweeper, self.evaluations + len(_STAGES) - 1
+        sweeper.set_field(_STEP, np.array(h))
+        if not self.piece.constant:
+            inputs = [self.piece.u(self.control.t + fraction * h) for fraction in (0, 0.5, 1)]
             for stage, u in enumerate(inputs + inputs[:2], start=1):
                 sweeper.set_input(u, stage)
-        sweeper.readings["floor"] = self.floor / _OF_SIGNAL + 1e-290
-        reading = sweeper.run(_STAGES, accept=False)[0]
-        peak = max(float(reading["peak"]), self.peak)
-        error = (
-            min(float(reading["relative"]), float(reading["absolute"]) / (_DIMMEST * peak + 1e-300))
-            / _OF_SIGNAL
+        relative, absolute, peak, *_ = sweeper.sweep(_STAGES, accept=False).item()
+        if len(frames):
+            frames[:] = sweeper.array(K, pending=True)
+        self._reached = max(peak, self.peak.item())
+        return (
+            min(relative, absolute / (_DIMMEST * self._reached + 1e-300)) / _OF_SIGNAL
+            if peak < math.inf
+            else math.inf
         )
-        if not (error <= 1 and peak < math.inf):
-            self.step = step * (max(0.1, 0.9 / math.sqrt(error)) if error > 1 else 0.1)
-            return False
-        self.step = min(0.9 * step / math.sqrt(error + 1e-30), 2 * self.step)
-        self.t, self.peak = end if step == left else self.t + step, peak
-        return True
+
+    def accept(self) -> None:
+        self._sweeper.accept()
+        self.peak[0] = self._reached
+        self._draw_noise()

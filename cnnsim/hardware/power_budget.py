@@ -20,8 +20,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive
 from cnnsim.solvers.results import Axes
 from cnnsim.solvers.settle import settle
-from cnnsim.solvers.simulate import simulate
-from cnnsim.solvers.times import frame_times
+from cnnsim.solvers.simulate import frame_times, simulate
 
 if TYPE_CHECKING:
     from cnnsim.spice import Design

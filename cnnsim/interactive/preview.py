@@ -12,18 +12,15 @@ from cnnsim.analysis.convergence.theorems import describe_failures
 from cnnsim.analysis.convergence.verdicts import Stability, Verdict
 from cnnsim.errors import BlowUp, SimulationError
 from cnnsim.model import dynamics
-from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.plot.animation import Curve, Spectrum
 from cnnsim.solvers.algebra import spectrum
-from cnnsim.solvers.auto import AutoStepper
+from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.results import Axes, Run
-from cnnsim.solvers.watch import Watch
 
 #: Up to this many cells, even 100,000 steps take well under a second.
 FEW_CELLS = 64
-_NOTHING = np.empty(0)
 # After a slider moves, the run and the verdict get this much processor time, or more above _CELLS cells.
 _RUN_SECONDS, _VERDICT_SECONDS, _CELLS = 0.1, 0.05, 64 * 64
 # `stability` needs 50,000 steps before it calls a run oscillating.
@@ -39,7 +36,7 @@ class LimitedRun:
     """
 
     def __init__(self, net: Network, u: Array, x0: Array, seconds: float) -> None:
-        self.stepper, self._u = AutoStepper(net, x0, rtol=1e-6), u
+        self.stepper = Integrator(net, u, x0, rtol=1e-6)
         #: The simulated time reached, and the last time that was requested.
         self.t = self.target = 0.0
         #: The error that stopped the run, if any.
@@ -51,14 +48,11 @@ class LimitedRun:
         if share < 1 and time.thread_time() - self._begun > self.seconds:
             raise SimulationError("it takes too long to follow live")
 
-    def _piece(self, end: float) -> Piece:
-        return Piece.holding(self._u, self.t, end)
-
     def _advance(self, end: float, horizon: float) -> bool:
         if self.failure is None:
             self.target = end
             try:
-                self.stepper.advance(self._piece(end), _NOTHING, _NOTHING, Watch(horizon, self._check))
+                self.stepper.advance(end, progress=self._check, horizon=horizon)
                 self.t = end
             except SimulationError as error:
                 self.failure = error
@@ -80,7 +74,7 @@ class LimitedRun:
 
     def settles(self, tolerance: float, steps: int) -> bool:
         """Double the simulated time until no cell moves by `tolerance` of the peak, or `steps` are used."""
-        self.t = self.t or self.stepper.find_pace(self._piece(np.inf), attempts=16)
+        self.t = self.t or self.stepper.find_time_scale(attempts=16)
         for _ in range(40):
             before = self.stepper.x.copy()
             # Advance in stages, because the time limit is checked between them.

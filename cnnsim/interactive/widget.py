@@ -19,7 +19,7 @@ from cnnsim.model.values import positive
 from cnnsim.plot.animation import Dashboard
 from cnnsim.plot.panels import engineering
 from cnnsim.solvers.results import Axes, Run
-from cnnsim.solvers.times import frame_times
+from cnnsim.solvers.simulate import frame_times
 
 _FRAMES, _SMOOTH_FRAMES = 51, 201
 _SLIDER_STEPS = 200

@@ -95,9 +95,9 @@ def cached_cfunc(signature: str, **options: Any) -> Callable[[Callable[..., Any]
 
 @functools.cache
 def _engine_digest() -> bytes:
-    """Generated source calls this package and the CPU back end, so a change there must rename every entry."""
+    """Generated source calls this package and the back ends, so a change there must rename every entry."""
     root = Path(__file__).parents[1]
-    sources = sorted([*root.glob("jit/*.py"), *root.glob("backends/cpu/*.py")])
+    sources = sorted([*root.glob("jit/*.py"), *root.glob("backends/**/*.py")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
@@ -120,7 +120,7 @@ def load(source: str) -> ModuleType:
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, compiled for calls from Python, which release the GIL.
 
-    It may call only what stands in its own module, in `cnnsim.jit` or in the CPU back end, since no other
+    It may call only what stands in its own module, in `cnnsim.jit` or in the back ends, since no other
     change recompiles it.
     """
     digest = hashlib.sha256(Path(function.__code__.co_filename).read_bytes()).hexdigest()

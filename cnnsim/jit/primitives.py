@@ -1,4 +1,4 @@
-"""Raw addresses for compiled code. Unlike arrays, they cost nothing to pass or to slice."""
+"""Numba's options, and raw pointers for compiled code. Unlike arrays, they cost nothing to pass or slice."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -26,7 +26,7 @@ def inline(function: Function) -> Function:
 
 
 def splice(function: Function) -> Function:
-    """Like `inline`, but never compiled alone. Each level of calls would optimise all below it once more."""
+    """Like `inline`, but never compiled on its own, which shortens the compilation of deep call chains."""
     return cast(Function, numba.njit(function, inline="always", **OPTIONS))
 
 
@@ -56,6 +56,12 @@ def call(typing: Any, function: Any, table: Any, count: Any, uniform: Any) -> An
         return context.get_dummy_value()
 
     return numba.void(*[numba.int64] * 4), generate
+
+
+@inline
+def magnitude(value: float) -> Any:
+    """The bits of ``abs(value)``. As integers they keep their order, vectorise, and make NaN the largest."""
+    return np.float64(value).view(np.int64) & 0x7FFF_FFFF_FFFF_FFFF
 
 
 def records(dtype: np.dtype[Any]) -> Callable[[int, int], Any]:

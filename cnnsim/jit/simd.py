@@ -1,7 +1,7 @@
-"""A short vector held in registers.
+"""SIMD vectors of `LANES` numbers, held in registers.
 
-A compiler vectorises only the innermost loop, which in a weighted sum runs over the terms. With lanes the
-sum stays in registers for any number of terms, so no kernel is compiled for a particular template.
+A compiler vectorises only the innermost loop, which in a weighted sum runs over the terms. With explicit
+vectors the sum stays in registers for any number of terms, so no kernel depends on the template.
 """
 
 from typing import Any

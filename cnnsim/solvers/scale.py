@@ -5,12 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 import sympy
 
+from cnnsim.backends import backend
 from cnnsim.model import dynamics, structure
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.watch import NOT_FINITE
 
+NOT_FINITE = "the cell's equation is not finite at the start; check x0, the input and the activation"
 _SAMPLES = 100
 #: The least share of the array's peak at which a cell is held to its own size: in general, and in a shunting
 #: array. There must be a limit, because the front of a spreading signal is arbitrarily faint.
@@ -89,9 +90,15 @@ def fading(net: Network) -> float:
     return 0.7 if equation.smooth else 0.999 if net.cell.binary else 0.993
 
 
-def allowance(x: Array, sizes: Array, floor: Array, most: Array) -> Array:
-    """The size against which each packed state's error is measured; `compiled.lines.measure` uses the same.
-
-    It is the state, plus its recent peak in `sizes` but no more than `most`, plus `floor`.
-    """
-    return np.asarray(np.abs(x) + np.minimum(np.abs(sizes), most[:, None]) + floor[:, None] + 1e-290)
+def drive_sizes(net: Network, u: Array) -> Array:
+    """For each packed state, the total size of the terms of its rate that do not depend on any state."""
+    equation = net.cell.equation
+    live = [total for total, recurrent in zip(equation.sums, equation.recurrent, strict=True) if recurrent]
+    sums = [0.0 if total in live else backend().input_sum(net, c, u) for c, total in enumerate(equation.sums)]
+    sizes = np.zeros((len(equation.states), net.size))
+    for size, terms in zip(sizes, equation.terms, strict=True):
+        for value in net.evaluate(
+            tuple(t for t in terms if not t.has(*equation.states, *live)), u=u, sums=sums
+        ):
+            size += np.abs(value)
+    return sizes

@@ -12,15 +12,15 @@ from cnnsim.model import dynamics
 from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive, tolerance
-from cnnsim.solvers.discrete import discrete_map
-from cnnsim.solvers.orientation import lying_down
+from cnnsim.solvers.iterate import discrete_map
 from cnnsim.solvers.results import Axes, Stats, SteadyState
 from cnnsim.solvers.steady import contraction, roundoff, saturation
 from cnnsim.solvers.steady.bilinear import Bilinear
 from cnnsim.solvers.steady.contraction import Solution
 from cnnsim.solvers.steady.relaxation import PATH_RTOL, End, relax
+from cnnsim.solvers.transposed import transposed_if_thin
 
-_FORESEEN = "saturation"
+_PREDICTED = "saturation"
 
 
 class _Limits(NamedTuple):
@@ -29,12 +29,12 @@ class _Limits(NamedTuple):
     path_rtol: float
 
     def relax(self, net: Network, x0: Array, u: Array, form: Bilinear | None) -> End:
-        """Follow the run; a Chua-Yang `form` lets its end be foreseen on the way."""
-        foresee = functools.partial(_foresee, form, self) if form else None
-        return relax(net, x0, u, self.rtol, self.t_max, path_rtol=self.path_rtol, foresee=foresee)
+        """Follow the run; a Chua-Yang `form` lets its end be predicted on the way."""
+        predict = functools.partial(_predict, form, self) if form else None
+        return relax(net, x0, u, self.rtol, self.t_max, path_rtol=self.path_rtol, predict=predict)
 
 
-@lying_down
+@transposed_if_thin
 def settle(
     net: Network,
     input: Input,
@@ -58,8 +58,8 @@ def settle(
         How long to follow the trajectory, if that is needed to tell its end. By default, until it is clear
         that it oscillates or diverges, or for about a minute of work.
     path_rtol
-        How closely to follow it, at most 1e-3. This decides only races between cells, and not the accuracy
-        of the end; 1e-4 is some twenty times as fast for Chua-Yang cells.
+        How closely to follow it, at most 1e-3. This decides which equilibrium is reached when cells
+        compete, and not its accuracy; 1e-4 is some twenty times as fast for Chua-Yang cells.
 
     Raises
     ------
@@ -96,9 +96,9 @@ def settle(
 
 
 def _unique(form: Bilinear, x0: Array, rtol: float, t_max: float) -> Solution:
-    """There is one equilibrium, which attracts whatever the delay, so any route to it will do."""
+    """There is one equilibrium, which attracts whatever the delay, so any method of finding it will do."""
     found = contraction.Contraction(form).solve(rtol)
-    if found.bound <= rtol or contraction.Contraction(form).returns(found, rtol):
+    if found.bound <= rtol or contraction.Contraction(form).recovers(found, rtol):
         return found
     end = relax(form.net, found.x if found.x.min() >= 0 else x0, form.u, rtol / 1e4, t_max, stable=True)
     proven = contraction.Contraction(form).certify(end.x)
@@ -112,7 +112,7 @@ def _followed(
     net: Network, form: Bilinear | None, x0: Array, u: Array, limits: _Limits, allow_unstable: bool
 ) -> Solution:
     form = form if form and not net.state_delays and saturation.applies(form) else None
-    end = _foresee(form, limits, x0) if form else None
+    end = _predict(form, limits, x0) if form else None
     if form and not end and (shrink := form.row_sum * np.abs(form.gain / form.decay).max()) < 0.995:
         # The discrete map contracts, so there is one equilibrium. This many steps reach it, in dim cells too.
         steps = math.ceil(
@@ -129,7 +129,7 @@ def _followed(
             "unstable",
         )
     if not allow_unstable and (not form or (np.abs(np.abs(end.x) - 1) < 1e-6).any()):
-        from cnnsim.solvers.steady.newton import corner_growth_rate
+        from cnnsim.solvers.steady.growth import corner_growth_rate
 
         if growth := corner_growth_rate(net, end.x, u):
             raise NotSettled(
@@ -138,19 +138,19 @@ def _followed(
                 "input or a weight slightly, or pass allow_unstable=True",
                 "unstable",
             )
-    # A foreseen state was computed as the balance of its currents.
-    residual = 0.0 if end.stats.method == _FORESEEN else dynamics.residual(net, end.x, u)
+    # A predicted state was computed as the balance of its currents.
+    residual = 0.0 if end.stats.method == _PREDICTED else dynamics.residual(net, end.x, u)
     return Solution(end.x, math.inf, residual, end.stats)
 
 
-def _foresee(form: Bilinear, limits: _Limits, x: Array) -> End | None:
-    """The end of a Chua-Yang run from `x`, if it is sure already or few enough cells can still change it."""
-    outlook = saturation.Outlook(form, x)
-    if outlook.end is not None:
-        return End(outlook.end, 0.0, Stats(_FORESEEN))
+def _predict(form: Bilinear, limits: _Limits, x: Array) -> End | None:
+    """The end of a Chua-Yang run from `x`, if it is proven or few enough cells can still change it."""
+    bounds = saturation.OutputBounds(form, x)
+    if bounds.end is not None:
+        return End(bounds.end, 0.0, Stats(_PREDICTED))
     # A cell in a graph costs about as much as eight in a lattice. A time limit concerns the whole network.
-    if limits.t_max < math.inf or form.net.size < 1000 or outlook.free.mean() > 1 / 12:
+    if limits.t_max < math.inf or form.net.size < 1000 or bounds.free.mean() > 1 / 12:
         return None
-    part, nothing = outlook.remainder(), np.zeros(())
-    end = limits.relax(part, x[:, outlook.free], nothing, Bilinear.of(part, nothing))
-    return end._replace(x=outlook.completed(end.x))
+    part, nothing = bounds.remainder(), np.zeros(())
+    end = limits.relax(part, x[:, bounds.free], nothing, Bilinear.of(part, nothing))
+    return end._replace(x=bounds.completed(end.x))

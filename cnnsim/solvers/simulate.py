@@ -1,5 +1,6 @@
 """The transient of a network."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -7,19 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from cnnsim import memory
 from cnnsim.model.inputs import Frames, Input, pieces
 from cnnsim.model.network import Network
-from cnnsim.model.values import positive, tolerance
-from cnnsim.solvers.orientation import lying_down
-from cnnsim.solvers.results import Axes, Run
+from cnnsim.model.values import Array, finite, positive, tolerance
+from cnnsim.solvers.integrator import Integrator
+from cnnsim.solvers.results import Run
 from cnnsim.solvers.scale import CORNER_MARGIN, signal_scale
-from cnnsim.solvers.times import frame_times
-from cnnsim.solvers.watch import Watch
+from cnnsim.solvers.tableaus import TABLEAUS
+from cnnsim.solvers.transposed import transposed_if_thin
 
 _MOST_STEPS = 1e9
 
 
-@lying_down
+@transposed_if_thin
 def simulate(
     net: Network,
     input: Input,
@@ -46,8 +48,9 @@ def simulate(
     t_eval
         The times to keep; by default up to 101 even ones, fewer where they would pass 256 MB.
     method
-        ``"auto"`` is the compiled stepper, which turns implicit by itself on a stiff network. Any name or
-        class that `scipy.integrate.solve_ivp` takes runs that solver instead, unless there are delays.
+        ``"auto"`` is a compiled explicit method, which hands over to an implicit one on a stiff network.
+        ``"Tsit5"``, ``"BS3"`` and ``"ESDIRK4"`` fix one of those. Any name or class that
+        `scipy.integrate.solve_ivp` takes runs that solver. Only the compiled explicit methods take delays.
     rtol, atol
         Each step's error is held below ``atol + rtol * |x|`` in every cell, with x counted from rest.
         By default `atol` follows each cell's own size, so a dim cell is as accurate as a bright one.
@@ -86,37 +89,19 @@ def simulate(
     times, x = frame_times(net, t_end, t_eval), net.start(x0)
     schedule = list(pieces(net, input, t_end, breakpoints))
 
-    stepper: Any
-    if method == "auto":
-        from cnnsim.solvers.auto import AutoStepper
-
-        scale = 0.0 if all(piece.constant for piece in schedule) else signal_scale(net, x, schedule, t_end)
-        limits = {"rtol": rtol, "atol": atol, "max_step": max_step}
-        if net.delays:
-            from cnnsim.solvers.delays.stepper import DelayedStepper
-
-            stepper = DelayedStepper(net, x, schedule, scale=scale, real=real, **limits)
-        else:
-            stepper = AutoStepper(net, x, scale=scale, real=real, frames=len(times), **limits)
+    options: dict[str, Any] = {"atol": atol, "max_step": max_step, "dtype": real}
+    if method == "auto" or (isinstance(method, str) and method.lower() in TABLEAUS):
+        options["method"] = TABLEAUS.get(method.lower())
+        if not all(piece.constant for piece in schedule):
+            options["scale"] = signal_scale(net, x, schedule, t_end)
     else:
-        from cnnsim.solvers.scipy_path import ScipyStepper, solver_class
+        from cnnsim.solvers.scipy_methods import ScipyMethod, solver_class
 
-        solver = solver_class(method)
-        net.require_undelayed(f"method {solver.__name__}", "use method='auto'")
-        # From zero, SciPy's solvers would want a step below the resolution of time to do better than this.
-        least = min(1e-13 / rtol, 0.1)
+        # From zero, SciPy's solvers would need a step below the resolution of time to do better than this.
+        solver, least = solver_class(method), min(1e-13 / rtol, 0.1)
         floor = np.full(len(x), atol) if atol else rtol * least * signal_scale(net, x, schedule, t_end)
-        stepper = ScipyStepper(net, x, solver, rtol, floor, max_step)
-
-    frames = np.empty((len(times), *x.shape), real)
-    done = int(times[0] == 0)
-    frames[:done] = x
-    watch = Watch(t_end, progress)
-    for piece in schedule:
-        reached = int(times.searchsorted(piece.end, side="right"))
-        stepper.advance(piece, times[done:reached], frames[done:reached], watch)
-        done = reached
-    return Run(t=times, state=net.unpack(frames), source=net.output, stats=stepper.stats, axes=Axes.of(net))
+        options["method"] = functools.partial(ScipyMethod, solver=solver, atol=floor)
+    return Integrator(net, schedule, x, rtol=rtol, **options).run(times, t_end, progress)
 
 
 def _real(dtype: DTypeLike, method: Any) -> str:
@@ -125,3 +110,26 @@ def _real(dtype: DTypeLike, method: Any) -> str:
     if np.dtype(dtype) != np.float32 or method != "auto":
         raise ValueError(f"dtype: expected float64, or float32 with method='auto'; got {np.dtype(dtype)}")
     return "float32"
+
+
+_DEFAULT_FRAMES = 101
+_DEFAULT_BYTES = 256e6
+
+
+def frame_times(net: Network, t_end: float, t_eval: ArrayLike | None) -> Array:
+    """The checked `t_eval`; by default up to 101 even frames within 256 MB, and always both ends."""
+    frame_bytes = 8 * net.size * len(net.cell.states)
+    if t_eval is None:
+        times = np.linspace(0, t_end, max(2, min(_DEFAULT_FRAMES, int(_DEFAULT_BYTES // frame_bytes))))
+    else:
+        times = np.array(finite(t_eval, "t_eval"), ndmin=1)
+        if times.ndim != 1 or not times.size or (times.size > 1 and (times[1:] <= times[:-1]).any()):
+            raise ValueError(f"t_eval: expected times that increase, got {times}")
+        # np.arange and np.logspace can pass their end by a rounding.
+        if times[0] < 0 or times[-1] > t_end * (1 + 1e-12):
+            raise ValueError(
+                f"t_eval: must lie between 0 and t_end = {t_end:g}, got {times[0]:g} to {times[-1]:g}"
+            )
+        times[-1] = min(times[-1], t_end)
+    memory.require(frame_bytes * times.size, f"keeping {times.size} frames", "pass fewer times as t_eval")
+    return times

@@ -15,7 +15,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive
 from cnnsim.parallel.executors import Workers, in_order
 from cnnsim.solvers.results import Axes, Run, Stats
-from cnnsim.solvers.times import frame_times
+from cnnsim.solvers.simulate import frame_times
 from cnnsim.spice import ngspice
 from cnnsim.spice.behavioural import Scaling
 from cnnsim.spice.ngspice import check_size

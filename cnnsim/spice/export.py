@@ -14,7 +14,7 @@ from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive
 from cnnsim.solvers.results import Run
-from cnnsim.solvers.times import frame_times
+from cnnsim.solvers.simulate import frame_times
 from cnnsim.spice.behavioural import Scaling, behavioural_cell, decade
 from cnnsim.spice.block import Block
 from cnnsim.spice.circuits.custom import Subcircuit

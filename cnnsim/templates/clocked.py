@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.backends.cpu import plan
-from cnnsim.backends.cpu.binding import NetworkSweeper
 from cnnsim.errors import NotSettled, SimulationError
 from cnnsim.io.atomic import PathLike
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count
+from cnnsim.solvers.iterate import CycleDetector, ExplicitMap
 from cnnsim.templates.library import load
 from cnnsim.templates.pictures import bias_map, checked_input, frozen_cells, signed, start_picture
 from cnnsim.templates.template import Template
@@ -22,19 +21,17 @@ _TIE = 1e-13
 _MOST_WORK, _MOST_STEPS = 5e10, 300_000
 
 
-class _Tick:
+class _ClockStep:
     """One template's step: the discrete-time map of its array, followed by the comparator."""
 
     def __init__(self, net: Network, u: Array) -> None:
         net.require_undelayed("clock", "use apply")
-        assert net.cell.equation.discrete_map
-        self._map = NetworkSweeper(net, net.cell.equation.discrete_map)
-        self._map.set_input(constant_input(net, u))
+        self._map = ExplicitMap(net, net.start(None), constant_input(net, u))
         self._tie = -_TIE * sum(weights.row_sum for weights in net.weights.values())
 
     def __call__(self, y: Array) -> Array:
-        self._map.start(y)
-        if not np.isfinite(x := self._map.array(plan.K)).all():
+        self._map.restart(y)
+        if not np.isfinite(x := self._map.x).all():
             raise SimulationError("a state is not finite; check the functions of the template's terms")
         return (x >= self._tie) * 2.0 - 1
 
@@ -82,7 +79,7 @@ def clock(
     bias = 0.0 if bias is None else bias_map(bias, "bias", grey, picture=pictured)
     frozen = None if frozen is None else frozen_cells(frozen)
     nets = [template.network(u.shape, bias=bias, frozen=frozen, x0=start) for template in cycle]
-    ticks, y = [_Tick(net, u) for net in nets], np.where(nets[0].pack(start) >= 0, 1.0, -1.0)
+    ticks, y = [_ClockStep(net, u) for net in nets], np.where(nets[0].pack(start) >= 0, 1.0, -1.0)
     if steps is None:
         y = _at_rest(ticks, y)
     else:
@@ -92,23 +89,21 @@ def clock(
     return output
 
 
-def _at_rest(ticks: list[_Tick], y: Array) -> Array:
+def _at_rest(ticks: list[_ClockStep], y: Array) -> Array:
     rounds = int(min(_MOST_STEPS, _MOST_WORK / y.size) / len(ticks)) + 1
-    # Brent's search for a cycle: compare with a mark that moves on at ever longer intervals.
-    mark, marked = y, 0
+    cycle = CycleDetector(y, 0)
     for done in range(1, rounds + 1):
         before = y
         for tick in ticks:
             y = tick(y)
         if np.array_equal(y, before):
             return y
-        if np.array_equal(y, mark):
-            period = (done - marked) * len(ticks)
+        if cycle.repeats(y):
+            period = (done - cycle.step) * len(ticks)
             raise NotSettled(
                 f"the output runs in a cycle of {period} steps; pass `steps` to stop it", "oscillates", period
             )
-        if done > 2 * marked:
-            mark, marked = y, done
+        cycle.update(y, done)
     raise NotSettled(
         f"the output has not repeated itself in {rounds * len(ticks):,} steps; pass `steps`", "slow"
     )

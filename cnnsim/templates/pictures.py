@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.jit import workspace
+from cnnsim import memory
 from cnnsim.model.values import Array, finite
 
 _FLOAT = np.dtype(float)
@@ -21,7 +21,7 @@ def signed(picture: Any, name: str, grey: bool = False) -> Array:
         if np.ma.is_masked(picture):
             finite(picture, name)
         if (array := np.asarray(picture)).dtype == bool or (not grey and _is_integer_mask(array, name)):
-            levels = workspace.allocate(8 * array.size).view(float).reshape(array.shape)
+            levels = memory.allocate(8 * array.size).view(float).reshape(array.shape)
             levels[...] = array.astype(np.int8) * 2 - 1
             return levels
         levels = np.array(finite(picture, name), order="C")

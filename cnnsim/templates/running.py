@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.backends.cpu import fates
 from cnnsim.errors import NotSettled
 from cnnsim.io.atomic import PathLike
 from cnnsim.jit.cache import compiled
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.values import Array, Shape, finite
 from cnnsim.solvers.settle import settle
-from cnnsim.solvers.steady.links import Links, links
-from cnnsim.solvers.steady.saturation import scratch
+from cnnsim.solvers.steady import output_bounds
+from cnnsim.solvers.steady.saturation import Links, links, scratch
 from cnnsim.templates.pictures import bias_map, checked_input, frozen_cells, signed, start_picture
 from cnnsim.templates.template import Template
 
@@ -53,7 +52,7 @@ def apply(
         Take 0 as mid-grey even in a picture of 0 and 1 alone. Otherwise such a picture is a mask if it has
         integers, and is refused if it has floats.
     t_max, path_rtol
-        As for `settle`, where the end cannot be foreseen. The default `path_rtol` is 3e-4, finer than any
+        As for `settle`, where the run must be integrated. The default `path_rtol` is 3e-4, finer than any
         chip matches its template, or 1e-6 if there are nonlinear terms.
 
     Raises
@@ -80,12 +79,12 @@ def apply(
         frozen = _cells(frozen_cells(frozen), u.shape, "frozen", whole=True).reshape(u.shape)
     if bias is not None:
         bias = bias_map(bias, "bias", grey, picture="bias" in template.needs)
-    if template.plain and (y := _foreseen(template, u, start, bias, frozen)) is not None:
+    if template.plain and (y := _proven_end(template, u, start, bias, frozen)) is not None:
         return y
     if path_rtol is None:
         # A one-sided function, such as finds the maximum, would ratchet up a coarse step's ripple.
         path_rtol = 1e-6 if any(term.function for term in template.terms) else 3e-4
-    return _followed(
+    return _integrated(
         template, checked_input(u), finite(start, "x0"), bias, frozen, t_max=t_max, path_rtol=path_rtol
     )
 
@@ -109,7 +108,7 @@ class _Tables(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _tables(template: Template, shape: Shape, masked: bool) -> _Tables:
-    """There is no `feedback` table if each cell hears only its own output."""
+    """There is no `feedback` table if the cells are uncoupled."""
     lattice = Lattice(shape, template.boundary)
     feedback, control = (
         lattice.connect(kernel, "kernel") for kernel in (template.feedback, template.control)
@@ -122,26 +121,28 @@ def _tables(template: Template, shape: Shape, masked: bool) -> _Tables:
     )
 
 
-def _foreseen(template: Template, u: Array, start: Any, bias: Any, frozen: Any) -> Array | None:
+def _proven_end(template: Template, u: Array, start: Any, bias: Any, frozen: Any) -> Array | None:
     """The end, if it follows without integration; see `cnnsim.solvers.steady.saturation`."""
     feedback, control, own, z, initial = _tables(template, u.shape, frozen is not None)
     x0 = initial if isinstance(start, float) else _cells(start, u.shape, "x0")
     z = z if bias is None else z + _cells(bias, u.shape, "bias")
     y, work = np.empty(u.shape), scratch(u.size) if feedback else _NO_NUMBERS
-    if not compiled(fates.begin)(control.address, own, u, z, x0, y, work):
+    if not compiled(output_bounds.start_template)(control.address, own, u, z, x0, y, work):
         return None
     mask = _NO_CELLS if frozen is None else frozen.ravel()
-    sure = not feedback or compiled(fates.decide)(feedback.address, y.ravel(), mask, _NO_CELLS, work)
-    return y if sure else None
+    proven = not feedback or compiled(output_bounds.decide)(
+        feedback.address, y.ravel(), mask, _NO_CELLS, work
+    )
+    return y if proven else None
 
 
-def _followed(template: Template, u: Array, x0: Array, bias: Any, frozen: Any, **limits: Any) -> Array:
+def _integrated(template: Template, u: Array, x0: Array, bias: Any, frozen: Any, **limits: Any) -> Array:
     net = template.network(u.shape, bias=0.0 if bias is None else bias, frozen=frozen, x0=x0)
     try:
         return settle(net, u, x0=x0, **limits).output
     except NotSettled as error:
         if error.reason != "unstable":
             raise
-    # The array is balanced where no circuit stays. This tips it, and a lone cell to white.
+    # The array is on an unstable equilibrium. A small disturbance moves it off, and turns a lone cell white.
     nudge = np.random.default_rng(0).uniform(0, 1e-6, net.pack(x0).shape)
     return settle(net, u, x0=net.unpack(net.pack(x0) - nudge), allow_unstable=True, **limits).output

@@ -140,4 +140,4 @@ def test_a_small_residual_is_not_trusted_beside_a_slow_mode():
     form = Bilinear.of(net, np.array(1.0))
     wrong = Contraction(form).certify(np.tile([1.001, 1 / 1.001], 25)[None] * (1 - 5e-13))
     assert wrong.residual < 1e-14
-    assert not Contraction(form).returns(wrong, 1e-8)
+    assert not Contraction(form).recovers(wrong, 1e-8)

@@ -12,13 +12,12 @@ from cnnsim.analysis.convergence.nonsmooth import state_scales
 from cnnsim.analysis.convergence.verdicts import ode_stability
 from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
-from cnnsim.model.inputs import Input, held
+from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, positive
 from cnnsim.solvers.algebra import spectrum
-from cnnsim.solvers.auto import AutoStepper
+from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.results import Axes
-from cnnsim.solvers.watch import Watch
 
 _DENSE = 400
 
@@ -176,17 +175,16 @@ def lyapunov_exponent(
     if isinstance(report.end, NotSettled) and report.end.reason == "diverges":
         raise report.end
 
-    piece, nothing = held(net, input, 0.0, limit), np.empty(0)
-    reference = AutoStepper(net, net.pack(x0), rtol=_EXPONENT_RTOL)
-    t = reference.find_pace(piece._replace(end=limit / 10), 20 * _STEPS_BETWEEN)
+    reference = Integrator(net, report.u, net.pack(x0), rtol=_EXPONENT_RTOL)
+    t = reference.find_time_scale(limit / 10, 20 * _STEPS_BETWEEN)
     # An interval spans several steps, but is short enough for the separation to stay small.
     rate = dynamics.fastest_rate(net, reference.x, report.u)
-    interval = min(t / 20, 5 / rate if rate and not reference.stiff(piece) else np.inf)
+    interval = min(t / 20, 5 / rate if rate and not reference.is_stiff() else np.inf)
     count = int(
         np.clip(3e7 / reference.work, 100, 3000) if t_end is None else max(10, (limit - t) / interval)
     )
     sizes, peak = np.zeros(reference.x.shape), np.maximum(reference.peak, 1e-290)
-    perturbed = AutoStepper(net, reference.x, rtol=_EXPONENT_RTOL, scale=peak)
+    perturbed = Integrator(net, report.u, reference.x, rtol=_EXPONENT_RTOL, scale=peak)
     offset, growths = np.random.default_rng(seed).standard_normal(reference.x.shape), []
     for k in range(count):
         # Each cell has its own scale, which is updated a few times in the discarded tenth.
@@ -200,13 +198,13 @@ def lyapunov_exponent(
             if k and 1e-12 < scale[state, cell] / peak[state] < 1e-2:
                 atol = _EXPONENT_RTOL * min(scale[state, cell], peak[peak > 1e-290].min())
                 reference, perturbed = (
-                    AutoStepper(net, reference.x, rtol=_EXPONENT_RTOL, atol=atol, scale=peak)
+                    Integrator(net, report.u, reference.x, rtol=_EXPONENT_RTOL, atol=atol, scale=peak)
                     for _ in range(2)
                 )
         offset *= _SEPARATION / np.linalg.norm(offset)
         perturbed.x[:] = reference.x + scale * offset
         for stepper in (reference, perturbed):
-            stepper.advance(piece._replace(start=t, end=t + interval), nothing, nothing, Watch(t + interval))
-        t, offset = t + interval, (perturbed.x - reference.x) / scale + 1e-17
+            stepper.advance(stepper.t + interval)
+        offset = (perturbed.x - reference.x) / scale + 1e-17
         growths.append(np.log(np.linalg.norm(offset) / _SEPARATION))
     return float(np.mean(growths[count // 10 :]) / interval)

@@ -8,13 +8,11 @@ from numpy.typing import ArrayLike
 
 from cnnsim.analysis.convergence.verdicts import ode_stability
 from cnnsim.errors import NotSettled
-from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive
-from cnnsim.solvers.auto import AutoStepper
+from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.results import Axes
 from cnnsim.solvers.settle import settle
-from cnnsim.solvers.watch import Watch
 
 _RTOL = 1e-9
 
@@ -101,13 +99,13 @@ def settling_time(
 def approach(net: Network, u: Array, x0: Array, rest: Array, tolerance: float, depth: float) -> Settling:
     """Integrate from `x0` until within `depth` of the equilibrium `rest`, or until it stops elsewhere."""
     scale = np.maximum(np.abs(rest).max(axis=1), np.abs(x0).max(axis=1))[:, None]
-    rtol, nothing = max(_RTOL, depth / 100), np.empty(0)
-    pace = AutoStepper(net, x0, rtol=1e-6)
-    first = pace.find_pace(Piece.holding(u), attempts=16) / 1000
+    rtol = max(_RTOL, depth / 100)
+    pace = Integrator(net, u, x0, rtol=1e-6)
+    first = pace.find_time_scale(attempts=16) / 1000
     # A state that starts and ends at zero is scaled by its peak in between.
     scale = np.where(scale > 1e-6 * pace.peak[:, None], scale, np.maximum(pace.peak[:, None], 1e-290))
     del pace
-    stepper = AutoStepper(net, x0, rtol=rtol, scale=scale[:, 0])
+    stepper = Integrator(net, u, x0, rtol=rtol, scale=scale[:, 0])
     growth = 1.02 if net.size < 1e4 else 1.1
 
     def cell_distances() -> Array:
@@ -122,7 +120,7 @@ def approach(net: Network, u: Array, x0: Array, rest: Array, tolerance: float, d
         # Sample densely near the band, which the last swing of a ringing cell may leave only briefly.
         near_band = net.size < 1e4 and tolerance / 2 < distances[-1] < 1.5 * tolerance
         end = t * (1.3 if idle and stalled < 3 else 3 if idle else 1.003 if near_band else growth) or first
-        stepper.advance(Piece.holding(u, t, end), nothing, nothing, Watch(end))
+        stepper.advance(end)
         now = cell_distances()
         if distances[-1] > tolerance:
             arrived = np.flatnonzero((before > tolerance) & (now <= tolerance))

@@ -9,7 +9,7 @@ from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Network, Weights
 from cnnsim.model.values import Array, count
-from cnnsim.solvers.discrete import discrete_map
+from cnnsim.solvers.iterate import discrete_map
 from cnnsim.solvers.steady import contraction, roundoff
 from cnnsim.solvers.steady.bilinear import Bilinear, Condition, at_least_zero
 

@@ -1,8 +1,5 @@
-"""The compiled path.
+"""The compiled back end for the CPU. Nothing outside `cnnsim.backends` may import it.
 
-One *sweep* carries an array through up to six stages. Stage ``s`` mixes earlier values into a state
-``Y[s]`` and evaluates the cell's function there, ``K[s] = F(Y[s])``. A Runge-Kutta step, a batch of
-discrete iterations and a single evaluation are all sweeps; they differ in their mixes and in ``F``.
-
-Only ``F`` is generated (`kernels`). `pipeline` runs sweeps from a `plan` that a `sweeper` lays out.
+Only the cell's function is generated (`kernels`). An `engine` allocates the memory that a `layout` asks for
+and describes it in a `plan`. The `pipeline` then runs the `stages` of each sweep on all threads.
 """

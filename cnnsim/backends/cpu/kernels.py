@@ -14,15 +14,17 @@ from cnnsim.model.equation import unsupported
 
 _HEAD = """\
 import math
-from numpy import int64, {real} as real
-from cnnsim.backends.cpu import elementary, entry
+from numpy import dtype, int64
+from cnnsim.backends.cpu import entry
+from cnnsim.jit import elementary
 from cnnsim.jit.cache import cached_cfunc
 from cnnsim.jit.primitives import OPTIONS, pointer
+real = dtype({real!r}).type
 """
 _ENGINE = """
-@cached_cfunc("void(int64, int64, int64, int64, int64, int64)", **OPTIONS)
-def enter(tasks, plan, clock, thread, shift, repeat):
-    entry.enter(tasks, plan, clock, thread, shift, repeat, real)
+@cached_cfunc("void(int64, int64, int64, int64, int64)", **OPTIONS)
+def enter(tasks, plan, thread, call, repeat):
+    entry.enter(tasks, plan, thread, call, repeat, real)
 """
 _LOOP = """
 @cached_cfunc("void(int64, int64, int64)", **OPTIONS)
@@ -76,7 +78,7 @@ class Kernel:
 
 
 @functools.cache
-def engine(real: str) -> Callable[[int, int, int, int, int, int], None]:
+def entry_point(real: str) -> Callable[[int, int, int, int, int], None]:
     """`entry.enter` for the float type `real`. Calling it releases the GIL."""
     function: Callable[..., None] = load(_HEAD.format(real=real) + _ENGINE).enter.ctypes
     return function

@@ -1,4 +1,4 @@
-"""How an array is cut into rows, lines, tiles and rings."""
+"""How an array is cut into rows, lines and tiles, and how deep each ring buffer must be."""
 
 import functools
 import itertools
@@ -10,6 +10,7 @@ import numpy as np
 
 from cnnsim.backends.cpu import plan as p
 from cnnsim.backends.cpu.kernels import Kernel
+from cnnsim.backends.interface import STAGES
 from cnnsim.model.values import Array, Shape
 
 # In cells: the widest tile, the longest patch, and the largest plane that is taken whole, stage by stage.
@@ -76,11 +77,11 @@ def lay_out(
     ]
     lag, line_reach, column_reach = np.vstack([np.zeros(3, int), *reaches]).max(axis=0).tolist()
 
-    halo = round_up(p.STAGES * column_reach, 16)
+    halo = round_up(STAGES * column_reach, 16)
     across = 1 if boundary == p.WRAP or lines > 1 else -(-width // max(_TILE, 16 * halo))
     lefts = [*range(0, width, round_up(-(-width // across), 32)), width]
     workers = max(1, min(threads, work // _WORK_PER_THREAD))
-    down = min(workers // math.gcd(workers, len(lefts) - 1), max(1, rows // max(1, p.STAGES * lag)))
+    down = min(workers // math.gcd(workers, len(lefts) - 1), max(1, rows // max(1, STAGES * lag)))
     tops = [rows * k // down for k in range(down + 1)]
     tiles = [(*band, *column) for band in itertools.pairwise(tops) for column in itertools.pairwise(lefts)]
 
@@ -152,7 +153,7 @@ class _Rings:
             [unset] * kernel.states,
             [unset] * (kernel.fields + 2 * kernel.couplings),
         )
-        for stage in range(1, p.STAGES + 1):
+        for stage in range(1, STAGES + 1):
             around = self.lines + 2 * line_reach, line_reach * pitch + margin
             padded = [self._ring(2 * lag + 1, pitch, *around) for _ in kernel.direct]
             # A single line is written straight into its padded ring, and a state that is sent lives there.
@@ -161,5 +162,5 @@ class _Rings:
             own = [sent.get(m) or plain(lag + 1) for m in states]
             signals = [homes[c] if m is None else own[m] for c, m in enumerate(kernel.direct)]
             ys, staged = ys + own, staged + [unset] * kernel.fields + signals + padded
-            ks += [plain((p.STAGES - stage) * lag + 1) for _ in states]
+            ks += [plain((STAGES - stage) * lag + 1) for _ in states]
         return np.array(ys + ks + [unset] * 2 * kernel.states + staged + sums, np.int64)

@@ -1,15 +1,118 @@
-"""What a stage does to a patch: one line of cells, or several whole ones that follow each other.
+"""What a stage does to a patch, which is one line of cells or several whole lines in a row.
 
 A patch is the tuple (row, first line, number of lines, first cell in the array, cells in each line).
+`real` is ``np.float32`` or ``np.float64``, of `item` bytes. `sources` is the address of a table with the
+addresses of the lines to read.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cnnsim.backends.cpu import plan as p
-from cnnsim.backends.cpu.lines import combine, copy, correlate, correlate_varying, gather, measure
-from cnnsim.jit.primitives import call, inline, jit, pointer, splice
+from cnnsim.backends.interface import STAGES, K, Y
+from cnnsim.jit.primitives import call, inline, jit, magnitude, pointer, splice
+from cnnsim.jit.simd import LANES, add_neighbours, load, multiply_add, splat, store
+
+
+def _blockwise(block: Callable[..., Any]) -> Callable[..., None]:
+    """Extend `block`, which gives the SIMD vector `offset` bytes into the sources, to a whole line."""
+    block = inline(block)
+
+    def line(out: int, sources: int, offset: int, weights: Any, n: int, item: int, real: Any) -> None:
+        table, whole = pointer(sources, np.int64), n - n % LANES
+        for i in range(0, whole * item, LANES * item):
+            store(out + i, LANES, block(table, offset + i, weights, i, LANES, real))
+        if whole < n:
+            i = whole * item
+            store(out + i, n - whole, block(table, offset + i, weights, i, n - whole, real))
+
+    line.__qualname__ = block.__qualname__
+    return inline(line)
+
+
+@_blockwise
+def combine(sources: Any, offset: int, mix: Any, done: int, n: int, real: Any) -> Any:
+    """The sum of lines with the weights of `mix`."""
+    total = splat(real(0))
+    for k in range(mix.count):
+        total = multiply_add(splat(real(mix.weight[k])), load(sources[k] + offset, n, real), total)
+    return total
+
+
+@_blockwise
+def correlate(sources: Any, offset: int, link: Any, done: int, n: int, real: Any) -> Any:
+    """A shared kernel's sum. Each load serves three adjacent weights, as unaligned loads are slow."""
+    west = centre = east = splat(real(0))
+    before = after = real(0)
+    for k in range(link.count):
+        tap, cells = p.tap_at(link.taps, k), pointer(sources[k] + offset, real)
+        values = load(sources[k] + offset, n + 1, real)
+        west = multiply_add(splat(real(tap.west)), values, west)
+        centre = multiply_add(splat(real(tap.centre)), values, centre)
+        east = multiply_add(splat(real(tap.east)), values, east)
+        before += real(tap.west) * cells[-1]
+        after += real(tap.east) * cells[LANES]
+    return add_neighbours(centre, before, west, east, after)
+
+
+@_blockwise
+def correlate_varying(sources: Any, offset: int, weights: Any, done: int, n: int, real: Any) -> Any:
+    """The sum with a line of weights for each source: their number, the first, and the bytes between them."""
+    (count, first, stride), total = weights, splat(real(0))
+    for k in range(count):
+        total = multiply_add(
+            load(first + k * stride + done, n, real), load(sources[k] + offset, n, real), total
+        )
+    return total
+
+
+@inline
+def copy(out: int, source: int, n: int, item: int, real: Any) -> None:
+    """Copy a line."""
+    whole = n - n % LANES
+    for i in range(0, whole * item, LANES * item):
+        store(out + i, LANES, load(source + i, LANES, real))
+    if whole < n:
+        store(out + whole * item, n - whole, load(source + whole * item, n - whole, real))
+
+
+@jit
+def gather(out: int, link: Any, signal: int, first: int, n: int, real: Any) -> None:
+    """Multiply `n` rows of a sparse matrix, from row `first`, by `signal`."""
+    starts, columns = pointer(link.starts, np.uint32), pointer(link.columns, np.uint32)
+    target, weights, values = pointer(out, real), pointer(link.weights, real), pointer(signal, real)
+    for i in range(n):
+        total = real(0)
+        for k in range(starts[first + i], starts[first + i + 1]):
+            total += weights[k] * values[columns[k]]
+        target[i] = total
+
+
+@jit
+def measure(
+    maxima: Any, norms: Any, error: int, state: int, start: int, sizes: int, n: int, real: Any
+) -> None:
+    """Raise the `maxima` to those of this line, and update the cells' `sizes` if there are any.
+
+    Sizes follow the step's `start`, which is valid even if the step is rejected. See `error_scale`.
+    """
+    errors, states, own = pointer(error, real), pointer(state, real), pointer(sizes or start, real)
+    relative, absolute, peak = maxima.relative, maxima.absolute, maxima.peak
+    floor, cap, fade = norms.floor, norms.cap, real(norms.fade)
+    if sizes:
+        starts = pointer(start, real)
+        for i in range(n):
+            # The small term keeps a size from fading into the subnormal numbers, which are slow.
+            own[i] = max(fade * own[i] + real(4) * np.finfo(real).tiny, abs(starts[i]))
+    for i in range(n):
+        size = floor + abs(states[i]) + min(abs(own[i]), cap)
+        relative = max(relative, magnitude(errors[i] / size))
+        absolute = max(absolute, magnitude(errors[i]))
+        peak = max(peak, magnitude(states[i]))
+    maxima.relative, maxima.absolute, maxima.peak = relative, absolute, peak
+
 
 Patch = tuple[int, int, int, int, int]
 
@@ -29,7 +132,7 @@ def _padded(plan: Any, stage: int, coupling: int) -> Any:
 
 @inline
 def _sum(plan: Any, worker: Any, coupling: int) -> Any:
-    return worker.rings + p.buffer_at(plan.buffers, _field(plan, p.STAGES + 1, coupling)).base
+    return worker.rings + p.buffer_at(plan.buffers, _field(plan, STAGES + 1, coupling)).base
 
 
 @inline
@@ -112,7 +215,7 @@ def _operands(plan: Any, worker: Any, stage: int, patch: Patch) -> Any:
     """Start a kernel's table of addresses with the states and the fields, and return the rest of it."""
     table = pointer(worker.table, np.int64)
     for m in range(plan.states):
-        table[m] = _locate(plan, worker, (p.Y + stage) * plan.states + m, patch)
+        table[m] = _locate(plan, worker, (Y + stage) * plan.states + m, patch)
     for f in range(plan.fields):
         table[plan.states + f] = _locate(plan, worker, _field(plan, stage, f), patch)
     return pointer(worker.table + 8 * (plan.states + plan.fields), np.int64)
@@ -123,17 +226,8 @@ def prepare(plan: Any, worker: Any, stage: int, patch: Patch, real: Any) -> None
     """Y[stage], and the signals that it sends."""
     rest, n = _operands(plan, worker, stage, patch), patch[2] * patch[4]
     for m in range(plan.states):
-        _mix(
-            pointer(worker.table, np.int64)[m],
-            plan,
-            worker,
-            p.mix_at(plan.mixes, stage),
-            m,
-            patch,
-            0,
-            n,
-            real,
-        )
+        out = pointer(worker.table, np.int64)[m]
+        _mix(out, plan, worker, p.mix_at(plan.mixes, stage), m, patch, 0, n, real)
     for c in range(plan.couplings):
         rest[c] = _locate(plan, worker, _field(plan, stage, plan.fields + c), patch)
     call(plan.send, worker.table, n, plan.uniform)
@@ -154,7 +248,7 @@ def evaluate(plan: Any, worker: Any, stage: int, patch: Patch, real: Any) -> Non
         else:
             _neighbours(rest[c], plan, worker, link, signal, patch, real)
     for m in range(plan.states):
-        rest[plan.couplings + m] = _locate(plan, worker, (p.K + stage) * plan.states + m, patch)
+        rest[plan.couplings + m] = _locate(plan, worker, (K + stage) * plan.states + m, patch)
     call(plan.rate, worker.table, n, plan.uniform)
 
 
@@ -163,14 +257,15 @@ def finish(plan: Any, worker: Any, patch: Patch, skip: int, n: int, real: Any) -
     """Keep `n` cells from `skip` bytes on: the last Y and K, their error, and any frames."""
     spare = _sum(plan, worker, plan.couplings)
     for m in range(plan.states):
+        offset = (m * plan.size + patch[3]) * plan.item + skip
         for k in range(plan.frames + 1):
-            mix = p.mix_at(plan.mixes, p.STAGES + k if k else 0)
-            out = mix.target + (m * plan.size + patch[3]) * plan.item + skip if k else spare
+            mix = p.mix_at(plan.mixes, plan.stages + k if k else 0)
+            out = plan.output + (k - 1) * plan.states * plan.size * plan.item + offset if k else spare
             _mix(out, plan, worker, mix, m, patch, skip, n, real)
-        for slot, target in ((p.K, p.NEXT_K), (p.Y, p.NEXT_Y)):
+        for slot, target in ((K, p.NEXT_K), (Y, p.NEXT_Y)):
             last = _locate(plan, worker, (slot + plan.stages) * plan.states + m, patch) + skip
             copy(_locate(plan, worker, target * plan.states + m, patch) + skip, last, n, plan.item, real)
-        reading = p.state_at(plan.readings, m)
-        start = _locate(plan, worker, p.Y * plan.states + m, patch) + skip
-        sizes = reading.sizes + patch[3] * plan.item + skip if reading.sizes else 0
-        measure(p.gauge_at(worker.gauges, m), reading, spare, last, start, sizes, n, real)
+        norms = p.norms_at(plan.norms, m)
+        start = _locate(plan, worker, Y * plan.states + m, patch) + skip
+        sizes = plan.sizes + offset if plan.sizes else 0
+        measure(p.maxima_at(worker.maxima, m), norms, spare, last, start, sizes, n, real)

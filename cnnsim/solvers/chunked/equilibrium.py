@@ -13,7 +13,7 @@ from cnnsim.io.atomic import PathLike
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, tolerance
 from cnnsim.solvers.chunked.blocks import Blocks, da, joined
-from cnnsim.solvers.discrete import discrete_map
+from cnnsim.solvers.iterate import discrete_map
 from cnnsim.solvers.results import Axes, Stats, SteadyState
 from cnnsim.solvers.steady import contraction, roundoff
 from cnnsim.solvers.steady.bilinear import Bilinear

@@ -10,8 +10,7 @@ from cnnsim.model.values import Array, count, tolerance
 from cnnsim.parallel.chunks import Lazy
 from cnnsim.solvers.chunked.blocks import Blocks, joined
 from cnnsim.solvers.chunked.equilibrium import equilibrium
-from cnnsim.solvers.discrete import discrete_map
-from cnnsim.solvers.iterate import require_finite, start
+from cnnsim.solvers.iterate import discrete_map, require_finite, start
 
 #: A round of steps spoils at most this share of a chunk's length on each side, or else this many cells.
 _SHARE, _CELLS = 1 / 8, 16

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy
 
-from cnnsim.backends.cpu.binding import input_sum, weighted_sum
+from cnnsim.backends import backend
 from cnnsim.model import structure
 from cnnsim.model.activations import Expr
 from cnnsim.model.network import Network, Weights
@@ -59,7 +59,7 @@ class Bilinear:
         if not (found := structure.bilinear_form(equation)):
             return None
         coupling, exprs = found
-        sums = [0.0 if c == coupling else input_sum(net, c, u) for c in range(len(equation.sums))]
+        sums = [0.0 if c == coupling else backend().input_sum(net, c, u) for c in range(len(equation.sums))]
         return cls(net, u, coupling, sums, exprs, *net.evaluate(exprs, u=u, sums=sums))
 
     def evaluate(self, exprs: tuple[Expr, ...]) -> list[Array]:
@@ -90,7 +90,7 @@ class Bilinear:
         """The sum s, if f has the flat values `signal`."""
         if self.coupling is None:
             return np.zeros(self.net.size)
-        return weighted_sum(self.net, self.coupling, np.broadcast_to(signal, self.net.size), self.clamped)
+        return backend().coupling_sum(self.net, self.coupling, signal)
 
     @property
     def chua_yang(self) -> bool:

@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import sympy
 
-from cnnsim.backends.cpu import balance
-from cnnsim.backends.cpu import plan as p
-from cnnsim.backends.cpu.binding import NetworkSweeper
-from cnnsim.backends.cpu.sweeper import recipe
+from cnnsim.backends import backend
+from cnnsim.backends.interface import STAGES, K, Y, stage_weights
 from cnnsim.jit.cache import compiled
+from cnnsim.jit.primitives import magnitude
 from cnnsim.model.values import Array
 from cnnsim.solvers.results import Stats
 from cnnsim.solvers.steady import roundoff
@@ -69,6 +68,16 @@ def error_bound(change: float, rounding: float, gain: float) -> float:
     return math.expm1(radius) if radius <= math.log(1.01) else math.inf
 
 
+def _imbalance(x: Array, image: Array, drive: Array) -> tuple[float, float, bool]:
+    """The largest |dx/dt|, which is ``drive * (1 - x / image)``; the largest drive; whether any x < 0."""
+    speed = largest = negative = 0
+    for i in range(len(x)):
+        speed = max(speed, magnitude(drive[i] * (1 - x[i] / image[i]) if image[i] else 0.0))
+        largest = max(largest, magnitude(drive[i]))
+        negative |= x[i] < 0
+    return np.int64(speed).view(np.float64), np.int64(largest).view(np.float64), negative != 0
+
+
 class Solution(NamedTuple):
     """A packed state; `bound` is its proven relative error, or infinity."""
 
@@ -85,38 +94,36 @@ class Contraction:
 
     def __init__(self, form: Bilinear) -> None:
         assert form.net.cell.equation.discrete_map
-        self.form, self.sweeper = form, NetworkSweeper(form.net, form.net.cell.equation.discrete_map)
+        self.form, self.sweeper = form, backend().sweeper(form.net, form.net.cell.equation.discrete_map)
         self.sweeper.set_input(form.u)
-        self.sweeper.readings["floor"] = np.finfo(float).tiny
+        self.sweeper.norms["floor"] = np.finfo(float).tiny
         self._rounding = rounding(form)
         self._sweeps = 0
 
     def _sweep(self, steps: Array, accept: bool = True) -> float:
         """Move by each of `steps` times T(x) - x in turn, and return max |T(x) - x| / x."""
-        stages = [{p.Y + s: 1 - step, p.K + s: step} for s, step in enumerate(steps.tolist())]
-        error = {p.K + len(steps): 1.0, p.Y + len(steps): -1.0}
+        stages = [{Y + s: 1 - step, K + s: step} for s, step in enumerate(steps.tolist())]
+        error = {K + len(steps): 1.0, Y + len(steps): -1.0}
         self._sweeps += len(steps)
-        return float(self.sweeper.run(recipe(stages, error), accept)["relative"][0])
+        return float(self.sweeper.sweep(stage_weights(stages, error), accept)["relative"][0])
 
     def _bound(self, change: float) -> float:
         if not change < 0.01:
             return math.inf
-        ratio = inhibition_ratio(self.form, float(self.sweeper.readings["peak"][0]))
+        ratio = inhibition_ratio(self.form, float(self.sweeper.norms["peak"][0]))
         return error_bound(change, self._rounding, 1 + ratio)
 
     def _solution(self, change: float) -> Solution:
-        x, image, drive = self.sweeper.array(p.Y), self.sweeper.array(p.K), self.form.drive
+        x, image, drive = self.sweeper.array(Y), self.sweeper.array(K), self.form.drive
         drive = drive if drive.ndim else np.full(x.size, drive)
-        speed, largest, negative = compiled(balance.imbalance)(
-            x[0], image[0], np.require(drive, float, ("C", "W"))
-        )
+        speed, largest, negative = compiled(_imbalance)(x[0], image[0], np.require(drive, float, ("C", "W")))
         # At rest the drive is the largest term.
         bound, residual = math.inf if negative else self._bound(change), speed / largest if speed else 0.0
         return Solution(x, bound, residual, Stats("contraction", self._sweeps, 0, self._sweeps + 1), change)
 
     def certify(self, x: Array) -> Solution:
         """Prove what can be proven of the packed state `x`, after one step of T."""
-        self.sweeper.start(np.where(self.form.drive > 0, np.abs(x), 0))
+        self.sweeper.evaluate(np.where(self.form.drive > 0, np.abs(x), 0))
         return self._solution(self._sweep(np.ones(1)))
 
     def solve(self, rtol: float, *, most_change: float = math.inf, start: Array | None = None) -> Solution:
@@ -126,13 +133,13 @@ class Contraction:
         q = ratio / (1 + ratio)
         # The eigenvalues of 1 - T' lie within q of 1. Only a chequerboard reaches the lower end.
         low, high, damping = 1 - 0.73 * q, 1 + q, 1 / (1 + q / 4)
-        self.sweeper.start(level if start is None else start)
-        # A plain step puts every cell near its own level, and half a step stops neighbours from see-sawing.
-        opening = [1.0, 1 / high, *_chebyshev((low + 1 - q / 2) / 2, high, p.STAGES - 2)] if q else [1.0]
+        self.sweeper.evaluate(level if start is None else start)
+        # A plain step puts every cell near its own level, and half a step stops neighbours from alternating.
+        opening = [1.0, 1 / high, *_chebyshev((low + 1 - q / 2) / 2, high, STAGES - 2)] if q else [1.0]
         if (change := self._sweep(np.array(opening), accept=False)) < 0.3:
             self.sweeper.accept()
         else:
-            change = self._sweep(np.array([1.0, *[damping] * (p.STAGES - 1)]))
+            change = self._sweep(np.array([1.0, *[damping] * (STAGES - 1)]))
         pause, paused, pace = 1, 0, 0.0
         while (
             (excess := max(self._bound(change) / rtol if rtol < math.inf else 0, change / most_change)) > 1
@@ -140,22 +147,22 @@ class Contraction:
             and self._sweeps < _MOST_SWEEPS
         ):
             if paused:
-                change, paused = self._sweep(np.full(p.STAGES, damping)), paused - 1
+                change, paused = self._sweep(np.full(STAGES, damping)), paused - 1
                 continue
-            stages = math.ceil(min(p.STAGES, 1 + math.log(excess) / pace)) if pace else p.STAGES
+            stages = math.ceil(min(STAGES, 1 + math.log(excess) / pace)) if pace else STAGES
             trial = self._sweep(_chebyshev(low, high, stages), accept=False)
             if trial < change:
                 self.sweeper.accept()
-                if stages == p.STAGES:
+                if stages == STAGES:
                     low = max(_slowest(low, high, trial / change), low / 3, (1 - q) / 2)
                 change, pace = trial, math.log(change / max(trial, 1e-300)) / stages
             else:
                 # Damped steps always contract; take ever more of them between tries.
                 low, pause, paused = math.sqrt(low), 2 * pause, pause
-                change, paused = self._sweep(np.full(p.STAGES, damping)), paused - 1
+                change, paused = self._sweep(np.full(STAGES, damping)), paused - 1
         return self._solution(change)
 
-    def returns(self, found: Solution, rtol: float) -> bool:
+    def recovers(self, found: Solution, rtol: float) -> bool:
         """Whether `found` is at rest to rounding, and the iteration comes back to it when it is disturbed.
 
         A residual alone says little when q is near 1. A mode slow enough to hide an error behind it would
@@ -183,7 +190,7 @@ class Contraction:
 
 
 def _chebyshev(low: float, high: float, count: int) -> Array:
-    """The steps that best shrink all eigenvalues in [low, high]; short ones first, so that none strays."""
+    """The steps that best shrink all eigenvalues in [low, high]; short ones first, to avoid overshoot."""
     return np.asarray(1 / (low + (high - low) * np.cos(np.pi * (np.arange(count) + 0.5) / count / 2) ** 2))
 
 
@@ -192,5 +199,5 @@ def _slowest(low: float, high: float, shrink: float) -> float:
     if high - low < 1e-9:
         return low
     middle, half = (high + low) / 2, (high - low) / 2
-    excess = shrink * math.cosh(p.STAGES * math.acosh(middle / half))
-    return middle - half * math.cosh(math.acosh(excess) / p.STAGES) if excess > 2 else low
+    excess = shrink * math.cosh(STAGES * math.acosh(middle / half))
+    return middle - half * math.cosh(math.acosh(excess) / STAGES) if excess > 2 else low

@@ -7,15 +7,14 @@ import numpy as np
 
 from cnnsim.errors import BlowUp, NotSettled, SimulationError
 from cnnsim.model import dynamics
-from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.structure import is_shunting
 from cnnsim.model.values import Array
-from cnnsim.solvers.auto import AutoStepper
-from cnnsim.solvers.delays.stepper import DelayedStepper
+from cnnsim.solvers.delays import Delayed
+from cnnsim.solvers.integrator import CHATTERS, Integrator
+from cnnsim.solvers.newton import nearby_equilibrium
 from cnnsim.solvers.results import Stats
 from cnnsim.solvers.scale import least_scale
-from cnnsim.solvers.watch import CHATTERS, Watch
 
 PATH_RTOL = 1e-6
 # A cell that comes to rest at zero counts as there within this share of its own peak, times the tolerance.
@@ -24,8 +23,8 @@ _FLOOR = 1e-4
 _MOST_WORK, _MOST_STEPS = 4e11, 3e6
 # Growth counts as unbounded when it has gone on for this many times the time at which it began.
 _ENDLESS = 1e10
-# Looks at the state within one window, spaced so that no period can hide between them.
-_LOOKS = np.sort(np.r_[np.arange(1, 32) * (np.sqrt(5) - 1) / 2 % 1, 1])
+# When to sample the state within a window. Golden-ratio spacing keeps any period from aliasing.
+_SAMPLE_TIMES = np.sort(np.r_[np.arange(1, 32) * (np.sqrt(5) - 1) / 2 % 1, 1])
 
 
 class End(NamedTuple):
@@ -47,22 +46,18 @@ class _Trajectory:
             ).max()
             limits["max_step"] = 0.5 / leak if leak else np.inf
         if rtol > PATH_RTOL and net.cell.binary:
-            # A coarse path is for templates, whose cells all have the scale of their saturation.
+            # A coarse tolerance is for templates, whose cells all have the scale of their saturation.
             limits["atol"] = 3 * rtol
         self.sizes = np.abs(x)
-        self.stepper = (
-            DelayedStepper(net, x, [Piece.holding(u)], **limits)
-            if net.state_delays
-            else AutoStepper(net, x, **limits)
-        )
-        self.t = self.stepper.find_pace(Piece.holding(u, 0.0, t_max))
-        self.most_steps = min(_MOST_STEPS, _MOST_WORK / self.stepper.work) if t_max == np.inf else np.inf
-        #: For each window, how far the cells that went to and fro have swung in total.
+        self.integrator = Integrator(net, u, x, **limits)
+        self.t = self.integrator.find_time_scale(t_max)
+        self.most_steps = min(_MOST_STEPS, _MOST_WORK / self.integrator.work) if t_max == np.inf else np.inf
+        #: For each window, how far the oscillating cells have swung in total.
         self.swings: list[float] = []
 
     @property
     def scale(self) -> Array:
-        return np.maximum(self.stepper.peak, 1e-290)[:, None]
+        return np.maximum(self.integrator.peak, 1e-290)[:, None]
 
     @property
     def own_scale(self) -> Array:
@@ -70,45 +65,44 @@ class _Trajectory:
         return np.asarray(self.sizes + least_scale(self.net, _FLOOR) / _FLOOR * self.scale)
 
     @property
-    def kick_scale(self) -> Array:
+    def disturbance_scale(self) -> Array:
         """The sizes of a test disturbance. Outside a shunting array, a bright cell's reaches the dim ones."""
         shunting = is_shunting(self.net.cell.equation)
         return self.own_scale if shunting and not self.net.state_delays else self.scale
 
     def past_within(self, reach: Array) -> bool:
-        """Whether all that delays have yet to deliver lies within `reach` of the present state."""
-        stepper = self.stepper
-        return isinstance(stepper, AutoStepper) or bool((stepper.history.distance(stepper.x) <= reach).all())
+        """Whether the past states that delays will still read lie within `reach` of the present state."""
+        method = self.integrator.method
+        return not isinstance(method, Delayed) or bool((method.history.distance(method.x) <= reach).all())
 
     def advance(self, end: float) -> None:
         end = min(end, self.t_max)
         if self.t >= end:
             self._give_up()
-        piece, nothing = Piece.holding(self.u, self.t, end), np.empty(0)
-        self.stepper.advance(piece, nothing, nothing, Watch(end, self._check_budget))
+        self.integrator.advance(end, progress=self._check_budget)
         self.t = end
-        np.maximum(self.sizes, np.abs(self.stepper.x), out=self.sizes)
+        np.maximum(self.sizes, np.abs(self.integrator.x), out=self.sizes)
 
     def _check_budget(self, share: float) -> None:
-        implicit = self.stepper.implicit
-        if self.stepper.stats.steps + (100 * implicit.steps if implicit else 0) > self.most_steps:
+        steps, explicit = self.integrator.control.steps, self.integrator.before_switch
+        if steps + (100 * (steps - explicit.steps) if explicit else 0) > self.most_steps:
             self._give_up()
 
     def _give_up(self) -> None:
         if self.oscillates(at_last=True):
             raise self.oscillation()
-        if self._trapped():
+        if self._chatters():
             raise SimulationError(f"at t = {self.t:.4g} {CHATTERS}")
         motion = "swinging" if self.swings and self.swings[-1] else "moving"
         raise NotSettled(
             f"the network is slow to settle: it is still {motion} at t = {self.t:.4g}, after "
-            f"{self.stepper.stats.steps:,} steps; pass a later t_max, or look at it with simulate",
+            f"{self.integrator.stats.steps:,} steps; pass a later t_max, or look at it with simulate",
             "slow",
         )
 
-    def _trapped(self) -> bool:
-        """Whether a nudge along some state's rate reverses it, by far more than its slopes explain."""
-        net, x = self.net, self.stepper.x
+    def _chatters(self) -> bool:
+        """Whether a small step along some state's rate reverses it, by far more than its slopes explain."""
+        net, x = self.net, self.integrator.x
         if net.state_delays or not net.cell.equation.jumps:
             return False
         here = dynamics.rate(net, x, self.u)
@@ -117,16 +111,16 @@ class _Trajectory:
         smooth = (abs(dynamics.jacobian(net, x, self.u)) @ np.abs(nudge).ravel()).reshape(x.shape)
         return bool(((beyond * nudge < 0) & (np.abs(beyond - here) > 10 * smooth)).any())
 
-    def survey(self, end: float) -> None:
+    def measure_swing(self, end: float) -> None:
         """Advance to `end`, and add this window to `swings` unless `t_max` cuts off most of it."""
         if self.t_max < (self.t + end) / 2:
             self.advance(end)
             return
-        last = self.stepper.x.copy()
+        last = self.integrator.x.copy()
         low, high, path = last.copy(), last.copy(), np.zeros_like(last)
-        for t in self.t + (min(end, self.t_max) - self.t) * _LOOKS:
+        for t in self.t + (min(end, self.t_max) - self.t) * _SAMPLE_TIMES:
             self.advance(t)
-            x = self.stepper.x
+            x = self.integrator.x
             path += np.abs(x - last)
             last[:], low, high = x, np.minimum(low, x), np.maximum(high, x)
         swing = high - low
@@ -144,12 +138,14 @@ class _Trajectory:
         recent = self.swings[-4:]
         if len(recent) < 4 or not all(recent) or not 0.97 < recent[-1] / recent[0] < 1.5:
             return False
-        patience = min(200_000, _MOST_WORK / 50 / self.stepper.work) if self.t_max == np.inf else np.inf
-        if self.stepper.stats.steps < patience and not at_last:
+        patience = min(200_000, _MOST_WORK / 50 / self.integrator.work) if self.t_max == np.inf else np.inf
+        if self.integrator.stats.steps < patience and not at_last:
             return False
         across = sum(self.net.shape) if len(self.net.topology.layout) > 1 else min(self.net.size, 2000)
         in_transit = 2 * across * max(self.net.state_delays.values(), default=0.0)
-        return (self.t - in_transit) * dynamics.fastest_rate(self.net, self.stepper.x, self.u) > 10 * across
+        return (self.t - in_transit) * dynamics.fastest_rate(
+            self.net, self.integrator.x, self.u
+        ) > 10 * across
 
 
 def relax(
@@ -161,19 +157,19 @@ def relax(
     *,
     path_rtol: float = PATH_RTOL,
     stable: bool = False,
-    foresee: Callable[[Array], End | None] | None = None,
+    predict: Callable[[Array], End | None] | None = None,
 ) -> End:
     """Integrate from the packed state `x0` until Newton's method can finish. Raises `NotSettled`.
 
-    `stable` says that the end is known to be so. `foresee` may tell the end from a state on the way.
+    `stable` says that the end is known to be so. `predict` may find the end from a state on the way.
     """
-    from cnnsim.solvers.steady.newton import growth_rate
+    from cnnsim.solvers.steady.growth import growth_rate
 
     if not dynamics.rate(net, x0, u).any():
         scale = np.maximum(np.abs(x0).max(axis=1, keepdims=True), 1e-3)
         return End(x0.copy(), 0.0 if stable else growth_rate(net, x0, u, scale), Stats("none"))
     try:
-        return _follow(_Trajectory(net, x0, u, t_max, path_rtol), rtol, stable, foresee)
+        return _follow(_Trajectory(net, x0, u, t_max, path_rtol), rtol, stable, predict)
     except BlowUp as error:
         raise NotSettled(f"the network diverges: {error}", "diverges") from error
     except NotSettled:
@@ -183,40 +179,40 @@ def relax(
 
 
 def _follow(
-    path: _Trajectory, rtol: float, stable: bool, foresee: Callable[[Array], End | None] | None
+    path: _Trajectory, rtol: float, stable: bool, predict: Callable[[Array], End | None] | None
 ) -> End:
     # SciPy is loaded only by runs that come this far.
-    from cnnsim.solvers.steady.newton import growth_rate, polish
+    from cnnsim.solvers.steady.growth import growth_rate
 
-    net, u, stepper = path.net, path.u, path.stepper
+    net, u, integrator = path.net, path.u, path.integrator
     growing_since, taken = path.t, 0
     while True:
-        before, peak, steps = stepper.x.copy(), stepper.peak, stepper.stats.steps
+        before, peak, steps = integrator.x.copy(), integrator.peak, integrator.stats.steps
         # Short windows waste little past the end; long ones are for steps that are lengthening.
-        end = path.t * (1.4 if taken > 10 and not stepper.implicit else 3)
-        (path.survey if taken > 300 else path.advance)(end)
-        x, scale, taken = stepper.x, path.scale, stepper.stats.steps - steps
-        if foresee and taken > 30 and (foreseen := foresee(x)):
-            return foreseen._replace(stats=stepper.stats)
+        end = path.t * (1.4 if taken > 10 and not integrator.before_switch else 3)
+        (path.measure_swing if taken > 300 else path.advance)(end)
+        x, scale, taken = integrator.x, path.scale, integrator.stats.steps - steps
+        if predict and taken > 30 and (predicted := predict(x)):
+            return predicted._replace(stats=integrator.stats)
 
         own = path.own_scale
         near = 1e-4 * (np.abs(x) + _FLOOR * own)
         if (np.abs(x - before) <= 30 * near).all() and path.past_within(near):
             share = max(rtol / 4, 2e-14)
             tolerance = share * (np.abs(x) + 1e-5 * own + least_scale(net, share) * scale)
-            rest = polish(net, x.copy(), u, shift=1e-4 / path.t, reach=near, tolerance=tolerance)
+            rest = nearby_equilibrium(net, x.copy(), u, shift=1e-4 / path.t, reach=near, tolerance=tolerance)
             # A cell that started bright may still be far from a dim end, and could yet turn to another.
             if (
                 rest is not None
                 and ((np.abs(x - rest) <= 1e-2 * np.abs(rest)) | (np.abs(rest) <= 100 * tolerance)).all()
             ):
-                if rate := 0.0 if stable else growth_rate(net, rest, u, path.kick_scale):
-                    # It may only be passing by. Wait until an offset of 1e-12 would have shown.
+                if rate := 0.0 if stable else growth_rate(net, rest, u, path.disturbance_scale):
+                    # It may only be passing a saddle. Wait until an offset of 1e-12 would have shown.
                     path.advance(path.t + 16 / rate)
-                if not rate or ((np.abs(stepper.x - rest) <= near).all() and path.past_within(2 * near)):
-                    return End(rest, rate, stepper.stats)
+                if not rate or ((np.abs(integrator.x - rest) <= near).all() and path.past_within(2 * near)):
+                    return End(rest, rate, integrator.stats)
 
-        if not (stepper.peak > 1.02 * peak).any():
+        if not (integrator.peak > 1.02 * peak).any():
             growing_since = path.t
         elif path.t > _ENDLESS * growing_since:
             raise NotSettled(

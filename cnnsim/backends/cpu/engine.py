@@ -3,7 +3,8 @@
 import contextlib
 import ctypes
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ import numpy as np
 from cnnsim import memory
 from cnnsim.backends.cpu import entry
 from cnnsim.backends.cpu import plan as p
-from cnnsim.backends.cpu.kernels import Kernel, engine
+from cnnsim.backends.cpu.kernels import Kernel, entry_point
 from cnnsim.backends.cpu.layout import Pattern, lay_out, round_up
-from cnnsim.backends.cpu.sharing import COUNTER_BYTES
-from cnnsim.jit import workspace
+from cnnsim.backends.cpu.pipeline import COUNTER_BYTES
+from cnnsim.backends.interface import COLUMNS, STAGES, K, Y
+from cnnsim.backends.step_control import MOST_FRAMES, StepControl
 from cnnsim.model.graph import Nodes, Wiring
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Weights
@@ -22,105 +24,90 @@ from cnnsim.model.values import Array
 from cnnsim.parallel.threads import available_threads, pool
 
 _BOUNDARIES: dict[Any, int] = {"reflect": p.REFLECT, "nearest": p.NEAREST, "wrap": p.WRAP}
-# Tables are held as plain integers, which NumPy copies many times faster than records.
-_STAGES, UNIFORM = map((p.PLAN.names or ()).index, ("stages", "uniform"))
-# Looks, of about a nanosecond each, that a helper spends on waiting beyond the length of its own share.
-_PATIENCE = 500_000
-#: Slots with their weights.
-Mix = Mapping[int, float]
+# The plan is held as plain integers, which NumPy writes many times faster than the fields of a record.
+_AT = {name: index for index, name in enumerate(p.PLAN.names or ())}
+_control_values = operator.attrgetter(*p.CONTROL.names or ())
+# Spin-wait iterations, of about a nanosecond each, before an idle worker thread sleeps.
+_SPINS = 500_000
 
 
-def address(array: Array) -> int:
-    """Where the data of `array` begins."""
+def _address(array: Array) -> int:
     # A small run asks some twenty times, and this way is four times quicker where it applies.
     if array.size and array.flags.writeable and not array.dtype.names:
         return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     return array.ctypes.data
 
 
-def recipe(stages: Sequence[Mix], error: Mix) -> Array:
-    """The table of mixes for a sweep with these `stages`, whose gauges measure `error`."""
-    mixes = np.zeros(len(stages) + 1, p.MIX)
-    for row, mix in zip(mixes, [error, *stages], strict=True):
-        row["count"], row["slot"][: len(mix)], row["weight"][: len(mix)] = (
-            len(mix),
-            list(mix),
-            list(mix.values()),
-        )
-    return mixes.view(np.int64)
+class Engine:
+    """The methods of `Sweeper`, for any kernel."""
 
+    norms: Array
 
-#: Evaluates K at the state as it is, and measures K.
-EVALUATE = recipe([{p.Y: 1}], {p.K + 1: 1})
-
-
-class Sweeper:
-    """A state Y, the kernel's value K there, and the means to carry both through sweeps.
-
-    `clamped` holds, for each of `weights`, what the virtual cells send. `frames` is how many frames one
-    sweep may write.
-    """
-
-    def __init__(
+    def allocate(
         self,
         kernel: Kernel,
         topology: Lattice | Nodes,
         weights: Sequence[Weights],
         clamped: Sequence[Array],
-        frames: int = 0,
+        constants: Sequence[Array],
     ) -> None:
+        """`clamped` is what the virtual cells send in each coupling. `constants` are the first fields."""
         self.kernel, self.real, self.size = kernel, np.dtype(kernel.real), math.prod(topology.shape)
-        self._enter = engine(kernel.real)
-        # Compiled code sees addresses only, so whatever they point into is kept here.
+        self._enter, self._calls = entry_point(kernel.real), 0
+        # Compiled code sees addresses only, so the arrays that they point into are kept here.
         self._kept: list[Array] = []
         self._fields: dict[tuple[int, int | None], Array] = {}
-        self._graph = isinstance(topology, Nodes)
+        graph = isinstance(topology, Nodes)
         patterns = tuple(Pattern(w.offsets.tobytes(), w.uniform) for w in weights if isinstance(w, Stencil))
         boundary = _BOUNDARIES.get(topology.boundary, p.CLAMP) if isinstance(topology, Lattice) else p.GRAPH
-        #: About how many multiply-adds one stage takes.
-        self.work = 12 * kernel.states * self.size
-        self.work += sum(len(w.values) * (10 if self._graph else self.size) for w in weights)
-        self._layout = layout = lay_out(
-            kernel, topology.shape, patterns, boundary, self.work, available_threads()
+        work = 12 * kernel.states * self.size + sum(
+            len(w.values) * (10 if graph else self.size) for w in weights
         )
-        self.workers = layout.workers
-        needed = (14 if self._graph else 5) * kernel.states * self.size * self.real.itemsize
-        memory.require(needed + self.workers * layout.ring_bytes, "an array of this size", "use fewer cells")
+        self._layout = layout = lay_out(kernel, topology.shape, patterns, boundary, work, available_threads())
+        self.work: float = work
+        needed = (14 if graph else 5) * kernel.states * self.size * self.real.itemsize
+        memory.require(
+            needed + layout.workers * layout.ring_bytes, "an array of this size", "use fewer cells"
+        )
 
         self._plan, self._buffers = layout.plan.copy(), layout.buffers.copy()
-        self._mixes = np.empty((p.STAGES + 1 + frames) * p.MIX.itemsize // 8, np.int64)
-        self.readings = np.zeros(kernel.states, p.STATE)
-        self.clock = np.zeros(1, p.CLOCK)
-        self._arrays = dict(self._share(slot) for slot in (p.Y, p.K, p.NEXT_Y, p.NEXT_K))
-        if self._graph:
-            self._share(*range(p.Y + 1, p.Y + p.STAGES + 1))
-            for slot in range(p.K + 1, p.K + p.STAGES + 1):
+        self._control, self._weights = np.zeros(1, p.CONTROL), np.empty((0, COLUMNS))
+        self._arrays = dict(self._share(slot) for slot in (Y, K, p.NEXT_Y, p.NEXT_K))
+        if graph:
+            self._share(*range(Y + 1, Y + STAGES + 1))
+            for slot in range(K + 1, K + STAGES + 1):
                 self._share(slot)
         links = np.array([self._link(c, w, clamped[c]) for c, w in enumerate(weights)], np.int64)
-        tables: tuple[Array, ...] = (
+        counters = np.zeros(2 * COUNTER_BYTES, np.uint8)
+        tables = [
             self._buffers,
             links,
-            self._mixes,
             layout.tiles,
-            self._crew(),
-            self.readings,
-        )
-        tables += (np.zeros(2 * COUNTER_BYTES, np.uint8),)
+            self._worker_table(),
+            self.norms,
+            counters,
+            self._control,
+        ]
         self._plan[: len(tables)] = [self._keep(table) for table in tables]
-        self._addresses, self._shift = (address(self._plan), address(self.clock)), 0
+        self._plan[_AT["uniform"]], self._plan_address = (
+            all(c.size == 1 for c in constants),
+            _address(self._plan),
+        )
+        for index, value in enumerate(constants):
+            self.store_field(index, value)
 
     def _keep(self, array: Array) -> int:
         self._kept.append(array)
-        return address(array)
+        return _address(array)
 
     def _aligned(self, nbytes: int) -> tuple[Array, int]:
-        """Memory that starts on a cache line, and its address. A block of lanes may be read past its end."""
-        raw = workspace.allocate(nbytes + 512)
+        """Memory that starts on a cache line, and its address. A SIMD vector may be read past its end."""
+        raw = memory.allocate(nbytes + 512)
         skip = -(start := self._keep(raw)) % 64
         return raw[skip : skip + nbytes], start + skip
 
     def _share(self, *slots: int) -> tuple[int, Array]:
-        """Back `slots` by one whole array instead of rings."""
+        """Keep `slots` in one whole array, instead of in ring buffers."""
         states, item = self.kernel.states, self.real.itemsize
         raw, start = self._aligned(states * self.size * item)
         for slot in slots:
@@ -132,7 +119,7 @@ class Sweeper:
         """The buffers of a field or signal, for one stage or all."""
         kernel = self.kernel
         first, step = p.SLOTS * kernel.states + index, kernel.fields + 2 * kernel.couplings
-        rows = self._buffers[first : first + (p.STAGES + 1) * step : step]
+        rows = self._buffers[first : first + (STAGES + 1) * step : step]
         return rows if stage is None else rows[stage]
 
     def _link(self, coupling: int, weights: Weights, clamped: Array) -> tuple[int, ...]:
@@ -143,9 +130,9 @@ class Sweeper:
             for turn in range(2):
                 signal = np.concatenate([np.zeros(self.size), clamped], dtype=self.real)
                 padded[turn::2] = self._keep(signal), self.real.itemsize, 0, 0
-            # A state that is sent as it is lives there.
+            # A state that is sent unchanged is stored directly as the signal.
             ys, state = (
-                self._buffers[: p.K * kernel.states].reshape(p.K, kernel.states, -1),
+                self._buffers[: K * kernel.states].reshape(K, kernel.states, -1),
                 kernel.direct[coupling],
             )
             if state is not None and kernel.direct.index(state) == coupling:
@@ -167,63 +154,79 @@ class Sweeper:
             outside = self._keep(row) + self.real.itemsize
         return self._keep(taps), taps.nbytes // p.TAP.itemsize, outside, varying, 0, 0
 
-    def _crew(self) -> Array:
+    def _worker_table(self) -> Array:
         """Each worker's tiles and its own memory."""
         kernel, layout = self.kernel, self._layout
-        sources = 8 * max([p.STAGES + 2, *(len(taps.places) for taps in layout.taps)])
+        sources = 8 * max([COLUMNS, *(len(taps.places) for taps in layout.taps)])
         table = 8 * (2 * kernel.states + kernel.fields + kernel.couplings)
-        counters = round_up(sources + table + kernel.states * p.GAUGE.itemsize, COUNTER_BYTES)
+        counters = round_up(sources + table + kernel.states * p.MAXIMA.itemsize, COUNTER_BYTES)
         small, tiles = counters + 2 * COUNTER_BYTES, len(layout.tiles)
         rows = []
-        for worker in range(self.workers):
+        for worker in range(layout.workers):
             raw, start = self._aligned(small + layout.ring_bytes)
             raw[:small] = 0
-            first, last = tiles * worker // self.workers, tiles * (worker + 1) // self.workers
+            first, last = tiles * worker // layout.workers, tiles * (worker + 1) // layout.workers
             rows.append((first, last, *(start + at for at in (small, 0, sources, sources + table, counters))))
         return np.array(rows, np.int64)
 
-    def keep_sizes(self, fade: float) -> Array:
-        """Remember each cell's size from sweep to sweep, and return the array of those sizes."""
-        raw, start = self._aligned(self.kernel.states * self.size * self.real.itemsize)
+    def track_sizes(self) -> Array:
+        raw, self._plan[_AT["sizes"]] = self._aligned(self.kernel.states * self.size * self.real.itemsize)
         raw[:] = 0
-        self.readings["sizes"] = start + self.size * self.real.itemsize * np.arange(self.kernel.states)
-        self.readings["fade"] = fade
         return raw.view(self.real).reshape(-1, self.size)
 
-    def set_field(self, index: int, value: Array, stage: int | None = None) -> None:
+    def store_field(self, index: int, value: Array, stage: int | None = None) -> None:
         """Give a field one number, or one for each cell, in one stage or in all."""
         if value.size == 1:
             line, stride = np.full(self._layout.patch, value, self.real), 0
         else:
             line, stride = np.ascontiguousarray(value, self.real), self.real.itemsize
         self._fields[index, stage] = line
-        self._staged(index, stage)[...] = address(line), stride, 0, 0
+        self._staged(index, stage)[...] = _address(line), stride, 0, 0
 
-    def array(self, slot: int) -> Array:
-        """The packed values now in slot Y, K, NEXT_Y or NEXT_K; later sweeps overwrite them."""
+    def array(self, column: int, pending: bool = False) -> Array:
+        slot = (p.NEXT_Y if column == Y else p.NEXT_K) if pending else column
         raw = self._arrays[self._buffers.item(slot * self.kernel.states, 0)]
         return raw.view(self.real).reshape(-1, self.size)
 
-    def run(self, mixes: Array, accept: bool = True) -> Array:
-        """Sweep by a `recipe`, and return the readings. Results not accepted wait in the NEXT slots."""
-        self._mixes[: mixes.size] = mixes
-        self._plan[_STAGES], self._plan[_STAGES + 1] = mixes.nbytes // p.MIX.itemsize - 1, 0
-        self.do(entry.SWEEP | entry.ACCEPT * accept)
-        return self.readings
+    def sweep(self, weights: Array, accept: bool = True, frames: Array | None = None) -> Array:
+        count = 0 if frames is None else len(frames)
+        self._prepare(len(weights) - 1 - count, count, frames)
+        self._weights[: len(weights)] = weights
+        self._call(entry.SWEEP | entry.ACCEPT * accept)
+        return self.norms
 
     def accept(self) -> None:
-        """Move on to the results that wait in the NEXT slots."""
-        self.do(entry.ACCEPT)
+        self._call(entry.ACCEPT)
 
-    def do(self, tasks: int, repeat: int = 1) -> None:
-        """Do `tasks` (see `entry`) `repeat` times, or until a judged step stops the clock."""
-        self._shift += 1
-        if self.workers > 1 and tasks & entry.SWEEP:
+    def integrate(
+        self, control: StepControl, increments: Array, times: Array, frames: Array, attempts: int
+    ) -> bool:
+        self._prepare(len(increments) - 5, min(len(times), MOST_FRAMES), frames[control.frame :])
+        self._plan[_AT["increments"]], self._plan[_AT["times"]] = _address(increments), _address(times)
+        self._control[0] = _control_values(control)
+        self._call(entry.SWEEP | entry.STEP, attempts)
+        StepControl.__init__(control, *self._control.item())
+        return True
+
+    def _prepare(self, stages: int, count: int, frames: Array | None) -> None:
+        """Make room for the weights of so many `stages` and `count` frames, and say where the frames go."""
+        plan = self._plan
+        if stages + 1 + count > len(self._weights):
+            self._weights = np.empty((STAGES + 1 + count, COLUMNS))
+            self._mixes = np.empty(len(self._weights) * p.MIX.itemsize, np.uint8)
+            plan[_AT["weights"]], plan[_AT["mixes"]] = _address(self._weights), _address(self._mixes)
+        plan[_AT["stages"]], plan[_AT["frames"]] = stages, count
+        if count and frames is not None:
+            plan[_AT["output"]] = _address(frames)
+
+    def _call(self, tasks: int, repeat: int = 1) -> None:
+        self._calls += 1
+        if (workers := self._layout.workers) > 1 and tasks & entry.SWEEP:
             # The pool refuses work while the interpreter shuts down; this thread then does every share.
             with contextlib.suppress(RuntimeError):
-                for thread in range(1, self.workers):
-                    pool().submit(self._assist, self._shift, thread)
-        self._enter(tasks, *self._addresses, 0, self._shift, repeat)
+                for thread in range(1, workers):
+                    pool().submit(self._work, thread, self._calls)
+        self._enter(tasks, self._plan_address, 0, self._calls, repeat)
 
-    def _assist(self, shift: int, thread: int) -> None:
-        self._enter(0, *self._addresses, thread, shift, _PATIENCE + self.work // self.workers)
+    def _work(self, thread: int, call: int) -> None:
+        self._enter(0, self._plan_address, thread, call, _SPINS + int(self.work) // self._layout.workers)

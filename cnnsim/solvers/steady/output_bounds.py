@@ -1,4 +1,4 @@
-"""Encloses the outputs that Chua-Yang cells can still reach; `solvers.steady.saturation` has the argument.
+"""Compiled interval bounds on the outputs that Chua-Yang cells can still reach. `saturation` has the proof.
 
 Each cell follows ``dx/dt ∝ -x + drive + Σ w y``. Weights come as the address of a `LINKS` record.
 """
@@ -12,18 +12,18 @@ from cnnsim.jit.primitives import inline, jit, pointer, records
 from cnnsim.model.values import Array
 
 #: Cells lie in lines of `width`. Cell j of line i is of the kind ``lines[i] + columns[j]``, and those at
-#: least `margin` from a line's ends hear alike. Each kind has its `own` weight, a `fixed` sum from virtual
-#: cells, and a row in the tables of whom it `hears` and `tells`: addresses of starts, offsets and weights.
+#: least `margin` from a line's ends have equal weights. Each kind has its `own` weight, a `fixed` sum
+#: from virtual cells, and a row in two CSR tables (starts, offsets, weights): `incoming` and `outgoing`.
 LINKS = np.dtype(
     [(name, np.int64) for name in ("size", "width", "margin", "lines", "columns", "own", "fixed")]
-    + [("hears", np.int64, 3), ("tells", np.int64, 3)]
+    + [("incoming", np.int64, 3), ("outgoing", np.int64, 3)]
 )
 _links_at = records(LINKS)
 #: The numbers of scratch space that `decide` needs for each cell.
 WORK = 10
-# A pull this weak is a tie, which rounding could decide either way.
+# A drive this weak is a tie, which rounding could decide either way.
 _TIE = 1e-10
-# Unsaturated cells close in without end, so the search stops after this many moves of each cell.
+# The bounds of unsaturated cells narrow for ever, so the search stops after this many moves of each cell.
 _MOVES = 24
 # About this many cells pass through the first-level cache together.
 _BLOCK = 1024
@@ -42,10 +42,10 @@ def _kind(links: Any, cell: int) -> Any:
 
 
 @inline
-def _hear(address: int, line: int, signal: int, own: float, out: int) -> None:
+def _line_sums(address: int, line: int, signal: int, own: float, out: int) -> None:
     """Put at `out` the sums of one line's cells over the `signal`, with their own weights times `own`."""
     links = _links_at(address, 0)
-    (starts, offsets, weights), width, margin = _table(links.hears), links.width, links.margin
+    (starts, offsets, weights), width, margin = _table(links.incoming), links.width, links.margin
     owns, fixed, columns = pointer(links.own, real), pointer(links.fixed, real), pointer(links.columns, index)
     first, here = pointer(links.lines, index)[line], signal + 8 * line * width
     kind, end = first + columns[width // 2], max(width - margin, margin)
@@ -80,25 +80,25 @@ def _end(y: float, own: float, drive: float) -> float:
 
 
 @inline
-def _widens(bound: float, own: float, pull: float) -> bool:
+def _widens(bound: float, own: float, force: float) -> bool:
     """Whether an output may pass its `bound`. A saturated one stays on a tie: its state only nears 1."""
-    return ((own - 1) * bound + pull > (_TIE if bound == -1 else -_TIE)) & (bound < 1)
+    return ((own - 1) * bound + force > (_TIE if bound == -1 else -_TIE)) & (bound < 1)
 
 
 @jit
-def _enclose(address: int, bounds: Any, pulls: Any, moved: Any, steps: Any) -> tuple[int, bool]:
+def _enclose(address: int, bounds: Any, forces: Any, moved: Any, steps: Any) -> tuple[int, bool]:
     """Widen the intervals and narrow them. Return how many `moved` at first, and whether all closed again.
 
-    An interval runs from ``-bounds[i]`` to ``bounds[size + i]``, and `pulls` draw those ends outwards.
+    An interval runs from ``-bounds[i]`` to ``bounds[size + i]``, and `forces` are the outward drives.
     """
     links = _links_at(address, 0)
-    (starts, offsets, weights), size, owns = _table(links.tells), links.size, pointer(links.own, real)
+    (starts, offsets, weights), size, owns = _table(links.outgoing), links.size, pointer(links.own, real)
     top, columns = 0, pointer(links.columns, index)
     for line in range(2 * size // links.width):
         first = pointer(links.lines, index)[line % (size // links.width)]
         for j in range(links.width):
             end = line * links.width + j
-            if _widens(bounds[end], owns[first + columns[j]], pulls[end]):
+            if _widens(bounds[end], owns[first + columns[j]], forces[end]):
                 moved[top], steps[top], bounds[end], top = end, 1 - bounds[end], 1, top + 1
     done = 0
     while done < top:
@@ -107,15 +107,15 @@ def _enclose(address: int, bounds: Any, pulls: Any, moved: Any, steps: Any) -> t
         kind = _kind(links, cell)
         for k in range(starts[kind], starts[kind + 1]):
             end = cell + offsets[k] + (upper != (weights[k] < 0)) * size
-            pulls[end] += abs(weights[k]) * step
-            if bounds[end] < 1 and _widens(bounds[end], owns[_kind(links, cell + offsets[k])], pulls[end]):
+            forces[end] += abs(weights[k]) * step
+            if bounds[end] < 1 and _widens(bounds[end], owns[_kind(links, cell + offsets[k])], forces[end]):
                 moved[top], steps[top], bounds[end], top = end, 1 - bounds[end], 1, top + 1
     widened, budget = top, _MOVES * size + 1000
     for seed in range(2 * widened):
-        # Each widened cell's two ends are looked at once, and again whenever their pull falls.
+        # Each widened cell's two ends are checked once, and again whenever their force falls.
         cell, upper = moved[seed // 2] - (moved[seed // 2] >= size) * size, seed % 2 == 1
         end = cell + upper * size
-        bound = _end(bounds[end], owns[_kind(links, cell)], pulls[end] + _TIE)
+        bound = _end(bounds[end], owns[_kind(links, cell)], forces[end] + _TIE)
         if bound < bounds[end]:
             moved[top], steps[top], bounds[end], top = end, bound - bounds[end], bound, top + 1
         while top > widened:
@@ -127,9 +127,9 @@ def _enclose(address: int, bounds: Any, pulls: Any, moved: Any, steps: Any) -> t
             for k in range(starts[kind], starts[kind + 1]):
                 other = cell + offsets[k]
                 end = other + (upper != (weights[k] < 0)) * size
-                pulls[end] += abs(weights[k]) * step
+                forces[end] += abs(weights[k]) * step
                 if bounds[other] + bounds[other + size] > 0:
-                    bound = _end(bounds[end], owns[_kind(links, other)], pulls[end] + _TIE)
+                    bound = _end(bounds[end], owns[_kind(links, other)], forces[end] + _TIE)
                     if bound < bounds[end]:
                         moved[top], steps[top], bounds[end], top = end, bound - bounds[end], bound, top + 1
     for seed in range(widened):
@@ -150,23 +150,23 @@ def _numbers(array: Array, first: int) -> Any:
 
 
 def decide(feedback: int, y: Array, frozen: Array, free: Array, work: Array) -> bool:
-    """Say whether all cells are sure to saturate from the outputs `y`, and if so put their ends there.
+    """Say whether all cells are proven to saturate from the outputs `y`, and if so put their ends there.
 
     `work` has `WORK` numbers for each cell, and starts with the drives. Cells that are `frozen` keep their
     output. `free` marks those whose output may change. Both may be empty.
     """
     size, width, start = len(y), _links_at(feedback, 0).width, _address(work)
-    bounds, pulls, steps = _numbers(work, 2 * size), _numbers(work, 0), _numbers(work, 4 * size)
+    bounds, forces, steps = _numbers(work, 2 * size), _numbers(work, 0), _numbers(work, 4 * size)
     moved = pointer(start + 64 * size, index)
     for line in range(size // width):
-        _hear(feedback, line, _address(y), 0.0, start + 8 * (size + line * width))
+        _line_sums(feedback, line, _address(y), 0.0, start + 8 * (size + line * width))
     for i in range(size):
-        pulls[size + i] += pulls[i]
-        bounds[i], bounds[size + i], pulls[i] = -y[i], y[i], -pulls[size + i]
+        forces[size + i] += forces[i]
+        bounds[i], bounds[size + i], forces[i] = -y[i], y[i], -forces[size + i]
     for i in range(len(frozen)):
         if frozen[i]:
-            pulls[i] = pulls[size + i] = -np.inf
-    widened, closed = _enclose(feedback, bounds, pulls, moved, steps)
+            forces[i] = forces[size + i] = -np.inf
+    widened, closed = _enclose(feedback, bounds, forces, moved, steps)
     for k in range(widened):
         cell = moved[k] - (moved[k] >= size) * size
         y[cell] = bounds[size + cell] if closed else y[cell]
@@ -176,38 +176,34 @@ def decide(feedback: int, y: Array, frozen: Array, free: Array, work: Array) -> 
 
 
 @inline
-def _alone(y: float, own: float, drive: float) -> float:
-    """`_end` for a cell that hears no other. On a tie it turns white, unless neutral or black."""
+def _uncoupled_end(y: float, own: float, drive: float) -> float:
+    """`_end` for an uncoupled cell. On a tie it turns white, unless neutral or black."""
     tied = (own >= 1) & (abs((own - 1) * y + drive) <= _TIE)
     return (y if (own == 1) | (y == 1) else -1.0) if tied else _end(y, own, drive)
 
 
-def begin(control: int, own: float, u: Array, bias: Array, x0: Array, y: Array, drive: Array) -> bool:
+def start_template(
+    control: int, own: float, u: Array, bias: Array, x0: Array, y: Array, drive: Array
+) -> bool:
     """Put the drives of a template in `drive`, and its first outputs in `y`. `bias` and `x0` may be single.
 
-    If `drive` is empty the cells hear only their `own` outputs, and `y` gets their ends. The result is
+    If `drive` is empty the cells have only their `own` feedback, and `y` gets their ends. The result is
     whether the input lies in -1..1 and the start is finite.
     """
-    width, alone, doubts = _links_at(control, 0).width, not len(drive), 0
+    width, alone, invalid = _links_at(control, 0).width, not len(drive), 0
     each, every, start, level = len(bias) > 1, len(x0) > 1, x0[0], bias[0]
     out, block = _address(y) if alone else _address(drive), width * (_BLOCK // width + 1)
     for first in range(0, u.size, block):
         count = min(block, u.size - first)
         for line in range(first // width, (first + count) // width):
-            _hear(control, line, _address(u), 1.0, out + 8 * line * width)
+            _line_sums(control, line, _address(u), 1.0, out + 8 * line * width)
         drives, inputs, ends = pointer(out + 8 * first, real), _numbers(u, first), _numbers(y, first)
         starts, biases = _numbers(x0, first), _numbers(bias, first)
-        if alone and not each and not every:
-            # The usual case is twice as fast in a loop of its own.
-            for j in range(count):
-                doubts += not abs(inputs[j]) <= 1
-                ends[j] = _alone(_clip(start), own, ends[j] + level)
-            continue
         for j in range(count):
-            doubts += not abs(inputs[j]) <= 1
+            invalid += not abs(inputs[j]) <= 1
             drives[j] += biases[j] if each else level
         for j in range(count):
             x = starts[j] if every else start
-            doubts += not abs(x) < np.inf
-            ends[j] = _alone(_clip(x), own, ends[j]) if alone else _clip(x)
-    return not doubts and abs(start) < np.inf
+            invalid += not abs(x) < np.inf
+            ends[j] = _uncoupled_end(_clip(x), own, ends[j]) if alone else _clip(x)
+    return not invalid and abs(start) < np.inf

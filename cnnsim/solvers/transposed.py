@@ -1,4 +1,4 @@
-"""Solves a long, thin lattice lying down, because the engine pays a fixed cost for each line of cells."""
+"""Transposes a long, thin lattice before it is solved, because each line of cells has a fixed cost."""
 
 import dataclasses
 import functools
@@ -17,7 +17,7 @@ Solver = TypeVar("Solver", bound=Callable[..., Any])
 _SHORT_LINE, _SMALL_ARRAY = 24, 2000
 
 
-def lying_down(solver: Solver) -> Solver:
+def transposed_if_thin(solver: Solver) -> Solver:
     """Let ``solver(net, input, ..., x0=...)`` work with the lattice's longest axis last."""
 
     @functools.wraps(solver)
@@ -32,7 +32,7 @@ def lying_down(solver: Solver) -> Solver:
         axis = int(np.argmax(shape)) - len(shape)
         if options.get("x0") is not None:
             options["x0"] = net.unpack(net.pack(options["x0"])).swapaxes(axis + last + 1, last)
-        result = solver(_turned(net, axis), _turned_input(net, input, axis), *args, **options)
+        result = solver(_transposed(net, axis), _transposed_input(net, input, axis), *args, **options)
         state = np.ascontiguousarray(getattr(result, "state", result).swapaxes(axis + last + 1, last))
         if isinstance(result, np.ndarray):
             return state
@@ -46,7 +46,7 @@ def _swap(net: Network, values: Any, axis: int, name: str) -> Array:
     return net.shaped(flat).swapaxes(axis, -1) if flat.ndim else flat
 
 
-def _turned(net: Network, axis: int) -> Network:
+def _transposed(net: Network, axis: int) -> Network:
     assert isinstance(net.topology, Lattice)
     order = list(range(len(net.shape)))
     order[axis], order[-1] = order[-1], order[axis]
@@ -60,7 +60,7 @@ def _turned(net: Network, axis: int) -> Network:
     return Network(net.cell.with_parameters(fields), lattice, **weights)
 
 
-def _turned_input(net: Network, input: Any, axis: int) -> Any:
+def _transposed_input(net: Network, input: Any, axis: int) -> Any:
     if isinstance(input, Frames):
         return Frames(
             input.t, [_swap(net, frame, axis, "input") for frame in input.values], input.interpolation

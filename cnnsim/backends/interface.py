@@ -1,0 +1,170 @@
+"""What every back end offers: the rate, its Jacobian, its vector-Jacobian product, and sweeps of stages.
+
+A *sweep* carries all cells through up to six stages. Stage ``s`` forms a state ``Y[s]`` as a weighted sum of
+earlier values, and evaluates a function of the cell there: ``K[s] = F(Y[s])``. A Runge-Kutta step, several
+discrete iterations and a single evaluation are all sweeps. They differ in their weights and in ``F``.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cnnsim.backends.step_control import StepControl
+from cnnsim.model import dynamics
+from cnnsim.model.activations import Expr
+from cnnsim.model.equation import Equation
+from cnnsim.model.graph import Nodes
+from cnnsim.model.lattice import Lattice
+from cnnsim.model.network import Network, Weights
+from cnnsim.model.values import Array
+
+STAGES = 6
+#: A table of stage weights has the columns ``Y + s`` and ``K + s``, for the stages 0 to `STAGES`.
+Y, K, COLUMNS = 0, STAGES + 1, 2 * STAGES + 2
+#: One record for each state. A sweep measures its error in the maximum norm, both `absolute` and `relative`
+#: to `error_scale`, and the `peak` of the last stage's ``|Y|``. The caller sets `floor`, `cap` and `fade`,
+#: and keeps the peak of the whole run in `highest`.
+NORMS = np.dtype(
+    [(name, float) for name in ("relative", "absolute", "peak", "floor", "cap", "fade", "highest")]
+)
+
+
+def stage_weights(stages: Sequence[Mapping[int, float]], error: Mapping[int, float]) -> Array:
+    """The table for a sweep. Row 0 forms the error estimate, and row ``s`` forms ``Y[s]``."""
+    table = np.zeros((len(stages) + 1, COLUMNS))
+    for row, weights in zip(table, [error, *stages], strict=True):
+        row[list(weights)] = list(weights.values())
+    return table
+
+
+_EVALUATE = stage_weights([{Y: 1}], {K + 1: 1})
+
+
+def error_scale(x: Array, sizes: Array, floor: Array, cap: Array) -> Array:
+    """What the errors of the packed state `x` are divided by: ``|x| + min(|sizes|, cap) + floor``."""
+    return np.asarray(np.abs(x) + np.minimum(np.abs(sizes), cap[:, None]) + floor[:, None] + 1e-290)
+
+
+@functools.cache
+def _operands(
+    equation: Equation, function: tuple[Expr, ...], given: tuple[int, ...]
+) -> tuple[tuple[int, ...], dict[Expr, int | None]]:
+    summed = tuple(c for c, recurrent in enumerate(equation.recurrent) if recurrent and c not in given)
+    exprs = (*function, *(equation.sends[c] for c in summed))
+    others = {equation.input: None} | {s: c for c, s in enumerate(equation.sums) if c not in summed}
+    return summed, {symbol: c for symbol, c in others.items() if any(expr.has(symbol) for expr in exprs)}
+
+
+class Sweeper(ABC):
+    """The state of `net` and the value of `function` there, kept in a back end's memory.
+
+    Parameters
+    ----------
+    function
+        F: one expression for each state, in the cell's symbols and those in `extra`.
+    extra
+        Further symbols, whose values the caller sets with `set_field`.
+    given
+        Couplings whose sums the caller sets too, because they are delayed.
+    """
+
+    #: About how many multiply-adds one stage takes.
+    work: float
+
+    def __init__(
+        self,
+        backend: "Backend",
+        net: Network,
+        function: tuple[Expr, ...],
+        *,
+        extra: tuple[Expr, ...] = (),
+        given: tuple[int, ...] = (),
+        dtype: str = "float64",
+    ) -> None:
+        self.backend, self.net, self.function, self.extra = backend, net, function, extra
+        self.dtype = np.dtype(dtype)
+        #: The couplings that each stage sums, and the symbols of the input (None) and of the other sums.
+        self.summed, self.inputs = _operands(net.cell.equation, function, given)
+        self.norms = np.zeros(len(function), NORMS)
+        self._setup()
+
+    @abstractmethod
+    def _setup(self) -> None:
+        """Allocate the memory, and compile whatever is needed."""
+
+    @abstractmethod
+    def array(self, column: int, pending: bool = False) -> Array:
+        """The packed `Y` or `K`, as a view that later sweeps overwrite; or a sweep's `pending` result."""
+
+    @abstractmethod
+    def set_field(self, symbol: Expr, value: Array, stage: int | None = None) -> None:
+        """Give one of `extra` or `inputs` one number, or one for each cell, in one stage or in all."""
+
+    @abstractmethod
+    def track_sizes(self) -> Array:
+        """Keep a recent size for each state in the array that this returns, and use it in `error_scale`.
+
+        Each sweep multiplies it by ``fade`` and raises it to ``|Y[0]|``. Otherwise the size is ``|Y[0]|``.
+        """
+
+    @abstractmethod
+    def sweep(self, weights: Array, accept: bool = True, frames: Array | None = None) -> Array:
+        """Run a table of stage `weights`, whose last rows form the `frames`, and return the `norms`."""
+
+    @abstractmethod
+    def accept(self) -> None:
+        """Make the pending last stage of a sweep the stage 0 of the next."""
+
+    def integrate(
+        self, control: StepControl, increments: Array, times: Array, frames: Array, attempts: int
+    ) -> bool:
+        """Take explicit Runge-Kutta steps without returning to Python, or return False if it cannot.
+
+        `increments` is `Tableau.increments`. The result must be that of `Explicit.attempt` in a loop.
+        """
+        return False
+
+    def set_input(self, u: Array, stage: int | None = None) -> None:
+        """Apply the input `u`, in one stage or in all."""
+        for symbol, c in self.inputs.items():
+            self.set_field(symbol, u if c is None else self.backend.input_sum(self.net, c, u), stage)
+
+    def evaluate(self, x: Array | float | None = None) -> Array:
+        """Evaluate K at the packed state `x`, by default the present one. The `norms` then measure K."""
+        if x is not None:
+            self.array(Y)[:] = x
+        return self.sweep(_EVALUATE)
+
+
+class Backend:
+    """Evaluates networks on packed states. A subclass names its `Sweeper`, and may override the rest."""
+
+    sweeper_class: type[Sweeper]
+    rate, jacobian = staticmethod(dynamics.rate), staticmethod(dynamics.jacobian)
+
+    def sweeper(self, net: Network, function: tuple[Expr, ...], **options: Any) -> Sweeper:
+        """A `Sweeper` with these arguments."""
+        return self.sweeper_class(self, net, function, **options)
+
+    def vector_jacobian_product(self, net: Network, x: Array, u: Array, vector: Array) -> Array:
+        """The gradient of ``sum(vector * rate)`` with respect to the state."""
+        return np.asarray(vector.ravel() @ self.jacobian(net, x, u)).reshape(x.shape)
+
+    def weighted_sum(
+        self, topology: Lattice | Nodes, weights: Weights, signal: Array, clamped: Array
+    ) -> Array:
+        """`weights` applied to the cells' flat `signal`, and to the virtual cells' `clamped` signals."""
+        with np.errstate(all="ignore"):
+            return weights.apply(signal, clamped)
+
+    def coupling_sum(self, net: Network, coupling: int, signal: Array) -> Array:
+        """The neighbour sum of a coupling of `net` when the cells send `signal`."""
+        weights, signal = list(net.weights.values())[coupling], np.broadcast_to(signal, net.size)
+        return self.weighted_sum(net.topology, weights, signal, net.clamped[coupling])
+
+    def input_sum(self, net: Network, coupling: int, u: Array) -> Array:
+        """The neighbour sum of a coupling that carries the input alone."""
+        return self.coupling_sum(net, coupling, net.evaluate((net.cell.equation.sends[coupling],), u=u)[0])

@@ -1,0 +1,239 @@
+"""The one driver of every transient. It owns the breakpoints, the saved frames, progress and failure.
+
+The step sizes come from `backends.step_control`, and each step from a `Method`.
+"""
+
+import bisect
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from cnnsim.backends.step_control import StepControl, must_stop
+from cnnsim.errors import BlowUp, SimulationError
+from cnnsim.model import dynamics
+from cnnsim.model.inputs import Piece
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.delays import Delayed, delayed_breakpoints
+from cnnsim.solvers.implicit import Implicit
+from cnnsim.solvers.methods import Explicit, Method
+from cnnsim.solvers.results import Axes, Run, Stats
+from cnnsim.solvers.scale import corner_margin, corner_step, least_scale
+from cnnsim.solvers.tableaus import BS3, ESDIRK4, TSIT5, Tableau
+
+CHATTERS = "the network chatters about a jump in its equation; smooth it, as tanh(1000*x) smooths sign(x)"
+Progress = Callable[[float], None] | None
+_NO_FRAMES = np.empty(0)
+_LEAST_RTOL = {"float32": 1e-6, "float64": 1e-14}
+# In microseconds of estimated work: the time between checks of the step size, and the longest run allowed.
+_CHECK_INTERVAL, _LONGEST_RUN = 1e6, 3e9
+# Where a jump throws the state back, steps stay near the tolerance times the time scale.
+_CHATTER_STEP = 1e-7
+# The cost of a whole implicit run by Jacobi sweeps and by Newton steps, in µs: fixed, and per unit of work.
+_JACOBI_COST, _NEWTON_COST = (3e4, 0.1), (1e5, 3.0)
+# After this many time constants, a state that approaches a corner has reached it to the last bit.
+_ARRIVAL = 40
+
+
+class Integrator:
+    """Carries the packed state `x` of `net` forwards in time.
+
+    Parameters
+    ----------
+    input
+        A constant input, already checked, or the pieces of one that changes.
+    method
+        A `Tableau`, or a function of the network, the state and the `StepControl` that makes a `Method`.
+        By default an explicit method, which hands over to an implicit one if the network is stiff.
+    scale
+        A first estimate of each state's peak. It may be zero if the input is constant.
+    rtol, atol, share, max_step
+        See `StepControl`.
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        input: Array | Sequence[Piece],
+        x: Array,
+        *,
+        rtol: float,
+        atol: float | None = None,
+        method: Tableau | Callable[[Network, Array, StepControl], Method] | None = None,
+        scale: Array | float = 0.0,
+        share: float = 0.1,
+        max_step: float = math.inf,
+        dtype: str = "float64",
+    ) -> None:
+        self.net, self._max_step = net, max_step
+        self._pieces = pieces = input if isinstance(input, Sequence) else [Piece.holding(np.asarray(input))]
+        self._cuts = [piece.start for piece in pieces[1:]]
+        self._breakpoints = [*self._cuts, pieces[-1].end]
+        self.control = control = StepControl(rtol, atol or 0.0, 0.0, share, max_step, t=pieces[0].start)
+        delayed = bool(net.state_delays or (net.delays and (self._cuts or not pieces[0].constant)))
+        self._next_stiffness_check = 32 if method is None and not delayed else math.inf
+        self._stiff_since, self._last_check = math.inf, (control.t, 0)
+        #: The work of the explicit method, once the implicit one has taken over.
+        self.before_switch: Stats | None = None
+
+        method = method or default_tableau(net, rtol)
+        if isinstance(method, Tableau):
+            # Error estimates read low at a corner, but those of a third-order pair only slightly.
+            margin = min(
+                corner_margin(net), 3.0 if method.order <= 3 else math.inf, rtol / _LEAST_RTOL[dtype]
+            )
+            control.rtol, control.atol = rtol / margin, control.atol / margin
+            control.least = min(least_scale(net, control.rtol, dtype), share)
+        self.method: Method
+        if not isinstance(method, Tableau):
+            self.method = method(net, x, control)
+        elif method.gamma:
+            self.method = Implicit(net, x, control, method, np.abs(x).max(axis=1))
+        elif delayed:
+            self.method = Delayed(net, x, control, method, dtype, pieces)
+            self._breakpoints = delayed_breakpoints(net, self._cuts, pieces[-1].end)
+        else:
+            self.method = Explicit(net, x, control, method, dtype)
+        if delayed and not isinstance(self.method, Delayed):
+            net.require_undelayed(f"method {self.method.name}", "use simulate with method='auto'")
+        if isinstance(method, Tableau):
+            np.maximum(self.method.peak, scale, out=self.method.peak)
+        #: About how many multiply-adds a stage is worth, for callers that limit their work.
+        self.work = self.method.sweeper.work if isinstance(self.method, Explicit) else 100.0 * x.size
+        self.work = 1.5e6 + 10 * self.work if delayed else self.work
+
+    @property
+    def t(self) -> float:
+        """The time reached."""
+        return self.control.t
+
+    @property
+    def x(self) -> Array:
+        """The present state, until the next step. It may be changed between two calls of `advance`."""
+        return self.method.x
+
+    @property
+    def peak(self) -> Array:
+        """The highest value of each state so far."""
+        return self.method.peak.copy()
+
+    @property
+    def stats(self) -> Stats:
+        """The work so far."""
+        name, evaluations = self.method.name, self.method.evaluations
+        if first := self.before_switch:
+            name, evaluations = f"{first.method}, then {name}", first.evaluations + evaluations
+        return Stats(name, self.control.steps, self.control.rejected, evaluations)
+
+    def run(self, times: Array, t_end: float, progress: Progress = None) -> Run:
+        """The transient up to `t_end`, with a frame at each of `times`."""
+        net, frames = self.net, np.empty((len(times), *self.x.shape), self.x.dtype)
+        first = int(times[0] == self.t)
+        if first:
+            frames[0] = self.x
+        self.advance(t_end, times[first:], frames[first:], progress)
+        return Run(t=times, state=net.unpack(frames), source=net.output, stats=self.stats, axes=Axes.of(net))
+
+    def advance(
+        self,
+        end: float,
+        times: Array = _NO_FRAMES,
+        frames: Array = _NO_FRAMES,
+        progress: Progress = None,
+        horizon: float = 0.0,
+    ) -> None:
+        """Integrate to `end`, and write the state at `times` into `frames`.
+
+        `horizon` is the end of the whole run, if that is later. `progress` gets the fraction done.
+        """
+        control, horizon = self.control, max(horizon, end)
+        control.frame, control.frame_count = 0, len(times)
+        while control.t < end:
+            self.restart(end)
+            self.method.horizon = horizon
+            while control.t < control.end:
+                until_check = self._next_stiffness_check - control.steps
+                self.take_steps(times, frames, int(max(1, min(self.method.batch, until_check))))
+                if control.t < control.end and control.steps >= self._next_stiffness_check:
+                    self._switch_if_stiff(horizon)
+                if progress:
+                    progress(control.t / horizon)
+                self._check_step_size(horizon)
+
+    def find_time_scale(self, limit: float = math.inf, attempts: int = 30) -> float:
+        """Take the first steps of a run of unknown length and units, and return the time reached."""
+        control, limit = self.control, min(limit, 1e15)
+        control.h, control.frame_count = min(limit, 1e-12) / 100, 0
+        while (left := attempts - control.steps - control.rejected) > 0 and control.t < limit:
+            self.restart(limit)
+            self.take_steps(_NO_FRAMES, _NO_FRAMES, left)
+        return control.t
+
+    def restart(self, end: float) -> None:
+        """Start the method on the stretch from now to the next breakpoint, or to `end` if that is earlier."""
+        control, t = self.control, self.control.t
+        # A breakpoint that differs from the present by rounding alone counts as passed.
+        following = bisect.bisect_right(self._breakpoints, t * (1 + 2e-14), hi=len(self._breakpoints) - 1)
+        control.end = min(self._breakpoints[following], end)
+        control.h = control.h or (control.end - t) / 100
+        piece = self._pieces[bisect.bisect_right(self._cuts, t * (1 + 2e-14))]
+        self.method.restart(piece._replace(start=t, end=control.end))
+
+    def take_steps(self, times: Array, frames: Array, attempts: int) -> None:
+        """`Method.take_steps`, which raises if the step shrinks to nothing."""
+        self.method.take_steps(times, frames, attempts)
+        if self.t < self.control.end and must_stop(self.control):
+            peak = np.abs(self.x).max()
+            if self.net.cell.equation.jumps and peak < 1e9:
+                raise SimulationError(f"at t = {self.t:.6g} {CHATTERS}")
+            size = f", where it has reached {peak:.3g}" if np.isfinite(peak) else ""
+            raise BlowUp(
+                f"the state blows up, or leaves the domain of its equation, at t = {self.t:.6g}{size}; "
+                "check the signs of the input and the weights, and the activation"
+            )
+
+    def is_stiff(self) -> bool:
+        """Whether stability limits the explicit step, as it does when h times the spectral radius nears 3."""
+        radius = dynamics.fastest_rate(self.net, self.x.astype(float), self.method.piece.u(self.t))
+        return min(self.control.h, self._max_step) * radius > 1.5
+
+    def _switch_if_stiff(self, end: float) -> None:
+        net, control, explicit = self.net, self.control, self.method
+        assert isinstance(explicit, Explicit)
+        self._next_stiffness_check = control.steps * 3 // 2
+        # A run of unknown length is taken to go on for as long again.
+        cost = explicit.step_cost * max((end - self.t) / min(control.h, control.max_step), control.steps)
+        if cost < _JACOBI_COST[0] + _JACOBI_COST[1] * self.work or not self.is_stiff():
+            self._stiff_since = math.inf
+            return
+        jacobi_suffices = control.h * dynamics.coupling_rate(net, self.x, explicit.piece.u(self.t)) < 0.2
+        cheaper = jacobi_suffices or cost > _NEWTON_COST[0] + _NEWTON_COST[1] * self.work
+        self._stiff_since = min(self._stiff_since, self.t) if cheaper else math.inf
+        # Long implicit steps overshoot, so they wait for the states that are approaching a corner.
+        if self.t - self._stiff_since >= (_ARRIVAL * step if (step := corner_step(net)) < math.inf else 0):
+            self.before_switch, self._next_stiffness_check = self.stats, math.inf
+            control.max_step, self._last_check = self._max_step, (self.t, control.steps)
+            self.method = Implicit(net, self.x, control, ESDIRK4, self.peak)
+            self.method.horizon = end
+            self.method.restart(explicit.piece._replace(start=self.t))
+
+    def _check_step_size(self, end: float) -> None:
+        """Raise if the recent steps are so short that the run would never reach `end`."""
+        t, overhead, jumps = self.t, self.method.overhead, self.net.cell.equation.jumps
+        taken = self.control.steps - self._last_check[1]
+        if taken * overhead < _CHECK_INTERVAL / (100 if jumps else 1):
+            return
+        step, self._last_check = (t - self._last_check[0]) / taken, (t, self.control.steps)
+        if jumps and step < _CHATTER_STEP * min(end - t, 1e3 * t):
+            raise SimulationError(f"at t = {t:.6g} {CHATTERS}")
+        if (end - t) * overhead > _LONGEST_RUN * step:
+            raise SimulationError(
+                f"at t = {t:.6g} the steps have shrunk to {step:.2g}, so t_end = {end:g} is too far; "
+                "the network is too stiff for this method, or t_end is in the wrong unit"
+            )
+
+
+def default_tableau(net: Network, rtol: float) -> Tableau:
+    """At a corner every method is of second order, so the cheaper pair wins unless the tolerance is tight."""
+    return BS3 if not net.cell.equation.smooth and rtol > 3e-8 else TSIT5

@@ -1,0 +1,148 @@
+"""What a method of integration gives the driver, and the explicit Runge-Kutta method."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from cnnsim.backends import backend
+from cnnsim.backends.interface import Y
+from cnnsim.backends.step_control import (
+    StepControl,
+    floor_and_cap,
+    judge_step,
+    must_stop,
+    next_step,
+    state_error,
+)
+from cnnsim.model.inputs import Piece
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.scale import NOT_FINITE, corner_step, drive_sizes, fading
+from cnnsim.solvers.tableaus import Tableau
+
+
+class Method(ABC):
+    """Attempts single steps from the packed state `x`. `control` sizes and judges them."""
+
+    name: str
+    #: The highest value of each state so far.
+    peak: Array
+    #: Passes of the cell's equation over the array.
+    evaluations = 0
+    #: About how many microseconds a step of a small network takes, and the steps between progress reports.
+    overhead, batch = 300.0, 1
+    #: The time that the caller wants to reach, which may lie beyond the next breakpoint.
+    horizon = math.inf
+
+    def __init__(self, net: Network, control: StepControl) -> None:
+        self.net, self.control = net, control
+
+    @property
+    @abstractmethod
+    def x(self) -> Array:
+        """The present state, until the next step."""
+
+    def restart(self, piece: Piece) -> None:
+        """Go on from the start of `piece`, where the input or the state may have jumped."""
+        self.piece = piece
+
+    def longest_step(self) -> float:
+        """The method's own limit on the next step."""
+        return math.inf
+
+    def attempt(self, h: float, fractions: Array, frames: Array) -> float:
+        """Try a step, write the `frames` at these `fractions` of it, and return its scaled error."""
+        raise NotImplementedError
+
+    def accept(self) -> None:
+        """Move to the end of the step that was just attempted."""
+        raise NotImplementedError
+
+    def take_steps(self, times: Array, frames: Array, attempts: int) -> None:
+        """Attempt up to so many steps towards ``control.end``, writing the `frames` at `times`."""
+        control = self.control
+        for _ in range(attempts):
+            t, (end, count) = control.t, next_step(control, self.longest_step(), times)
+            h, passed = float(end) - t, slice(control.frame, control.frame + count)
+            if judge_step(
+                control, float(end), count, self.attempt(h, (times[passed] - t) / h, frames[passed])
+            ):
+                self.accept()
+            if must_stop(control):
+                break
+
+
+class Explicit(Method):
+    """An explicit Runge-Kutta method, in which a step is one sweep. `given` is as for `Sweeper`."""
+
+    def __init__(
+        self,
+        net: Network,
+        x: Array,
+        control: StepControl,
+        tableau: Tableau,
+        dtype: str,
+        given: tuple[int, ...] = (),
+    ) -> None:
+        super().__init__(net, control)
+        self.tableau, self.name, control.power = tableau, tableau.name, 1 / tableau.order
+        self.sweeper = backend().sweeper(net, net.cell.equation.rates, dtype=dtype, given=given)
+        self.sweeper.array(Y)[:], self.peak = x, self.sweeper.norms["highest"]
+        self.sweeper.norms["fade"] = fade = fading(net)
+        self._sizes = self.sweeper.track_sizes() if fade else None
+        self._corner_step = corner_step(net)
+        control.max_step = min(control.max_step, self._corner_step)
+
+    @property
+    def x(self) -> Array:
+        return self.sweeper.array(Y)
+
+    @property
+    def step_cost(self) -> float:
+        """About how many microseconds a step takes. It is not timed, so that a run is repeatable."""
+        return self.overhead + 2e-4 * self.sweeper.work * (1 if self.piece.constant else 3)
+
+    def restart(self, piece: Piece) -> None:
+        self.piece, self.overhead = piece, 1.0 if piece.constant else 200.0
+        self.batch = max(1, int(5e4 / self.step_cost))
+        self.sweeper.set_input(u := piece.u(piece.start))
+        if self._sizes is not None and self._corner_step < math.inf:
+            # Neighbours' corners would force tiny steps on a cell that is small because its drives cancel.
+            self._sizes[:] = self._corner_step * drive_sizes(self.net, u)
+        self.evaluate_start()
+
+    def evaluate_start(self) -> None:
+        """Evaluate the first stage, which otherwise is the last of the step before."""
+        norms = self.sweeper.evaluate()
+        if not all(map(math.isfinite, norms["absolute"].tolist())):
+            raise ValueError(NOT_FINITE)
+        np.maximum(self.peak, norms["peak"], out=self.peak)
+        self.evaluations += 1
+
+    def set_stage(self, stage: int, t: float) -> None:
+        """Give a stage its input at the time `t`."""
+        if not self.piece.constant:
+            self.sweeper.set_input(self.piece.u(t), stage)
+
+    def attempt(self, h: float, fractions: Array, frames: Array) -> float:
+        control, norms = self.control, self.sweeper.norms
+        for stage, node in enumerate(self.tableau.nodes, start=1):
+            self.set_stage(stage, control.t + node * h)
+        norms["floor"], norms["cap"] = floor_and_cap(control, self.peak, h)
+        self.sweeper.sweep(self.tableau.stage_weights(h, fractions), False, frames)
+        self.evaluations += len(self.tableau.rows)
+        return max(state_error(*state[:4]) for state in norms.tolist()) / control.rtol
+
+    def accept(self) -> None:
+        self.sweeper.accept()
+        np.maximum(self.peak, self.sweeper.norms["peak"], out=self.peak)
+
+    def take_steps(self, times: Array, frames: Array, attempts: int) -> None:
+        control, before = self.control, self.control.steps + self.control.rejected
+        if self.piece.constant and self.sweeper.integrate(
+            control, self.tableau.increments, times, frames, attempts
+        ):
+            self.evaluations += len(self.tableau.rows) * (control.steps + control.rejected - before)
+        else:
+            super().take_steps(times, frames, attempts)
