@@ -33,7 +33,7 @@ _STEP, _START, _DRAW, _THERMAL, _CHARGE = _FIELDS = sympy.symbols(
 # Between them comes an evaluation at the step's end, which detects a corner in its second half.
 _STAGES = stage_weights(
     [{K: 1}, {K: 0.5, K + 1: 0.5}, {K + 2: 1}, {K: 1}, {K: 0.5, K + 4: 0.5}],
-    {K + 3: 0.5, K + 1: -0.5},
+    {K + 3: 0.35, K + 2: 0.3, K + 1: -0.65},
 )
 #: The step times the rate at which neighbours act. No mode's variance is then off by more than 0.7%.
 _COUPLING = 0.15

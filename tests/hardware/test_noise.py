@@ -136,6 +136,7 @@ def test_bad_arguments_are_explained(cell, options, message):
         simulate_noise(Network(cell, Lattice(2)), 0.0, 1e-6, **options)
 
 
-def test_a_long_step_does_not_pass_through_a_limit():
+@pytest.mark.parametrize("t_end", [2e-5, 1.3e-5, 3.1e-5, 7e-5])
+def test_a_long_step_does_not_pass_through_a_limit(t_end):
     chip = hardware.fabricate(Network(Membrane(), Lattice(500)), swing=(-0.06, 0.06))
-    assert last(chip, 1e-7, 2e-5) == pytest.approx(0.06, abs=4e-4)
+    assert last(chip, 1e-7, t_end) == pytest.approx(0.06, abs=4e-4)
