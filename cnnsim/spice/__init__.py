@@ -1,4 +1,4 @@
-"""Export a network as a SPICE netlist, and run it in ngspice."""
+"""Export a network as a SPICE netlist, size it in transistors, and run it in ngspice."""
 
 from cnnsim.errors import NgspiceMissing
 from cnnsim.spice.analyses import NoiseSpectrum, Response, ac, noise, operating_point

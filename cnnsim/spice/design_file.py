@@ -18,7 +18,7 @@ from cnnsim.model.lattice import Clamp, Lattice, Stencil
 from cnnsim.model.network import Network
 from cnnsim.spice.block import Block, Link, Part, Port, Sizes, Start, Transistor
 from cnnsim.spice.circuits.custom import Subcircuit
-from cnnsim.spice.designs import Design, fixed_models
+from cnnsim.spice.designs import Design, deterministic_models
 from cnnsim.spice.devices import Spread
 from cnnsim.spice.models import Device, Models
 from cnnsim.spice.pdks import same_device
@@ -32,7 +32,7 @@ _CIRCUIT_TYPES = (Block, Link, Part, Port, Sizes, Start, Transistor, Device, Spr
 _TYPES: dict[str, Any] = {
     kind.__name__: kind for kind in (*_CIRCUIT_TYPES, Frames, Clamp, Lattice, *CELLS.values())
 }
-_CONDITIONS = ("circuit", "input_range", "full_scale", "sizes", "temperature", "supply_ratio", "seed")
+_PLAIN_FIELDS = ("circuit", "input_range", "full_scale", "sizes", "temperature", "supply_ratio", "seed")
 
 
 def save(design: Design, path: PathLike) -> None:
@@ -43,7 +43,7 @@ def save(design: Design, path: PathLike) -> None:
             "design.with_errors(design.net), and fabricate the chip again from its seed"
         )
     net, arrays = design.net, dict[str, Any]()
-    record = {name: getattr(design, name) for name in _CONDITIONS}
+    record = {name: getattr(design, name) for name in _PLAIN_FIELDS}
     if isinstance(design.circuit, Subcircuit):
         record["circuit"] = dataclasses.replace(
             design.circuit, path=str(expanded(design.circuit.path).absolute())
@@ -57,7 +57,8 @@ def save(design: Design, path: PathLike) -> None:
         if isinstance(net.topology, Lattice)
         else [net.size, net.topology.layout, net.topology.clamps],
         "weights": {
-            name: w.kernel if isinstance(w, Stencil) else _triple(w.matrix) for name, w in net.weights.items()
+            name: w.kernel if isinstance(w, Stencil) else _csr_arrays(w.matrix)
+            for name, w in net.weights.items()
         },
         "spreads": [pair for pair in design.measured.items() if isinstance(pair[0], Device)],
     }
@@ -73,10 +74,15 @@ def load(path: PathLike, *, cell: Cell | None = None, models: Models | PathLike 
     Parameters
     ----------
     cell
-        The network's cell, if it is of a class of your own, which no file holds.
+        The network's cell, if it is of a class of your own. The file does not store such a class.
     models
         The same devices, if their files have moved. A PDK is found under ``$PDK_ROOT`` without this.
-        Typical models go to the corner that was saved.
+        Models at the typical corner are set to the corner that was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a design, or `cell` or `models` is not what it was sized for.
     """
     try:
         with Path(path).open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
@@ -89,7 +95,7 @@ def load(path: PathLike, *, cell: Cell | None = None, models: Models | PathLike 
             topology, weights, fields = (
                 record["topology"],
                 record["weights"],
-                {n: record[n] for n in _CONDITIONS},
+                {n: record[n] for n in _PLAIN_FIELDS},
             )
     except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path}: cannot be read as a cnnsim design ({error})") from error
@@ -100,21 +106,23 @@ def load(path: PathLike, *, cell: Cell | None = None, models: Models | PathLike 
         shape = (len(topology.labels), len(topology.labels) + len(topology.clamps))
         weights = {name: sparse.csr_array(triple, shape) for name, triple in weights.items()}
     net, stored = Network(cell, topology, **weights), record["parameters"]
-    alike = stored.keys() == net.cell.parameters.keys() and all(
+    same_values = stored.keys() == net.cell.parameters.keys() and all(
         np.array_equal(value, stored[name]) for name, value in net.cell.parameters.items()
     )
-    if cell is not record["cell"] and not (alike and _equation(net) == record["equation"]):
+    if cell is not record["cell"] and not (same_values and _equation(net) == record["equation"]):
         raise ValueError(
             f"cell: is not the one that {path} was sized for, whose rate is {record['equation']}"
         )
     saved = header["models"]
-    library = Models.from_record(saved) if models is None else _moved(models, saved, record["corner"])
+    library = (
+        Models.from_record(saved) if models is None else _replacement_models(models, saved, record["corner"])
+    )
     return Design(net=net, chip=net, models=library, measured=dict(record["spreads"]), **fields)
 
 
-def _moved(given: Models | PathLike, saved: dict[str, Any], corner: str) -> Models:
-    """The models that stand in for the `saved` ones. The sizes and the mismatch hold for those alone."""
-    models = fixed_models(given)
+def _replacement_models(given: Models | PathLike, saved: dict[str, Any], corner: str) -> Models:
+    """The `given` models, checked to have the `saved` devices, for which alone the sizes are valid."""
+    models = deterministic_models(given)
     for name in ("pdk", "nmos", "pmos", "npn"):
         if saved[name] and (other := getattr(models, name)) and not same_device(saved[name], other):
             raise ValueError(
@@ -128,12 +136,12 @@ def _equation(net: Network) -> str:
     return str(net.cell.equation.written)
 
 
-def _triple(matrix: Any) -> tuple[Any, ...]:
+def _csr_arrays(matrix: Any) -> tuple[Any, ...]:
     return matrix.data, matrix.indices, matrix.indptr
 
 
 def _encoded(value: Any, arrays: dict[str, Any]) -> Any:
-    """`value` as JSON. Its arrays join `arrays`."""
+    """`value` as JSON data. Its arrays are added to `arrays`, and referred to by name."""
     if isinstance(value, np.ndarray):
         arrays[name := f"array{len(arrays)}"] = value
         return {"array": name}

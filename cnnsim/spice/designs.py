@@ -1,4 +1,4 @@
-"""A circuit that is sized once, and then runs under any conditions."""
+"""A design: a transistor circuit that is sized once, and then runs at any corner, temperature and supply."""
 
 import dataclasses
 import math
@@ -22,7 +22,7 @@ from cnnsim.spice.block import Block
 from cnnsim.spice.circuits import log_domain, ota, sizing, subthreshold, triode
 from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.circuits.forms import Form, Reader, refuse
-from cnnsim.spice.circuits.sizing import Sized, Task
+from cnnsim.spice.circuits.sizing import Task
 from cnnsim.spice.devices import ROOM, Spread
 from cnnsim.spice.models import Device, Models
 from cnnsim.spice.pdks import PDK_NAMES
@@ -31,7 +31,9 @@ from cnnsim.spice.wiring import Wiring
 
 
 class _Circuit(NamedTuple):
-    size: Callable[[Task], Sized]
+    """How a built-in circuit is sized, which equation it computes, and the bound on its state."""
+
+    size: Callable[[Task], tuple[Block, sizing.Resolution | None]]
     read: Callable[[Reader], Form] = Reader.shunting
     bound: Callable[[Form, Network, Array, float], float] = sizing.shunting_bound
 
@@ -43,24 +45,28 @@ CIRCUITS = {
     "ota": _Circuit(ota.size, Reader.chua_yang, sizing.chua_yang_bound),
 }
 
-#: The range of °C in which device models mean anything. A value in kelvin lies outside it.
+#: The range in °C in which device models are usable. Room temperature in kelvin lies outside it.
 _TEMPERATURES = (-200.0, 250.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Design:
-    """A sized circuit under one set of conditions. It goes wherever a network, `circuit` and `models` do.
+    """A sized circuit under one set of conditions, as `design` returns it.
+
+    Pass it to `netlist`, `simulate` or an analysis in place of a network with `circuit` and `models`.
 
     Attributes
     ----------
     net
         The network that it was sized for.
     chip
-        `net`, or the fabricated network whose errors the circuit has on top of its sizes.
+        `net`, or a fabricated network whose errors are added to the circuit after sizing.
     input_range, full_scale
         The inputs, and the largest state counted from rest, that it was sized for.
-    temperature, seed
-        In °C; and the chip that was drawn with the devices' mismatch, or ``None`` for no mismatch.
+    temperature
+        In °C.
+    seed
+        The seed of the devices' random mismatch, or ``None`` for no mismatch.
     """
 
     net: Network
@@ -72,10 +78,10 @@ class Design:
     #: A built-in circuit's devices and wiring. A user's subcircuit has nothing to size.
     sizes: Block | None
     temperature: float = ROOM
-    #: The present supply over the one that it was sized for.
+    #: The present supply divided by the one that it was sized for.
     supply_ratio: float = 1.0
     seed: tuple[int, ...] | None = None
-    #: What ngspice has measured of the devices, which all conditions of one design share.
+    #: A cache of device curves and mismatch from ngspice, shared by all conditions of one design.
     measured: dict[Any, Any] = field(default_factory=dict)
 
     def at(
@@ -96,7 +102,7 @@ class Design:
         supply
             The volts between the rails. All supplies change in proportion.
         seed
-            One fabricated instance, with the mismatch that the library gives its devices.
+            Selects one fabricated chip, with the random mismatch that the library gives its devices.
         """
         changes: dict[str, Any] = {} if corner is None else {"models": self.models.at(corner)}
         if temperature is not None:
@@ -107,9 +113,9 @@ class Design:
                     f"temperature: is in °C and must lie from {low:g} to {high:g}, got {degrees:g}"
                 )
         if supply is not None:
-            if not self._rails:
+            if not self._nominal_supply:
                 raise ValueError("supply: the subcircuit has no constant supply to change")
-            changes["supply_ratio"] = values.positive(supply, "supply") / self._rails
+            changes["supply_ratio"] = values.positive(supply, "supply") / self._nominal_supply
         if seed is not None:
             self.models.with_mismatch()
             if not (words := list(seed) if np.iterable(seed) and not isinstance(seed, str) else [seed]):
@@ -135,7 +141,7 @@ class Design:
     @property
     def supply(self) -> float:
         """The volts between the highest and the lowest rail, ground included."""
-        return self._rails * self.supply_ratio
+        return self._nominal_supply * self.supply_ratio
 
     @property
     def conditions(self) -> str:
@@ -144,13 +150,13 @@ class Design:
         return f"{self.corner}, {self.temperature:g} °C, {self.supply:g} V{seed}"
 
     @property
-    def _rails(self) -> float:
+    def _nominal_supply(self) -> float:
         supplies = self.sizes.supplies if self.sizes else getattr(self.circuit, "supplies", {})
         return float(np.ptp([0, *(v for v in supplies.values() if isinstance(v, int | float | np.number))]))
 
     @property
     def seconds(self) -> float:
-        """How long one unit of the network's time takes at the conditions that it was sized for."""
+        """The seconds for one unit of the network's time, at the conditions that it was sized for."""
         return self.block().seconds
 
     @property
@@ -176,13 +182,13 @@ class Design:
         units = self.sizes.devices if self.sizes else []
         for device in units:
             if device not in self.measured:
-                self.measured[device] = devices.spread(self.models, self._rails, device)
+                self.measured[device] = devices.spread(self.models, self._nominal_supply, device)
         return {device: self.measured[device] for device in units}
 
     def curves(self, *tests: devices.Test) -> list[devices.Curve]:
         """Device curves at the present corner and temperature."""
         if (key := (self.corner, self.temperature, tests)) not in self.measured:
-            self.measured[key] = devices.curves(self.models, self._rails, tests, self.temperature)
+            self.measured[key] = devices.curves(self.models, self._nominal_supply, tests, self.temperature)
         return list(self.measured[key])
 
     def save(self, path: PathLike) -> None:
@@ -208,10 +214,12 @@ def design(
 ) -> Design:
     """Size a circuit for `net` and any input in `input_range`, at the typical corner and without mismatch.
 
-    A fabricated network is sized as it was meant to be, and keeps its errors.
+    For a fabricated network, the circuit is sized for its nominal network and then given its errors.
 
     Parameters
     ----------
+    input_range
+        The smallest and the largest input, in the network's units.
     circuit
         ``"subthreshold"``, ``"triode"``, ``"log-domain"``, ``"ota"`` or a `Subcircuit`.
     models
@@ -220,6 +228,11 @@ def design(
         The largest state, counted from rest; by default the largest that such inputs can cause.
     t_end
         The longest run. It limits the state of cells that have no decay.
+
+    Raises
+    ------
+    ValueError
+        If the circuit cannot compute the network's equation, or cannot be built from the devices.
 
     Examples
     --------
@@ -274,7 +287,7 @@ def _size(
         if bounds.shape != (2,) or bounds[0] > bounds[1]:
             raise ValueError(f"input_range: expected the least and the largest input, got {target!r:.60}")
         run, inputs = None, bounds[:, None]
-    net, library = chip.nominal, fixed_models(models)
+    net, library = chip.nominal, deterministic_models(models)
     shared: dict[str, Any] = {"net": net, "chip": chip, "models": library}
     shared["input_range"] = float(inputs.min()), float(inputs.max())
     if isinstance(circuit, Subcircuit):
@@ -306,22 +319,22 @@ def _size(
     task = Task(name, net, form, inputs, peak, t_end, library.typical())
     block, resolution = size(task)
     if run and resolution and check_range:
-        run.require(task, resolution)
+        run.check_resolution(task, resolution)
     return Design(circuit=name, full_scale=peak, sizes=block, **shared)
 
 
-def fixed_models(given: Models | PathLike | None) -> Models:
-    """The models with their statistics off. A library may ship with them on; asking for them is refused."""
+def deterministic_models(given: Models | PathLike | None) -> Models:
+    """The models with their statistics off. Models in which the user has switched them on are refused."""
     if isinstance(given, str) and given.lower() in PDK_NAMES and not Path(given).is_file():
         raise ValueError(f"models: {given!r} is the name of a PDK, not a file; pass spice.pdk({given!r})")
     models = given if isinstance(given, Models) else Models(given)
-    quiet = models.without_statistics()
-    if quiet.files != models.files or not set(models.parameters) <= set(quiet.parameters):
+    without = models.without_statistics()
+    if without.files != models.files or not set(models.parameters) <= set(without.parameters):
         raise ValueError(
-            "models: their statistics are on, so every run would be another chip; pass them without, and "
+            "models: their statistics are on, so every run would be a different chip; pass them without, and "
             "choose a chip with spice.design(...).at(seed=...)"
         )
-    return quiet
+    return without
 
 
 def network_of(subject: Network | Design) -> Network:

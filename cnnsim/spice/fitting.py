@@ -24,12 +24,12 @@ from cnnsim.spice.models import Models
 from cnnsim.spice.ngspice import check_size
 
 _HELD_OUT = 3
-#: The dimmest pattern, as a share of the range.
+#: The dimmest pattern, as a fraction of the range.
 _DIM = 0.1
 _FRAMES = 60
 _CHANGES = 6
-#: The pull towards the ideal cell, which decides only what the runs leave open.
-_PULL = 1e-4
+#: A weak penalty on changes from the ideal cell, which fixes the parameters that the runs do not determine.
+_REGULARISATION = 1e-4
 
 
 @dataclass(frozen=True)
@@ -72,15 +72,15 @@ class FittedChuaYang(ChuaYang):
 
 @dataclass(frozen=True)
 class Fit:
-    """A behavioural cell that stands for a circuit.
+    """A behavioural cell that approximates a transistor circuit, as `fit` returns it.
 
     Attributes
     ----------
     cell
         The fitted equation and its parameters.
     error, ideal_error
-        The largest deviation from ngspice, over that run's peak, on bright and dim inputs that the fit did
-        not see: of the fitted cell, and of the network's own.
+        The largest deviation from ngspice of the fitted cell, and of the network's own cell, as a fraction
+        of the run's peak. Both are measured on bright and dim inputs that were not used in the fit.
     full_scale
         The largest state of the ideal runs. A built-in circuit was sized for it, and the fit holds up to it.
     """
@@ -166,10 +166,10 @@ def fit(
         except SimulationError:
             # least_squares answers this with a shorter step.
             errors = np.full(measured[:runs].size, np.inf)
-        return np.append(errors / np.sqrt(errors.size), _PULL * changes)
+        return np.append(errors / np.sqrt(errors.size), _REGULARISATION * changes)
 
     def jacobian(changes: Array) -> Array:
-        # SciPy's own step is relative to the changes, and would drown in the solver's tolerance.
+        # SciPy's own step is relative to the changes, and would be smaller than the solver's error.
         base = residual(changes)
         return np.column_stack([(residual(changes + step) - base) / 1e-4 for step in 1e-4 * np.eye(_CHANGES)])
 

@@ -1,12 +1,8 @@
-"""Read the user's SPICE files: what they define, and how a netlist refers to them.
+"""Read the user's SPICE files: find what they define, check them, and choose how a netlist loads them.
 
-A netlist refers to a file by its path where ngspice would read it as it is meant. Otherwise that file's
-statements are copied in, and the files that it includes are still referred to.
-
-Numbers and names in the user's SPICE files that ngspice would misread without an error.
-
-ngspice reads a number up to the first character that it does not expect, and drops the rest. Only slips of
-typing are listed here, so that a foundry's files pass. Everything else is for ngspice to judge.
+A netlist includes a file by its path if ngspice reads that file correctly. Otherwise the file's statements
+are copied into the netlist. Only typing mistakes that ngspice would misread without an error are refused
+here, so that a foundry's files pass; ngspice judges the rest.
 """
 
 import codecs
@@ -27,20 +23,20 @@ from cnnsim.spice.printer import include
 _REFERENCE = re.compile(
     r"""(\.inc\w*|\.lib\w*)\s+("[^"]+"|'[^']+'|[^\s;]+)(?:\s+["']?([\w.+-]+))?""", re.IGNORECASE
 )
-_RUNS = re.compile(r"\.(control|tran|op|ac|dc|noise)\b", re.IGNORECASE)
+_ANALYSIS_OR_CONTROL = re.compile(r"\.(control|tran|op|ac|dc|noise)\b", re.IGNORECASE)
 #: ngspice runs what follows *# as a command. In its commands, a row of # is a comment.
 _COMMAND = re.compile(r"^\s*\*#(?![# \t]*$)", re.MULTILINE)
 _COMMENT = re.compile(r";.*|(^|\s)(\$|//).*")
 #: ngspice has no escapes in a path, and reads ; and $ as comments even between quotes.
-PLAIN_PATH = re.compile(r"[A-Za-z0-9_./:\\+@~ -]+")
+_PLAIN_PATH = re.compile(r"[A-Za-z0-9_./:\\+@~ -]+")
 _EXPRESSION = re.compile(r"\{[^}]*\}|'[^']*'|\([^)]*\)")
 _ASSIGNED = re.compile(r"(\w+)\s*=(?!=)")
 _LONE_RETURN = re.compile(rb"\r[^\r\n]")
-_DEEPEST = 32
+_MAX_INCLUDE_DEPTH = 32
 
 
 class Definition(NamedTuple):
-    """A ``.subckt``'s pins and parameters. A ``.param`` inside it is a default, as on its first line."""
+    """A ``.subckt``'s pins and parameters. A ``.param`` line inside it also declares a parameter."""
 
     pins: list[str]
     parameters: list[str]
@@ -48,25 +44,25 @@ class Definition(NamedTuple):
 
 @dataclass(frozen=True)
 class Library:
-    """Files, or sections of them, with all that they include. Names are in lower case."""
+    """The contents of files or their sections, and of the files they include. Names are in lower case."""
 
     path: Path
     #: The type of each ``.model``, such as ``nmos``.
     models: dict[str, str]
     subcircuits: dict[str, Definition]
-    #: What the ``.param`` lines outside any subcircuit set.
-    fixed: list[str]
+    #: The names of the parameters that ``.param`` lines set outside any subcircuit.
+    parameters: list[str]
     #: Whether a subcircuit holds a model in several bins, as SKY130's transistors do.
     has_inner_bins: bool
     #: Every statement, each on one line.
     lines: list[str]
-    #: What a netlist says to load it.
+    #: The lines with which a netlist loads it.
     statement: str
 
     @classmethod
     def read(cls, path: PathLike, section: str | None = None) -> "Library":
         """Read `path`, or the part between ``.lib section`` and ``.endl``."""
-        return cls.read_all([(located(path), section)])
+        return cls.read_all([(absolute_path(path), section)])
 
     @classmethod
     def read_all(cls, files: Sequence[tuple[Path, str | None]]) -> "Library":
@@ -74,11 +70,11 @@ class Library:
         parts = [_load(path, section) for path, section in files]
         path = next((path for path, section in files if section), files[0][0])
         lines = [line for part in parts for line in part.lines]
-        check_names(lines, path)
+        _check_names(lines, path)
         models, subcircuits, depth, bins = {}, {}, 0, False
         outer: list[str] = []
         inner: list[str] = []
-        # ngspice goes by how a keyword starts, so that .params is .param.
+        # ngspice matches only the start of a keyword, so it reads .params as .param.
         for line in (line.lower() for line in lines if line[0] == "."):
             if line.startswith(".param") and depth < 2:
                 (inner if depth else outer).extend(_ASSIGNED.findall(_EXPRESSION.sub("", line)))
@@ -102,7 +98,7 @@ class Library:
         """The subcircuit `name`."""
         if (found := self.subcircuits.get(str(name).lower())) is None:
             raise ValueError(
-                f"{str(self.path)!r} has no .subckt {name!r:.60}; {listed(list(self.subcircuits))}"
+                f"{str(self.path)!r} has no .subckt {name!r:.60}; {choices_text(list(self.subcircuits))}"
             )
         return found
 
@@ -124,15 +120,15 @@ class Library:
     def mentions(self, name: str) -> bool:
         """Whether any statement sets or uses the parameter `name`."""
         word = re.compile(rf"\b{re.escape(name)}\b", re.IGNORECASE)
-        return name in self.fixed or any(map(word.search, self.lines))
+        return name in self.parameters or any(map(word.search, self.lines))
 
 
-def listed(names: list[str], most: int = 12) -> str:
-    """What there is to choose from, for an error."""
+def choices_text(names: list[str], most: int = 12) -> str:
+    """The first `most` of the available `names`, for an error message."""
     return f"it has {', '.join(names[:most]) or 'none'}{', ...' * (len(names) > most)}"
 
 
-def located(path: PathLike, folder: Path = Path()) -> Path:
+def absolute_path(path: PathLike, folder: Path = Path()) -> Path:
     """The absolute path, with ``~`` and variables such as ``$PDK_ROOT`` filled in."""
     literal = (folder / expanded(path)).absolute()
     if "$" not in str(path) or literal.exists():
@@ -149,13 +145,13 @@ def sections(path: Path) -> list[str]:
 
 
 def contents(path: PathLike, section: str | None = None) -> list[str]:
-    """The statements of a file or of its section, with all that it includes."""
-    return _load(located(path), section).lines
+    """The statements of a file or of its section, and of every file that it includes."""
+    return _load(absolute_path(path), section).lines
 
 
 def included(path: PathLike, section: str | None = None) -> list[Path]:
-    """A file, and all that it or its section includes."""
-    return _load(located(path), section).files
+    """The paths of a file, and of every file that it or its section includes."""
+    return _load(absolute_path(path), section).files
 
 
 class _File(NamedTuple):
@@ -163,8 +159,8 @@ class _File(NamedTuple):
     sections: dict[str | None, tuple[str, ...]]
     #: The first line, if it is neither a comment nor a dot statement.
     title: str
-    #: What in the file ngspice would misread or run, if anything.
-    obstacle: str
+    #: Why ngspice cannot include the file as it is; empty if it can.
+    copy_reason: str
     #: The paths after ``.include`` in all sections, as they are written.
     includes: set[str]
 
@@ -177,15 +173,15 @@ class _Loaded(NamedTuple):
 
 
 def _load(path: Path, section: str | None, depth: int = 0) -> _Loaded:
-    """A file or its section, with all that it includes."""
+    """Read a file or its section, and every file that it includes."""
     if section is not None and not re.fullmatch(r"[\w.+-]+", str(section), re.ASCII):
         raise ValueError(f"section: expected a name such as 'tt', got {section!r:.60}")
-    if depth == _DEEPEST:
+    if depth == _MAX_INCLUDE_DEPTH:
         raise ValueError(f"{str(path)!r} includes itself; remove the .include or .lib that does so")
     file, key = _file(path), None if section is None else str(section).lower()
     if key not in file.sections or (not key and len(file.sections) > 1):
         problem = f"has no section {key!r}" if key else "is in sections, so name one as section="
-        raise ValueError(f"{str(path)!r} {problem}; {listed(sections(path))}")
+        raise ValueError(f"{str(path)!r} {problem}; {choices_text(sections(path))}")
     # ngspice does not skip the first line of an included file as a title.
     if file.title and not section and not depth:
         raise ValueError(
@@ -193,13 +189,15 @@ def _load(path: Path, section: str | None, depth: int = 0) -> _Loaded:
             "is an element, put a comment line above it"
         )
     _check(path, file.sections[key])
-    obstacle = file.obstacle
+    copy_reason = file.copy_reason
     # ngspice cuts the path of a .lib at its first space, quoted or not.
-    if not PLAIN_PATH.fullmatch(str(path)) or (section and " " in str(path)):
-        obstacle = "cannot read the file's path"
+    if not _PLAIN_PATH.fullmatch(str(path)) or (section and " " in str(path)):
+        copy_reason = "cannot read the file's path"
     # ngspice opens what every section includes, not only the chosen one.
-    if section and not all("$" not in name and located(name, path.parent).exists() for name in file.includes):
-        obstacle = "cannot load a file that it includes"
+    if section and not all(
+        "$" not in name and absolute_path(name, path.parent).exists() for name in file.includes
+    ):
+        copy_reason = "cannot load a file that it includes"
     lines, files, copy = [], [path], []
     for line in file.sections[key]:
         if not (reference := _REFERENCE.match(line)):
@@ -207,18 +205,18 @@ def _load(path: Path, section: str | None, depth: int = 0) -> _Loaded:
             copy.append(line + "\n")
             continue
         name, is_lib = reference[2].strip("\"'"), reference[1].lower().startswith(".lib")
-        target = located(name, path.parent)
+        target = absolute_path(name, path.parent)
         part = _load(target, reference[3] if is_lib else None, depth + 1)
         lines += part.lines
         files += part.files
         copy.append(part.statement)
         # ngspice needs a section after .lib. Version 39 expands no variables, and in a file that was loaded
         # by .include it looks for a relative .lib beside the netlist.
-        is_lost = is_lib and (not reference[3] or not (section or Path(name).is_absolute()))
-        if part.is_copied or "$" in name or is_lost:
-            obstacle = obstacle or "cannot load a file that it includes"
-    if obstacle:
-        return _Loaded(lines, files, "".join([f"* Copied in, because ngspice {obstacle}.\n", *copy]), True)
+        is_unresolved = is_lib and (not reference[3] or not (section or Path(name).is_absolute()))
+        if part.is_copied or "$" in name or is_unresolved:
+            copy_reason = copy_reason or "cannot load a file that it includes"
+    if copy_reason:
+        return _Loaded(lines, files, "".join([f"* Copied in, because ngspice {copy_reason}.\n", *copy]), True)
     return _Loaded(lines, files, include(path, section), False)
 
 
@@ -226,7 +224,7 @@ def _load(path: Path, section: str | None, depth: int = 0) -> _Loaded:
 def _check(path: Path, lines: tuple[str, ...]) -> None:
     """Refuse what ngspice would run, hang on, or misread without an error."""
     for line in lines:
-        if _RUNS.match(line):
+        if _ANALYSIS_OR_CONTROL.match(line):
             raise ValueError(
                 f"{str(path)!r} has {line!r:.40}, which ngspice would run; keep only definitions"
             )
@@ -235,7 +233,7 @@ def _check(path: Path, lines: tuple[str, ...]) -> None:
                 f"{str(path)!r} has {line!r:.80}, on which ngspice hangs; separate the parameters with "
                 "spaces, not commas"
             )
-    check_numbers(lines, path)
+    _check_numbers(lines, path)
 
 
 def _file(path: Path) -> _File:
@@ -245,14 +243,14 @@ def _file(path: Path) -> _File:
         raise ValueError(f"cannot read the SPICE file {str(path)!r}: {error.strerror}") from None
 
 
-# The bytes are the key, since two quick edits can share a modification time, and reading is cheap.
+# The file's bytes are the cache key, because two quick edits can have the same modification time.
 @functools.lru_cache(maxsize=1024)
 def _parse(path: Path, data: bytes) -> _File:
     text = read_text(path)
     if "\0" in text:
         raise ValueError(f"{str(path)!r} is not UTF-8 text; save it as UTF-8")
     written = _statements(text)
-    lines = [respelled(line) for line in written]
+    lines = [_normalise_characters(line) for line in written]
     found: dict[str | None, list[str]] = {None: []}
     inside, includes = None, set()
     last_end = max((k for k, line in enumerate(lines) if line[:5].lower() == ".endl"), default=0)
@@ -269,15 +267,15 @@ def _parse(path: Path, data: bytes) -> _File:
             inside = None
         elif key not in (".end", ".title"):
             found[inside].append(written[k] if reference else line)
-    obstacle = ""
+    copy_reason = ""
     marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     if lines != written or data.startswith(marks) or _LONE_RETURN.search(data):
-        obstacle = "cannot read the file's encoding"
+        copy_reason = "cannot read the file's encoding"
     elif "*#" in text and _COMMAND.search(text):
-        obstacle = "would run a comment of the file as a command"
+        copy_reason = "would run a comment of the file as a command"
     title = _COMMENT.sub("", text.partition("\n")[0]).strip()
     title = "" if title.startswith((".", "*")) else title
-    return _File({name: tuple(part) for name, part in found.items()}, title, obstacle, includes)
+    return _File({name: tuple(part) for name, part in found.items()}, title, copy_reason, includes)
 
 
 def _is_file_name(word: str, folder: Path) -> bool:
@@ -287,7 +285,7 @@ def _is_file_name(word: str, folder: Path) -> bool:
 def _statements(text: str) -> list[str]:
     """The statements of one file, each on one line and without comments."""
     statements: list[list[str]] = []
-    goes_on = False
+    continues = False
     for raw in text.split("\n"):
         line = raw.strip()
         if line.startswith("*"):
@@ -296,15 +294,15 @@ def _statements(text: str) -> list[str]:
             line = reference[0]
         elif ";" in line or "$" in line or "//" in line:
             line = _COMMENT.sub("", line).rstrip()
-        if statements and (goes_on or line.startswith("+")):
+        if statements and (continues or line.startswith("+")):
             statements[-1].append(line.removeprefix("+").removesuffix("\\\\"))
         elif line.removesuffix("\\\\"):
             statements.append([line.removesuffix("\\\\")])
-        goes_on = line.endswith("\\\\")
+        continues = line.endswith("\\\\")
     return [" ".join(parts).strip() for parts in statements]
 
 
-#: What text that is pasted from a paper or a datasheet has for a hyphen and for a space.
+#: The typographic hyphens and spaces in text that is pasted from a paper or a datasheet.
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("\u2212\u2010\u2011\u2013", "-") | dict.fromkeys("\xa0\u2009\u202f", " ")
 )
@@ -317,25 +315,25 @@ _MORE_NODES = re.compile(r" (poly|[vc]c[vc]s)\b", re.IGNORECASE)
 _NOT_A_NUMBER = re.compile(r"\b(ic|tc|version|mfg|model)=\S*", re.IGNORECASE)
 _NUMBER = r"(?>[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
 _SCALE = r"(?:meg|[tgkmunpf])"
-#: What follows a number by mistake, and the remedy.
-_SLIPS = {
+#: Patterns of mistakes after a number, each with its remedy. ngspice would ignore the rest of the number.
+_TYPOS = {
     rf"(?:{_SCALE}|[rva])\d+[a-z]*(?![^\s),])": "put the digits before the letter, as in 4.7k",
     r"(?-i:M(?:[\u03a9\u2126]|[Oo]hm|Hz))": "M is milli in SPICE, so write Meg",
     rf" {_SCALE}(?:[fhvasΩ]|ohms?|hz)?(?![^\s),]| [-+.\d{{])": "leave out the space",
     r"[,._]\d": "write it with one decimal point and no other separator",
     r"[a-z]*[*/^]\d|[^\0-\x7fΩ°]": "write it as in 1.5e-3, or put arithmetic between { and }",
 }
-_ANY_SLIP = "|".join(f"({slip})" for slip in _SLIPS)
-_MISREAD = re.compile(rf"=({_NUMBER}(?:{_ANY_SLIP})[^\s)]*)", re.IGNORECASE)
+_ANY_TYPO = "|".join(f"({typo})" for typo in _TYPOS)
+_MISREAD = re.compile(rf"=({_NUMBER}(?:{_ANY_TYPO})[^\s)]*)", re.IGNORECASE)
 
 
-def respelled(line: str) -> str:
+def _normalise_characters(line: str) -> str:
     """`line` with ``u`` for micro, and with plain minus signs and spaces."""
     return line if line.isascii() else _MICRO.sub(r"\1u", line.translate(_TYPOGRAPHY))
 
 
-def check_names(lines: list[str], path: Path) -> None:
-    """Refuse two names that become one, as ngspice turns each byte outside ASCII into an underscore."""
+def _check_names(lines: list[str], path: Path) -> None:
+    """Refuse two names that ngspice would confuse: it turns each non-ASCII byte into an underscore."""
     seen: dict[bytes, str] = {}
     for line in lines:
         for name in () if line.isascii() else re.findall(r"\b[^\W\d]\w*", line):
@@ -348,11 +346,11 @@ def check_names(lines: list[str], path: Path) -> None:
                 )
 
 
-def check_numbers(lines: Iterable[str], path: Path) -> None:
+def _check_numbers(lines: Iterable[str], path: Path) -> None:
     """Refuse a value of which ngspice would read only the start."""
     for line in lines:
         if found := _MISREAD.search(_values(line)):
-            remedy = next(itertools.compress(_SLIPS.values(), found.groups()[1:]))
+            remedy = next(itertools.compress(_TYPOS.values(), found.groups()[1:]))
             raise ValueError(
                 f"{str(path)!r} has {found[1]!r:.40} in {line!r:.60}, which ngspice would misread; {remedy}"
             )

@@ -1,4 +1,4 @@
-"""The device models that circuits are made of: generic ones, or the files of a library."""
+"""The transistor models of a circuit: generic ones, or those in the files of a library."""
 
 import difflib
 import hashlib
@@ -15,18 +15,18 @@ from cnnsim.model import values
 from cnnsim.model.values import positive
 from cnnsim.spice import corners, ngspice
 from cnnsim.spice.corners import Files
-from cnnsim.spice.library import Library, listed, located
+from cnnsim.spice.library import Library, absolute_path, choices_text
 from cnnsim.spice.printer import Element, command
 
-#: The type and parameters of each generic model. Level 1 has no weak inversion, so an NMOS that works there
-#: is a kind of its own: BSIM3 with its defaults. In a library it is the one NMOS.
+#: The type and parameters of each generic model. Level 1 has no weak inversion, so the kind "weak" is an NMOS
+#: with BSIM3's defaults. With a library, "weak" and "nmos" are the same device.
 GENERIC: dict[str, tuple[str, dict[str, float]]] = {
     "nmos": ("nmos", {"level": 1, "vto": 0.7, "kp": 100e-6}),
     "pmos": ("pmos", {"level": 1, "vto": -0.7, "kp": 40e-6}),
     "npn": ("npn", {"is": 1e-16, "bf": 200, "vaf": 100, "cje": 20e-15, "cjc": 10e-15}),
     "weak": ("nmos", {"level": 8, "vth0": 0.7, "tox": 8e-9}),
 }
-_NAMED = {"nmos": "nmos|nfet|nch", "pmos": "pmos|pfet|pch", "npn": "npn"}
+_NAME_PATTERNS = {"nmos": "nmos|nfet|nch", "pmos": "pmos|pfet|pch", "npn": "npn"}
 _GRID = 0.005
 
 #: Values by name. `Models` keeps them as sorted pairs, which can be hashed.
@@ -43,7 +43,7 @@ class Device(NamedTuple):
 
 @dataclass(frozen=True)
 class Models:
-    """Files of device models, such as a PDK's library.
+    """The transistor models of a circuit, from files such as a PDK's library, or else generic.
 
     Parameters
     ----------
@@ -57,7 +57,7 @@ class Models:
     scale
         Metres for one unit of W and L: 1e-6 if the library takes them in µm.
     grid
-        The µm of which every drawn size is a multiple; by default 0.005, or 0 (any size) for generic devices.
+        The layout grid in µm; by default 0.005, or 0 (any size) for generic devices.
     parameters
         Values for the library's ``.param`` names, which replace its own.
     mismatch
@@ -66,6 +66,11 @@ class Models:
         Compiled Verilog-A modules that the models need.
     pdk
         The name of the PDK, if `pdk` found the files.
+
+    Raises
+    ------
+    ValueError
+        If a file cannot be read, or does not have the section, device or parameter that is named.
     """
 
     path: PathLike | Sequence[PathLike | tuple[PathLike, str | None]] | None = None
@@ -104,13 +109,13 @@ class Models:
             keep("path", files if len(files) > 1 else files[0][0])
             keep("section", None if len(files) > 1 else files[0][1])
         modules = [self.osdi] if isinstance(self.osdi, str | os.PathLike) else self.osdi
-        keep("osdi", tuple(map(located, modules)))
+        keep("osdi", tuple(map(absolute_path, modules)))
         ngspice.load_modules(self.osdi)
         for name in ("parameters", "mismatch"):
             keep(name, _parameters(getattr(self, name), self.library, f"Models.{name}"))
-        for kind in _NAMED:
+        for kind in _NAME_PATTERNS:
             if getattr(self, kind) is not None:
-                self._name(kind)
+                self._model_name(kind)
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}
@@ -122,7 +127,7 @@ class Models:
 
     @cached_property
     def library(self) -> Library | None:
-        """What the files define."""
+        """The parsed contents of the files, or None for generic devices."""
         return Library.read_all(self.files) if self.files else None
 
     @property
@@ -136,8 +141,8 @@ class Models:
         return corners.available(self.files) or (self.corner,)
 
     def at(self, corner: str) -> "Models":
-        """The same devices at a corner, or at a section of the library's own, with its statistics off."""
-        return self._switched(corners.at(self.files, corner), mismatch=False)
+        """The same devices at a `corner` such as ``"ss"``, or another section, with all statistics off."""
+        return self._with_switches(corners.at(self.files, corner), mismatch=False)
 
     def typical(self) -> "Models":
         """The typical corner if there is one, with the library's statistics off."""
@@ -145,11 +150,11 @@ class Models:
 
     def without_statistics(self) -> "Models":
         """The same sections, with the library's statistics off."""
-        return self._switched(corners.without_statistics(self.files), mismatch=False)
+        return self._with_switches(corners.without_statistics(self.files), mismatch=False)
 
     def with_mismatch(self) -> "Models":
         """The same corner, with the library's device mismatch on and its global statistics off."""
-        on = self._switched(corners.with_mismatch(self.files), mismatch=True)
+        on = self._with_switches(corners.with_mismatch(self.files), mismatch=True)
         if on == self.without_statistics():
             subject = f"{str(self.library.path)!r} has" if self.library else "the generic devices have"
             raise ValueError(
@@ -158,13 +163,13 @@ class Models:
             )
         return on
 
-    def _switched(self, files: Files, *, mismatch: bool) -> "Models":
+    def _with_switches(self, files: Files, *, mismatch: bool) -> "Models":
         if not self.library:
             return self
         switches = dict.fromkeys(corners.GLOBAL_SWITCHES, 0.0)
         switches |= dict.fromkeys(corners.MISMATCH_SWITCHES, float(mismatch))
         library = self.library if files == self.files else Library.read_all(files)
-        chosen = {name: value for name, value in switches.items() if name in library.fixed}
+        chosen = {name: value for name, value in switches.items() if name in library.parameters}
         chosen |= {name: on if mismatch else float(not on) for name, on in dict(self.mismatch).items()}
         return replace(self, path=files, section=None, parameters=dict(self.parameters) | chosen)
 
@@ -177,29 +182,33 @@ class Models:
         record["osdi"] = list(map(str, self.osdi))
         if not self.pdk:
             return record | {"files": [[str(path), section] for path, section in self.files]}
-        from cnnsim.spice.pdks import portable
+        from cnnsim.spice.pdks import portable_record
 
-        return portable(record, self.files)
+        return portable_record(record, self.files)
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Models":
         """The models that `record` describes."""
-        from cnnsim.spice.pdks import restored
+        from cnnsim.spice.pdks import restore_models
 
         try:
             options = dict(record)
-            return restored(**options) if options.get("pdk") else cls(options.pop("files") or None, **options)
+            return (
+                restore_models(**options)
+                if options.get("pdk")
+                else cls(options.pop("files") or None, **options)
+            )
         except (KeyError, TypeError) as error:
             raise ValueError(f"models: {record!r:.80} is not what Models.record() gives: {error}") from None
 
     def contents(self) -> list[str]:
-        """All that decides how the devices behave, as it is in the files now."""
+        """Every statement and setting that affects the devices, read again from the files."""
         lines = Library.read_all(self.files).lines if self.files else []
         modules = [hashlib.sha256(Path(module).read_bytes()).hexdigest() for module in self.osdi]
         return [*lines, *map(str.strip, self._settings()), *modules]
 
     def statement(self, *kinds: str) -> str:
-        """The lines that define these kinds of device, with all that ngspice needs to load them."""
+        """The netlist lines that load the library, or that define the generic models of these `kinds`."""
         if not self.library:
             return "".join(command("model", f"generic_{k}", GENERIC[k][0], **GENERIC[k][1]) for k in kinds)
         start = ngspice.HSPICE_MODE * self.library.has_inner_bins + ngspice.load_modules(self.osdi)
@@ -212,11 +221,11 @@ class Models:
 
     def is_subcircuit(self, kind: str) -> bool:
         """Whether the ``"nmos"``, ``"pmos"`` or ``"npn"`` is a ``.subckt``, and not a plain ``.model``."""
-        return self.library is not None and self._name(kind) in self.library.subcircuits
+        return self.library is not None and self._model_name(kind) in self.library.subcircuits
 
     def element(self, name: str, nodes: str, device: Device) -> Element:
         """A transistor on the drain, gate and source `nodes`. Without a fourth, the bulk is the source."""
-        model, pins = self._name(device.kind), nodes.split()
+        model, pins = self._model_name(device.kind), nodes.split()
         wrapped = self.library.subcircuits.get(model) if self.library else None
         if device.kind != "npn":
             pins = [*pins, pins[-1]][:4]
@@ -227,13 +236,13 @@ class Models:
         letter = "X" if wrapped else "Q" if device.kind == "npn" else "M"
         return Element(letter + name, " ".join(pins), model, size)
 
-    def _name(self, kind: str) -> str:
+    def _model_name(self, kind: str) -> str:
         if not (library := self.library):
             return f"generic_{kind}"
         given = getattr(self, kind := GENERIC[kind][0])
-        fitting = [name for name, found in library.models.items() if found == kind]
-        if given is None and len(fitting) == 1:
-            return fitting[0]
+        of_this_kind = [name for name, found in library.models.items() if found == kind]
+        if given is None and len(of_this_kind) == 1:
+            return of_this_kind[0]
         if (name := str(given).lower()) in library.subcircuits:
             substrate = ["substrate"] * (len(library.subcircuits[name].pins) > 3)
             bipolar = ["collector", "base", "emitter", *substrate]
@@ -242,12 +251,14 @@ class Models:
             else:
                 library.subcircuit(name, ["drain", "gate", "source", "bulk"], "w", "l")
             return name
-        if name in fitting:
+        if name in of_this_kind:
             return name
         problem = f"has no {kind} model or .subckt {given!r:.60}" if given else f"has no single {kind} model"
-        names = list(dict.fromkeys([*fitting, *library.subcircuits]))
+        names = list(dict.fromkeys([*of_this_kind, *library.subcircuits]))
         # A PDK has a hundred subcircuits, so those that are named like this kind of device come first.
-        choices = listed(sorted(names, key=lambda n: n not in fitting and not re.search(_NAMED[kind], n)), 20)
+        choices = choices_text(
+            sorted(names, key=lambda n: n not in of_this_kind and not re.search(_NAME_PATTERNS[kind], n)), 20
+        )
         raise ValueError(f"{str(library.path)!r} {problem}; {choices}. Name one with Models({kind}=...)")
 
 
@@ -259,17 +270,19 @@ def _files(path: Any, section: str | None) -> Files:
         raise ValueError(
             f"Models.path: expected a path, or a list of paths and (path, section) pairs, got {path!r:.80}"
         )
-    return tuple((located(file), None if name is None else str(name).lower()) for file, name in pairs)
+    return tuple((absolute_path(file), None if name is None else str(name).lower()) for file, name in pairs)
 
 
 def _parameters(given: Parameters, library: Library | None, what: str) -> Parameters:
-    """Sorted pairs. ngspice would accept a misspelt name, and go on with the library's own value."""
+    """The parameters as sorted pairs. Names are checked, because ngspice ignores a misspelt one."""
     try:
         named = {str(name).lower(): value for name, value in dict(given).items()}
     except (TypeError, ValueError):
         raise ValueError(f"{what}: expected values by name, as in {{'name': 1}}, got {given!r:.60}") from None
     for name in named:
         if library and not (re.fullmatch(r"[a-z_]\w*", name, re.ASCII) and library.mentions(name)):
-            near = difflib.get_close_matches(name, set(library.fixed), 12, 0)
-            raise ValueError(f"{what}: {str(library.path)!r} has no parameter {name!r:.60}; {listed(near)}")
+            near = difflib.get_close_matches(name, set(library.parameters), 12, 0)
+            raise ValueError(
+                f"{what}: {str(library.path)!r} has no parameter {name!r:.60}; {choices_text(near)}"
+            )
     return tuple((name, values.number(named[name], f"{what}[{name!r}]")) for name in sorted(named))

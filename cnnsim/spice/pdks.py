@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 from cnnsim.io.atomic import PathLike
 from cnnsim.io.parsing import known
 from cnnsim.spice.corners import Files
-from cnnsim.spice.library import Library, located
+from cnnsim.spice.library import Library, absolute_path
 from cnnsim.spice.models import Models
 
 
 class _Kit(NamedTuple):
     #: The folder that an installer makes. It is searched before the process's other variants.
     folder: str
-    #: Where the model files can be, best first, from any folder of the search.
+    #: Where the model files can be, relative to each folder that is searched, in order of preference.
     places: tuple[str, ...]
-    #: The files and their typical sections. The search is for the last one.
+    #: The files and their typical sections. The search looks for the last file.
     files: tuple[tuple[str, str | None], ...]
     devices: dict[str, str]
     supply: float
@@ -79,7 +79,7 @@ _MOST_FOLDERS = 20_000
 
 
 def pdk(name: str, root: PathLike | None = None, **overrides: Any) -> Models:
-    """The models of an open PDK at the typical corner, with mismatch off.
+    """Find an open process design kit, and return its `Models` at the typical corner, with mismatch off.
 
     Parameters
     ----------
@@ -89,6 +89,11 @@ def pdk(name: str, root: PathLike | None = None, **overrides: Any) -> Models:
         Any folder above the model files; by default ``$PDK_ROOT``.
     **overrides
         Keywords of `Models`, such as ``nmos``, ``pmos`` and ``supply`` to choose other devices.
+
+    Raises
+    ------
+    ValueError
+        If the PDK's files are not found, or IHP's Verilog-A module has not been compiled.
     """
     kit = _KITS[name := known(str(name), _KITS, "PDK")]
     if wrong := sorted(set(overrides) - set(_OVERRIDES)):
@@ -117,33 +122,33 @@ def same_device(first: str, second: str) -> bool:
     return second.lower() in (first.lower(), _OTHER_NAME.get(first.lower()))
 
 
-def portable(record: dict[str, Any], files: Files) -> dict[str, Any]:
-    """The record of a PDK's models, with no path that `pdk` would find by itself on this machine."""
+def portable_record(record: dict[str, Any], files: Files) -> dict[str, Any]:
+    """The record of a PDK's models, without the paths that `pdk` can find by itself."""
     folder, root = files[0][0].parent, os.environ.get("PDK_ROOT")
     record = record | {"sections": [section for _, section in files]}
     if record["osdi"] == [str(_module_path(module, folder)) for module in _KITS[record["pdk"]].osdi]:
         del record["osdi"]
-    if not (root and folder.is_relative_to(located(root))):
+    if not (root and folder.is_relative_to(absolute_path(root))):
         record["root"] = str(folder)
     return record
 
 
-def restored(sections: list[str | None], root: str | None = None, **options: Any) -> Models:
-    """The models of a `portable` record: from its folder if that is here, or else from ``$PDK_ROOT``."""
+def restore_models(sections: list[str | None], root: str | None = None, **options: Any) -> Models:
+    """The models of a `portable_record`: from its folder if that exists, or else from ``$PDK_ROOT``."""
     models = pdk(options.pop("pdk"), root if root and Path(root).is_dir() else None, **options)
     files = [(path, section) for (path, _), section in zip(models.files, sections, strict=True)]
     return replace(models, path=files, section=None)
 
 
 def _model_folder(name: str, root: PathLike | None) -> Path:
-    """The folder of model files nearest to `root`, so that an installer's link to one version wins."""
+    """The folder of model files nearest to `root`, so that an installer's link to one version is used."""
     kit, given = _KITS[name], root or os.environ.get("PDK_ROOT")
     if not given:
         raise ValueError(
             f"cannot find the PDK {name}: PDK_ROOT is not set; set it, or pass root=, to a folder above "
             f"{kit.files[-1][0]}"
         )
-    top = located(given)
+    top = absolute_path(given)
     where = repr(str(top)) + ("" if root else " ($PDK_ROOT)")
     if not top.is_dir():
         raise ValueError(f"cannot find the PDK {name}: {where} is not a folder")
@@ -164,7 +169,7 @@ def _model_folder(name: str, root: PathLike | None) -> Path:
 
 
 def _folders(top: Path, preferred: str) -> Iterator[tuple[Path, list[str]]]:
-    """The folders from `top` down, level by level and through links, each once and with its files."""
+    """Each folder under `top` with its files, breadth first. Links are followed once."""
     queue, seen = collections.deque([top]), set()
     while queue:
         folder = queue.popleft()
@@ -178,7 +183,7 @@ def _folders(top: Path, preferred: str) -> Iterator[tuple[Path, list[str]]]:
 
 
 def _module_path(module: str, models: Path) -> Path:
-    """Where IHP's own instructions compile a Verilog-A module to."""
+    """The path of a compiled Verilog-A module, as IHP's instructions place it."""
     return models.parent / "osdi" / f"{module}.osdi"
 
 

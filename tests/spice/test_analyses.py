@@ -152,3 +152,12 @@ def test_bad_arguments_and_failures_are_explained():
 def test_a_flawed_chip_keeps_its_capacitor_and_so_its_thermal_noise(flaw):
     chip = hardware.fabricate(Network(Membrane(capacitance=10 * C), Lattice(3)), seed=0, **flaw)
     assert spice.noise(chip, 1e-9, shot=False).variance / (KT / (10 * C)) == pytest.approx(1, rel=2e-3)
+
+
+def test_a_designs_temperature_overrides_a_temp_line_in_its_file(tmp_path):
+    cell = ["Cstate x 0 1p", "Rleak x 0 1meg", "Vin in x 0", "Vout out 0 0", "Vsum sum 0 0"]
+    heat = "Bheat 0 x i=1e-8*(temper - 27)"
+    lines = [".temp 127", ".subckt mine x in out sum", *cell, heat, ".ends"]
+    (tmp_path / "cell.sub").write_text("\n".join(lines))
+    design = spice.design(shunting(PAIR), (0, 1), circuit=spice.Subcircuit(tmp_path / "cell.sub", "mine"))
+    assert spice.operating_point(design.at(temperature=77), 1.0).state == pytest.approx(1.5)

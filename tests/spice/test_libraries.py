@@ -56,7 +56,7 @@ def two_files(tmp_path):
 def test_each_way_to_write_a_library_loads(ngspice, tmp_path, monkeypatch, files, section):
     monkeypatch.setenv("KIT", str(tmp_path / "kit"))
     models = spice.Models(write(tmp_path, files), section)
-    assert "a" in models.library.fixed
+    assert "a" in models.library.parameters
     assert value(models) == 2
 
 

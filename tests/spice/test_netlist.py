@@ -94,9 +94,11 @@ def test_example_prints_its_transient_with_plain_ngspice(ngspice, path, tmp_path
     assert not re.search("error|warning", done.stdout + done.stderr, re.IGNORECASE)
 
 
-def test_the_text_is_the_same_whether_or_not_pyspice_holds_the_weights():
+@pytest.mark.parametrize("circuit", [None, "ota"])
+@pytest.mark.parametrize("input", [0.5, np.sin], ids=["constant", "shared waveform"])
+def test_the_text_is_the_same_with_or_without_pyspice(circuit, input):
     net = Network(ChuaYang(), Lattice((2, 3), -1), feedback=[[1 / 3, 2, -1e-9]], control=[[1], [0], [-7]])
-    deck = spice.netlist(net, 0.5, 1)
+    deck = spice.netlist(net, input, 1, circuit=circuit, metered=True)
     text = str(deck)
     assert str(deck.circuit) in text
     assert str(deck) == text

@@ -1,1 +1,1 @@
-"""Cells made of transistors: three that are sized from the network, and the user's own."""
+"""Cells made of transistors: four that are sized from the network, and the user's own subcircuit."""

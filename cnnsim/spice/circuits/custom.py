@@ -18,13 +18,13 @@ from cnnsim.spice.models import Models
 from cnnsim.spice.printer import Names
 from cnnsim.spice.sources import Clock, Supply
 
-#: ngspice takes these for ground or for something else than a node, and the netlist has the last two.
-_TAKEN = ("gnd", "time", "temper", "from", "to", "out", "firststep")
+#: Names that ngspice reserves, and node names that the netlist already uses.
+_RESERVED = ("gnd", "time", "temper", "from", "to", "out", "firststep")
 
 
 @dataclass(frozen=True)
 class Subcircuit:
-    """A ``.subckt`` in a file, to be used as every cell.
+    """A ``.subckt`` in a file, to be used as every cell. Pass it as ``circuit=``.
 
     Unless `pins` names them, its pins are, in order: each state, the input, an output and a sum for each
     coupling, and the supplies. A parameter that it declares under a name in the cell's equation, such as
@@ -44,7 +44,7 @@ class Subcircuit:
         The current into a sum, and into a current input, for one unit; by default 1 µA, or 1 A for a
         physical cell.
     seconds
-        How long one unit of time takes; by default 1 µs, or 1 s for a physical cell.
+        The seconds for one unit of time; by default 1 µs, or 1 s for a physical cell.
     input
         Whether the input pin takes a ``"current"`` or a ``"voltage"``.
     supplies
@@ -53,8 +53,8 @@ class Subcircuit:
         A subcircuit in the same file for each weight, in place of an ideal G source. Its pins are the
         sender's output, the receiver's sum and any supplies, and its parameter ``weight`` is the network's.
     boundary
-        One for each coupling's virtual cell, in place of a voltage source. Its pins are the output and any
-        supplies, and its parameter ``level`` is the volts that an ideal one would send.
+        A subcircuit for each virtual cell, in place of a voltage source. Its pins are the output and any
+        supplies, and its parameter ``level`` is the voltage that the source would have.
     """
 
     path: PathLike
@@ -85,10 +85,10 @@ class Subcircuit:
         vars(self).update(supplies=dict(self.supplies), pins=self.pins and dict(self.pins))
 
     def block(self, net: Network, models: Models) -> Block:
-        """Wire the subcircuit as the cell of `net`."""
+        """Check the subcircuit's pins and parameters, and describe it as the cell of `net`."""
         library, names = Library.read(self.path), Names()
         _check_conditions(library, models)
-        for name in _TAKEN:
+        for name in _RESERVED:
             names.new(name)
         unit = 1.0 if net.cell.physical else 1e-6
         amperes, current = self.amperes or unit, self.input == "current"
@@ -191,13 +191,17 @@ class Subcircuit:
     ) -> dict[str, Array]:
         """The values of the parameters of the cell's equation that the subcircuit declares."""
         found = library.definition(self.name)
-        named = {*found.parameters, *library.fixed, *(models.library.fixed if models.library else [])}
+        named = {
+            *found.parameters,
+            *library.parameters,
+            *(models.library.parameters if models.library else []),
+        }
         rates, sends = net.cell.equation.written
         used = set(map(str, sympy.Tuple(*rates, *sends, *net.cell.equation.rest).free_symbols))
         varying = {}
         for name, values in zip(net.cell.parameters, net.parameters, strict=True):
             if name in used and name.lower() in named:
-                # A .param of this name outside it would silently stand in for the network's value.
+                # A .param of this name outside it would silently replace the network's value.
                 library.subcircuit(self.name, pins, name.lower())
                 varying[name] = values
             elif name in used and np.ptp(values):
@@ -210,7 +214,7 @@ class Subcircuit:
 
 
 def _check_conditions(library: Library, models: Models) -> None:
-    """Refuse a subcircuit's file that would override a design's corner, or draw another chip in every run."""
+    """Refuse a subcircuit's file that would override a design's corner, or switch random variation on."""
     where = repr(str(library.path))
     if models.library and len(models.corners) > 1:
         devices = models.library.models.keys() | models.library.subcircuits.keys()
@@ -223,7 +227,7 @@ def _check_conditions(library: Library, models: Models) -> None:
     # Of two values for one name, ngspice takes the later.
     assigned = dict(re.findall(r"(\w+)\s*=\s*(\S+)", statements))
     for name in (*GLOBAL_SWITCHES, *MISMATCH_SWITCHES, *dict(models.mismatch)):
-        if name in library.fixed and (name in dict(models.parameters) or assigned[name].strip("0.{}'")):
+        if name in library.parameters and (name in dict(models.parameters) or assigned[name].strip("0.{}'")):
             raise ValueError(
                 f"{where} sets {name}, which switches the devices' statistics, itself or in a file that it "
                 "includes; remove that line, load the devices with models=, such as spice.pdk(...), and "

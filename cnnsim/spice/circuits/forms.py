@@ -1,4 +1,4 @@
-"""Reads a network as the equation that a built-in circuit computes, or says why it is another."""
+"""Read a network's coefficients for a built-in circuit, or say why that circuit cannot compute it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from cnnsim.model.values import Array
 
 
 class Coupling(NamedTuple):
-    """Each cell's factor on its sum, and each sender's on its signal, followed by the virtual cells'."""
+    """The factor on each cell's weighted sum, and on the output of each cell and then each virtual cell."""
 
     receive: Array
     send: Array
-    #: The weights times both.
+    #: The weights multiplied by both factors.
     matrix: Any
 
 
@@ -56,7 +56,7 @@ class Form(NamedTuple):
 
     @property
     def typical(self) -> float:
-        """The largest weight into an ordinary cell. A boundary adds several up at an edge cell."""
+        """The largest weight into an ordinary cell. At an edge, the boundary can add several up."""
         largest = abs(self.couplings[0].matrix).max(axis=1).toarray()
         return float(np.quantile(largest[largest > 0], 0.5, method="lower")) if largest.any() else 1.0
 
@@ -64,13 +64,13 @@ class Form(NamedTuple):
 def refuse(
     circuit: str, reason: str, remedy: str = "leave out circuit= for the behavioural cell"
 ) -> NoReturn:
-    """Raise the ``ValueError`` of a network that the `circuit` cannot compute."""
-    raise ValueError(f"the {circuit} circuit cannot be this network: {reason}; {remedy}")
+    """Raise a ``ValueError`` that says why the `circuit` cannot compute a network."""
+    raise ValueError(f"the {circuit} circuit cannot implement this network: {reason}; {remedy}")
 
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads `net` on behalf of the `circuit` of that name."""
+    """Reads the coefficients of `net`. Its errors name the `circuit`."""
 
     circuit: str
     net: Network
@@ -96,7 +96,7 @@ class Reader:
         return Form(gain, offset, decay, bias, [self._coupling(c, f, plain) for c, f in enumerate(factors)])
 
     def not_negative(self, what: str, values: Array) -> None:
-        """Refuse `values` that a circuit of currents in one direction cannot carry."""
+        """Refuse `values` that a circuit whose currents flow one way cannot carry."""
         if (least := values.min(initial=0)) < 0:
             refuse(self.circuit, f"it has no negative signals, but the least {what} is {least:g}")
 

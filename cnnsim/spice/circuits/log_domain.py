@@ -8,32 +8,33 @@ currents, which would otherwise swamp a dark pixel's input and make a bright cel
 import numpy as np
 
 from cnnsim.spice.block import Block, Elements, Link, Part, Port, Start, Transistor
-from cnnsim.spice.circuits.sizing import COMPLIANCE, Resolution, Sized, Task, meter
+from cnnsim.spice.circuits.sizing import COMPLIANCE, Resolution, Task, meter
 from cnnsim.spice.models import Device
 from cnnsim.spice.printer import Element, number
 
-#: So large that the charge of the junctions, which is no part of the equation, stays small beside it.
+#: Large enough that the junctions' capacitances, which the equation lacks, are negligible.
 _CAPACITANCE = 1e-9
 _NPN = Device("npn")
 _FOLLOWER = Device("nmos", 100, 2)
 _BIAS = 10e-6
 #: The collector current at the largest state, the largest input, and the largest discharge of the capacitor.
 _FULL = 1e-6
-#: Zero has no logarithm, so black is this share of the largest state.
+#: Zero has no logarithm, so black is this fraction of the largest state.
 _FLOOR = 1e-4
-#: The same for a virtual cell. ngspice stalls on less.
+#: The same for a virtual cell. ngspice stalls on a smaller value.
 _VIRTUAL_FLOOR = 1e-6
-#: A black boundary's floor moves an edge cell by up to that floor times the stress. The junctions' leakage
-#: was measured to do about as much.
-_STRESS = 0.02 / _VIRTUAL_FLOOR
-#: So many whole NPNs make any weight to 2% of the largest.
+#: A black boundary changes an edge cell by up to its floor times the cell's amplification of errors, and
+#: 2% is allowed. The measured effect of the junctions' leakage is about the same.
+_AMPLIFICATION = 0.02 / _VIRTUAL_FLOOR
+#: This many unit NPNs make any weight to within 2% of the largest.
 _MOST_UNITS = 25
-#: The most by which the capacitor's current may rise for them; beyond that the state's current falls.
+#: The largest factor by which the capacitor's current is raised to suit unit NPNs. Beyond it, the state's
+#: current is lowered instead.
 _MOST_RAISE = 3
 
 
-def size(task: Task) -> Sized:
-    """Size the cell for `task`."""
+def size(task: Task) -> tuple[Block, Resolution]:
+    """Size the cell for `task`, and give the limits of its range."""
     form, models, supply = task.form, task.models, task.models.supply or 3.3
     # The output's collector is held near those of the weights, so that the Early effect scales them alike.
     sense = 0.4 * supply
@@ -47,14 +48,14 @@ def size(task: Task) -> Sized:
         )
 
     peak, slowest, (receive, send, _) = task.peak, task.slowest, form.couplings[0]
-    # Only a flash is brighter than what the largest state balances, so other inputs leave the sizes alone.
+    # The input sets this size only if it is a brief flash, brighter than the largest state can balance.
     discharge = _FULL / max(float((slowest + form.total * peak).max()), task.drive / peak)
     # A real MOSFET drops more as a diode than as a follower, which would multiply the input.
     amperes, gain = _FULL / peak, float(np.exp((shift - diode.voltage(_BIAS)) / thermal))
     if models.is_subcircuit("npn") and form.strongest:
-        # A foundry's NPN has one size, so the two currents move apart until all weights are whole ones.
-        apart = amperes / discharge / (form.unit_weight(_MOST_UNITS, 0.02) or form.typical / _MOST_UNITS)
-        amperes, discharge = amperes * min(apart, _MOST_RAISE) / apart, discharge * min(apart, _MOST_RAISE)
+        # A foundry's NPN has one size, so the two currents are scaled to make each weight a whole number.
+        factor = amperes / discharge / (form.unit_weight(_MOST_UNITS, 0.02) or form.typical / _MOST_UNITS)
+        amperes, discharge = amperes * min(factor, _MOST_RAISE) / factor, discharge * min(factor, _MOST_RAISE)
     drive, dark = gain * discharge * amperes / _FULL, _FLOOR * peak * slowest
     full = amperes * peak
 
@@ -119,4 +120,4 @@ def size(task: Task) -> Sized:
         # A black pixel's input may be less than a picoampere, and the trapezoidal rule rings on its node.
         options={"gmin": 1e-16, "abstol": 1e-14, "method": "gear"},
     )
-    return Sized(block, Resolution(dark, _FLOOR * peak, tolerance=0.02, stress=_STRESS))
+    return block, Resolution(dark, _FLOOR * peak, tolerance=0.02, amplification=_AMPLIFICATION)

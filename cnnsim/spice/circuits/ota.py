@@ -7,7 +7,7 @@ currents, which is the clip of the cell's output.
 import numpy as np
 
 from cnnsim.spice.block import Block, Elements, Link, Part, Port, Transistor
-from cnnsim.spice.circuits.sizing import Sized, Task
+from cnnsim.spice.circuits.sizing import Task
 from cnnsim.spice.models import Device
 from cnnsim.spice.printer import Element, number
 
@@ -16,11 +16,11 @@ _TAIL = 0.5e-6
 _PAIR = Device("nmos", 100, 2)
 _SOURCE = Device("pmos", 10, 10)
 _SINK = Device("nmos", 5, 10)
-#: The largest state over the supply, which leaves the mirrors saturated.
+#: The largest state as a fraction of the supply. It keeps the mirrors in saturation.
 _SWING = 0.3
-#: The share of an amplifier's linear range that the largest input takes.
+#: The fraction of an amplifier's linear range that the largest input takes.
 _LINEAR = 0.7
-#: The rails may cut off a state that is up to this many times their own. Its output is saturated long before.
+#: The ideal state may be this many times what the supply allows, because its output saturates far earlier.
 _MOST_CUT = 5
 
 
@@ -42,7 +42,7 @@ def _amplifier(plus: str, minus: str, ohms: float) -> Elements:
     ]
 
 
-def size(task: Task) -> Sized:
+def size(task: Task) -> tuple[Block, None]:
     """Size the cell for `task`."""
     form, supply = task.form, task.models.supply or 5.0
     (pair,) = task.curves(supply, (_PAIR, supply / 2))
@@ -93,4 +93,4 @@ def size(task: Task) -> Sized:
         varying={"decay": form.decay * amperes / volts, "bias": form.bias * amperes},
         units={"input": input_volts, "decay": amperes / volts, "bias": amperes},
     )
-    return Sized(block)
+    return block, None

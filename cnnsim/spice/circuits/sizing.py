@@ -1,7 +1,4 @@
-"""What a built-in circuit is sized for, and what it can then resolve.
-
-How far the states of the ideal network go: in one run, or for any input in a range.
-"""
+"""What the built-in circuits share: the sizing task, bounds on the state, and the check of their range."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,12 +11,15 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import devices
-from cnnsim.spice.block import Block, Elements
+from cnnsim.spice.block import Elements
 from cnnsim.spice.circuits.forms import Form, refuse
 from cnnsim.spice.models import Device, Models
 from cnnsim.spice.printer import Element, number
 from cnnsim.spice.sources import RISE, Waveform
 
+_MOST_CORNERS = 200
+#: The largest allowed ratio of the full-scale state to the signal.
+_HEADROOM = 1000
 #: An ideal current source would drive the node ``in`` to any voltage, where ngspice's steps then collapse.
 COMPLIANCE: Elements = [
     "The input's source cannot lift its node above the supply.",
@@ -34,12 +34,12 @@ class Task:
     name: str
     net: Network
     form: Form
-    #: The least and the largest input, in two rows.
+    #: The smallest and the largest input, in two rows.
     inputs: Array
     #: The largest state, and the longest time that a run lasts.
     peak: float
     t_end: float
-    #: At the typical corner, without mismatch.
+    #: The models at the typical corner, without mismatch.
     models: Models
 
     @property
@@ -49,7 +49,7 @@ class Task:
 
     @property
     def slowest(self) -> Array:
-        """Each cell's decay or, if that is slower, the rate at which the run ends."""
+        """Each cell's decay, but at least ``1 / t_end``."""
         return np.asarray(np.maximum(self.form.decay, 1 / self.t_end))
 
     def curves(self, supply: float, *tests: tuple[Device, float]) -> list[devices.Curve]:
@@ -57,28 +57,21 @@ class Task:
         return devices.curves(self.models, supply, [devices.Test(*test) for test in tests])
 
     def refuse(self, reason: str, remedy: str) -> NoReturn:
-        """Raise the ``ValueError`` of a network or devices from which the circuit cannot be made."""
+        """Raise a ``ValueError`` that says why the circuit cannot be built."""
         refuse(self.name, reason, remedy)
 
 
 class Resolution(NamedTuple):
-    """A shunting circuit adds `stray` to each cell's rate, and cannot start below `floor`.
+    """The limits on the smallest signals that a shunting circuit can carry."""
 
-    That may move a run by `tolerance` of its signal. `stress` is the most by which a cell may multiply a
-    stray current that is a share of ``total peak²``; a lone bright cell does so by ``total peak / decay``.
-    """
-
-    stray: Array
+    #: What the circuit's dark current adds to each cell's rate, and the smallest state that it can start at.
+    dark: Array
     floor: float
+    #: The fraction of the signal by which those two may change a run.
     tolerance: float
-    stress: float
-
-
-class Sized(NamedTuple):
-    """What sizing a circuit gives."""
-
-    block: Block
-    resolution: Resolution | None = None
+    #: The largest allowed factor by which a cell amplifies an error in its inhibition. For a lone bright
+    #: cell the factor is ``total weight × peak / decay``.
+    amplification: float
 
 
 def meter(volts: float, full: float) -> Elements:
@@ -92,13 +85,8 @@ def meter(volts: float, full: float) -> Elements:
     ]
 
 
-_MOST_CORNERS = 200
-#: The most by which the largest state may exceed the signal.
-_HEADROOM = 1000
-
-
 def shunting_bound(form: Form, net: Network, inputs: Array, t_end: float) -> float:
-    """The state of a lone bright cell, which only its decay and its own weight hold down."""
+    """The state of a lone bright cell, which is limited only by its decay and its self-inhibition."""
     drive, own = (form.gain * inputs + form.offset).max(axis=0), form.couplings[0].matrix.diagonal()
     with np.errstate(divide="ignore", invalid="ignore"):
         at_rest = 2 * drive / (form.decay + np.sqrt(form.decay**2 + 4 * own * drive))
@@ -114,7 +102,7 @@ def chua_yang_bound(form: Form, net: Network, inputs: Array, t_end: float) -> fl
 
 @dataclass(frozen=True, eq=False)
 class IdealRun:
-    """The run of `net` from the packed state `x0`, in which nothing takes less time than `fastest`."""
+    """The ideal equation's run from the packed state `x0`. `fastest` is its shortest time scale."""
 
     net: Network
     x0: Array
@@ -149,14 +137,14 @@ class IdealRun:
 
     @cached_property
     def signal(self) -> float:
-        """The largest state that the input causes or the run ends in, which a large start must not drown."""
+        """The largest state that the input causes or the run ends in. It leaves out a large initial state."""
         states = self.trajectory[1]
         driven = (self._run(0 * self.x0)[1] if self.x0.any() else states).max()
         return float(max(driven, states[-1].max()) if driven else states.max())
 
-    def require(self, task: Task, resolution: Resolution) -> None:
+    def check_resolution(self, task: Task, resolution: Resolution) -> None:
         """Refuse this run if the shunting circuit of `task` cannot resolve its signal."""
-        form, peak, (stray, floor, tolerance, limit) = task.form, task.peak, resolution
+        form, peak, (dark, floor, tolerance, limit) = task.form, task.peak, resolution
         remedy = (
             "raise the decay, lower the weights, input, boundary, x0 or full_scale, or pass "
             "check_range=False, in Python, to see what the circuit does"
@@ -166,24 +154,24 @@ class IdealRun:
             task.refuse(
                 f"it is sized for {peak:g}, over {_HEADROOM} times the signal of {signal:.3g}", remedy
             )
-        if (stress := peak / signal * float((1 + form.total * peak * self._memory(form)).max())) > limit:
+        if (ratio := peak / signal * float((1 + form.total * peak * self._sensitivity(form)).max())) > limit:
             task.refuse(
-                f"its inhibition at a state of {peak:g} outweighs what holds the signal "
-                f"{stress:.0f} times, and the limit is {limit:.0f}",
+                f"its inhibition at a state of {peak:g} would amplify the circuit's errors "
+                f"{ratio:.0f} times, and the limit is {limit:.0f}",
                 remedy,
             )
         # A dark cell that is not quite black inhibits its neighbours, so only a run shows the whole effect.
-        extra = np.divide(stray, form.gain, out=np.zeros_like(stray), where=form.gain != 0)
+        extra = np.divide(dark, form.gain, out=np.zeros_like(dark), where=form.gain != 0)
         moved = np.abs(self._run(self.x0.clip(floor), extra)[1] - states).max(axis=(1, 2))
         if (error := (moved / states.max(axis=(1, 2)).clip(signal)).max()) > tolerance:
             task.refuse(f"sized for {peak:g}, its dark current would move the signal by {error:.1%}", remedy)
 
-    def _memory(self, form: Form) -> Array:
-        """The most that a stray current of 1 moves each cell, against its conductance in this run."""
+    def _sensitivity(self, form: Form) -> Array:
+        """The largest change in each cell's state during this run that an added rate of 1 would cause."""
         (times, states), (_, send, matrix) = self.trajectory, form.couplings[0]
         moved = most = np.zeros(self.net.size)
         for step, (x,) in zip(np.diff(times), states[1:], strict=True):
-            heard = matrix @ np.append(x, self.net.clamped[0] / send[-1]).clip(0)
-            moved = (moved + step) / (1 + step * (form.decay + heard))
+            inhibition = matrix @ np.append(x, self.net.clamped[0] / send[-1]).clip(0)
+            moved = (moved + step) / (1 + step * (form.decay + inhibition))
             most = np.maximum(most, moved)
         return most

@@ -1,9 +1,9 @@
 """The shunting cell in which each weight is one MOSFET in its triode region.
 
 With its gate at Vj + Vt + δ it draws β (Vj V + δ V - V²/2): the shunting product, a leak, and a square.
-A transistor gated at V + Vt + ε draws β (ε V + V²/2), which cancels the square. A resistor makes the leak up
-to the decay. If the leak is too large already, a mirror returns β' (δ V + V²/2) from a saturated transistor.
-Real transistors stray from these laws, so the three are sized from the currents that their models give.
+A transistor gated at V + Vt + ε draws β (ε V + V²/2), which cancels the square. A resistor adds the rest
+of the decay. If the leak is too large already, a mirror returns β' (δ V + V²/2) from a saturated transistor.
+Real transistors deviate from these laws, so the three are sized from the currents that their models give.
 """
 
 from typing import NamedTuple
@@ -12,24 +12,24 @@ import numpy as np
 
 from cnnsim.model.values import Array
 from cnnsim.spice.block import Block, Elements, Link, Part, Port, Transistor
-from cnnsim.spice.circuits.sizing import Resolution, Sized, Task
+from cnnsim.spice.circuits.sizing import Resolution, Task
 from cnnsim.spice.devices import Test, as_drawn, measure_sizes
 from cnnsim.spice.models import Device
 from cnnsim.spice.printer import Element, number
 
-#: Far more than the gates that hang on it, which are long.
+#: Much larger than the capacitance of the long gates on its node.
 _CAPACITANCE = 100e-12
 _UNIT = Device("nmos", 2, 20)
 _FOLLOWER = Device("pmos", 20, 2)
 _MIRROR = Device("pmos", 20, 10)
-#: The largest state over δ. Every weight stays in its triode region at any contrast, even with a body effect.
+#: The largest state divided by δ. It keeps every weight in its triode region, even with a body effect.
 _SWING = 0.6
 #: A weaker follower would be too slow for its gates.
 _LEAST_BIAS = 2e-6
-#: What the compensation leaves, over the largest shunting current: 3.2e-8 with the generic devices.
-_STRAY = 4e-8
-#: Up to this stress, that moves a lone bright cell by 0.2%.
-_STRESS = 0.002 / _STRAY
+#: The error after compensation, divided by the largest shunting current: 3.2e-8 with the generic devices.
+_RESIDUAL = 4e-8
+#: At this amplification, that error changes a lone bright cell by 0.2%.
+_AMPLIFICATION = 0.002 / _RESIDUAL
 
 
 class _Devices(NamedTuple):
@@ -43,9 +43,9 @@ class _Devices(NamedTuple):
     #: The followers' currents, for the weights' gates and for the cell's own.
     strong: float
     weak: float
-    #: What the mirror returns at rest.
+    #: The mirror's output current at rest.
     standing: float
-    #: Two voltages of a uniform array, and there the currents of a weight, the square and the mirror.
+    #: Two state voltages, and at each the currents of a weight, the compensating transistor and the mirror.
     levels: Array
     weight: Array
     square: Array
@@ -101,8 +101,8 @@ def _follower(gate: str, bias: float) -> Elements:
     return [Element(f"I{gate}", f"vdd {gate}", bias), Transistor(gate, f"0 x {gate}", _FOLLOWER)]
 
 
-def size(task: Task) -> Sized:
-    """Size the cell for `task`."""
+def size(task: Task) -> tuple[Block, Resolution]:
+    """Size the cell for `task`, and give the limits of its range."""
     form, supply = task.form, task.models.supply or 5.0
     devices = _measure(task, supply)
     peak = task.peak
@@ -184,4 +184,6 @@ def size(task: Task) -> Sized:
         # The decay may be a conductance of picosiemens, and a small difference of far larger currents.
         options={"gmin": 1e-18, "abstol": 1e-14, "reltol": 1e-6},
     )
-    return Sized(block, Resolution(_STRAY * form.total * peak**2, floor=0.0, tolerance=0.008, stress=_STRESS))
+    return block, Resolution(
+        _RESIDUAL * form.total * peak**2, floor=0.0, tolerance=0.008, amplification=_AMPLIFICATION
+    )
