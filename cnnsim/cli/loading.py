@@ -97,7 +97,7 @@ def _conditions(asked: CircuitOptions) -> dict[str, Any]:
 def _study_of(design: "Design", file: Path | None, options: Options) -> "Study":
     """The study of a saved design's network. If the user states a network too, it must be the same one."""
     from cnnsim.cli.overrides import load_study
-    from cnnsim.study.study import CELLS
+    from cnnsim.model.cells import CELLS
 
     net = design.net
     stated = any(getattr(options, name) is not None for name in NETWORK_OPTIONS) or bool(

@@ -104,7 +104,6 @@ def _save(run: "Run", study: "Study", path: Path) -> None:
     import numpy as np
 
     from cnnsim.io.images import write_image
-    from cnnsim.model.cells import ChuaYang
 
     suffix, last = path.suffix.lower(), run.state[-1]
     if suffix == ".npz":
@@ -114,7 +113,7 @@ def _save(run: "Run", study: "Study", path: Path) -> None:
     elif suffix == ".npy":
         with path.open("wb") as file:
             np.save(file, last)
-    elif isinstance(study.network.cell, ChuaYang):
+    elif study.network.cell.binary:
         write_image(path, study.network.output(last).reshape(run.axes.layout), signed=True)
     else:
         if suffix == ".png":

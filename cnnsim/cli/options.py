@@ -32,7 +32,10 @@ class Options:
 
     cell: Annotated[
         str | None,
-        _cell("NAME", "shunting (default), membrane, chua-yang, polynomial, full-range or hopfield-tank."),
+        _cell(
+            "NAME",
+            "Such as shunting (default), membrane, chua-yang, polynomial, full-range or hopfield-tank.",
+        ),
     ] = None
     decay: Annotated[str | None, _cell("VALUE", "Decay rate of a shunting cell (default 0.1).")] = None
     activation: Annotated[

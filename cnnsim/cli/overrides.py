@@ -10,9 +10,10 @@ from cnnsim.io.arrays import is_image
 from cnnsim.io.images import sample_path
 from cnnsim.io.parsing import expanded, has_unit, known, plain_minus
 from cnnsim.io.reading import reading
+from cnnsim.model.cells import CELLS
 from cnnsim.model.values import Shape
 from cnnsim.study.assembly import as_table, assemble
-from cnnsim.study.study import CELLS, Study, Table
+from cnnsim.study.study import Study, Table
 
 
 def load_study(file: Path | None, options: Options) -> Study:

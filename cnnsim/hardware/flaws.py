@@ -74,5 +74,6 @@ def altered(cell: Cell, values: dict[str, Any]) -> Cell:
         return cell.replace(**values)
     flaws = {name: (attributes(cell) | values).get(name) for name in FLAWS}
     nominal = cell.nominal.replace(**{name: value for name, value in values.items() if name not in FLAWS})
-    flawed: Cell = rebuilt(cell_class(Flawed, _plan, type(nominal)), attributes(nominal) | flaws)
+    kind: Any = type(nominal)
+    flawed: Cell = rebuilt(cell_class(Flawed, _plan, kind), attributes(nominal) | flaws)
     return flawed

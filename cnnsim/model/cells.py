@@ -1,5 +1,10 @@
-"""The built-in cells."""
+"""The built-in cells.
 
+To add one, write its class here with `_built_in`, and export it in ``cnnsim/__init__.pyi``. Study files,
+design files and the command line find it in `CELLS`.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -7,13 +12,67 @@ import numpy as np
 import sympy
 
 from cnnsim.model.activations import Expr, X, activate, clip
-from cnnsim.model.cell import Cell
+from cnnsim.model.cell import Cell, Kind
 from cnnsim.model.values import Array
 
 #: One number, or an array with one per cell.
 Parameter: TypeAlias = Any
+#: The built-in cells, by their names in study files and on the command line.
+CELLS: dict[str, type[Cell]] = {}
+#: The SI units of a built-in cell's fields, couplings, state, input and time. Empty for a normalised cell.
+CELL_UNITS: dict[type[Cell], dict[str, str]] = {}
 
 
+def _built_in(name: str, **field_units: str) -> Callable[[type[Kind]], type[Kind]]:
+    """A class decorator that registers a cell under `name`, with the units of a physical cell's fields."""
+
+    def register(kind: type[Kind]) -> type[Kind]:
+        common = {"state": "V", "input": "A", "time": "s"} | dict.fromkeys(kind.conductances, "S")
+        CELLS[name], CELL_UNITS[kind] = kind, common | field_units if kind.physical else {}
+        return kind
+
+    return register
+
+
+@_built_in("shunting")
+@dataclass(frozen=True)
+class Shunting(Cell):
+    """The shunting inhibitory cell: a `Membrane` in normalised form (Pontecorvo 1998, eqs. 3.8 and 4.4).
+
+    ``dx/dt = u - (a + Σ w f(x_j)) x``, with ``w`` the ``inhibition`` weights. The output is ``f(x)``.
+
+    Parameters
+    ----------
+    decay
+        The rate a.
+    activation, beta
+        The function f, by name or formula, and the ``beta`` that it may use.
+    feedforward
+        Inhibit by ``f(u_j)``, the neighbours' input, instead of their state.
+    """
+
+    decay: Parameter = 1.0
+    activation: str = "linear"
+    feedforward: bool = False
+    beta: Parameter = 1.0
+
+    couplings = conductances = ("inhibition",)
+
+    def rate(self, x: Expr, u: Expr, inhibition: Expr) -> Expr:
+        return u - (self.decay + inhibition) * x
+
+    def output(self, x: Expr) -> Expr:
+        return activate(self.activation, x, self.beta)
+
+    def send(self, x: Expr, u: Expr) -> Expr:
+        return self.output(u if self.feedforward else x)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check(self, positive=("beta",), non_negative=("decay",))
+
+
+@_built_in("membrane", capacitance="F", leak="S", v_rest="V", v_shunt="V", v_excite="V", v_scale="V")
 @dataclass(frozen=True)
 class Membrane(Cell):
     """A membrane RC circuit with a shunting conductance, in SI units (Pontecorvo 1998, eq. 3.6).
@@ -71,43 +130,7 @@ class Membrane(Cell):
             raise ValueError(f"input: a conductance cannot be negative, got {u.min():g} S")
 
 
-@dataclass(frozen=True)
-class Shunting(Cell):
-    """The membrane in normalised form (Pontecorvo 1998, eqs. 3.8 and 4.4).
-
-    ``dx/dt = u - (a + Σ w f(x_j)) x``, with ``w`` the ``inhibition`` weights. The output is ``f(x)``.
-
-    Parameters
-    ----------
-    decay
-        The rate a.
-    activation, beta
-        The function f, by name or formula, and the ``beta`` that it may use.
-    feedforward
-        Inhibit by ``f(u_j)``, the neighbours' input, instead of their state.
-    """
-
-    decay: Parameter = 1.0
-    activation: str = "linear"
-    feedforward: bool = False
-    beta: Parameter = 1.0
-
-    couplings = conductances = ("inhibition",)
-
-    def rate(self, x: Expr, u: Expr, inhibition: Expr) -> Expr:
-        return u - (self.decay + inhibition) * x
-
-    def output(self, x: Expr) -> Expr:
-        return activate(self.activation, x, self.beta)
-
-    def send(self, x: Expr, u: Expr) -> Expr:
-        return self.output(u if self.feedforward else x)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check(self, positive=("beta",), non_negative=("decay",))
-
-
+@_built_in("chua-yang")
 @dataclass(frozen=True)
 class ChuaYang(Cell):
     """The standard cellular neural network cell (Chua and Yang 1988).
@@ -130,6 +153,7 @@ class ChuaYang(Cell):
         return self.output(x), u
 
 
+@_built_in("polynomial")
 @dataclass(frozen=True)
 class Polynomial(ChuaYang):
     """A Chua-Yang cell whose own feedback is a polynomial (Pontecorvo 1998, 3.3.1).
@@ -149,6 +173,7 @@ class Polynomial(ChuaYang):
         return sum(c * x**n for n, c in enumerate(coefficients)) + feedback + control
 
 
+@_built_in("full-range")
 @dataclass(frozen=True)
 class FullRange(ChuaYang):
     """A Chua-Yang cell whose state stays in -1..1, and so is its output.
@@ -171,6 +196,7 @@ class FullRange(ChuaYang):
         _check(self, positive=("sharpness",))
 
 
+@_built_in("hopfield-tank")
 @dataclass(frozen=True)
 class HopfieldTank(Cell):
     """Hopfield and Tank's neuron (Pontecorvo 1998, eq. 2.12).

@@ -12,6 +12,7 @@ from scipy import sparse
 from cnnsim.io.atomic import PathLike, replacing
 from cnnsim.io.parsing import expanded
 from cnnsim.model.cell import Cell
+from cnnsim.model.cells import CELLS
 from cnnsim.model.graph import Nodes
 from cnnsim.model.inputs import Frames
 from cnnsim.model.lattice import Clamp, Lattice, Stencil
@@ -24,7 +25,6 @@ from cnnsim.spice.models import Device, Models
 from cnnsim.spice.pdks import same_device
 from cnnsim.spice.printer import Element
 from cnnsim.spice.sources import Clock
-from cnnsim.study.study import CELLS
 
 FORMAT_VERSION = 1
 #: The only types that a file can ask for. Their names and fields are part of the format.

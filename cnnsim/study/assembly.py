@@ -14,12 +14,12 @@ from cnnsim.io.atomic import PathLike
 from cnnsim.io.parsing import UNITS, expanded, has_unit, known, quantity
 from cnnsim.io.reading import check_size, reading
 from cnnsim.model.cell import Cell
-from cnnsim.model.cells import ChuaYang, Membrane
+from cnnsim.model.cells import CELL_UNITS, CELLS, ChuaYang
 from cnnsim.model.inputs import Frames, constant_input
 from cnnsim.model.lattice import MAX_RADIUS, Clamp, Lattice
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, Shape, count, positive
-from cnnsim.study.study import CELLS, Study, Table
+from cnnsim.study.study import Study, Table
 
 # The largest array is a 3-D kernel for each cell of a 3-D lattice.
 _MAX_AXES = 6
@@ -106,8 +106,6 @@ def _inline(value: Any, unit: str, name: str, depth: int = 0) -> Array:
 
 MAX_FRAMES = 1_000_000
 _TOPOLOGIES = ("lattice", "hexagonal", "triangular", "matrix")
-_MEMBRANE_UNITS = {"capacitance": "F", "leak": "S", "inhibition": "S", "time": "s"}
-_MEMBRANE_UNITS |= dict.fromkeys(("v_rest", "v_shunt", "v_excite", "v_scale", "state"), "V")
 _GRAPH_BYTES_PER_CELL = 3000
 
 
@@ -140,7 +138,7 @@ def assemble(tables: Table, file: Path | None = None) -> Study:
     read_value = _ValueReader(file.parent, [file], in_study=True) if file else _ValueReader(Path())
     fields, run = dict(tables["cell"]), tables.get("run", {})
     kind = CELLS[known(fields.pop("type"), CELLS, "cell.type")]
-    units = _MEMBRANE_UNITS | {"input": "S" if "v_excite" in fields else "A"} if kind is Membrane else {}
+    units = CELL_UNITS[kind] | ({"input": "S"} if "v_excite" in fields else {})
     signed = issubclass(kind, ChuaYang)
 
     cell = _cell(kind, fields, read_value, units)
@@ -148,7 +146,7 @@ def assemble(tables: Table, file: Path | None = None) -> Study:
     frames = u.values if isinstance(u, Frames) else u[None]
     x0 = run.get("x0")
     if isinstance(x0, str) and x0.strip().lower() == "input":
-        if kind is Membrane:
+        if kind.physical:
             raise ValueError("run.x0: a membrane cannot start from its input, which is not a voltage")
         x0 = u(0) if isinstance(u, Frames) else u
     elif x0 is not None:

@@ -15,7 +15,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, mod
 
 from cnnsim.io.parsing import known
 from cnnsim.io.reading import read_text, toml_advice
-from cnnsim.study.study import CELLS, Table
+from cnnsim.model.cells import CELLS
+from cnnsim.study.study import Table
 
 VERSION = 1
 MAX_BYTES = 10_000_000

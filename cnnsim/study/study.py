@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.model.cell import Cell
-from cnnsim.model.cells import ChuaYang, FullRange, HopfieldTank, Membrane, Polynomial, Shunting
+from cnnsim.model.cells import Membrane
 from cnnsim.model.inputs import Frames
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
@@ -16,14 +15,6 @@ from cnnsim.model.values import Array
 
 #: A table of a study file, as `tomllib` returns it.
 Table = dict[str, Any]
-CELLS: dict[str, type[Cell]] = {
-    "shunting": Shunting,
-    "membrane": Membrane,
-    "chua-yang": ChuaYang,
-    "polynomial": Polynomial,
-    "full-range": FullRange,
-    "hopfield-tank": HopfieldTank,
-}
 _TIME_CONSTANTS = 10
 
 

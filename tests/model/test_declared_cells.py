@@ -78,6 +78,27 @@ def test_the_noise_spectrum_in_ngspice_has_the_capacitance_at_the_operating_poin
     )
 
 
+@pytest.mark.usefixtures("ngspice")
+def test_ngspice_agrees_on_coupled_cells_whose_capacitances_depend_on_each_others_state():
+    @dataclass(frozen=True)
+    class Pair(Cell):
+        c: float = C
+
+        states, couplings, physical = ("v", "w"), ("inhibition",), True
+
+        def currents(self, v, w, u, inhibition):
+            return u - (G + inhibition) * v, G * (v - w)
+
+        def capacitances(self, v, w):
+            return self.c * (1 + 4 * w**2), self.c / (1 + v)
+
+    net = Network(Pair([C, 2 * C, C]), Lattice(3), inhibition=[G, 0, G])
+    ours, theirs = (
+        s.simulate(net, [1e-6, 2e-6, 0], t_end=5e-6, t_eval=[1e-6, 5e-6]) for s in (cnnsim, spice)
+    )
+    assert theirs.state == pytest.approx(ours.state, rel=1e-3, abs=1e-9)
+
+
 @dataclass(frozen=True)
 class Loaded(Membrane):
     def rate(self, v, u, inhibition):
