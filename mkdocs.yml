@@ -1,12 +1,12 @@
 site_name: cnnsim
 site_description: Analogue cellular neural network circuit simulator
 site_dir: out/site
-use_directory_urls: false # so that the site can be read from disk
 exclude_docs: |
   *.py
   __pycache__/
 hooks: [docs/generate.py]
 watch: [cnnsim]
+extra_css: [style.css]
 
 theme:
   name: material
@@ -32,6 +32,7 @@ markdown_extensions:
 
 plugins:
   - search
+  - offline # so that the site can be read and searched from disk
   - mkdocstrings:
       handlers:
         python:
@@ -40,12 +41,11 @@ plugins:
             docstring_style: numpy
             docstring_options: {warnings: false} # docstrings also describe the names in **options
             docstring_section_style: list
-            filters: ["!^_"]
-            inherited_members: true
+            extensions: [docs/docstrings.py]
             members_order: source
             merge_init_into_class: true
             separate_signature: true
-            show_bases: false
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false

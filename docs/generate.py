@@ -7,6 +7,7 @@ import html
 import importlib
 import inspect
 import io
+import json
 import re
 
 import numpy as np
@@ -18,6 +19,20 @@ import cnnsim
 from cnnsim import cli, templates
 from cnnsim.templates.library import aliases
 
+#: Members of public classes that exist for cnnsim's other packages, and are left out of the reference.
+INTERNAL = {
+    "Cell": "pinned with_parameters in_use nominal",
+    "Lattice": "layout clamps pad connect",
+    "Network": "made_from state_delays require_undelayed per_cell shaped evaluate clamped at_clamps pack "
+    "start unpack",
+    "System": "packed",
+    "Stability": "form theorems contracts end",
+    "Deck": "job",
+    "Design": "block form spreads curves",
+    "Models": "library record from_record contents statement is_subcircuit element",
+    "Subcircuit": "block",
+    "Template": "require",
+}
 GALLERY_HEAD = """\
 ![Sixteen images, before and after a template](gallery.png)
 
@@ -62,7 +77,7 @@ def on_page_markdown(markdown, **_):
 def api(package):
     """A mkdocstrings entry for each public name of `package`, and for the other classes that they return."""
     module = importlib.import_module(package)
-    public = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
+    public = {name: getattr(module, name) for name in sorted(module.__all__, key=str.swapcase)}
     public = {name: value for name, value in public.items() if not inspect.ismodule(value)}
     # mkdocstrings reads the source, where lazy names are invisible, so each entry names the defining module.
     entries = [f"[](){{#{package}.{name}}}\n\n{entry(value, name)}" for name, value in public.items()]
@@ -72,13 +87,29 @@ def api(package):
         for result in sorted(returned, key=lambda result: result.__name__)
         if not is_public(result)
     ]
-    return "\n".join([inspect.getdoc(module).splitlines()[0] + "\n", *entries])
+    summary = re.match(r"(?s).*?\.(?=\s|$)", inspect.getdoc(module))[0]
+    return "\n".join([summary + "\n", *entries])
 
 
 def entry(value, heading):
     value = inspect.unwrap(value)
-    path = f"{value.__module__}.{value.__qualname__}"
-    return f"::: {path}\n    options:\n      heading: {heading}\n      toc_label: {heading}\n"
+    options = {
+        "heading": heading,
+        "toc_label": heading,
+        "filters": ["!^_", *(f"!^{name}$" for name in INTERNAL.get(value.__name__, "").split())],
+        # A public base class has its own entry, so only the members of the others are repeated.
+        "inherited_members": [
+            name
+            for base in getattr(value, "__mro__", ())[1:]
+            if base.__module__.startswith("cnnsim.") and not is_public(base)
+            for name in vars(base)
+            if not name.startswith("_")
+        ],
+        "show_bases": any(map(is_public, getattr(value, "__bases__", ()))),
+    }
+    if inspect.isclass(value) and cnnsim.Cell in value.__mro__[1:]:
+        options |= {"members": False, "inherited_members": False}
+    return f"::: {value.__module__}.{value.__qualname__}\n    options: {json.dumps(options)}\n"
 
 
 def returned_class(function):
