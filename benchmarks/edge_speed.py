@@ -11,9 +11,8 @@ from cnnsim import edges
 
 
 def photograph(size):
-    """The cameraman, tiled or thinned to `size` squared, in 8 bits."""
-    image = data.camera()
-    return np.tile(image, (size // 512,) * 2) if size > 512 else image[:: 512 // size, :: 512 // size].copy()
+    """The cameraman, tiled to `size` squared, in 8 bits."""
+    return np.tile(data.camera(), (size // 512,) * 2)
 
 
 def opencv(image):
@@ -28,19 +27,17 @@ def scikit_image(image):
 
 def main():
     races = [
-        ('`detect(image, "pontecorvo")`', partial(edges.detect, method="pontecorvo"), kind, opencv, 1)
+        ('`detect(image, "pontecorvo")`', partial(edges.detect, method="pontecorvo"), kind, opencv)
         for kind in ("uint8", "float32", "float64")
     ] + [
-        ("`detect(image)`", edges.detect, "float64", scikit_image, 4),
-        ("`enhance(image)`", edges.enhance, "float64", scikit_image, 4),
+        ("`detect(image)`", edges.detect, "float64", scikit_image),
+        ("`enhance(image)`", edges.enhance, "float64", scikit_image),
     ]
     peers = {opencv: "OpenCV, GaussianBlur and Canny", scikit_image: "scikit-image, Canny"}
-    header("Work", "Image", "Peer", "Peer's time", "cnnsim", "Ratio", "Target")
-    for size in (4096, 256):
-        for work, ours, kind, peer, target in races:
-            calls = [partial(call, photograph(size).astype(kind)) for call in (peer, ours)]
-            for call in calls:
-                call()
-            theirs, mine = seconds(*calls)
-            ratio, goal = f"{theirs / mine:.2f}×", f"{target}×" if size == 4096 else ""
-            row(work, f"{size}² {kind}", peers[peer], show(theirs), show(mine), ratio, goal)
+    header("Work", "Image", "Peer", "Peer's time", "cnnsim", "Ratio")
+    for work, ours, kind, peer in races:
+        calls = [partial(call, photograph(4096).astype(kind)) for call in (peer, ours)]
+        for call in calls:
+            call()
+        theirs, mine = seconds(*calls)
+        row(work, f"4096² {kind}", peers[peer], show(theirs), show(mine), f"{theirs / mine:.2f}×")

@@ -55,7 +55,7 @@ def compare(source, found, chunks):
 
 
 def main(chunkings=CHUNKS):
-    header("Chunks", "Time", "Peak memory of each worker", "Target", "Edge pixels checked", "Differing")
+    header("Chunks", "Time", "Peak memory of each worker", "Edge pixels checked", "Differing")
     for chunks in chunkings:
         with tempfile.TemporaryDirectory() as folder:
             source = zarr.create_array(
@@ -75,4 +75,4 @@ def main(chunkings=CHUNKS):
                 taken, peaks = time.perf_counter() - start, client.run(peak_megabytes).values()
             marks, wrong = compare(source, zarr.open_array(f"{folder}/out.zarr"), chunks)
         memory = ", ".join(f"{peak:.0f} MB" for peak in peaks)
-        row(f"{chunks[0]:,} × {chunks[1]:,}", show(taken), memory, "1,000 MB", f"{marks:,}", wrong)
+        row(f"{chunks[0]:,} × {chunks[1]:,}", show(taken), memory, f"{marks:,}", wrong)

@@ -9,23 +9,21 @@ from benchmarks.timing import header, row, seconds, show
 from cnnsim import edges
 
 SMALL = ("roberts", "sobel", "prewitt", "compass", "kirsch", "3-level", "5-level")
-#: The side of the image, the method, its size, and the target.
+#: Each method, and the size of its masks if that is not the default.
 WORK = [
-    *((2048, method, None, "1×") for method in SMALL),
-    *((2048, method, size, "") for size in (7, 15) for method in ("prewitt", "3-level", "pyramid")),
-    (2048, "edge-fit", 7, "under 1 s"),
-    (256, "sobel", None, ""),
-    (256, "kirsch", None, ""),
+    *((method, None) for method in SMALL),
+    *((method, size) for size in (7, 15) for method in ("prewitt", "3-level", "pyramid")),
+    ("edge-fit", 7),
 ]
 
 
 def main():
-    header("Work", "Image", "scikit-image, Sobel", "cnnsim", "Ratio", "Target")
-    for side, method, size, target in WORK:
-        image, options = photograph(side) / 255, {"size": size} if size else {}
+    header("Work", "Image", "scikit-image, Sobel", "cnnsim", "Ratio")
+    for method, size in WORK:
+        image, options = photograph(2048) / 255, {"size": size} if size else {}
         calls = partial(filters.sobel, image), partial(edges.detect, image, method, **options)
         for call in calls:
             call()
         theirs, mine = seconds(*calls, budget=0.5)
         work = f'`detect(image, "{method}"{f", size={size}" if size else ""})`'
-        row(work, f"{side}² float64", show(theirs), show(mine), f"{theirs / mine:.2f}×", target)
+        row(work, "2048² float64", show(theirs), show(mine), f"{theirs / mine:.2f}×")

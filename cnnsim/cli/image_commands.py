@@ -258,7 +258,7 @@ def enhance(
     """Sharpen the edges of an image or a signal."""
     from cnnsim.edges.enhancement import METHODS, enhancer
     from cnnsim.edges.nodata import with_fills_masked
-    from cnnsim.edges.pixels import evaluated
+    from cnnsim.edges.pixels import as_floats
     from cnnsim.io.arrays import is_store
     from cnnsim.io.parsing import known
 
@@ -272,7 +272,7 @@ def enhance(
         result = write_array(output, sharpen(image), bits=bits)
         if is_store(output):
             result = with_fills_masked(result)
-        least, greatest = evaluated(result.min(), result.max())
+        least, greatest = as_floats(result.min(), result.max())
     figures = {
         "method": method,
         "shape": result.shape,

@@ -1,12 +1,12 @@
 from .abdou.fitting import EdgeFit as EdgeFit
-from .abdou.fourier import Fourier as Fourier
 from .abdou.herskovits import Herskovits as Herskovits
 from .abdou.hueckel import Hueckel as Hueckel
+from .abdou.operators import Fourier as Fourier
 from .abdou.operators import Operator as Operator
-from .comparators.gaussian import Canny as Canny
-from .comparators.gaussian import LaplacianOfGaussian as LaplacianOfGaussian
-from .comparators.linear import Deriche as Deriche
-from .comparators.linear import Differentiator as Differentiator
+from .comparators.classical import Canny as Canny
+from .comparators.classical import Deriche as Deriche
+from .comparators.classical import Differentiator as Differentiator
+from .comparators.classical import LaplacianOfGaussian as LaplacianOfGaussian
 from .comparators.neural import Adaline as Adaline
 from .comparators.neural import Hopfield as Hopfield
 from .default.adaptive import Adaptive as Adaptive

@@ -1,17 +1,20 @@
-"""The entry points of edge detection, the table of methods, and the base class of the detectors."""
+"""The entry points of edge detection, the detectors' base class, and adapters for functions and networks."""
 
 import dataclasses
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.nodata import Valid, interior, masked, split
+from cnnsim.edges.abdou.masks import FAMILIES
+from cnnsim.edges.nodata import Valid, fill_gaps, interior, masked
+from cnnsim.edges.pixels import pixels
 from cnnsim.io.parsing import known
-from cnnsim.model.values import Array, number
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, Shape, finite, number
 from cnnsim.parallel.chunks import is_lazy
 
 
@@ -43,7 +46,7 @@ class Detector:
 
         If some pixels have no data, it is a masked array that hides them and their neighbours.
         """
-        filled, valid = split(image, self._depth)
+        filled, valid = fill_gaps(image, self._fill_depth)
         strength = self._strength(filled, valid)
         if valid is None:
             return strength
@@ -58,12 +61,12 @@ class Detector:
         return self.choose_threshold(strength) if self.threshold is None else self.threshold
 
     def __call__(self, image: ArrayLike) -> Array:
-        filled, valid = split(image, self._depth)
-        marks = self._marks(filled, valid)
+        filled, valid = fill_gaps(image, self._fill_depth)
+        marks = self._edge_map(filled, valid)
         return marks if valid is None else marks & interior(valid)
 
     @property
-    def _depth(self) -> int | None:
+    def _fill_depth(self) -> int | None:
         """How many pixels into a gap the filled values can affect the result; ``None`` for no limit."""
         return 2 * (getattr(self, "reach", 16) + 1) if self.chunked else None
 
@@ -71,14 +74,14 @@ class Detector:
         """The `strength` of an image whose gaps are filled, with statistics from its `valid` pixels."""
         raise NotImplementedError
 
-    def _own_strength(self, image: ArrayLike, valid: Valid) -> Array:
+    def _overridden_strength(self, image: ArrayLike, valid: Valid) -> Array:
         """`_strength`, or `strength` if a user's subclass overrides that."""
         inherited = type(self).strength is Detector.strength
         return self._strength(image, valid) if inherited else self.strength(image)
 
-    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
+    def _edge_map(self, image: ArrayLike, valid: Valid) -> Array:
         """The edge map of an image whose gaps are filled, with statistics from its `valid` pixels."""
-        strength = self._own_strength(image, valid)
+        strength = self._overridden_strength(image, valid)
         return strength > self.threshold_for(masked(strength, valid))
 
 
@@ -86,7 +89,7 @@ Kind = TypeVar("Kind")
 _SWITCHES: dict[Any, tuple[Any, ...]] = {bool: (True, False), bool | None: (True, False, None)}
 
 
-def configured(
+def build_method(
     base: type[Kind],
     methods: Mapping[str, tuple[str, str, dict[str, Any]]],
     method: Any,
@@ -114,10 +117,7 @@ def check_switches(method: Any) -> None:
             raise ValueError(f"{field.name}: expected True or False, got {value!r:.60}")
 
 
-if TYPE_CHECKING:
-    from cnnsim.model.network import Network
-
-Method: TypeAlias = "str | Detector | Callable[[Array], ArrayLike] | Network | Sequence[Network]"
+Method: TypeAlias = str | Detector | Callable[[Array], ArrayLike] | Network | Sequence[Network]
 
 #: For each method: its module in this package, its class, and the options that its name implies.
 METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
@@ -128,26 +128,16 @@ METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "combination": ("pontecorvo.tracking", "Combination", {}),
     "complementary": ("pontecorvo.post_processing", "Complementary", {}),
     "neighbour-counting": ("pontecorvo.post_processing", "NeighbourCounting", {}),
-    "differentiator": ("comparators.linear", "Differentiator", {}),
-    "deriche": ("comparators.linear", "Deriche", {}),
-    "log": ("comparators.gaussian", "LaplacianOfGaussian", {}),
-    "canny": ("comparators.gaussian", "Canny", {}),
+    "differentiator": ("comparators.classical", "Differentiator", {}),
+    "deriche": ("comparators.classical", "Deriche", {}),
+    "log": ("comparators.classical", "LaplacianOfGaussian", {}),
+    "canny": ("comparators.classical", "Canny", {}),
     "adaline": ("comparators.neural", "Adaline", {}),
     "hopfield": ("comparators.neural", "Hopfield", {}),
-    "roberts": ("abdou.operators", "NamedOperator", {"family": "roberts"}),
-    "sobel": ("abdou.operators", "NamedOperator", {"family": "sobel"}),
-    "prewitt": ("abdou.operators", "NamedOperator", {"family": "prewitt"}),
-    "compass": ("abdou.operators", "NamedOperator", {"family": "compass"}),
-    "kirsch": ("abdou.operators", "NamedOperator", {"family": "kirsch"}),
-    "3-level": ("abdou.operators", "NamedOperator", {"family": "3-level"}),
-    "5-level": ("abdou.operators", "NamedOperator", {"family": "5-level"}),
-    "argyle": ("abdou.operators", "NamedOperator", {"family": "argyle"}),
-    "macleod": ("abdou.operators", "NamedOperator", {"family": "macleod"}),
-    "polynomial": ("abdou.operators", "NamedOperator", {"family": "polynomial"}),
-    "pyramid": ("abdou.operators", "NamedOperator", {"family": "pyramid"}),
+    **{name: ("abdou.operators", "NamedOperator", {"family": name}) for name in FAMILIES},
     "edge-fit": ("abdou.fitting", "EdgeFit", {}),
     "hueckel": ("abdou.hueckel", "Hueckel", {}),
-    "fourier": ("abdou.fourier", "Fourier", {}),
+    "fourier": ("abdou.operators", "Fourier", {}),
     "herskovits": ("abdou.herskovits", "Herskovits", {}),
 }
 
@@ -165,12 +155,10 @@ def detector(method: Method = "shunting", **options: Any) -> Detector:
         Parameters of the method's class, such as ``threshold``. An unknown one raises `ValueError`.
     """
     if not isinstance(method, str | Detector):
-        from cnnsim.edges.adapters import adapted
-
-        method = adapted(method)
+        method = _as_detector(method)
     if isinstance(method, Detector) and not options:
         return method
-    return configured(Detector, METHODS, method, options)
+    return build_method(Detector, METHODS, method, options)
 
 
 def detect(image: ArrayLike, method: Method = "shunting", **options: Any) -> Array:
@@ -198,3 +186,111 @@ def detect(image: ArrayLike, method: Method = "shunting", **options: Any) -> Arr
             "load the image into memory, or use a method such as 'shunting', 'pontecorvo' or 'sobel'"
         )
     return find(image)
+
+
+#: Strengths that differ by less than this fraction of the maximum differ only by rounding error.
+_ROUNDING = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Function(Detector):
+    """A `function` from an image to a Boolean map, or to strengths for Otsu's threshold."""
+
+    function: Callable[[Array], ArrayLike]
+
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
+        shape = pixels(image).shape
+        # The function gets a copy, so that it cannot change the image for the next detector.
+        values = finite(self.function(np.array(image)), "the function's map")
+        if values.shape != shape:
+            raise ValueError(f"method: the function must return a map of shape {shape}, got {values.shape}")
+        return values
+
+    def choose_threshold(self, strength: Array) -> float:
+        return 0.5 if ((strength == 0) | (strength == 1)).all() else _otsu(strength)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settled(Detector):
+    """Arrays of cells, ideal or fabricated, that settle with the image as their input.
+
+    Parameters
+    ----------
+    arrays
+        The networks. Each gives a strength as in `analysis.edge_map`, and each pixel takes the maximum.
+    like
+        The `Pontecorvo` detector whose ``networks(image)`` the arrays were made from. They then get its
+        inputs, and their states are thresholded by its rule.
+    """
+
+    arrays: Sequence[Network]
+    like: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "arrays", tuple(self.arrays))
+        if not self.arrays or not all(isinstance(net, Network) for net in self.arrays):
+            raise ValueError(
+                f"method: expected one or more networks, without their inputs, got {self.arrays!r:.60}"
+            )
+        if len(shapes := {net.shape for net in self.arrays}) > 1:
+            raise ValueError(f"method: the networks must have one shape, got {sorted(shapes)}")
+        if len({net.cell.binary for net in self.arrays}) > 1:
+            raise ValueError("method: binary and graded cells have no common threshold; use one kind")
+        if self.like is not None:
+            from cnnsim.edges.pontecorvo.shunting import Pontecorvo
+
+            if not isinstance(self.like, Pontecorvo) or self.like.iterations not in (1, None):
+                raise ValueError(
+                    f"like: expected detector('pontecorvo') with iterations 1 or None, got {self.like!r:.60}"
+                )
+            if len(self.arrays) != (needed := 2 * len(self.shape)):
+                raise ValueError(f"like: this detector needs {needed} networks, got {len(self.arrays)}")
+            if self.threshold is None:
+                object.__setattr__(self, "threshold", self.like.threshold)
+
+    @property
+    def shape(self) -> Shape:
+        """The shape that an image must have."""
+        return self.arrays[0].shape
+
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
+        from cnnsim.analysis.edge_strength import strength
+        from cnnsim.solvers.settle import settle
+
+        if (u := pixels(image)).shape != self.shape:
+            raise ValueError(
+                f"image: the network has shape {self.shape}, got {u.shape}; build it on Lattice({u.shape})"
+            )
+        if self.like is not None:
+            _, seen = self.like.networks(u)[0]
+            states = np.stack([settle(net, seen).state for net in self.arrays])
+            return np.asarray(self.like.standardise(states, self.like.moments(states, u)))
+        maps = []
+        for net in self.arrays:
+            found = strength(net, net.pack(settle(net, u).state, "state"))
+            flat = not net.cell.binary and found.values.max() <= found.threshold
+            maps.append(np.zeros(net.size) if flat else found.values)
+        return np.asarray(np.max(maps, axis=0)).reshape(self.shape)
+
+    def choose_threshold(self, strength: Array) -> float:
+        if self.like is not None:
+            return float(self.like.choose_threshold(strength))
+        return 0.0 if self.arrays[0].cell.binary else _otsu(strength)
+
+
+def _as_detector(method: Any) -> Detector:
+    """The detector for a network, a list of networks or a function."""
+    if isinstance(method, Network | list | tuple):
+        return Settled(arrays=[method] if isinstance(method, Network) else method)
+    if isinstance(method, type) or not callable(method):
+        raise ValueError(f"method: expected a name, a Detector, a function or a Network, got {method!r:.60}")
+    return Function(function=method)
+
+
+def _otsu(strength: Array) -> float:
+    from skimage.filters import threshold_otsu
+
+    strength = np.ma.compressed(strength)
+    flat = np.ptp(strength) <= _ROUNDING * np.abs(strength).max()
+    return float(strength.max() if flat else threshold_otsu(strength))

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim import memory
-from cnnsim.edges.detection import check_switches, configured
-from cnnsim.edges.nodata import restored, split
-from cnnsim.edges.pixels import evaluated, pixels, scene
+from cnnsim.edges.detection import build_method, check_switches
+from cnnsim.edges.nodata import fill_gaps, with_gaps_restored
+from cnnsim.edges.pixels import as_floats, lazy_pixels, pixels
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.lattice import MAX_RADIUS
 from cnnsim.model.values import Array, count, positive
@@ -54,16 +54,18 @@ class Enhancer:
 
     def fitted(self, image: ArrayLike) -> Self:
         """A copy with its `white` taken from `image`, which can then be enhanced piece by piece."""
-        return dataclasses.replace(self, white=self.white or float(scene(split(image, 0)[0]).max()) or 1.0)
+        return dataclasses.replace(
+            self, white=self.white or float(lazy_pixels(fill_gaps(image, 0)[0]).max()) or 1.0
+        )
 
     def sharpen(self, u: Array, white: float) -> Array:
         """Enhance `u`, a tile of the image divided by `white`. A subclass implements this."""
         raise NotImplementedError
 
     def __call__(self, image: ArrayLike) -> Array:
-        filled, valid = split(image, 2 * self.reach)
-        array = scene(filled)
-        least, greatest = evaluated(array.min(), array.max())
+        filled, valid = fill_gaps(image, 2 * self.reach)
+        array = lazy_pixels(filled)
+        least, greatest = as_floats(array.min(), array.max())
         _check_not_negative(least)
         white = self.white or greatest or 1.0
         if not is_lazy(array):
@@ -74,7 +76,7 @@ class Enhancer:
             out = self.sharpen(np.divide(block, white, dtype=float), white) * white
             return out.clip(0, ceiling, out=out) if self.clip is None or self.clip else out
 
-        return restored(tiled(tile, array, self.reach, area=_TILE), image, valid)
+        return with_gaps_restored(tiled(tile, array, self.reach, area=_TILE), image, valid)
 
 
 def intensities(image: ArrayLike) -> Array:
@@ -103,7 +105,7 @@ METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
 
 def enhancer(method: str | Enhancer = "shunting", **options: Any) -> Enhancer:
     """Build an `Enhancer`, which can then be called on images. The arguments are those of `enhance`."""
-    return configured(Enhancer, METHODS, method, options)
+    return build_method(Enhancer, METHODS, method, options)
 
 
 def enhance(image: ArrayLike, method: str | Enhancer = "shunting", **options: Any) -> Array:

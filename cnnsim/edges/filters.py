@@ -1,11 +1,13 @@
 """The local operations that the detectors and enhancers are built from."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
 import sympy
 
+from cnnsim.backends import correlate
 from cnnsim.model.cells import Shunting
 from cnnsim.model.values import Array
 
@@ -27,6 +29,30 @@ def steady_state() -> Callable[[Array, Array | float, Array], Array]:
     return sympy.lambdify(["u", "decay", "inhibition"], steady_state_formula())  # type: ignore[no-any-return]
 
 
+def mask_response(image: Array, mask: Array) -> Array:
+    """Correlate a 2-D float64 `image`, mirrored at its borders, with `mask`.
+
+    A mask of even size reaches further down or right. A response that is only rounding error is set to 0, so
+    a mask that sums to zero gives exactly 0 in a flat region.
+    """
+    odd = np.pad(mask, [(1 - n % 2, 0) for n in mask.shape])
+    i, j = np.unravel_index(abs(odd).argmax(), odd.shape)
+    column, row = odd[:, [j]], odd[[i]] / (odd[i, j] or 1)
+    separable = odd.size > 400 and abs(column * row - odd).max() <= 1e-14 * abs(odd[i, j])
+    response = functools.reduce(correlate, [column, row] if separable else [odd], image)
+    return np.asarray(response * (abs(response) > rounding_limit(mask) * abs(image)))
+
+
+def rounding_limit(mask: Array) -> float:
+    """A bound on the rounding error of the response to `mask` in a flat region of intensity 1."""
+    return float(mask.size * np.finfo(float).eps * abs(mask).sum())
+
+
+def safe_scale(peak: float) -> float:
+    """A power of two to divide by, so that the squares of values near `peak` fit a float. Usually 1."""
+    return 1.0 if not peak or 1e-100 < peak < 1e100 else math.ldexp(0.5, math.frexp(peak)[1])
+
+
 def extremes(u: Array, radius: int) -> tuple[Array, Array]:
     """The minimum and the maximum of the square window around each pixel."""
     low = high = np.pad(u, radius, mode="edge")
@@ -35,7 +61,7 @@ def extremes(u: Array, radius: int) -> tuple[Array, Array]:
     return low, high
 
 
-def widened(values: Array, radius: int, axis: int) -> Array:
+def running_maximum(values: Array, radius: int, axis: int) -> Array:
     """The maximum of the `values` within `radius` along `axis`."""
     radius = min(radius, values.shape[axis])
     margins = [(radius, radius) if k == axis else (0, 0) for k in range(values.ndim)]

@@ -1,7 +1,7 @@
 """Finds pixels without data, fills them so that a method can run, and removes them from its result.
 
-Every detector and enhancer calls `split` first. It then works on a complete image, in which each gap holds
-the mirror image of its surroundings, and takes its statistics from the valid pixels only.
+Every detector and enhancer calls `fill_gaps` first. It then works on a complete image, in which each gap
+holds the mirror image of its surroundings, and takes its statistics from the valid pixels only.
 """
 
 from functools import partial
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.filters import widened
-from cnnsim.edges.pixels import float_type, regular, scene
-from cnnsim.edges.tiles import survey, tiled
+from cnnsim.edges.filters import running_maximum
+from cnnsim.edges.pixels import float_type, lazy_pixels, sample_pixels
+from cnnsim.edges.tiles import measure_tiles, tiled
 from cnnsim.model.values import Array
 from cnnsim.parallel.chunks import is_lazy
 
@@ -35,7 +35,7 @@ class Extent(NamedTuple):
     gaps: bool
 
 
-def split(image: ArrayLike, depth: int | None) -> tuple[Any, Valid]:
+def fill_gaps(image: ArrayLike, depth: int | None) -> tuple[Any, Valid]:
     """`image` with its gaps filled, and the map of its valid pixels. Both are lazy if `image` is.
 
     The mirror image extends `depth` pixels into a gap or, for ``None``, all the way. An image with an
@@ -56,7 +56,7 @@ def split(image: ArrayLike, depth: int | None) -> tuple[Any, Valid]:
     valid = ~np.isnan(with_nan)
     if np.isinf([low, high]).any():
         # This raises an error with the position of the first infinite pixel.
-        np.asarray(scene(np.where(valid, with_nan, 0)).max())
+        np.asarray(lazy_pixels(np.where(valid, with_nan, 0)).max())
     depth = max(array.shape) if depth is None else depth
     mirror = partial(_mirrored, depth=depth, level=low / 2 + high / 2)
     return tiled(mirror, with_nan, 2 * depth, real), valid
@@ -100,7 +100,7 @@ def filled_with(values: Array, fill: float) -> Array:
     return values if valid is None else np.where(valid, values, fill)
 
 
-def restored(result: Array, image: ArrayLike, valid: Valid) -> Array:
+def with_gaps_restored(result: Array, image: ArrayLike, valid: Valid) -> Array:
     """`result` with the gaps of `image` marked as they were there: by NaN, a fill or a mask."""
     if valid is None:
         return result
@@ -155,7 +155,7 @@ def _find_fills(array: Array, white: float) -> tuple[tuple[float, ...], Extent]:
         rest = _extent(part, tuple(ends))
         if not (fills := tuple(end for end in ends if apart(end, rest))):
             return (), whole
-    if 0 < fills[-1] < _HUGE and len(np.unique(regular(array))) < _DRAWN:
+    if 0 < fills[-1] < _HUGE and len(np.unique(sample_pixels(array))) < _DRAWN:
         fills = fills[:-1]
     if len(fills) < len(ends):
         rest = _extent(array, fills)
@@ -177,7 +177,7 @@ def _extent(array: Array, fills: tuple[float, ...]) -> Extent:
             float(data.min(initial=np.inf)), float(data.max(initial=-np.inf)), data.size < tile.size
         )
 
-    lows, highs, gaps = zip(*survey(measure, array, 0, area=2**18), strict=True)
+    lows, highs, gaps = zip(*measure_tiles(measure, array, 0, area=2**18), strict=True)
     return Extent(min(lows), max(highs), any(gaps))
 
 
@@ -213,5 +213,5 @@ def _mirrored(block: Array, depth: int, level: float) -> Array:
 def _eroded(valid: Array) -> Array:
     gaps = ~valid
     for axis in range(valid.ndim):
-        gaps = widened(gaps, 1, axis)
+        gaps = running_maximum(gaps, 1, axis)
     return ~gaps

@@ -3,6 +3,7 @@
 A sample is the same whether the image is a NumPy array or a Dask array.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def pixels(image: ArrayLike) -> Array:
 def unconverted(image: ArrayLike) -> Array:
     """Like `pixels`, but a NumPy array of real numbers keeps its type, and only its shape is checked.
 
-    It is for methods that convert one tile at a time, after `split` has refused infinite pixels.
+    It is for methods that convert one tile at a time, after `fill_gaps` has refused infinite pixels.
     """
     if is_lazy(image):
         raise ValueError("image: this method cannot work in chunks; call compute() on the Dask array first")
@@ -37,7 +38,7 @@ def unconverted(image: ArrayLike) -> Array:
     return array
 
 
-def scene(image: Any) -> Array:
+def lazy_pixels(image: Any) -> Array:
     """Like `pixels`, but a Dask array stays lazy, and each chunk is checked when it is read."""
     if not is_lazy(image):
         return pixels(image)
@@ -71,7 +72,7 @@ def _check_shape(array: Array) -> None:
         raise ValueError(f"image: expected a 1-D signal or a 2-D grey image, got shape {array.shape}{advice}")
 
 
-def evaluated(*figures: Any) -> list[float]:
+def as_floats(*figures: Any) -> list[float]:
     """Reductions such as ``image.min()`` as floats. Those of a Dask array are computed in one pass."""
     if is_lazy(figures[0]):
         import dask.base
@@ -80,47 +81,59 @@ def evaluated(*figures: Any) -> list[float]:
     return [float(figure) for figure in figures]
 
 
-def crossed(plane: Any, rows: Array, columns: Array) -> Array:
+def take_grid(plane: Any, rows: Array, columns: Array) -> Array:
     """The pixels at the intersections of `rows` and `columns`."""
     return np.asarray(plane[rows][:, columns] if is_lazy(plane) else plane[rows[:, None], columns])
 
 
-def points(image: Any, *indices: Array) -> Array:
+def take_points(image: Any, *indices: Array) -> Array:
     """``image[indices]`` as a NumPy array."""
     return np.asarray((image.vindex if is_lazy(image) else image)[indices])
 
 
-def regular(image: Array, about: int = 50_000, valid: Array | None = None) -> Array:
+def sample_pixels(image: Array, about: int = 50_000, valid: Array | None = None) -> Array:
     """Roughly `about` of the `valid` pixels, taken at an even stride in row-major order."""
     if valid is not None:
-        return boxes(image, valid, (1, 1), about).ravel()
+        return sample_boxes(image, valid, (1, 1), about).ravel()
     stride = image.size // about | 1
     if is_lazy(image):
-        return points(image, *np.unravel_index(np.arange(0, image.size, stride), image.shape))
+        return take_points(image, *np.unravel_index(np.arange(0, image.size, stride), image.shape))
     return image.flat[::stride]
 
 
-def boxes(image: Array, valid: Array, sides: tuple[int, ...], about: int, least: int = 1) -> Array:
+def grid_of_boxes(image: Array, sides: Sequence[int], counts: Sequence[int]) -> Array:
+    """A stack of rectangles with the given `sides` from a 2-D image: `counts` of them along each axis."""
+    rows, columns = (
+        (np.linspace(0, n - side, number, dtype=int)[:, None] + np.arange(side)).ravel()
+        for n, side, number in zip(image.shape, sides, counts, strict=True)
+    )
+    cut = take_grid(image, rows, columns).reshape(counts[0], sides[0], counts[1], sides[1])
+    return cut.swapaxes(1, 2).reshape(-1, *sides)
+
+
+def sample_boxes(image: Array, valid: Array, sides: Sequence[int], about: int, least: int = 1) -> Array:
     """Roughly `about` rectangles with the given `sides`, centred on `valid` pixels at least `least` apart.
 
-    Rectangles that contain invalid pixels are dropped, as `fullest` decides.
+    Rectangles that contain invalid pixels are dropped, as `most_valid` decides.
     """
     image, valid = np.atleast_2d(image), np.atleast_2d(valid)
     rows, columns = (
         (centres - side // 2).clip(0, length - side)[:, None] + np.arange(side)
-        for centres, side, length in zip(marked(valid, about, least), sides, image.shape, strict=True)
+        for centres, side, length in zip(
+            sample_positions(valid, about, least), sides, image.shape, strict=True
+        )
     )
     places = np.broadcast_arrays(rows[:, :, None], columns[:, None])
-    return points(image, *places)[fullest(points(valid, *places))]
+    return take_points(image, *places)[most_valid(take_points(valid, *places))]
 
 
-def fullest(valid: Array) -> Array:
+def most_valid(valid: Array) -> Array:
     """Which masks in a stack are all true or, if few are, among the tenth with the most true pixels."""
     counts = valid.sum(axis=(1, 2))
     return np.asarray(counts >= (np.quantile(counts, 0.9, method="lower") if len(counts) else 0))
 
 
-def marked(mask: Any, about: int, least: int = 1) -> tuple[Array, Array]:
+def sample_positions(mask: Any, about: int, least: int = 1) -> tuple[Array, Array]:
     """The rows and columns of roughly `about` true pixels of a 2-D mask, at a stride of at least `least`."""
     if not is_lazy(mask):
         places = np.flatnonzero(mask)

@@ -53,7 +53,7 @@ def tiled(
     return out
 
 
-def survey(
+def measure_tiles(
     function: Callable[[Array, Box], Result], image: Array, reach: int, *, area: int = _AREA, box: Box = ()
 ) -> list[Result]:
     """``function(tile, inside)`` for each tile, computed now. The parts ``tile[inside]`` cover the image.

@@ -68,7 +68,7 @@ def test_ideal_arrays_read_like_their_design_find_what_it_finds(options):
         (lambda u: u[1:], {}, "map of shape"),
         (lambda u: u * np.nan, {}, "function's map"),
         (Network(Shunting(), Lattice((8, 8))), {}, r"network has shape \(8, 8\)"),
-        (NET, {"like": detector("pontecorvo")}, "reads 4 networks"),
+        (NET, {"like": detector("pontecorvo")}, "needs 4 networks"),
         (NET, {"like": "canny"}, "like: expected"),
     ],
 )

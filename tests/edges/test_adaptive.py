@@ -7,9 +7,8 @@ from skimage.morphology import thin
 
 import cnnsim
 from cnnsim import edges, metrics
-from cnnsim.edges.default import front_end
+from cnnsim.edges.default.adaptive import contrast_maps
 from cnnsim.edges.default.noise_law import noise_law
-from cnnsim.jit.cache import compiled
 from cnnsim.metrics.scenes import bright_side
 
 
@@ -165,8 +164,8 @@ def test_the_noise_law_is_recovered(rng, added, factor):
 
 def test_the_front_end_is_the_simulator_s_shunting_cell():
     image, _ = speckled(0, shape=(24, 31))
-    law, maps = noise_law(image), np.empty((5, 24, 31), np.float32)
-    compiled(front_end.contrasts)(image, *front_end.units(law, 0), maps)
+    law = noise_law(image)
+    maps = contrast_maps(image, law, 0)
     north, south, west, east = (cnnsim.settle(*pair).state for pair in edges.detector().networks(image))
     along, across = west[:, 1:] - east[:, :-1], north[1:] - south[:-1]
     assert law.gain * maps[0, :, 1:-1] == pytest.approx((along[:, 1:] + along[:, :-1]) / 2, abs=1e-5)
@@ -174,7 +173,7 @@ def test_the_front_end_is_the_simulator_s_shunting_cell():
 
 
 def test_strips_leave_no_seam():
-    image = np.tile(cnnsim.sample_image()[:, 150:350], (4, 1))
+    image = np.tile(cnnsim.sample_image(), (4, 1))
     with cnnsim.threads(1):
         whole = edges.detect(image)
     with cnnsim.threads(3):

@@ -80,7 +80,7 @@ def test_a_clean_image_keeps_its_faint_steps():
 
 def test_marked_pixels_are_sampled_in_reading_order(rng):
     mask = rng.random((30, 40)) < 0.3
-    found = sorted(zip(*pixels.marked(da.from_array(mask, (11, 17)), 50), strict=True))
+    found = sorted(zip(*pixels.sample_positions(da.from_array(mask, (11, 17)), 50), strict=True))
     np.testing.assert_array_equal(found, np.argwhere(mask)[:: mask.sum() // 50 | 1])
 
 

@@ -42,7 +42,7 @@ def test_named_masks_agree_with_scipy(method):
 
 
 @pytest.mark.parametrize("rule", JOIN)
-@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 1, 4), (3, 5, 2), (2, 9, 8)])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 1, 4), (3, 5, 2), (2, 9, 8), (2, 22, 21)])
 def test_any_masks_agree_with_scipy(rule, shape):
     masks, image = noise(*shape), noise(20, 30)
     masks[0] = np.outer(masks[0, :, 0], masks[0, 0])
@@ -125,6 +125,13 @@ def test_a_constant_image_has_no_strength_and_no_edges(method, adaptive):
     for image in (np.full((9, 12), 0.1), np.zeros((3, 3)), [[7.3]]):
         assert not detector(method, adaptive=adaptive).strength(image).any()
         assert not detect(image, method, adaptive=adaptive).any()
+
+
+@pytest.mark.parametrize("method", ["prewitt", "argyle", "pyramid"])
+@pytest.mark.parametrize("size", [5, 15, 25])
+def test_flat_regions_beside_an_edge_have_no_strength_at_all(method, size):
+    strength = detector(method, size=size).strength(np.tile(np.repeat([0.1, 0.7], 100), (90, 1)))
+    assert np.flatnonzero(strength.any(axis=0)).tolist() == list(range(100 - size // 2, 100 + size // 2))
 
 
 @every_method

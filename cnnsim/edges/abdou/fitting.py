@@ -1,6 +1,7 @@
 """Least-squares fitting of ramp edges on the pixel grid (Abdou 1978, chapter 7)."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -9,30 +10,27 @@ from numpy.typing import ArrayLike
 from cnnsim.edges.abdou.thresholds import step_ceiling
 from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid
-from cnnsim.edges.pixels import evaluated, pixels, regular, scene
+from cnnsim.edges.pixels import as_floats, lazy_pixels, pixels, sample_pixels
 from cnnsim.edges.tiles import tiled
 from cnnsim.jit.cache import compiled
 from cnnsim.model.values import Array, count, not_negative
-from cnnsim.parallel.chunks import is_lazy
-from cnnsim.parallel.threads import thread_map
 
 #: For each orientation, the distance from the edge gained by a step to the right and by a step up.
 _NORMALS = np.array([(1, 0), (0.5, 0.5), (0, 1), (-0.5, 0.5)])
-#: The share of a window's variance that a plane must explain for it to be shading.
-_EVEN = 0.93
-_STRIP = 64
+#: A window is smooth shading, not an edge, if a plane explains this fraction of its variance.
+_SHADING = 0.93
 _LARGEST = 31
 
 
 def window_size(size: int, least: int) -> int:
-    """`size` as the odd side of a window."""
+    """Check the side of a window, which must be odd."""
     if count(size, "size", least) % 2 == 0 or size > _LARGEST:
         raise ValueError(f"size: expected an odd number from {least} to {_LARGEST}, got {size}")
     return int(size)
 
 
 class Fit(NamedTuple):
-    """The best ramp about each pixel: Δ, n, θ and E of eqs. 7.13 and 7.14."""
+    """The best ramp around each pixel: Δ, n, θ and E of eqs. 7.13 and 7.14."""
 
     slope: Array
     half_width: Array
@@ -41,7 +39,7 @@ class Fit(NamedTuple):
 
 
 def _fit(padded: Array, bins: Array, norms: Array, floors: Array, out: Array) -> None:
-    """Fill `out` with the strength and, if it has room, Δ, the index of the ramp and E.
+    """Fill `out` with the strength and, if it has four planes, Δ, the index of the ramp and E.
 
     `bins` is twice each pixel's distance from each edge, and `norms` is C2 for each ramp.
     """
@@ -53,7 +51,7 @@ def _fit(padded: Array, bins: Array, norms: Array, floors: Array, out: Array) ->
     for i in range(out.shape[1]):
         centre = padded[i + high // 2, wide // 2 :]
         work.fill(0)
-        # Counting from the centre pixel keeps a large offset out of C0, eq. 7.17.
+        # Subtracting the centre pixel avoids cancellation in C0 (eq. 7.17) when the offset is large.
         for y in range(high):
             for x in range(wide):
                 row = padded[i + y, x:]
@@ -78,7 +76,7 @@ def _fit(padded: Array, bins: Array, norms: Array, floors: Array, out: Array) ->
                     beyond[j] += line[j]
             for n in range(widths):
                 half, whole, inverse = sums[2 * n + 1], sums[2 * n + 2], 1 / norms[turn, n]
-                # -C1 / 2: widening the ramp by one lifts all that lies beyond it by one.
+                # `product` is -C1 / 2. Widening the ramp by a pixel raises all weights beyond it by 1.
                 for j in range(size):
                     product[j] += beyond[j] - 0.5 * half[j]
                     beyond[j] -= half[j] + whole[j]
@@ -106,17 +104,17 @@ def _fit(padded: Array, bins: Array, norms: Array, floors: Array, out: Array) ->
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeFit(Detector):
-    """Fits a centred ramp to the window about each pixel. The strength is Δ²/E, whatever the contrast.
+    """Fits a centred ramp to the window around each pixel. The strength is Δ²/E, whatever the contrast.
 
     Parameters
     ----------
     size
-        The side of the window, or its length in a signal.
+        The side of the window, or its length in a signal: an odd number from 5 to 31.
     noise
-        A deviation whose energy is added to E, so that a perfect fit to a faint step does not count.
-        If neither this nor `threshold` is given, the edge map takes the image's `least_contrast`.
+        A standard deviation whose energy is added to the error E, so that a perfect fit to a faint step
+        does not count. If neither this nor `threshold` is given, it is estimated from the image.
     planes
-        Keep the strength where a plane fits at least as well, as the thesis does. That marks even shading.
+        Keep the strength where a plane fits at least as well, as the thesis does. This marks shading too.
 
     Examples
     --------
@@ -138,36 +136,32 @@ class EdgeFit(Detector):
 
     @property
     def reach(self) -> int:
-        """How far a pixel's strength looks."""
+        """The distance in pixels over which one pixel can affect the strength."""
         return self.size // 2
 
     def ramps(self, ndim: int = 2) -> Array:
-        """The models of unit slope: orientation × half width × rows × columns."""
+        """The ramp models of unit slope, with the axes orientation, half width, row and column."""
         x = np.arange(-self.reach, self.reach + 1)
         distances = [a * x - b * x[:, None] for a, b in _NORMALS] if ndim == 2 else [x[None]]
         return np.array([[np.clip(d, -n, n) for n in range(1, self.reach + 1)] for d in distances], float)
 
     def fit(self, image: ArrayLike) -> Fit:
-        """The parameters and the error of the best ramp about each pixel."""
-        (_, slope, index, error), power = self._run(image, 4)
+        """Maps of the `slope`, `half_width`, `orientation` and `error` of the best ramp at each pixel."""
+        fits = tiled(partial(self._run, planes=4), pixels(image), self.reach, np.dtype((float, 4)))
+        _, slope, index, error = np.moveaxis(fits, -1, 0)
         width, turn = np.divmod(index.astype(int), len(_NORMALS) if index.ndim == 2 else 1)
         eighths = turn + (slope < 0) * np.where(turn, -4, 4)
-        with np.errstate(over="ignore"):
-            return Fit(
-                np.ldexp(abs(slope), power), width + 1, eighths * np.pi / 4, np.ldexp(error, 2 * power)
-            )
+        return Fit(abs(slope), width + 1, eighths * np.pi / 4, error)
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
-        if is_lazy(image):
-            return tiled(self._strength, scene(image), self.reach)
-        return np.asarray(self._run(image, 1)[0][0])
+        return tiled(lambda block: self._run(block, 1)[..., 0], lazy_pixels(image), self.reach)
 
     def orientation(self, image: ArrayLike) -> Array:
-        """The direction from dark to bright, in multiples of π/4."""
+        """The direction from dark to bright, in radians, as a multiple of π/4."""
         return self.fit(image).orientation
 
     def choose_threshold(self, strength: Array) -> float:
-        """What white noise passes at one pixel in 10,000, but low enough to keep a clean step."""
+        """The strength that white noise exceeds at one pixel in 10,000, lowered to keep a clean step."""
         from scipy.special import fdtri
 
         narrowest = (self.ramps(strength.ndim)[:, 0] ** 2).sum(axis=(1, 2))
@@ -178,45 +172,40 @@ class EdgeFit(Detector):
         clean = EdgeFit(size=self.size).strength(step)
         return float(min(chance, 0.8 * clean.max()))
 
-    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
+    def _edge_map(self, image: ArrayLike, valid: Valid) -> Array:
         if self.noise is not None or self.threshold is not None:
-            return super()._marks(image, valid)
-        array = scene(image)
-        return replace(self, noise=least_contrast(array, valid))._marks(array, valid)
+            return super()._edge_map(image, valid)
+        array = lazy_pixels(image)
+        return replace(self, noise=least_contrast(array, valid))._edge_map(array, valid)
 
-    def _run(self, image: ArrayLike, planes: int) -> tuple[Array, int]:
-        """What `_fit` gives, in units of two to the power that is returned with it."""
-        array = pixels(image)
+    def _run(self, array: Array, planes: int) -> Array:
+        """The `planes` of `_fit` for a tile, along the last axis."""
         rows, ramps = np.atleast_2d(array), self.ramps(array.ndim)
         bins, norms = (2 * ramps[:, -1]).astype(np.int64), (ramps**2).sum(axis=(2, 3))
         power = int(np.frexp(max(array.max(), -array.min(), self.noise or 0))[1])
         rounding = 16 * float(np.finfo(array.dtype).eps)
         floors = np.array(
-            [np.ldexp(self.noise or 0.0, -power) ** 2, rounding**2, 2 if self.planes else _EVEN]
+            [np.ldexp(self.noise or 0.0, -power) ** 2, rounding**2, 2 if self.planes else _SHADING]
         )
         up = bins.shape[1] // 2
         padded = np.pad(rows, ((up, up), (self.reach, self.reach)), "edge")
-        out, kernel = np.empty((planes, *rows.shape)), compiled(_fit)
-
-        def strip(top: int) -> None:
-            part = np.ldexp(padded[top : top + _STRIP + 2 * up], -power, dtype=float, order="C")
-            found = np.empty((planes, len(part) - 2 * up, rows.shape[1]))
-            kernel(part, bins, norms, floors, found)
-            out[:, top : top + _STRIP] = found
-
-        thread_map(strip, range(0, len(rows), _STRIP))
-        return out.reshape(planes, *array.shape), power
+        out = np.empty((planes, *rows.shape))
+        compiled(_fit)(np.ldexp(padded, -power, dtype=float, order="C"), bins, norms, floors, out)
+        if planes > 1:
+            with np.errstate(over="ignore"):
+                out[1], out[3] = np.ldexp(out[1], power), np.ldexp(out[3], 2 * power)
+        return np.moveaxis(out, 0, -1).reshape(*array.shape, planes)
 
 
 def least_contrast(array: Array, valid: Valid = None) -> float:
-    """A tenth of the image's deviation, or less if it is clean between its edges.
+    """The default noise level: a tenth of the image's standard deviation, or less if it has no texture.
 
-    In a quantised image it is at least one grey level (but that at most 1/32 of the range).
+    In a quantised image it is at least one grey level or 1/32 of the range, whichever is less.
     """
-    peak = max(evaluated(array.max(), -array.min()))
+    peak = max(as_floats(array.max(), -array.min()))
     if not peak:
         return 0.0
-    sample = regular(array, valid=valid).astype(float) / peak
+    sample = sample_pixels(array, valid=valid).astype(float) / peak
     gaps = np.diff(np.unique(sample))
     quantised = gaps.size and np.median(gaps) < 1.5 * gaps.min()
     level = min(gaps.min(), np.ptp(sample) / 32) if quantised else 0

@@ -9,11 +9,10 @@ from numpy.typing import ArrayLike
 from cnnsim.edges.abdou.fitting import least_contrast
 from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid
-from cnnsim.edges.pixels import pixels, scene
+from cnnsim.edges.pixels import lazy_pixels, pixels
 from cnnsim.edges.pontecorvo.design_rules import noise_of_windows, windows
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array, count, not_negative
-from cnnsim.parallel.chunks import is_lazy
 
 #: Steps down and to the right, for the directions 0, π/4, π/2 and 3π/4.
 _STEPS = ((0, 1), (-1, 1), (-1, 0), (-1, -1))
@@ -23,15 +22,15 @@ _STEPS = ((0, 1), (-1, 1), (-1, 0), (-1, -1))
 class Herskovits(Detector):
     """Finds where the second difference has one sign on one side and the other sign on the other.
 
-    The strength is the size of F_S of eq. D.2 at its local maxima, as a share of the most it can be.
+    The strength is |F_S| of eq. D.2 at its local maxima, as a fraction of its largest possible value.
 
     Parameters
     ----------
     interval
-        δ. In an image, F_S is also summed over 2δ + 1 lines side by side, in each of four directions.
+        δ, the spacing of the differences in pixels. In an image, F_S is summed over 2δ + 1 parallel lines.
     cutoff
         α: smaller second differences count as zero.
-        If neither this nor `threshold` is given, the edge map takes one that suits the image.
+        If neither this nor `threshold` is given, it is estimated from the image.
     """
 
     interval: int = 3
@@ -48,13 +47,13 @@ class Herskovits(Detector):
 
     @property
     def reach(self) -> int:
-        """How far a pixel's strength looks."""
+        """The distance in pixels over which one pixel can affect the strength."""
         return 3 * self.interval + 1
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
-        if is_lazy(image):
-            return tiled(self._strength, scene(image), self.reach)
-        array = pixels(image)
+        return tiled(self._peaks, lazy_pixels(image), self.reach)
+
+    def _peaks(self, array: Array) -> Array:
         size, turn, rising = self._best(array)
         centre, peaks = _inner(size, 1), np.zeros(np.atleast_2d(array).shape, bool)
         for k, step in enumerate(_STEPS):
@@ -66,27 +65,27 @@ class Herskovits(Detector):
         return np.asarray((centre * peaks / most).reshape(array.shape))
 
     def orientation(self, image: ArrayLike) -> Array:
-        """The direction from dark to bright, in multiples of π/4."""
+        """The direction from dark to bright, in radians, as a multiple of π/4."""
         array = pixels(image)
         _, turn, rising = self._best(array)
         return np.asarray((turn + ~rising * np.where(turn, -4, 4)).reshape(array.shape) * np.pi / 4)
 
     def choose_threshold(self, strength: Array) -> float:
-        """Between the side lobes of a step, at 1/2, and its peak."""
+        """A value between the side lobes of a step, at 1/2, and its peak."""
         return 0.6 if strength.ndim == 2 else max(0.6, 1 - 0.75 / self.interval)
 
-    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
+    def _edge_map(self, image: ArrayLike, valid: Valid) -> Array:
         if self.cutoff is not None or self.threshold is not None:
-            return super()._marks(image, valid)
-        array = scene(image)
-        # A signal has no lines beside it to outvote the noise, whose second difference deviates by √6 σ.
+            return super()._edge_map(image, valid)
+        array = lazy_pixels(image)
+        # A signal has no parallel lines to average out noise, whose second difference has the deviation √6 σ.
         noise = noise_of_windows(windows(array, 5, valid)) if array.ndim == 1 else 0
-        return replace(self, cutoff=6**0.5 * max(least_contrast(array, valid), noise))._marks(array, valid)
+        return replace(self, cutoff=6**0.5 * max(least_contrast(array, valid), noise))._edge_map(array, valid)
 
     def _best(self, array: Array) -> tuple[Array, Array, Array]:
-        """The largest |F_S|, with a margin of one pixel; its direction; and whether the image rises so."""
+        """The largest |F_S| with a margin of one pixel, its direction, and whether the edge rises."""
         delta = self.interval
-        # A quarter, so that no difference overflows.
+        # Dividing by 4 keeps the second differences from overflowing.
         padded = np.pad(np.atleast_2d(array), self.reach, "symmetric") / 4
         middle = _inner(padded, delta)
         least = np.maximum(abs(middle) * (64 * np.finfo(array.dtype).eps), np.float64((self.cutoff or 0) / 4))
@@ -110,6 +109,6 @@ class Herskovits(Detector):
 
 
 def _inner(array: Array, margin: int, step: tuple[int, int] = (0, 0), times: int = 1) -> Array:
-    """`array` without its `margin`, seen from `times` steps further on."""
+    """`array` without its `margin`, shifted by `times` times `step`."""
     top, left = margin + step[0] * times, margin + step[1] * times
     return array[top : top + array.shape[0] - 2 * margin, left : left + array.shape[1] - 2 * margin]

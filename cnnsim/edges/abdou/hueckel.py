@@ -6,12 +6,13 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.abdou.correlation import correlate, in_strips, passes, unit
 from cnnsim.edges.abdou.fitting import window_size
+from cnnsim.edges.abdou.operators import scaled_tiles
 from cnnsim.edges.abdou.thresholds import FAINTEST, step_ceiling
 from cnnsim.edges.detection import Detector
+from cnnsim.edges.filters import mask_response, safe_scale
 from cnnsim.edges.nodata import Valid, masked, zeroed
-from cnnsim.edges.pixels import pixels, scene
+from cnnsim.edges.pixels import lazy_pixels, pixels
 from cnnsim.edges.tiles import tiled
 from cnnsim.jit.cache import compiled
 from cnnsim.model.values import Array, positive
@@ -19,10 +20,10 @@ from cnnsim.parallel.chunks import is_lazy
 
 _ANGLES = np.arange(32) * np.pi / 32
 _LINE_WIDTHS = (1, 2, 3)
-#: A disc is even shading if a plane leaves less than this share of the error that the model leaves.
-_EVEN = 0.4
-#: The same at the border, as a share of the variance of the pixels inside the image.
-_EVEN_AT_BORDER = 0.02
+#: A disc is smooth shading if a plane leaves less than this fraction of the error that the model leaves.
+_SHADING = 0.4
+#: The same at the border, as a fraction of the variance of the pixels inside the image.
+_SHADING_AT_BORDER = 0.02
 
 
 def _match(coefficients: Array, ridges: Array, models: Array, out: Array) -> None:
@@ -51,8 +52,8 @@ def _match(coefficients: Array, ridges: Array, models: Array, out: Array) -> Non
         out[0, p], out[1, p], out[2, p] = turn, model, scores[model]
 
 
-def _clear_creases(strength: Array, image: Array, reach: int) -> None:
-    """Zero `strength` where the image is a plane, which only its mirror image at the border folds."""
+def _clear_border_shading(strength: Array, image: Array, reach: int) -> None:
+    """Zero `strength` near the border where the image is a plane, which mirroring turns into a false edge."""
     marked = strength > 0
     marked[slice(reach, -reach) if len(image) > 1 else slice(None), reach:-reach] = False
     rows, columns = np.nonzero(marked)
@@ -66,15 +67,15 @@ def _clear_creases(strength: Array, image: Array, reach: int) -> None:
         norm = np.linalg.norm(z, axis=(1, 2), keepdims=True)
         return np.asarray(z / np.where(norm, norm, 1))
 
-    shading = direction(values / unit(float(abs(values).max(initial=0))))
+    shading = direction(values / safe_scale(float(abs(values).max(initial=0))))
     # Over a rectangle the two ramps are orthogonal.
-    even = sum((shading * direction(z)).sum(axis=(1, 2)) ** 2 for z in (y, x)) > 1 - _EVEN_AT_BORDER
+    even = sum((shading * direction(z)).sum(axis=(1, 2)) ** 2 for z in (y, x)) > 1 - _SHADING_AT_BORDER
     strength[rows[even], columns[even]] = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hueckel(Detector):
-    """Marks the pixels that are crossed by the step, or line, that best fits the disc about them.
+    """Marks the pixels that are crossed by the step, or line, that best fits the disc around them.
 
     The strength is the root of ``confidence * signal - error`` (eq. A.7), scaled so that
     an ideal central step, or line one pixel wide, gives its height.
@@ -82,9 +83,9 @@ class Hueckel(Detector):
     Parameters
     ----------
     size
-        The diameter of the disc. The default has 69 pixels.
+        The diameter of the disc: an odd number from 5 to 31. The default disc has 69 pixels.
     confidence
-        Conf of eq. A.7: the error that is allowed, as a share of the signal's power.
+        Conf of eq. A.7: the error that is allowed, as a fraction of the signal's power.
     lines
         Fit lines up to three pixels wide as well, and mark those in place of steps.
     """
@@ -102,7 +103,7 @@ class Hueckel(Detector):
 
     @property
     def reach(self) -> int:
-        """How far a pixel's strength looks."""
+        """The distance in pixels over which one pixel can affect the strength."""
         return self.size // 2
 
     @property
@@ -116,27 +117,27 @@ class Hueckel(Detector):
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         if is_lazy(image):
-            return tiled(self._strength, scene(image), self.reach)
+            return tiled(self._strength, lazy_pixels(image), self.reach)
         array = pixels(image)
         strength = self._fit(array, angles=False)
-        _clear_creases(np.atleast_2d(strength), np.atleast_2d(array), self.reach)
+        _clear_border_shading(np.atleast_2d(strength), np.atleast_2d(array), self.reach)
         return strength
 
-    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
+    def _edge_map(self, image: ArrayLike, valid: Valid) -> Array:
         if self.threshold is not None:
-            return super()._marks(image, valid)
+            return super()._edge_map(image, valid)
         # The strength is zero at most pixels of any image, so the texture is read from the image itself.
-        strength = self._own_strength(array := scene(image), valid)
+        strength = self._overridden_strength(array := lazy_pixels(image), valid)
         shown = masked(strength, valid)
         needed = max(step_ceiling(array, valid), FAINTEST * float(shown.max()))
         return strength > min(self.choose_threshold(shown), needed)
 
     def orientation(self, image: ArrayLike) -> Array:
-        """The direction from dark to bright in multiples of π/32. Of a line, its normal, in [0, π)."""
+        """The direction from dark to bright in radians, in steps of π/32. For a line, its normal."""
         return self._fit(image, angles=True)
 
     def choose_threshold(self, strength: Array) -> float:
-        """Three times the RMS strength, but no more than half the greatest."""
+        """Three times the RMS strength, but no more than half the maximum."""
         strength, _, size = zeroed(strength)
         peak = float(strength.max())
         return peak and peak * min(3 * float(np.sqrt(np.sum((strength / peak) ** 2) / size)), 0.5)
@@ -146,7 +147,10 @@ class Hueckel(Detector):
         return columns, -rows
 
     def _models(self, masks: Array) -> tuple[Array, Array, Array, float]:
-        """Each direction's three ridges; its unit models in their terms; which count; and the scale."""
+        """For each direction, a basis of three ridge functions and the unit models in that basis.
+
+        Also which models are marked (those through the centre), and the response to a unit step or line.
+        """
         x, y = self._grid()
         quarters = np.arange(-4 * self.reach + 4, 4 * self.reach - 3)
         ridges, models = [], []
@@ -167,26 +171,22 @@ class Hueckel(Detector):
     def _fit(self, image: ArrayLike, *, angles: bool) -> Array:
         array, masks = pixels(image), self.masks
         ridges, models, wanted, gain = self._models(masks.reshape(9, -1))
-        plans = [passes(mask, array.shape[-1] + self.size - 1) for mask in masks]
 
-        def fit(strip: Array) -> Array:
-            scale = unit(float(abs(strip).max()))
-            strip = strip / scale
-            coefficients = np.array([correlate(strip, steps).ravel() for steps in plans])
-            found = np.empty((3, strip.size))
+        def fit(tile: Array, scale: float) -> Array:
+            coefficients = np.array([mask_response(tile, mask).ravel() for mask in masks])
+            found = np.empty((3, tile.size))
             compiled(_match)(coefficients, ridges, models, found)
             turn, model, amplitude = found
             if angles:
                 flip = ((amplitude < 0) & (not self.lines)) * np.where(turn, -np.pi, np.pi)
-                return np.asarray(turn * _ANGLES[1] + flip).reshape(strip.shape)
+                return np.asarray(turn * _ANGLES[1] + flip).reshape(tile.shape)
             powers = coefficients**2
             signal, total = amplitude**2, powers.sum(axis=0)
-            centre = np.roll(strip.ravel(), -self.reach * (strip.shape[1] + 1))
             # Eq. A.1, with rounding error in place of Hueckel's 1.5 grey levels, then A.6 and A.7.
-            accepted = total > (16 * np.finfo(array.dtype).eps * centre) ** 2
+            accepted = total > (16 * np.finfo(array.dtype).eps * tile.ravel()) ** 2
             accepted &= (2 * signal >= total) & wanted[model.astype(int)]
-            accepted &= total - powers[0] - powers[1] > _EVEN * (total - signal)
+            accepted &= total - powers[0] - powers[1] > _SHADING * (total - signal)
             margin = np.maximum(signal - (total - signal) / self.confidence, 0)
-            return np.asarray(np.sqrt(margin) * accepted / gain * scale).reshape(strip.shape)
+            return np.asarray(np.sqrt(margin) * accepted / gain * scale).reshape(tile.shape)
 
-        return in_strips(np.atleast_2d(array), masks.shape[1:], fit).reshape(array.shape)
+        return scaled_tiles(fit, array, self.reach)

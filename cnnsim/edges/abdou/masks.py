@@ -22,7 +22,7 @@ class Family:
     make: Callable[[Array, Array], Array]
     rule: str = "root"
     size: int = 3
-    extends: bool = False
+    any_size: bool = False
     spread: float | None = None
 
     def masks(self, size: int, spread: float | None) -> Array:
@@ -33,11 +33,12 @@ class Family:
 
 
 def _pair(east: Array) -> Array:
+    """A mask, and the same mask turned by 90°."""
     return np.array([east, np.rot90(east)])
 
 
 def _turns(first: list[list[int]], number: int) -> Array:
-    """H1 of Figure 2.4 and those that follow, each an eighth of a turn counterclockwise from the last."""
+    """`number` masks, starting from H1 of Figure 2.4, each turned 45° counterclockwise from the last."""
     masks = np.array([first] * number)
     for turn, mask in enumerate(masks):
         mask[_RING] = np.roll(mask[_RING], -turn)
@@ -54,7 +55,7 @@ def _pyramid(x: Array, y: Array) -> Array:
 
 
 def _weighted(summary: str, make: Callable[[Array, Array], Array], spread: float | None = None) -> Family:
-    return Family(summary, make, size=7, extends=True, spread=spread)
+    return Family(summary, make, size=7, any_size=True, spread=spread)
 
 
 FAMILIES = {
@@ -63,26 +64,26 @@ FAMILIES = {
     ),
     "sobel": Family("Two differences, weighted 1 2 1 along the edge.", lambda x, y: _pair(x * (2 - abs(y)))),
     "prewitt": Family(
-        "Two differences, with equal weights along the edge.", lambda x, y: _pair(np.sign(x)), extends=True
+        "Two differences, with equal weights along the edge.", lambda x, y: _pair(np.sign(x)), any_size=True
     ),
     "compass": Family(
-        "The best of Prewitt's eight compass templates.",
+        "The strongest of Prewitt's eight compass templates.",
         lambda x, y: _turns([[1, 1, -1], [1, -2, -1], [1, 1, -1]], 8),
         "maximum",
     ),
     "kirsch": Family(
-        "The best of eight templates with the weights 3 and -5.",
+        "The strongest of eight templates with the weights 3 and -5.",
         lambda x, y: _turns([[3, 3, -5], [3, 0, -5], [3, 3, -5]], 8),
         "maximum",
     ),
     "3-level": Family(
-        "The best of Prewitt's masks at four angles.",
+        "The strongest of Prewitt's masks at four angles.",
         lambda x, y: np.sign([-x, -x - y, -y, x - y]),
         "maximum",
-        extends=True,
+        any_size=True,
     ),
     "5-level": Family(
-        "The best of Sobel's masks at four angles.",
+        "The strongest of Sobel's masks at four angles.",
         lambda x, y: _turns([[1, 0, -1], [2, 0, -2], [1, 0, -1]], 4),
         "maximum",
     ),

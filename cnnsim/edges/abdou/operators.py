@@ -1,47 +1,44 @@
-"""Edge enhancement and thresholding: masks, and a rule that joins their responses (Abdou 1978, 2.1 and 6)."""
+"""Mask operators, which threshold the combined responses to a few masks (Abdou 1978, 2.1, 6, Appendix B)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import reduce
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.abdou import correlation
-from cnnsim.edges.abdou.correlation import Taps, correlate, in_strips, passes, unit
+from cnnsim.edges.abdou.fitting import window_size
 from cnnsim.edges.abdou.masks import FAMILIES
-from cnnsim.edges.abdou.thresholds import FAINTEST, faintest_crest, texture_ceiling
+from cnnsim.edges.abdou.thresholds import FAINTEST, faintest_peak, texture_ceiling
 from cnnsim.edges.detection import Detector
+from cnnsim.edges.filters import mask_response, safe_scale
+from cnnsim.edges.loops import RULES, combined_responses
 from cnnsim.edges.nodata import Valid, masked, zeroed
-from cnnsim.edges.pixels import evaluated, pixels, regular, scene
+from cnnsim.edges.pixels import as_floats, lazy_pixels, pixels, sample_pixels
 from cnnsim.edges.tiles import tiled
 from cnnsim.io.parsing import known
 from cnnsim.model.values import Array, count, finite, frozen, number
-from cnnsim.parallel.chunks import is_lazy
 
-RULES = {
-    "root": correlation.ADD_SQUARE,
-    "magnitude": correlation.ADD_MAGNITUDE,
-    "maximum": correlation.KEEP_LARGEST,
-}
 #: The alphas with which eq. 6.10 becomes eq. 6.8 or 6.9.
 ADAPTIVE = {"mean": (1.0, 0.0), "rms": (0.0, 1.0)}
 LARGEST = 63
+#: Without a given threshold, the adaptive level is at least this fraction of the image's typical intensity.
 _DARKEST = 1 / 3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Operator(Detector):
-    """Correlates an image with `masks`, and joins the responses into one strength.
+    """Correlates an image with `masks`, and combines the responses into one strength.
 
     Parameters
     ----------
     masks
         One mask, or n × rows × columns. Row 0 is north. An even size reaches further south or east.
     rule
-        "root" of the sum of squares, sum of each "magnitude", or "maximum" magnitude (eqs. 2.6, 2.7, 2.11).
+        How to combine the responses: "root" is the root of the sum of squares, "magnitude" the sum of the
+        magnitudes, and "maximum" the largest magnitude (eqs. 2.6, 2.7 and 2.11).
     adaptive
         Divides the strength by the local level, so that `threshold` is a multiple of that level. Over the
         window's pixels f, it is Σ|f| for "mean", √Σf² for "rms", and √(α₁ (Σ|f|)² + α₂ Σf²) for a pair
@@ -57,7 +54,7 @@ class Operator(Detector):
     rule: str = "root"
     adaptive: str | tuple[float, float] | None = None
 
-    # Arrays have no single truth value to compare by.
+    # The generated comparison would fail on the array `masks`.
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     chunked: ClassVar[bool] = True
@@ -86,44 +83,49 @@ class Operator(Detector):
 
     @property
     def reach(self) -> int:
-        """How many pixels away the image can affect the strength."""
+        """The distance in pixels over which one pixel can affect the strength."""
         return int(max(self.masks.shape[1:]) // 2)
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         """The output A of the thesis, in the image's units or, if `adaptive`, over the local level."""
         return self._response(image, 0)
 
-    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
+    def _edge_map(self, image: ArrayLike, valid: Valid) -> Array:
         if self.adaptive is None or self.threshold is not None:
-            return super()._marks(image, valid)
-        # Noise over a level near zero would outshine every edge. Weighting each pixel by itself finds the
-        # level of the lit part, however small that is.
-        array = scene(image)
-        sample = abs(regular(array, valid=valid).astype(float))
+            return super()._edge_map(image, valid)
+        # Noise divided by a level near zero would exceed every edge, so the level gets a floor. The mean
+        # weighted by intensity is that of the bright part of the image, however small that part is.
+        array = lazy_pixels(image)
+        sample = abs(sample_pixels(array, valid=valid).astype(float))
         peak = float(sample.max())
         lit = peak and peak * float(np.average(sample / peak, weights=sample / peak))
         strength = self._response(array, _DARKEST * lit)
         return strength > self.choose_threshold(masked(strength, valid))
 
     def _response(self, image: ArrayLike, darkest: float) -> Array:
-        """The strength, with the level no lower than that of a window of grey `darkest`."""
-        if is_lazy(image):
-            return tiled(partial(self._response, darkest=darkest), scene(image), self.reach)
+        """The strength, with the adaptive level no lower than that of a window of intensity `darkest`."""
 
-        def join(strip: Array, plans: list[list[Taps]], scale: float) -> Array:
-            out = np.zeros(strip.shape)
-            for steps in plans:
-                correlate(strip, steps, RULES[self.rule], out)
-            if self.rule == "root":
-                np.sqrt(out, out=out)
+        def strength(tile: Array, scale: float) -> Array:
+            out = self._combined(tile)
             if self.adaptive is not None:
-                level = self._level(strip, darkest / scale)
+                level = self._level(tile, darkest / scale)
                 return np.asarray(np.divide(out, level, out=out, where=level > 0))
             if scale != 1 and math.isinf(float(out.max()) * scale):
                 raise ValueError(f"image: values near {scale:.0e} overflow the strength; scale them down")
             return out if scale == 1 else out * scale
 
-        return self._map(image, join)
+        return scaled_tiles(strength, image, self.reach)
+
+    def _responses(self, tile: Array) -> Iterator[Array]:
+        return (mask_response(tile, mask) for mask in self.masks)
+
+    def _combined(self, tile: Array) -> Array:
+        # The compiled loop is the faster only for small masks.
+        if self.masks[0].size < 100:
+            return combined_responses(tile, self.masks, self.rule)
+        if self.rule == "root":
+            return np.asarray(np.sqrt(sum(response**2 for response in self._responses(tile))))
+        return reduce(np.maximum if self.rule == "maximum" else np.add, map(np.abs, self._responses(tile)))
 
     def orientation(self, image: ArrayLike) -> Array:
         """The direction from dark to bright, in radians counterclockwise from the east; 0 where it is flat.
@@ -136,73 +138,61 @@ class Operator(Detector):
         moments = np.tensordot(self.masks, axes, ((1, 2), (1, 2)))
         moments[abs(moments) < 1e-12 * abs(self.masks).max()] = 0
         if not moments.any():
-            raise ValueError("masks: none responds to a ramp, so they tell no orientation")
+            raise ValueError("masks: none responds to a ramp, so they give no orientation")
         inverse = np.linalg.pinv(moments).T
         inverse[abs(inverse) < 1e-12 * abs(inverse).max()] = 0
 
-        def angle(strip: Array, plans: list[list[Taps]], scale: float) -> Array:
+        def angle(tile: Array, scale: float) -> Array:
             if self.rule == "maximum":
-                best, which = np.zeros(strip.shape), np.zeros(strip.shape, int)
-                for index, steps in enumerate(plans):
-                    response = correlate(strip, steps)
+                best, which = np.zeros(tile.shape), np.zeros(tile.shape, int)
+                for index, response in enumerate(self._responses(tile)):
                     which = np.where(abs(response) > best, 1 + 2 * index + (response < 0), which)
                     np.maximum(best, abs(response), out=best)
-                ways = np.vstack([[0, 0], np.stack([moments, -moments], 1).reshape(-1, 2)])
-                return np.asarray(_direction(*ways.T)[which])
-            east, north = np.zeros((2, *strip.shape))
-            for steps, (x, y) in zip(plans, inverse, strict=True):
-                response = correlate(strip, steps)
-                east += x * response
-                north += y * response
-            return _direction(east, north)
+                directions = np.vstack([[0, 0], np.stack([moments, -moments], 1).reshape(-1, 2)])
+                return np.asarray(_direction(*directions.T)[which])
+            terms = map(np.multiply.outer, inverse, self._responses(tile))
+            return _direction(*reduce(np.add, terms))
 
-        return self._map(image, angle)
+        return scaled_tiles(angle, pixels(image), self.reach)
 
     def choose_threshold(self, strength: Array) -> float:
-        """Twice the root mean square or, if more, 2.5 times the mean, which keeps out most white noise.
+        """Twice the root mean square or, if more, 2.5 times the mean, which rejects most white noise.
 
         It is at most three quarters of a peak that stands out, so that an image full of edges keeps them,
         and no higher than the texture needs, so that a clean image keeps its faint steps.
         """
         strength, valid, size = zeroed(strength)
         peak = float(strength.max())
-        scale = unit(peak)
+        scale = safe_scale(peak)
         values = strength if scale == 1 else strength / scale
-        squares = (values * values).sum() if is_lazy(values) else np.einsum("i,i", *[values.ravel()] * 2)
-        total, squares = evaluated(values.sum(), squares)
+        total, squares = as_floats(values.sum(), (values * values).sum())
         mean, rms = total / size * scale, math.sqrt(squares / size) * scale
         needed = max(texture_ceiling(strength, self.reach, valid), FAINTEST * peak)
         usual = min(max(2 * rms, 2.5 * mean), 0.75 * peak if peak > 1.25 * mean else peak)
         if needed < usual / 2:
-            # Going lower than the faintest edge needs would only thicken the others.
-            needed = max(needed, 0.75 * faintest_crest(strength, needed, usual / 0.75))
+            # A threshold far below the faintest edge would only thicken the other edges.
+            needed = max(needed, 0.75 * faintest_peak(strength, needed, usual / 0.75))
         return min(usual, needed)
 
-    def _map(self, image: ArrayLike, task: Callable[[Array, list[list[Taps]], float], Array]) -> Array:
-        """`task` of each strip over its scale, the passes of each mask, and that scale."""
-        plain = type(image) is np.ndarray and image.dtype.kind in "iu" and image.ndim == 2 and image.size
-        array = np.asarray(image) if plain else pixels(image)
-        plans = [passes(mask, array.shape[-1] + mask.shape[1] - 1) for mask in self.masks]
-
-        def scaled(strip: Array) -> Array:
-            peak = 1.0 if plain else float(max(strip.max(), -strip.min()))
-            if not math.isfinite(peak):
-                pixels(image)
-            scale = unit(peak)
-            return task(strip if scale == 1 else strip / scale, plans, scale)
-
-        return in_strips(np.atleast_2d(array), self.masks.shape[1:], scaled).reshape(array.shape)
-
-    def _level(self, strip: Array, darkest: float) -> Array:
+    def _level(self, tile: Array, darkest: float) -> Array:
+        """The local level of eq. 6.10."""
         alphas: Any = ADAPTIVE[self.adaptive] if isinstance(self.adaptive, str) else self.adaptive
-        window, square = passes(np.ones(self.masks.shape[1:]), strip.shape[1]), np.zeros(strip.shape)
-        if alphas[0]:
-            square += alphas[0] * correlate(abs(strip), window) ** 2
-        if alphas[1]:
-            square += alphas[1] * correlate(strip * strip, window)
-        area = self.masks[0].size
-        least = darkest * math.sqrt(alphas[0] * area**2 + alphas[1] * area)
-        return np.asarray(np.maximum(np.sqrt(square, out=square), least, out=square))
+        window = np.ones(self.masks.shape[1:])
+        square = alphas[0] * mask_response(abs(tile), window) ** 2 + alphas[1] * mask_response(
+            tile**2, window
+        )
+        least = darkest * math.sqrt(alphas[0] * window.size**2 + alphas[1] * window.size)
+        return np.asarray(np.maximum(np.sqrt(square), least))
+
+
+def scaled_tiles(task: Callable[[Array, float], Array], image: ArrayLike, reach: int) -> Array:
+    """Run ``task(tile / scale, scale)`` on 2-D float64 tiles. The scale keeps squares from overflowing."""
+
+    def run(block: Array) -> Array:
+        scale = safe_scale(max(float(block.max()), -float(block.min())))
+        return task(np.divide(np.atleast_2d(block), scale, dtype=float), scale).reshape(block.shape)
+
+    return tiled(run, lazy_pixels(image), reach, area=2**18)
 
 
 def _direction(east: Array, north: Array) -> Array:
@@ -215,7 +205,7 @@ def _direction(east: Array, north: Array) -> Array:
 class NamedOperator(Operator):
     """One of Abdou's mask operators, which marks every pixel where the gradient is strong.
 
-    Options left out take the family's default.
+    It also takes the `rule`, `adaptive` and `threshold` of `Operator`. Defaults depend on the family.
 
     Parameters
     ----------
@@ -241,19 +231,75 @@ class NamedOperator(Operator):
         name = known(str(self.family), FAMILIES, "family")
         family = FAMILIES[name]
         size = family.size if self.size is None else count(self.size, "size")
-        if not family.extends and size != family.size:
+        if not family.any_size and size != family.size:
             raise ValueError(
                 f"size: {name!r} has only size {family.size}, got {size}; 'prewitt' and '3-level' take others"
             )
-        if family.extends and size not in range(3, LARGEST + 1, 2):
+        if family.any_size and size not in range(3, LARGEST + 1, 2):
             raise ValueError(f"size: expected an odd number from 3 to {LARGEST}, got {size}")
         spread = family.spread if self.spread is None else number(self.spread, "spread")
         if spread is not None and family.spread is None:
             raise ValueError(f"spread: {name!r} has none, got {spread:g}; set its size instead")
         if spread is not None and not 0.25 <= spread <= 1000:
             raise ValueError(f"spread: must lie between 0.25 and 1000 pixels, got {spread:g}")
-        settled = {"family": name, "size": size, "spread": spread, "rule": self.rule or family.rule}
+        resolved = {"family": name, "size": size, "spread": spread, "rule": self.rule or family.rule}
         # Listings show the first line of a detector's documentation.
         described = f"{family.summary}\n\n{NamedOperator.__doc__}"
-        vars(self).update(settled, masks=family.masks(size, spread), __doc__=described)
+        vars(self).update(resolved, masks=family.masks(size, spread), __doc__=described)
         super().__post_init__()
+
+
+#: The sign of a line's contrast, or 0 for edges.
+FEATURES = {"edges": 0, "bright-lines": 1, "dark-lines": -1}
+#: The (u, v) that detect lines whose normals are 0, π/4, π/2 and 3π/4 (Fig. B.4).
+_LINES = ((1, 0), (1, 1), (0, 1), (-1, 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fourier(Operator):
+    """Detects edges by the imaginary parts of the lowest coefficients, and lines by their real parts.
+
+    Parameters
+    ----------
+    size
+        The side of the window: an odd number from 3 to 31.
+    feature
+        For "edges", the strength is the root sum of squares of Im F(1, 0) and Im F(0, 1), which is eq. B.31
+        on a vertical edge. For "bright-lines" it is the largest Re F of four directions, and for
+        "dark-lines" the largest -Re F.
+    """
+
+    masks: Array = field(init=False, repr=False, compare=False)
+    rule: str = field(init=False, repr=False, default="root")
+    adaptive: None = field(init=False, repr=False, default=None)
+    size: int = 5
+    feature: str = "edges"
+
+    def __post_init__(self) -> None:
+        window_size(self.size, 3)
+        object.__setattr__(self, "feature", known(str(self.feature), FEATURES, "feature"))
+        if sign := FEATURES[self.feature]:
+            object.__setattr__(self, "masks", [sign * self.wave(u, v).real for u, v in _LINES])
+            object.__setattr__(self, "rule", "maximum")
+        else:
+            object.__setattr__(self, "masks", [self.wave(1, 0).imag, self.wave(0, 1).imag])
+        super().__post_init__()
+
+    def wave(self, u: int, v: int) -> Array:
+        """The complex mask that gives F(u, v) of eq. B.1, with j to the right and k upwards."""
+        j = np.arange(self.size) - self.size // 2
+        return np.asarray(np.exp(2j * np.pi * (u * j - v * j[:, None]) / self.size) / self.size**2)
+
+    def _combined(self, tile: Array) -> Array:
+        if self.feature == "edges":
+            return super()._combined(tile)
+        # The rule "maximum" ignores the sign, so it would mark the side lobes two pixels from a line.
+        return np.asarray(np.max(list(self._responses(tile)), axis=0, initial=0))
+
+    def orientation(self, image: ArrayLike) -> Array:
+        """The direction from dark to bright, in radians. For a line it is the normal: 0, π/4, π/2 or 3π/4."""
+        if self.feature == "edges":
+            return super().orientation(image)
+        return scaled_tiles(
+            lambda tile, _: np.argmax(list(self._responses(tile)), 0) * np.pi / 4, pixels(image), self.reach
+        )

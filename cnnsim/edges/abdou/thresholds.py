@@ -1,18 +1,18 @@
-"""How rough an image is between its edges, which bounds an automatic threshold."""
+"""Measures an image's noise and texture between its edges, which limit the automatic thresholds."""
 
 import math
 
 import numpy as np
 
 from cnnsim.edges.nodata import Valid
-from cnnsim.edges.pixels import boxes, crossed, marked, points
+from cnnsim.edges.pixels import grid_of_boxes, sample_boxes, sample_positions, take_points
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array
 
 _BLOCKS = 16
-#: Texture seldom stands this many times above its own lower quartile.
+#: Texture rarely exceeds this multiple of its own lower quartile.
 _HEADROOM = 10
-#: Without texture, steps are kept down to this share of the greatest.
+#: Without texture, steps are kept down to this fraction of the strongest.
 FAINTEST = 1 / 64
 
 
@@ -22,31 +22,26 @@ def texture_ceiling(strength: Array, reach: int = 1, valid: Valid = None) -> flo
     It is a multiple of the RMS lower quartile of up to 16 × 16 evenly spaced blocks. Edges alone leave a
     quarter of each block flat, whereas a photograph, even on a blank background, fills some blocks.
     """
-    rows, side = np.atleast_2d(strength), 8 * (reach + 1)
-    if valid is None:
-        down, right = (
-            np.linspace(0, max(n - side, 0), min(-(-n // side), _BLOCKS), dtype=int)[:, None]
-            + np.arange(min(side, n))
-            for n in rows.shape
-        )
-        cut = crossed(rows, down.ravel(), right.ravel()).reshape(*down.shape, *right.shape)
-        blocks = cut.swapaxes(1, 2).reshape(len(down) * len(right), -1)
-    else:
-        cut = boxes(rows, valid, sides := tuple(min(side, n) for n in rows.shape), _BLOCKS**2)
-        blocks = cut.reshape(len(cut), math.prod(sides))
+    rows = np.atleast_2d(strength)
+    sides = [min(8 * (reach + 1), n) for n in rows.shape]
+    counts = [min(-(-n // side), _BLOCKS) for n, side in zip(rows.shape, sides, strict=True)]
+    cut = (
+        grid_of_boxes(rows, sides, counts) if valid is None else sample_boxes(rows, valid, sides, _BLOCKS**2)
+    )
+    blocks = cut.reshape(len(cut), math.prod(sides))
     quarter = blocks.shape[1] // 4
     quartiles = np.partition(blocks, quarter)[:, quarter].astype(float)
     return _HEADROOM * float(np.hypot.reduce(quartiles / len(quartiles) ** 0.5))
 
 
-def faintest_crest(strength: Array, low: float, high: float) -> float:
-    """The least local maximum between `low` and `high`, in a regular sample; `high` if there is none."""
+def faintest_peak(strength: Array, low: float, high: float) -> float:
+    """The smallest local maximum between `low` and `high`, in a regular sample; `high` if there is none."""
     rows = np.atleast_2d(strength)
-    y, x = marked((rows > low) & (rows < high), 10_000)
+    y, x = sample_positions((rows > low) & (rows < high), 10_000)
     if not y.size:
         return high
     down, right = np.indices((3, 3)).reshape(2, 9, 1) - 1
-    around = points(rows, (y + down).clip(0, rows.shape[0] - 1), (x + right).clip(0, rows.shape[1] - 1))
+    around = take_points(rows, (y + down).clip(0, rows.shape[0] - 1), (x + right).clip(0, rows.shape[1] - 1))
     return float(around[4].min(initial=high, where=around[4] >= around.max(axis=0) * (1 - 1e-6)))
 
 

@@ -7,9 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cnnsim.edges.comparators.gaussian import check_sigma, normalised, rms_slope, slope, smoothed, white_noise
+from cnnsim.edges.comparators.classical import (
+    check_sigma,
+    normalised,
+    rms_slope,
+    slope,
+    smoothed,
+    white_noise,
+)
 from cnnsim.edges.detection import Detector
-from cnnsim.edges.nodata import Valid, split
+from cnnsim.edges.nodata import Valid, fill_gaps
 from cnnsim.edges.pixels import pixels
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.cells import HopfieldTank
@@ -138,7 +145,7 @@ class Hopfield(Detector):
 
     def neurons(self, image: ArrayLike) -> Neurons | None:
         """The network for `image`, or ``None`` if no pixel is steep enough to need a neuron."""
-        return self._neurons(*split(image, None))
+        return self._neurons(*fill_gaps(image, None))
 
     def _neurons(self, image: ArrayLike, valid: Valid) -> Neurons | None:
         smooth = smoothed(pixels(image), self.sigma, valid) / self.level

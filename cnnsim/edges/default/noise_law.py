@@ -1,7 +1,4 @@
-"""How an image's noise grows with its brightness, measured on small patches.
-
-Small patches of an image, and how rough and how tilted each is.
-"""
+"""Estimates how an image's noise grows with its brightness, from a sample of small patches."""
 
 import functools
 import math
@@ -11,12 +8,12 @@ import numpy as np
 from scipy import ndimage
 
 from cnnsim.edges.nodata import Valid
-from cnnsim.edges.pixels import boxes, crossed, fullest
+from cnnsim.edges.pixels import grid_of_boxes, most_valid, sample_boxes
 from cnnsim.model.values import Array, finite
 
-# A decay that makes the noise additive, in units of the median intensity.
-_FAR = 1e6
-# The lower quartile of the length of one normal variable, and of two.
+# A decay so large that the noise is additive, in units of the median intensity.
+_ADDITIVE_DECAY = 1e6
+# The lower quartile of the length of a vector of one, or two, standard normal variables.
 _QUARTILES = {1: 0.3186, 2: 0.7585}
 WIDEST_GRAIN = 1.5
 
@@ -24,21 +21,21 @@ WIDEST_GRAIN = 1.5
 class NoiseLaw(NamedTuple):
     """Noise of standard deviation ``gain * (decay + |intensity|)``, blurred by a Gaussian of width `grain`.
 
-    A shunting cell with this `decay` therefore turns it into noise of one level everywhere. The decay is near
-    zero for speckle and far above every intensity for additive noise.
+    The output of a shunting cell with this `decay` has the same noise at every brightness. The decay is near
+    zero for speckle, and far above every intensity for additive noise.
     """
 
     gain: float
     decay: float
     grain: float
-    #: The standard deviation that the blur leaves in a 2 x 2 mixed difference of unit noise.
+    #: The standard deviation of a 2 x 2 mixed difference of unit noise, after the blur.
     roughness: float
-    #: Of the patches' levels: the least magnitude, the median, and a range that outliers do not stretch.
+    #: The smallest magnitude, the median and a robust range of the patches' intensities.
     darkest: float
     centre: float
     span: float
-    #: Of the patches with no strong edge, the share that slope by more than noise explains: the texture.
-    busy: float
+    #: Among patches without a strong edge, the fraction whose slope is more than noise explains.
+    texture: float
 
     def sigma(self, intensity: float) -> float:
         """The standard deviation at `intensity`, before the blur."""
@@ -48,16 +45,16 @@ class NoiseLaw(NamedTuple):
 def noise_law(image: Any, valid: Valid = None) -> NoiseLaw:
     """Fit the law to a 2-D array, of which only a regular sample of the `valid` pixels is read."""
     cut = _sample(image, valid)
-    # A sample that is all black says nothing of the scale.
+    # If the sample is all black, the scale has to come from the whole image.
     unit = float(np.median(np.abs(cut[cut != 0][::7])) if cut.any() else abs(image).max()) or 1.0
     cut = np.clip(cut, -1e50 * unit, 1e50 * unit) / unit
     axes = [axis for axis in (1, 2) if cut.shape[axis] >= 4]
     near, far = _spreads(cut, axes)
-    means, tilts = cut.mean(axis=(1, 2)), _tilts(cut)
+    means, slopes = cut.mean(axis=(1, 2)), _slopes(cut)
     levels, noisy = np.abs(means), np.minimum(near, far) > 1e-14 * (1 + np.abs(means))
-    gain, decay, grain, share = 0.0, _FAR, 0.0, math.sqrt(2)
+    gain, decay, grain, share = 0.0, _ADDITIVE_DECAY, 0.0, math.sqrt(2)
     ratio = float(np.median(far[noisy] / near[noisy])) ** (1 / len(axes)) if noisy.any() else 0
-    # Beside flat patches, smooth ones and those with a plateau are a clean picture's own edges.
+    # If many patches are flat, and the rest are smooth or have a plateau, they hold edges and not noise.
     if noisy.mean() < 0.8 and (ratio > 1.8 or (ratio > 1.1 and _plateaus(cut[noisy]).mean() > 0.5)):
         noisy[:] = False
     if noisy.any():
@@ -65,34 +62,34 @@ def noise_law(image: Any, valid: Valid = None) -> NoiseLaw:
         grain, share = (float(np.interp(ratio, ratios, values)) for values in (widths, shares))
         decay = _decay(levels[noisy], near[noisy])
         gain = float(np.median((near / (decay + levels))[noisy])) / share ** len(axes)
-        # Correlation need not be Gaussian, so where there is some, the quietest tilts have the last word.
+        # Correlated noise need not be Gaussian, so raise the gain to match the smallest observed slopes.
         plane = np.pad(max(_ramps(cut.shape[1:]), key=np.linalg.norm), 5)
-        foretold = np.linalg.norm(ndimage.gaussian_filter(plane, grain, axes=[axis - 1 for axis in axes]))
-        seen = np.quantile((tilts / (decay + levels))[noisy], 0.25) / _QUARTILES[len(axes)] / foretold
+        predicted = np.linalg.norm(ndimage.gaussian_filter(plane, grain, axes=[axis - 1 for axis in axes]))
+        observed = np.quantile((slopes / (decay + levels))[noisy], 0.25) / _QUARTILES[len(axes)] / predicted
         most = gain * np.interp(ratio, [1.1, 1.25], [1, 6])
-        gain, share = (raised := float(np.clip(seen, gain, most))), share * math.sqrt(gain / raised)
-    # Flat patches among noisy ones are black, clipped or missing, and say nothing of the rest.
+        gain, share = (raised := float(np.clip(observed, gain, most))), share * math.sqrt(gain / raised)
+    # Flat patches among noisy ones are black, clipped or missing, so they are left out.
     kept = noisy if noisy.mean() > 0.1 else np.ones_like(noisy)
     middles = np.median(cut[kept], axis=(1, 2))
     centre = float(np.median(middles))
     darkest, span = float(np.quantile(abs(middles), 0.01)), 4 * float(np.median(abs(middles - centre)))
-    # A clean image is given the noise of its rounding, or a trace of its usual tilt.
-    tilted = tilts[tilts > 1e-12 * (1 + levels)]
+    # A clean image is assigned the noise of its rounding error, or a small part of its median slope.
+    nonzero = slopes[slopes > 1e-12 * (1 + levels)]
     least = max(8 * float(np.finfo(image.dtype).eps), 1e-13) * max(abs(centre), 1)
-    least = max(least, 2e-3 * float(np.median(tilted))) if tilted.size else least
+    least = max(least, 2e-3 * float(np.median(nonzero))) if nonzero.size else least
     if gain * (decay + abs(centre)) < least:
-        gain, decay = least / _FAR, _FAR
-    sloped = tilts > 3 * gain * (decay + levels)
-    # A step through the middle of a patch tilts it by 3.5 times its height.
-    faint = ~sloped | (tilts < 3.5 * 0.08 * span)
-    busy = float((sloped & faint).sum() / max(faint.sum(), 1))
+        gain, decay = least / _ADDITIVE_DECAY, _ADDITIVE_DECAY
+    sloped = slopes > 3 * gain * (decay + levels)
+    # A step through the middle of a patch gives it a slope of 3.5 times the step's height.
+    faint = ~sloped | (slopes < 3.5 * 0.08 * span)
+    texture = float((sloped & faint).sum() / max(faint.sum(), 1))
     centre = centre or math.copysign(0, means.sum())
-    return NoiseLaw(gain, decay * unit, grain, share**2, darkest * unit, centre * unit, span * unit, busy)
+    return NoiseLaw(gain, decay * unit, grain, share**2, darkest * unit, centre * unit, span * unit, texture)
 
 
 @functools.cache
 def _grains() -> tuple[Array, Array, Array]:
-    """Widths of blur, the ratio of the spreads at lags 2 and 1 that each gives, and that at lag 1."""
+    """A table of blur widths, with the ratio of the spreads at lags 2 and 1, and the spread at lag 1."""
     widths = np.linspace(0.2, WIDEST_GRAIN, 53)
     blurs = np.exp(-0.5 * (np.arange(-9, 10) / widths[:, None]) ** 2)
     blurs /= blurs.sum(axis=1, keepdims=True)
@@ -101,7 +98,7 @@ def _grains() -> tuple[Array, Array, Array]:
 
 
 def _decay(levels: Array, spreads: Array) -> float:
-    """The decay with the least absolute error in the logarithms; a near tie goes to additive noise."""
+    """The decay that fits the logarithms of `spreads` best. A small penalty favours additive noise."""
     decays = np.geomspace(1e3 * max(np.quantile(levels, 0.9), 1), 0.03 * max(levels.min(), 1e-9), 48)
     errors = np.log(spreads / (decays[:, None] + levels))
     costs = np.abs(errors - np.median(errors, axis=1, keepdims=True)).sum(axis=1)
@@ -110,8 +107,9 @@ def _decay(levels: Array, spreads: Array) -> float:
 
 # Patches are small so that most hold no edge, and at most 4,096 are read.
 _AREA, _PATCHES = 64, 4096
+#: The median absolute value of a standard normal variable.
 _MAD = 0.6745
-# A constant is no part of the picture if it lies this many times their range from the other values.
+# A constant is an outlier if its distance from the other values is this many times their range.
 _APART = 2
 
 
@@ -121,19 +119,14 @@ def _sample(image: Any, valid: Valid = None) -> Array:
     thin = int(np.argmin(image.shape))
     sides = [short if axis == thin else min(n, _AREA // short) for axis, n in enumerate(image.shape)]
     if valid is not None:
-        return _unfilled(finite(boxes(image, valid, tuple(sides), _PATCHES, _AREA // 2), "image"))
+        return _without_outlier(finite(sample_boxes(image, valid, sides, _PATCHES, _AREA // 2), "image"))
     counts = [n // side for n, side in zip(image.shape, sides, strict=True)]
     counts[thin] = min(counts[thin], math.isqrt(_PATCHES))
     counts[1 - thin] = min(counts[1 - thin], _PATCHES // counts[thin])
-    rows, columns = (
-        (np.linspace(0, n - side, number).astype(int)[:, None] + np.arange(side)).ravel()
-        for n, side, number in zip(image.shape, sides, counts, strict=True)
-    )
-    cut = finite(crossed(image, rows, columns), "image")
-    return _unfilled(cut.reshape(counts[0], sides[0], counts[1], sides[1]).swapaxes(1, 2).reshape(-1, *sides))
+    return _without_outlier(finite(grid_of_boxes(image, sides, counts), "image"))
 
 
-def _unfilled(patches: Array) -> Array:
+def _without_outlier(patches: Array) -> Array:
     """`patches` without a constant that lies far from all their other values, if those are many.
 
     It may be a fill of any value or a saturated region, and in either case its outline is not noise.
@@ -143,9 +136,9 @@ def _unfilled(patches: Array) -> Array:
         return patches
     for end, rest in (values[0], values[1:]), (values[-1], values[:-1]):
         if np.abs(rest - end).min() / _APART > np.ptp(rest) and (fill := patches / 4 == end).mean() > 0.01:
-            kept = fullest(~fill) & ~fill.all(axis=(1, 2))
-            holed = np.where(fill[kept], np.nan, patches[kept])
-            return np.where(fill[kept], np.nanmedian(holed, axis=(1, 2), keepdims=True), holed)
+            kept = most_valid(~fill) & ~fill.all(axis=(1, 2))
+            with_nan = np.where(fill[kept], np.nan, patches[kept])
+            return np.where(fill[kept], np.nanmedian(with_nan, axis=(1, 2), keepdims=True), with_nan)
     return patches
 
 
@@ -155,19 +148,19 @@ def _spreads(patches: Array, axes: list[int]) -> Array:
         return np.zeros((2, len(patches)))
     steps = [_differences(patches, axes, lag) for lag in (1, 2)]
     rms = np.sqrt([np.mean(step**2, axis=1) for step in steps])
-    # The median ignores an edge, but alone it would underrate speckle, whose tails are long.
+    # The median ignores an edge, but alone it would underestimate speckle, whose tails are long.
     robust = np.minimum(rms, [1.3 / _MAD * step[:, step.shape[1] // 2] for step in steps])
     # It also misses noise that leaves most differences zero: clipped, rounded or enlarged noise.
     hidden = robust[0] < 0.7 * rms[0]
     if hidden.mean() > 0.25:
-        dotted = _dotted(patches) & (rms[1] < 1.3 ** len(axes) * rms[0])
+        spiky = _has_spike(patches) & (rms[1] < 1.3 ** len(axes) * rms[0])
         enlarged = ~_plateaus(patches) & (robust[0] == 0)
-        return np.where((dotted & (dotted.mean() > 0.25)) | (enlarged & (enlarged.mean() > 0.5)), rms, robust)
+        return np.where((spiky & (spiky.mean() > 0.25)) | (enlarged & (enlarged.mean() > 0.5)), rms, robust)
     return np.asarray(robust)
 
 
 def _differences(patches: Array, axes: list[int], lag: int) -> Array:
-    """Their magnitudes, in order. Along one axis alone they are counted from the slope."""
+    """The sorted magnitudes of each patch's differences. Along a single axis the median is removed first."""
     for axis in axes:
         lines = np.moveaxis(patches, axis, -1)
         patches = np.moveaxis(lines[..., lag:] - lines[..., :-lag], -1, axis)
@@ -175,8 +168,8 @@ def _differences(patches: Array, axes: list[int], lag: int) -> Array:
     return np.sort(np.abs(steps - np.median(steps, axis=1, keepdims=True) if len(axes) == 1 else steps))
 
 
-def _dotted(patches: Array) -> Array:
-    """Whether a pixel lies above or below all its neighbours, as none on a clean edge or line does."""
+def _has_spike(patches: Array) -> Array:
+    """Whether each patch has a pixel above or below all its neighbours. A clean edge or line has none."""
     around = np.ones([1, *(3 if n >= 3 else 1 for n in patches.shape[1:])], bool)
     around.flat[around.size // 2] = False
     highest, lowest = (f(patches, footprint=around) for f in (ndimage.maximum_filter, ndimage.minimum_filter))
@@ -196,6 +189,6 @@ def _ramps(shape: tuple[int, ...]) -> Array:
     return np.asarray(planes / np.maximum(np.linalg.norm(planes, axis=(1, 2), keepdims=True), 1e-9))
 
 
-def _tilts(patches: Array) -> Array:
-    """How far each patch slopes, in standard deviations of what white noise of 1 would give."""
+def _slopes(patches: Array) -> Array:
+    """The slope of each patch, scaled so that unit white noise gives it a standard deviation of 1."""
     return np.asarray(np.hypot(*np.einsum("pij,aij->ap", patches, _ramps(patches.shape[1:]))))

@@ -12,11 +12,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from scipy.special import i0e
 
-from cnnsim.edges.nodata import Valid, split
-from cnnsim.edges.pixels import boxes, crossed, scene
+from cnnsim.edges.nodata import Valid, fill_gaps
+from cnnsim.edges.pixels import lazy_pixels, sample_boxes, take_grid
 from cnnsim.io.parsing import known
 from cnnsim.model.values import Array, count, finite, not_negative, number, positive
-from cnnsim.parallel.chunks import is_lazy
 
 MAX_RADIUS = 100
 RADIUS_IN_SIGMAS = 3.5
@@ -305,17 +304,14 @@ def windows(image: Array, radius: int, valid: Valid = None) -> Array:
     found = []
     for side, run in (image, (1, length)), (image.T, (length, 1)):
         if side.shape[1] >= length and valid is not None:
-            found.append(boxes(image, valid, run, _WINDOWS))
+            found.append(sample_boxes(image, valid, run, _WINDOWS))
         elif side.shape[1] >= length:
             height, starts = len(side), side.shape[1] - length + 1
             rows = _even_indices(height, max(2, round((_WINDOWS * height / starts) ** 0.5) // 2 * 2))
             columns = _even_indices(starts, max(2, _WINDOWS // len(rows)))
-            if is_lazy(side):
-                found.append(crossed(side, rows, (columns[:, None] + np.arange(length)).ravel()))
-            else:
-                found.append(sliding_window_view(side, length, axis=1)[rows[:, None], columns])
+            found.append(take_grid(side, rows, (columns[:, None] + np.arange(length)).ravel()))
     sample = np.concatenate([runs.reshape(-1, length) for runs in found], dtype=float)
-    return sample if sample.all() else sample[sample.any(axis=1)]
+    return sample[sample.any(axis=1)]
 
 
 def noise_of_windows(sample: Array) -> float:
@@ -354,5 +350,5 @@ def estimate_noise(image: ArrayLike, *, radius: int = 5) -> float:
     >>> round(estimate_noise(np.random.default_rng(0).normal(50, 2, (100, 100))), 1)
     1.9
     """
-    filled, valid = split(image, 2 * checked_radius(radius))
-    return noise_of_windows(windows(scene(filled), radius, valid))
+    filled, valid = fill_gaps(image, 2 * checked_radius(radius))
+    return noise_of_windows(windows(lazy_pixels(filled), radius, valid))

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid, masked, unmasked
-from cnnsim.edges.pixels import pixels, scene
+from cnnsim.edges.pixels import lazy_pixels, pixels
 from cnnsim.edges.pontecorvo.design_rules import checked_radius
-from cnnsim.edges.tiles import survey, tiled
+from cnnsim.edges.tiles import measure_tiles, tiled
 from cnnsim.io.parsing import known
 from cnnsim.model.values import Array, finite
 from cnnsim.parallel.chunks import is_lazy
@@ -66,7 +66,7 @@ DECISIONS = ("maximum", "zero-crossing")
 MULTIPLIER = 2.0
 
 
-def facing(array: Array, direction: int) -> Array:
+def oriented(array: Array, direction: int) -> Array:
     """A view of `array` whose last axis runs rightwards, leftwards, downwards or upwards: 0 to 3."""
     return (array.T if direction > 1 else array)[..., :: -1 if direction % 2 else 1]
 
@@ -78,14 +78,16 @@ def crossings(deviations: Array) -> Array:
     return rises
 
 
-def pooled(measure: Callable[..., Moments], image: Array, reach: int, valid: Valid = None) -> Moments:
+def moments_of_chunks(
+    measure: Callable[..., Moments], image: Array, reach: int, valid: Valid = None
+) -> Moments:
     """The statistics of a Dask array: the sum of ``measure(block, inside, valid)`` over its tiles."""
 
     def tile(block: Array, inside: tuple[slice, ...]) -> Moments:
         values, shown = unmasked(block)
         return measure(values, inside) if shown is None else measure(values, inside, shown)
 
-    moments = reduce(Moments.__add__, survey(tile, masked(image, valid), reach))
+    moments = reduce(Moments.__add__, measure_tiles(tile, masked(image, valid), reach))
     if not np.isfinite(moments.squares).all():
         raise ValueError("image: the responses are not finite; scale it down, or change the activation")
     return moments
@@ -140,7 +142,7 @@ class Directional(Detector):
         image = pixels(image)
         operator, found = self.calibrate(image), np.empty((2 * image.ndim, *image.shape))
         for direction, response in enumerate(found):
-            facing(response, direction)[...] = operator.respond(facing(image, direction))
+            oriented(response, direction)[...] = operator.respond(oriented(image, direction))
         return found
 
     def counted(self, image: ArrayLike) -> Array:
@@ -155,28 +157,28 @@ class Directional(Detector):
         """The strength: for each pixel, the largest η at which some direction marks it as an edge."""
         best = np.full(responses.shape[1:], -np.inf)
         for direction, (response, mean, spread) in enumerate(zip(responses, *moments.scales(), strict=True)):
-            score, turned = facing((response - mean) / spread, direction), facing(best, direction)
+            score, turned = oriented((response - mean) / spread, direction), oriented(best, direction)
             np.maximum(turned, score if self.decision == "maximum" else crossings(score), out=turned)
         return best
 
     def measure(self, block: ArrayLike, inside: tuple[slice, ...] = (), valid: Valid = None) -> Moments:
         """The statistics of the `valid` responses in ``block[inside]``, the block without its overlap."""
-        responses, part = self._unchecked(block), (slice(None), *inside)
+        responses, part = self._block_responses(block), (slice(None), *inside)
         counted = self.counted(block) if valid is None else self.counted(block) & valid
         return Moments.of(responses[part], np.broadcast_to(counted, responses.shape)[part])
 
     def apply(self, block: ArrayLike, moments: Moments) -> Array:
         """The strength in a block, given the statistics of the whole image."""
-        return self.standardise(self._unchecked(block), moments)
+        return self.standardise(self._block_responses(block), moments)
 
-    def _unchecked(self, block: ArrayLike) -> Array:
+    def _block_responses(self, block: ArrayLike) -> Array:
         """The `responses` of a block, without the checks that make sense only for a whole image."""
         return self.responses(block)
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         if is_lazy(image):
-            fixed = self._calibrated(image := scene(image), valid)
-            moments = pooled(fixed.measure, image, fixed.reach, valid)
+            fixed = self._calibrated(image := lazy_pixels(image), valid)
+            moments = moments_of_chunks(fixed.measure, image, fixed.reach, valid)
             return tiled(partial(fixed.apply, moments=moments), image, fixed.reach)
         if valid is not None:
             fixed = self._calibrated(image := pixels(image), valid)

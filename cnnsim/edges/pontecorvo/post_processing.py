@@ -1,7 +1,7 @@
 """Complementary outputs and neighbour counting (Pontecorvo 1998, sections 7.5 and 7.6)."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import ClassVar
 
 import numpy as np
@@ -10,8 +10,8 @@ from scipy import ndimage
 
 from cnnsim.edges.detection import Detector, detector
 from cnnsim.edges.nodata import Valid, masked, unmasked
-from cnnsim.edges.pixels import pixels, scene
-from cnnsim.edges.pontecorvo.directional import Moments, facing, pooled
+from cnnsim.edges.pixels import lazy_pixels, pixels
+from cnnsim.edges.pontecorvo.directional import Moments, moments_of_chunks, oriented
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.edges.pontecorvo.tracking import check_base
 from cnnsim.edges.tiles import tiled
@@ -49,18 +49,21 @@ class Complementary(Detector):
     def _differences(self, plain: Array) -> Array:
         found = np.empty_like(plain)
         for direction, response in enumerate(found):
-            forward, reverse = facing(plain[direction], direction), facing(plain[direction ^ 1], direction)
-            facing(response, direction)[...] = _subtract(forward, reverse)
+            forward, reverse = (
+                oriented(plain[direction], direction),
+                oriented(plain[direction ^ 1], direction),
+            )
+            oriented(response, direction)[...] = _subtract(forward, reverse)
         return found
 
     @property
-    def _depth(self) -> int | None:
-        return self.base._depth
+    def _fill_depth(self) -> int | None:
+        return self.base._fill_depth
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         if is_lazy(image):
-            fixed = replace(self, base=self.base._calibrated(image := scene(image), valid))
-            moments = pooled(fixed._measure, image, reach := fixed.base.reach + 1, valid)
+            fixed = replace(self, base=self.base._calibrated(image := lazy_pixels(image), valid))
+            moments = moments_of_chunks(fixed._measure, image, reach := fixed.base.reach + 1, valid)
             return tiled(partial(fixed._apply, moments=moments), image, reach)
         if valid is not None:
             fixed = replace(self, base=self.base._calibrated(image := pixels(image), valid))
@@ -72,17 +75,17 @@ class Complementary(Detector):
     def _measure(self, block: Array, inside: tuple[slice, ...], valid: Valid = None) -> Moments:
         part = (slice(None), *inside)
         counted = self._counted(block) if valid is None else self._counted(block) & valid
-        return Moments.of(self._differences(self.base._unchecked(block))[part], counted[part])
+        return Moments.of(self._differences(self.base._block_responses(block))[part], counted[part])
 
     def _apply(self, block: Array, moments: Moments) -> Array:
-        return self.base.standardise(self._differences(self.base._unchecked(block)), moments)
+        return self.base.standardise(self._differences(self.base._block_responses(block)), moments)
 
     def _counted(self, image: Array) -> Array:
         """The differences whose two cells both count in the statistics of `base`."""
         plain = self.base.counted(image)
         both = plain.copy()
         for direction, cells in enumerate(both):
-            facing(cells, direction)[..., 1:] &= facing(plain[direction ^ 1], direction)[..., :-1]
+            oriented(cells, direction)[..., 1:] &= oriented(plain[direction ^ 1], direction)[..., :-1]
         return both
 
     def choose_threshold(self, strength: Array) -> float:
@@ -125,10 +128,10 @@ def prune(edges: ArrayLike, *, size: int = 3, neighbours: int | None = None) -> 
         if values[marks].min(initial=np.inf) < values.max() or values.min() < 0:
             raise ValueError("edges: expected a Boolean map, got grey levels; threshold them first")
     needed = _needed(size, neighbours, marks.ndim)
-    # The pixel itself is counted too; 15 x 15 fits in a byte.
+    # The total includes the pixel itself. Adding bytes is much faster than a correlation, and 15 x 15 fits.
     total = np.pad(marks, size // 2).view(np.uint8)
     for axis, length in enumerate(marks.shape):
-        total = sum(total[(slice(None),) * axis + (slice(k, k + length),)] for k in range(size))  # type: ignore[assignment]
+        total = reduce(np.add, (total[(slice(None),) * axis + (slice(k, k + length),)] for k in range(size)))
     return np.asarray(marks & (total > needed))
 
 

@@ -1,16 +1,17 @@
 """The shunting edge detector of Pontecorvo (1998), chapters 4 to 6 and section 8.3.1."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.ndimage import correlate1d
 
+from cnnsim.edges.loops import feedforward
 from cnnsim.edges.nodata import Valid
-from cnnsim.edges.pixels import pixels, scene, unconverted
-from cnnsim.edges.pontecorvo import design_rules, feedforward
+from cnnsim.edges.pixels import float_type, lazy_pixels, pixels, unconverted
+from cnnsim.edges.pontecorvo import design_rules
 from cnnsim.edges.pontecorvo.design_rules import (
     NOISES,
     check_intensities,
@@ -22,8 +23,8 @@ from cnnsim.edges.pontecorvo.design_rules import (
     smooth,
     windows,
 )
-from cnnsim.edges.pontecorvo.directional import MULTIPLIER, Directional, Moments, facing
-from cnnsim.edges.tiles import tiled
+from cnnsim.edges.pontecorvo.directional import MULTIPLIER, Directional, Moments, oriented
+from cnnsim.edges.tiles import Box, measure_tiles, tiled
 from cnnsim.io.parsing import known
 from cnnsim.model.activations import BETA, X, activate
 from cnnsim.model.cells import Shunting
@@ -36,6 +37,8 @@ from cnnsim.solvers.settle import settle
 
 #: A decay of zero is replaced by this fraction of the mean inhibition, so that a cell beside black settles.
 _LEAK = 1e-12
+#: Pixels in a tile that fits the processor's cache.
+_TILE = 2**18
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +142,7 @@ class Pontecorvo(Directional):
         return self._state(self._network(u.shape, self.kernel[None], decay), u).reshape(rows.shape)
 
     def calibrate(self, image: ArrayLike) -> "Pontecorvo":
-        return self._calibrated(scene(image), None)
+        return self._calibrated(lazy_pixels(image), None)
 
     def _calibrated(self, image: Array, valid: Valid) -> "Pontecorvo":
         _, decay, u = self._fit(image, valid)
@@ -162,7 +165,7 @@ class Pontecorvo(Directional):
     def responses(self, image: ArrayLike) -> Array:
         return np.stack([self._state(net, u) for net, u in self.networks(image)])
 
-    def _unchecked(self, block: ArrayLike) -> Array:
+    def _block_responses(self, block: ArrayLike) -> Array:
         return np.stack([self._state(net, u) for net, u in self._networks(pixels(block))])
 
     def counted(self, image: ArrayLike) -> Array:
@@ -170,31 +173,31 @@ class Pontecorvo(Directional):
         kernel, _, u = self._fit(pixels(image))
         lit = np.empty((2 * u.ndim, *u.shape), bool)
         for direction, cells in enumerate(lit):
-            facing(cells, direction)[...] = correlate1d(facing(u, direction), kernel, mode="nearest") > 0
+            oriented(cells, direction)[...] = correlate1d(oriented(u, direction), kernel, mode="nearest") > 0
         return np.asarray(lit & (u != 0))
 
     def measure(self, block: ArrayLike, inside: tuple[slice, ...] = (), valid: Valid = None) -> Moments:
         if self._compiled and (valid is None or valid.all()):
-            return feedforward.measure(*self._array(block), inside)
+            return _feedforward_moments(*self._array(block), inside)
         return super().measure(block, inside, valid)
 
     def apply(self, block: ArrayLike, moments: Moments) -> Array:
         if self._compiled:
-            return feedforward.apply(*self._array(block), moments)
+            return _feedforward_map(*self._array(block), moments)
         return super().apply(block, moments)
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
         fused = self._compiled and not is_lazy(image) and valid is None
         return self._detect(image, None) if fused else super()._strength(image, valid)
 
-    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
+    def _edge_map(self, image: ArrayLike, valid: Valid) -> Array:
         threshold = MULTIPLIER if self.threshold is None else self.threshold
         fused = self._compiled and not is_lazy(image) and valid is None
-        marks = self._detect(image, threshold) if fused else super()._marks(image, valid)
+        marks = self._detect(image, threshold) if fused else super()._edge_map(image, valid)
         # In a shorter line, the response to a step raises the mean and the deviation enough to hide it.
         least = max(2 * self.radius + 1, self.radius + 6)
         for axis, size in enumerate(marks.shape):
-            if size < least and threshold >= MULTIPLIER and np.ptp(scene(image), axis).any():
+            if size < least and threshold >= MULTIPLIER and np.ptp(lazy_pixels(image), axis).any():
                 raise ValueError(
                     f"image: a step can be missed in fewer than {least} pixels at radius {self.radius}, "
                     f"got shape {marks.shape}; pad the image, or lower the radius or the threshold"
@@ -202,8 +205,8 @@ class Pontecorvo(Directional):
         return marks
 
     @property
-    def _depth(self) -> int | None:
-        return None if self.iterations is None else super()._depth
+    def _fill_depth(self) -> int | None:
+        return None if self.iterations is None else super()._fill_depth
 
     @property
     def _compiled(self) -> bool:
@@ -218,10 +221,10 @@ class Pontecorvo(Directional):
         """The strength by the compiled loop or, with a `threshold`, the edge map."""
         check_intensities(image := unconverted(image), self.radius)
         kernel, decay, u = self._fit(image)
-        moments = feedforward.measure(cell := self._cell(decay), kernel, u)
+        moments = _feedforward_moments(cell := self._cell(decay), kernel, u)
         if not np.isfinite(moments.squares).all():
             raise ValueError(f"activation {self.activation!r}: the responses to this image are not finite")
-        return feedforward.apply(cell, kernel, u, moments, threshold)
+        return _feedforward_map(cell, kernel, u, moments, threshold)
 
     def _array(self, block: ArrayLike) -> tuple[Shunting, Array, Array]:
         """The cell, the kernel and the input for a block."""
@@ -272,3 +275,29 @@ class Pontecorvo(Directional):
 
     def _state(self, net: Network, u: Array) -> Array:
         return settle(net, u).state if self.iterations is None else iterate(net, u, self.iterations)
+
+
+def _feedforward_moments(cell: Shunting, kernel: Array, u: Array, inside: Box = ()) -> Moments:
+    """The statistics of the cells in the box `inside` that have both an input and inhibition.
+
+    `cell` is feedforward, `kernel` holds its weights along a line, and `u` is its input, of any real type.
+    """
+    rows = measure_tiles(partial(feedforward, cell, kernel), u, len(kernel) // 2, area=_TILE, box=inside)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return Moments.pooled(*np.concatenate(rows, axis=1))
+
+
+def _feedforward_map(
+    cell: Shunting, kernel: Array, u: Array, moments: Moments, threshold: float | None = None
+) -> Array:
+    """The strength, given the `moments` of the whole image. With a `threshold`, the Boolean edge map."""
+    real = float_type(u)
+    mean, spread = moments.scales(real)
+    with np.errstate(over="ignore"):
+        scales = np.array([mean, 1 / spread], real)
+
+    def tile(block: Array) -> Array:
+        strength = feedforward(cell, kernel, block, (slice(None),) * u.ndim, scales)
+        return strength if threshold is None else strength > threshold
+
+    return tiled(tile, u, len(kernel) // 2, real if threshold is None else bool, area=_TILE)

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.edges.detection import Detector
-from cnnsim.edges.filters import widened
+from cnnsim.edges.filters import running_maximum
 from cnnsim.edges.nodata import Valid
-from cnnsim.edges.pixels import scene
+from cnnsim.edges.pixels import lazy_pixels
 from cnnsim.edges.pontecorvo.design_rules import check_intensities
-from cnnsim.edges.pontecorvo.directional import Directional, Moments, crossings, facing, pooled
+from cnnsim.edges.pontecorvo.directional import Directional, Moments, crossings, moments_of_chunks, oriented
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.edges.tiles import tiled
 from cnnsim.io.parsing import known
@@ -65,8 +65,8 @@ class Guided(Detector):
         raise NotImplementedError
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
-        array = scene(image)
-        stages = [measured(stage, array, valid) for stage in self.stages()]
+        array = lazy_pixels(image)
+        stages = [measure_stage(stage, array, valid) for stage in self.stages()]
         if not is_lazy(array):
             return self.apply(array, stages)
         return tiled(partial(self.apply, stages=stages), array, self._reach, np.float32)
@@ -76,12 +76,12 @@ class Guided(Detector):
         return sum(stage.detector.reach + stage.half_width for stage in self.stages())
 
     @property
-    def _depth(self) -> int | None:
+    def _fill_depth(self) -> int | None:
         # The stages work along rows and columns only, so there is no need to allow for diagonals.
         return None if self.base.iterations is None else self._reach
 
     def apply(self, block: Array, stages: list[Measured]) -> Array:
-        """The strength in a block, given the stages as `measured` on the whole image."""
+        """The strength in a block, given the stages as `measure_stage` on the whole image."""
         scores = thread_map(partial(_follow, stages, block), range(2 * block.ndim))
         return np.asarray(reduce(np.maximum, scores))
 
@@ -204,12 +204,12 @@ def _best_near(scores: Array, centres: Array, half_width: int) -> Array:
     return np.take_along_axis(valid, best, -1)[..., 0]
 
 
-def measured(stage: Stage, image: Array, valid: Valid = None) -> Measured:
+def measure_stage(stage: Stage, image: Array, valid: Valid = None) -> Measured:
     """Calibrate `stage` on the whole image, and measure the statistics of its responses."""
     check_intensities(image, stage.detector.radius, valid)
     fixed = replace(stage.detector, decision="maximum")._calibrated(image, valid)
     moments = (
-        pooled(fixed.measure, image, fixed.reach, valid)
+        moments_of_chunks(fixed.measure, image, fixed.reach, valid)
         if is_lazy(image)
         else fixed.measure(image, (), valid)
     )
@@ -224,8 +224,8 @@ def _follow(stages: list[Measured], block: Array, direction: int) -> Array:
         means = np.where(np.arange(2 * block.ndim) == direction, moments.mean, 1e30)
         score = fixed.apply(block, replace(moments, mean=means)).astype(np.float32, copy=False)
         if detector.decision == "zero-crossing":
-            facing(score, direction)[...] = crossings(facing(score, direction))
+            oriented(score, direction)[...] = crossings(oriented(score, direction))
         if before is not None:
-            np.minimum(score, widened(before, half_width, axis), out=score)
+            np.minimum(score, running_maximum(before, half_width, axis), out=score)
         before = score
     return score

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from cnnsim.edges.abdou.fourier import Fourier
-from cnnsim.edges.abdou.operators import Operator
+from cnnsim.edges.abdou.operators import Fourier, Operator
 from cnnsim.model.values import Array
 from cnnsim.reproduce.exhibit import Exhibit, near
 

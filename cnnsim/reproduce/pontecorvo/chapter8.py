@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cnnsim.edges.comparators.linear import Deriche, Differentiator
+from cnnsim.edges.comparators.classical import Deriche, Differentiator
 from cnnsim.edges.pontecorvo.directional import Directional
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.metrics.pixel_scores import ROC, localisation, roc

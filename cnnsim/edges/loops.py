@@ -1,7 +1,7 @@
-"""The feedforward detector as a compiled loop, which never stores the responses of the four networks.
+"""Compiled loops for the feedforward shunting detector and for small masks.
 
-It makes two passes over the image: one for the mean and variance of the responses, and one for the strength.
-Each row stays in the cache from its weighted sum to its score, which separate array operations cannot do.
+Both need several weighted sums of each row, and reduce them while the row is still in the cache. That is
+several times faster than calling `cnnsim.backends.correlate` for each sum.
 """
 
 import functools
@@ -9,19 +9,18 @@ from types import ModuleType
 
 import numpy as np
 
-from cnnsim.edges.filters import steady_state_formula
+from cnnsim.edges.filters import rounding_limit, steady_state_formula
 from cnnsim.edges.pixels import float_type
-from cnnsim.edges.pontecorvo.directional import Moments
-from cnnsim.edges.tiles import Box, survey, tiled
+from cnnsim.edges.tiles import Box
 from cnnsim.jit.cache import load
 from cnnsim.model.cells import Shunting
 from cnnsim.model.values import Array
 
-#: Pixels in a tile that fits the processor's cache.
-_TILE = 2**18
+#: The ways to combine the responses to several masks.
+RULES = ("root", "magnitude", "maximum")
 
-# `inputs` and `outputs` are a padded tile, flattened. `starts` holds the index of the first cell of each row,
-# and `offsets` the distance to each weighted neighbour in each direction. Weights come in groups of five.
+# `inputs` and `outputs` are a padded tile, flattened, and `starts` holds the index of each row's first pixel.
+# `offsets` holds the distance to each weighted neighbour. Weights are zero-padded to a multiple of five.
 _LOOPS = """\
 import numpy as np
 from numba import njit
@@ -74,6 +73,18 @@ def sweep(inputs, outputs, starts, offsets, weights, decay, work, scales, moment
                 raise_scores(row, decay, sums, scales[0, d], scales[1, d], d == 0, strength[j])
             else:
                 moments[0, j, d], moments[1, j, d], moments[2, j, d] = row_moments(row, decay, sums, work[1])
+
+@cached_jit
+def combine(inputs, starts, offsets, weights, limits, rule, sums, strength):
+    for j in range(len(starts)):
+        row, out = inputs[starts[j] :], strength[j]
+        for m in range(len(weights)):
+            weighted_sum(inputs, starts[j], offsets[m], weights[m], sums)
+            limit = limits[m]
+            for i in range(len(sums)):
+                size = abs(sums[i]) if abs(sums[i]) > limit * abs(row[i]) else 0.0
+                total = out[i] + (size * size if rule == 0 else size)
+                out[i] = max(out[i], size) if rule == 2 else total
 """
 
 
@@ -82,47 +93,46 @@ def _loops() -> ModuleType:
     return load(_LOOPS.format(state=steady_state_formula()))
 
 
-def measure(cell: Shunting, kernel: Array, u: Array, inside: Box = ()) -> Moments:
-    """The statistics of the cells in the box `inside` that have both an input and inhibition.
+def feedforward(
+    cell: Shunting, kernel: Array, tile: Array, inside: Box, scales: Array | None = None
+) -> Array:
+    """Run a feedforward `cell` on a tile, with the 1-D `kernel` laid in each direction in turn.
 
-    `cell` is feedforward, `kernel` holds its weights along a line, and `u` is its input, of any real type.
+    Without `scales`, return the count, mean and squared deviations of the states, for each row `inside` the
+    tile and each direction. With each direction's mean and 1 / σ as `scales`, return the tile's strength.
     """
-    rows = survey(functools.partial(_sweep, cell, kernel), u, len(kernel) // 2, area=_TILE, box=inside)
-    with np.errstate(invalid="ignore", over="ignore"):
-        return Moments.pooled(*np.concatenate(rows, axis=1))
-
-
-def apply(cell: Shunting, kernel: Array, u: Array, moments: Moments, threshold: float | None = None) -> Array:
-    """The strength, given the `moments` of the whole image. With a `threshold`, the Boolean edge map."""
-    real = float_type(u)
-    mean, spread = moments.scales(real)
-    with np.errstate(over="ignore"):
-        scales = np.array([mean, 1 / spread], real)
-
-    def tile(block: Array) -> Array:
-        strength = _sweep(cell, kernel, block, (slice(None),) * u.ndim, scales)
-        return strength if threshold is None else strength > threshold
-
-    return tiled(tile, u, len(kernel) // 2, real if threshold is None else bool, area=_TILE)
-
-
-def _sweep(cell: Shunting, kernel: Array, block: Array, inside: Box, scales: Array | None = None) -> Array:
-    """The moments of each row `inside` a tile or, given each direction's mean and 1 / σ, its strength."""
-    real, radius, equation = float_type(block), len(kernel) // 2, cell.equation
-    inputs = outputs = np.ascontiguousarray(np.pad(block, radius, "edge"), real)
+    real, radius, equation = float_type(tile), len(kernel) // 2, cell.equation
+    inputs = outputs = np.ascontiguousarray(np.pad(tile, radius, "edge"), real)
     if equation.sends != (equation.input,):
         values = [getattr(cell, symbol.name) for symbol in equation.parameters]
         outputs = equation.formulas(equation.sends)(values, 0.0, inputs, 0.0)[0]
         outputs = np.broadcast_to(outputs, inputs.shape).astype(real)
     width = inputs.shape[-1]
-    *rows, columns = (range(radius, radius + n)[part] for n, part in zip(block.shape, inside, strict=True))
+    *rows, columns = (range(radius, radius + n)[part] for n, part in zip(tile.shape, inside, strict=True))
     starts = np.array(rows[0] if rows else [0], int) * width + columns.start
     taps = np.flatnonzero(kernel)
     padding = (0, -len(taps) % 5)
-    offsets = np.outer([1, -1, width, -width][: 2 * block.ndim], np.pad(taps - radius, padding))
+    offsets = np.outer([1, -1, width, -width][: 2 * tile.ndim], np.pad(taps - radius, padding))
     weights, work = np.pad(kernel[taps], padding).astype(real), np.empty((2, len(columns)), real)
     moments = np.empty((3, len(starts), len(offsets)))
     strength = np.empty((0 if scales is None else len(starts), len(columns)), real)
     network = inputs.ravel(), outputs.ravel(), starts, offsets, weights, real(cell.decay)
     _loops().sweep(*network, work, strength if scales is None else scales, moments, strength)
-    return moments if scales is None else strength.reshape(block.shape)
+    return moments if scales is None else strength.reshape(tile.shape)
+
+
+def combined_responses(tile: Array, masks: Array, rule: str) -> Array:
+    """The `filters.mask_response` of a 2-D float64 tile to each of `masks`, combined by `rule`."""
+    (height, width), (_, rows, columns) = tile.shape, masks.shape
+    top, left = (rows - 1) // 2, (columns - 1) // 2
+    padded = np.pad(tile, [(top, rows // 2), (left, columns // 2)], "symmetric")
+    stride, flat = padded.shape[1], masks.reshape(len(masks), -1)
+    places = np.add.outer((np.arange(rows) - top) * stride, np.arange(columns) - left).ravel()
+    # Each mask's nonzero weights come first, so that the trailing zeros can be cut off.
+    taps = np.count_nonzero(flat, axis=1).max()
+    order, padding = np.argsort(flat == 0, kind="stable")[:, :taps], [(0, 0), (0, -taps % 5)]
+    weights = np.pad(places[order], padding), np.pad(np.take_along_axis(flat, order, 1), padding)
+    starts, strength = (np.arange(height) + top) * stride + left, np.zeros(tile.shape)
+    limits = np.array([rounding_limit(mask) for mask in masks])
+    _loops().combine(padded.ravel(), starts, *weights, limits, RULES.index(rule), np.empty(width), strength)
+    return np.sqrt(strength, out=strength) if rule == "root" else strength

@@ -1,6 +1,6 @@
-"""The detectors of Marr and Hildreth and of Canny, which differentiate a Gaussian blur.
+"""The Laplacian of Gaussian, Canny's and Deriche's detectors, and the ideal differentiator.
 
-Their thresholds, and those of the neural detectors, are relative to the image's root mean square slope.
+The thresholds of the first two, and of the neural detectors, are relative to the root mean square slope.
 """
 
 import math
@@ -11,13 +11,16 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
+from scipy.ndimage import convolve1d
 from skimage import feature, morphology
 
 from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid
-from cnnsim.edges.pixels import boxes, evaluated, pixels, regular, scene
+from cnnsim.edges.pixels import as_floats, lazy_pixels, pixels, sample_boxes, sample_pixels
+from cnnsim.edges.pontecorvo.design_rules import RADIUS_IN_SIGMAS
+from cnnsim.edges.pontecorvo.directional import Directional
 from cnnsim.edges.tiles import tiled
-from cnnsim.model.values import Array, positive
+from cnnsim.model.values import Array, finite, number, positive
 
 
 def check_sigma(sigma: float) -> None:
@@ -28,8 +31,8 @@ def check_sigma(sigma: float) -> None:
 
 def normalised(image: ArrayLike) -> tuple[Array, float]:
     """`image` scaled to 0..1 (zeros if it is constant), and its original range."""
-    array = scene(image)
-    low, high = evaluated(array.min(), array.max())
+    array = lazy_pixels(image)
+    low, high = as_floats(array.min(), array.max())
     shifted, span = array - low, high - low
     shifted /= span or 1.0
     return shifted, span
@@ -40,13 +43,13 @@ def white_noise(image: Array, valid: Valid = None) -> float:
     axes = [axis for axis, length in enumerate(image.shape) if length > 2]
     if valid is not None:
         sides = tuple(3 if length > 2 else 1 for length in np.atleast_2d(image).shape)
-        image, axes = boxes(image, valid, sides, 2**15), [axis - image.ndim for axis in axes]
+        image, axes = sample_boxes(image, valid, sides, 2**15), [axis - image.ndim for axis in axes]
     for axis in axes:
         image = np.diff(image, 2, axis)
     # With so few differences, an edge would be taken for noise.
     if not axes or image.size < 8:
         return 0.0
-    sample = regular(image, 2**18)
+    sample = sample_pixels(image, 2**18)
     return float(np.median(np.abs(sample)) / 0.6745 / 6 ** (len(axes) / 2))
 
 
@@ -67,7 +70,7 @@ def rms_slope(image: Array, valid: Valid = None) -> float:
     squares = tiled(_squared_slope, image, 1, image.dtype)
     if valid is None:
         return math.sqrt(squares.mean(dtype=float))
-    total, size = evaluated((squares * valid).sum(dtype=float), valid.sum())
+    total, size = as_floats((squares * valid).sum(dtype=float), valid.sum())
     return math.sqrt(total / size)
 
 
@@ -109,7 +112,7 @@ class LaplacianOfGaussian(Detector):
         check_sigma(self.sigma)
 
     @property
-    def _depth(self) -> int:
+    def _fill_depth(self) -> int:
         return int(6 * self.sigma) + 6
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
@@ -164,7 +167,7 @@ class Canny(Detector):
     def choose_threshold(self, strength: Array) -> float:
         return 1.5
 
-    def _marks(self, image: ArrayLike, valid: Valid) -> Array:
+    def _edge_map(self, image: ArrayLike, valid: Valid) -> Array:
         smooth = self._plane(image, valid)
         high = self.choose_threshold(smooth) if self.threshold is None else max(self.threshold, 1e-6)
         found = _canny(smooth, self.low * high, high)
@@ -183,3 +186,94 @@ class Canny(Detector):
 
 def _canny(smooth: Array, low: float, high: float) -> Array:
     return np.asarray(feature.canny(smooth, 0, _SOBEL * low, _SOBEL * high, mode="nearest"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(Directional):
+    """Convolves each row and column with antisymmetric `taps`."""
+
+    @property
+    def taps(self) -> Array:
+        """The impulse response at -r to r."""
+        raise NotImplementedError
+
+    def respond(self, rows: ArrayLike) -> Array:
+        return np.asarray(convolve1d(finite(rows, "rows"), self.taps, mode="nearest"))
+
+    def responses(self, image: ArrayLike) -> Array:
+        array = pixels(image)
+        if max(array.shape) <= 2 * self.radius:
+            raise ValueError(
+                f"image: shape {array.shape} is smaller than the {2 * self.radius + 1} taps; lower the radius"
+            )
+        found = np.empty((2 * array.ndim, *array.shape))
+        for turn, axis in enumerate(reversed(range(array.ndim))):
+            convolve1d(self._across(array, axis), self.taps, axis, found[2 * turn], mode="nearest")
+            np.negative(found[2 * turn], out=found[2 * turn + 1])
+        return found
+
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
+        # The strength does not depend on the scale, but the squares of extreme values would overflow.
+        array = lazy_pixels(image)
+        power = int(np.frexp(max(as_floats(array.max(), -array.min())))[1])
+        return super()._strength(np.ldexp(array, -power), valid)
+
+    def _across(self, array: Array, axis: int) -> Array:
+        """The array to differentiate along `axis`. A subclass may smooth it along the other axis."""
+        return array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Differentiator(Linear):
+    """The ideal differentiator (-1)**n / n, cut off at the radius."""
+
+    @property
+    def taps(self) -> Array:
+        n = np.arange(1, self.radius + 1)
+        half = (-1.0) ** n / n
+        return np.concatenate([-half[::-1], [0], half])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deriche(Linear):
+    """Deriche's derivative k n exp(-alpha |n|), cut off at the radius (Pontecorvo 1998, eq. 2.10).
+
+    Parameters
+    ----------
+    alpha
+        The rate of decay per pixel. By default it is what eq. 2.11 gives for a Gaussian of width
+        ``radius / 3.5``.
+    smoothing
+        In an image, also apply the `smoother` along the edge. The thesis does not.
+    """
+
+    alpha: float | None = None
+    smoothing: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.alpha is not None and not 1e-3 <= number(self.alpha, "alpha") <= 100:
+            raise ValueError(f"alpha: must lie between 0.001 and 100, got {self.alpha:g}")
+
+    @property
+    def rate(self) -> float:
+        """The alpha in use."""
+        return 2.5 / (self.radius / RADIUS_IN_SIGMAS * 3.2**0.5) if self.alpha is None else self.alpha
+
+    @property
+    def taps(self) -> Array:
+        n, fall = np.arange(-self.radius, self.radius + 1), np.exp(-self.rate)
+        return np.asarray(-((1 - fall) ** 2) / fall * n * fall ** abs(n))
+
+    @property
+    def smoother(self) -> Array:
+        """The taps of eq. 2.9 at -r to r."""
+        n, fall = abs(np.arange(-self.radius, self.radius + 1)), np.exp(-self.rate)
+        return np.asarray(
+            (1 - fall) ** 2 / (1 + 2 * self.rate * fall - fall**2) * (self.rate * n + 1) * fall**n
+        )
+
+    def _across(self, array: Array, axis: int) -> Array:
+        if not self.smoothing or array.ndim == 1:
+            return array
+        return np.asarray(convolve1d(array, self.smoother, 1 - axis, float, mode="nearest"))
