@@ -1,5 +1,6 @@
 """A Griffe extension for the conventions of cnnsim's docstrings that mkdocstrings does not know."""
 
+import contextlib
 import itertools
 
 import griffe
@@ -14,12 +15,24 @@ class Conventions(griffe.Extension):
         if comment := list(itertools.takewhile(lambda line: line.startswith("#:"), above)):
             attr.docstring = griffe.Docstring(" ".join(line[2:] for line in reversed(comment)), parent=attr)
 
-    def on_class(self, *, cls, **_):
-        """List a named tuple's fields, and let a method without a docstring inherit one."""
+    def on_class_members(self, *, cls, **_):
+        """List a named tuple's fields, which have no signature to show them."""
         if cls.docstring and "NamedTuple" in map(str, cls.bases):
             fields = [name for name, member in cls.attributes.items() if "property" not in member.labels]
             summary, _, rest = cls.docstring.value.partition("\n\n")
             cls.docstring.value = f"{summary}\n\nA named tuple of `{'`, `'.join(fields)}`.\n\n{rest}"
+
+    def on_function(self, *, func, **_):
+        """Show the value of a default that is a named number, such as ``TIMEOUT``."""
+        for parameter in func.parameters:
+            if isinstance(parameter.default, griffe.ExprName) and parameter.default.name.isupper():
+                with contextlib.suppress(KeyError):
+                    value = func.modules_collection[parameter.default.canonical_path].value
+                    if isinstance(value, str):
+                        parameter.default = value
+
+    def on_class(self, *, cls, **_):
+        """Let a method without a docstring inherit that of the method that it overrides."""
         for name, member in cls.members.items():
             if member.is_alias or name.startswith("_"):
                 continue
