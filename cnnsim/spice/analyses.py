@@ -53,8 +53,8 @@ class _Testbench:
                 "a cell with no conductance has no operating point; give it a leak or decay"
             )
         self.slowest, self.fastest = rates.min(), rates.max()
-        self.ideal = subject is net and options.get("circuit") is None
         self.deck = netlist(subject, input, **{"t_end": 100 / self.slowest, "x0": rest, **options})
+        self.ideal = self.deck.description.cell is not None
 
     def sweep(self, band: tuple[float, float] | None, per_decade: int) -> list[Value]:
         """The arguments of a frequency sweep. The default band misses 0.1% of a cell's thermal noise."""

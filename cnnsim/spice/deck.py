@@ -34,6 +34,7 @@ class Metered(NamedTuple):
 
 
 def _sampled(transient: tuple[Any, ...], times: Array, start: Array) -> tuple[Array, int]:
+    """Run ngspice, and return only the probes at `times` and the number of steps, which is less to send."""
     result = ngspice.transient(*transient)
     return result.at(times, transient[1], start), len(result.sweep)
 
@@ -106,11 +107,8 @@ class Deck:
             watts += volts * (amperes - (total + amperes.sum(axis=1, keepdims=True)) / net.size)
         run = read((result.at(times, self.probes, start), len(result.sweep)))
         sampled = np.column_stack([np.interp(run.t * seconds, result.sweep, cell) for cell in watts.T])
-        return Metered(
-            run,
-            sampled.reshape(-1, *net.shape),
-            np.reshape(np.trapezoid(watts, result.sweep, axis=0), net.shape),
-        )
+        joules = np.reshape(np.trapezoid(watts, result.sweep, axis=0), net.shape)
+        return Metered(run, sampled.reshape(-1, *net.shape), joules)
 
     def job(self, t_eval: ArrayLike | None, timeout: float | None) -> tuple[Any, Callable[[Any], Run]]:
         """A picklable call that runs ngspice, and the function that turns its result into a `Run`."""

@@ -278,10 +278,8 @@ def _size(
     """Size the circuit for the `target`, which is a range of inputs or one run."""
     chip.require_undelayed("a transistor circuit", "leave circuit out, for the behavioural cell")
     if isinstance(target, sizing.IdealRun):
-        run, inputs = (
-            target,
-            np.array([target.waveform.values.min(axis=0), target.waveform.values.max(axis=0)]),
-        )
+        run, samples = target, target.waveform.values
+        inputs = np.array([samples.min(axis=0), samples.max(axis=0)])
     else:
         bounds = values.finite(target, "input_range")
         if bounds.shape != (2,) or bounds[0] > bounds[1]:
@@ -296,6 +294,8 @@ def _size(
         circuit.block(chip, library)
         return Design(circuit=circuit, full_scale=None, sizes=None, **shared)
 
+    if full_scale is not None:
+        full_scale = values.positive(full_scale, "full_scale")
     if isinstance(circuit, Design):
         raise ValueError("circuit: a Design goes first, in place of the network; leave out circuit=")
     name = known(str(circuit), CIRCUITS, "circuit")
@@ -305,9 +305,9 @@ def _size(
         reader.not_negative("input", form.gain * inputs + form.offset)
         reader.not_negative("start", run.x0 if run else np.zeros(0))
     reached = run.peak if run else float(f"{bound(form, net, inputs, t_end):.3g}")
-    if full_scale is not None and run and reached > 1.01 * values.positive(full_scale, "full_scale"):
-        refuse(name, f"its state reaches {reached:g}, above full_scale = {full_scale:g}", "raise that")
-    peak = reached or 1.0 if full_scale is None else values.positive(full_scale, "full_scale")
+    if full_scale and run and reached > 1.01 * full_scale:
+        refuse(name, f"its state reaches {reached:g}, above full_scale = {full_scale:g}", "raise full_scale")
+    peak = full_scale or reached or 1.0
     if peak == math.inf:
         refuse(name, "a bright cell with no decay grows without limit", "pass full_scale or t_end")
     if read is Reader.shunting:
