@@ -129,6 +129,7 @@ class Design:
             not isinstance(chip, Network)
             or chip.shape != self.net.shape
             or chip.weights.keys() != self.net.weights.keys()
+            or chip.delays != self.net.delays
         ):
             raise ValueError(f"with_errors: expected a fabricated {self.net!r}, got {chip!r:.100}")
         return dataclasses.replace(self, chip=chip)

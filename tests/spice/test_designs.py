@@ -250,3 +250,15 @@ def test_a_temperature_in_the_library_changes_neither_the_sizes_nor_the_run(ngsp
         states.append([spice.simulate(design.at(temperature=t), NOISE, 2).state[-1] for t in (27, 60)])
     assert np.abs(states[0][0] - states[0][1]).max() > 0.01
     assert np.array_equal(*states)
+
+
+def test_a_chip_cannot_add_a_delay_to_a_design():
+    @dataclass(frozen=True)
+    class Late(Shunting):
+        lag: float = 1.0
+        delays = {"inhibition": "lag"}  # noqa: RUF012
+
+    late = Network(Late(), Lattice((3, 3)), inhibition=CROSS)
+    assert late.delays
+    with pytest.raises(ValueError, match="expected a fabricated"):
+        built("triode").with_errors(late)
