@@ -138,7 +138,7 @@ def _design(study: "Study", transistors: Transistors) -> tuple["Design", bool]:
     """The design of all chips, and whether its devices have mismatch."""
     from cnnsim import spice
     from cnnsim.analysis.verification.circuit_settling import rest_time
-    from cnnsim.hardware.designs import has_mismatch
+    from cnnsim.hardware.design_chips import has_mismatch
 
     if study.rtol is not None:
         raise ValueError("rtol does not apply to ngspice, whose tolerances the netlist sets")

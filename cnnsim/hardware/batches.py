@@ -90,7 +90,7 @@ def deviation(ideal: Array, chips: Array) -> Array:
 
 
 if TYPE_CHECKING:
-    from cnnsim.hardware.designs import DesignChips
+    from cnnsim.hardware.design_chips import DesignChips
     from cnnsim.spice import Design
 
 #: How many failed chips are listed by seed.

@@ -32,7 +32,7 @@ from cnnsim.model.values import Array, count, positive
 from cnnsim.parallel.executors import Workers, check_executor, in_order, in_spans, serial_blas
 
 if TYPE_CHECKING:
-    from cnnsim.hardware.designs import DesignChips
+    from cnnsim.hardware.design_chips import DesignChips
     from cnnsim.spice import Design
 
 RUNS = 1000
@@ -193,7 +193,7 @@ def monte_carlo(
     fabricate(net, seed=0, **flaws)
     lot = None
     if design or circuit.get("circuit") is not None:
-        from cnnsim.hardware.designs import prepare_design
+        from cnnsim.hardware.design_chips import prepare_design
 
         lot, t_end, circuit = prepare_design(design, process, input, t_end, x0, circuit)
     experiment = Experiment(input, start, t_end, circuit if ngspice else options, ngspice)

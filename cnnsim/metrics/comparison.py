@@ -1,7 +1,4 @@
-"""The threshold at which a detector scores best on a set of images.
-
-Scores several detectors on the same noisy scenes.
-"""
+"""Tunes several detectors and scores them on the same noisy scenes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -35,17 +32,17 @@ def best_threshold(strengths: Array, truth: Array, measure: Measure) -> float:
     if measure is figure_of_merit:
         return merit_sweep(strengths, truth).best_threshold
     levels, counts = np.unique(np.append(strengths, -np.inf), return_counts=True)
-    # Halfway between two levels, so that a fresh image's values, a little off these, fall on the same side.
+    # Halfway between two levels, so that a new image's slightly different values fall on the same side.
     with np.errstate(invalid="ignore"):
         middles = levels[:-1] / 2 + levels[1:] / 2
-    cuts = np.append(np.where(middles < levels[1:], middles, levels[:-1]), levels[-1])[::-1]
+    thresholds = np.append(np.where(middles < levels[1:], middles, levels[:-1]), levels[-1])[::-1]
     marked = np.r_[0, counts[:0:-1].cumsum()]
 
     @cache
     def score(k: int) -> float:
-        return float(np.mean([measure(strength > cuts[k], truth) for strength in strengths]))
+        return float(np.mean([measure(strength > thresholds[k], truth) for strength in strengths]))
 
-    last, ideal = len(cuts) - 1, np.count_nonzero(truth) * len(strengths)
+    last, ideal = len(thresholds) - 1, np.count_nonzero(truth) * len(strengths)
     tried = np.r_[0, marked.searchsorted(np.geomspace(max(ideal / 4, 1), strengths.size, 16)).clip(max=last)]
     # Dense maps are slow to thin, so the search ends once it is well past both the peak and the true count.
     for n, k in enumerate(tried, 1):
@@ -59,7 +56,7 @@ def best_threshold(strengths: Array, truth: Array, measure: Measure) -> float:
         best = int(tried[at])
         tried = np.r_[best, np.linspace(tried[max(at - 1, 0)], tried[min(at + 1, len(tried) - 1)], 8)]
         tried = tried.round().astype(int)
-    return float(cuts[best])
+    return float(thresholds[best])
 
 
 _MEASURES: dict[str, Measure] = {
@@ -69,7 +66,7 @@ _MEASURES: dict[str, Measure] = {
 }
 _LEVELS = ("noise", "enr", "sigma", "looks")
 _SCORING, _TUNING = 0, 1
-#: With one tuning for all trials, its luck would pass for a difference between detectors.
+#: With a single tuned threshold, its random error would look like a real difference between detectors.
 _ROUNDS = 5
 
 
@@ -100,6 +97,8 @@ def compare(
     ----------
     detectors
         Each is a `Lot` or anything that `edges.detector` takes. A dict's keys are the labels.
+    scenes
+        A `Scene`, or a list or dict of them.
     noises
         Options of `noisy`, such as ``{"noise": "speckle", "looks": 4}``; or a list or dict of such dicts.
     measure
@@ -110,6 +109,8 @@ def compare(
         rounds. Each uses the best threshold for `tuning` further images, and chips, which are not scored.
     trials
         The number of images scored for each scene and noise.
+    confidence
+        The level of the confidence intervals.
 
     Examples
     --------
@@ -119,8 +120,8 @@ def compare(
     """
     if isinstance(noises, Mapping) and not any(isinstance(each, Mapping) for each in noises.values()):
         noises = [noises]
-    entries = _labelled(detectors, "detectors", _detector_label)
-    pictures = _labelled(scenes, "scenes", lambda _, k: f"scene {k}")
+    named_detectors = _labelled(detectors, "detectors", _detector_label)
+    named_scenes = _labelled(scenes, "scenes", lambda _, k: f"scene {k}")
     levels = _labelled(noises, "noises", _noise_label)
     trials, tuning, seed = count(trials, "trials", 2), count(tuning, "tuning", 1), count(seed, "seed")
     if not 0 < (confidence := number(confidence, "confidence")) < 1:
@@ -129,11 +130,12 @@ def compare(
     rule = known(threshold, ("best", "own"), "threshold")
     rule = "every" if score is _MEASURES["roc-area"] else rule
     cases = [
-        _Case.checked(*pair, (seed, k)) for k, pair in enumerate(product(pictures.values(), levels.values()))
+        _Case.checked(*pair, (seed, k))
+        for k, pair in enumerate(product(named_scenes.values(), levels.values()))
     ]
-    lots = [each if isinstance(each, Lot) else detector(each) for each in entries.values()]
+    lots = [each if isinstance(each, Lot) else detector(each) for each in named_detectors.values()]
 
-    def drawn(lot: Lot | Detector, purpose: int, trial: int) -> Detector:
+    def instance(lot: Lot | Detector, purpose: int, trial: int) -> Detector:
         chip = np.random.SeedSequence(seed, spawn_key=(purpose, trial)).generate_state(1)
         return detector(lot.make(int(chip[0]))) if isinstance(lot, Lot) else lot
 
@@ -147,11 +149,11 @@ def compare(
         maps = []
         for k in draws:
             with suppress(NotSettled):
-                maps.append(drawn(lots[i], _TUNING, k).strength(case.draw(_TUNING, k)))
+                maps.append(instance(lots[i], _TUNING, k).strength(case.draw(_TUNING, k)))
         if maps:
             thresholds[i, j, r] = best_threshold(np.array(maps, float), case.truth, score)
     for k, (i, lot) in product(range(trials), enumerate(lots)):
-        operator = drawn(lot, _SCORING, k)
+        operator = instance(lot, _SCORING, k)
         for j, case in enumerate(cases):
             image = case.draw(_SCORING, k)
             cut = thresholds[i, j, k % rounds]
@@ -162,22 +164,22 @@ def compare(
                     found = operator(image) if np.isnan(cut) else operator.strength(image) > cut
             except NotSettled:
                 unsettled[i, j] += 1
-                value = _forfeit(score, case.truth)
+                value = _unsettled_score(score, case.truth)
             else:
                 value = score(found, case.truth)
-            scores[i, j, k] = number(value, f"measure of {list(entries)[i]!r}")
-    labels = tuple(entries), tuple(product(pictures, levels))
+            scores[i, j, k] = number(value, f"measure of {list(named_detectors)[i]!r}")
+    labels = tuple(named_detectors), tuple(product(named_scenes, levels))
     return Ranking(*labels, scores, thresholds, name, rule, confidence, unsettled)
 
 
-def _forfeit(score: Measure, truth: Array) -> float:
+def _unsettled_score(score: Measure, truth: Array) -> float:
     """The score of a run that gave no map. A user's measure may be negative, so 0 could be a reward."""
     return 0.0 if score in _MEASURES.values() else min(0.0, score(~truth, truth))
 
 
 @dataclass(frozen=True)
 class _Case:
-    """A scene under one noise. Its images are made anew from their seeds, so that none need be kept."""
+    """A scene under one noise. Its images are regenerated from their seeds, to save memory."""
 
     image: Array
     truth: Array

@@ -1,9 +1,4 @@
-"""What a detector makes of an ideal edge without noise.
-
-How often a detector finds a noisy ideal edge (Abdou 1978, ch. 3).
-
-How well a detector tells the direction of a noisy ideal edge (Abdou 1978, 3.3).
-"""
+"""How well a detector finds an ideal edge and its direction (Abdou 1978, chapters 2 and 3)."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +9,14 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from cnnsim import edges
-from cnnsim.metrics.edge_experiment import Edge, Experiment, Reading, Windows, images, probe
+from cnnsim.metrics.edge_experiment import (
+    Edge,
+    Experiment,
+    Reading,
+    WindowSampler,
+    image_sampler,
+    sampler_for,
+)
 from cnnsim.metrics.threshold_design import (
     CLOSED_FORM,
     SIMULATION,
@@ -26,7 +28,7 @@ from cnnsim.model.values import Array, finite, number, positive
 
 
 class EdgeResponse(NamedTuple):
-    """The `orientation` is in radians, or ``None`` for a detector that does not tell it."""
+    """The `orientation` is in radians, or ``None`` for a detector that gives none."""
 
     strength: Array
     orientation: Array | None
@@ -53,10 +55,10 @@ def edge_response(
     chosen, height = edges.detector(detector), positive(height, "height")
     level = 10 * height if background is None else number(background, "background")
     places = np.broadcast(finite(angle, "angle"), finite(displacement, "displacement"))
-    shown, stage = [Edge(float(a), float(d), height, level) for a, d in places], probe(chosen)
+    shown, sampler = [Edge(float(a), float(d), height, level) for a, d in places], sampler_for(chosen)
 
     def readings(read: Reading) -> Array:
-        return np.reshape([stage.clean(read, edge) for edge in shown], places.shape)
+        return np.reshape([sampler.clean(read, edge) for edge in shown], places.shape)
 
     orientation = getattr(chosen, "orientation", None)
     return EdgeResponse(readings(chosen.strength), orientation and readings(orientation))
@@ -75,9 +77,9 @@ def detection_statistics(detector: Any, *, snr: float, **conditions: Any) -> Det
         As in `ideal_edge`. The background is by default ten times the larger of the height and the noise.
     displacement
         How far the edge lies from the detector's centre. By default a mask operator is centred on it, and
-        any other detector is read where it answers most within a pixel of it.
+        any other detector is read where it responds most within a pixel of it.
     noise
-        A kind that `noisy` makes. For a factor, `snr` holds at the level in the middle of the edge.
+        As for `noisy`. For multiplicative noise, `snr` holds at the level in the middle of the edge.
     trials, seed
         Giving `trials` forces a simulation, with that many readings on the edge.
 
@@ -87,30 +89,30 @@ def detection_statistics(detector: Any, *, snr: float, **conditions: Any) -> Det
     >>> found.method, round(float(found.pd(4)), 4), round(float(found.pf(4)), 4)
     ('closed form', 0.4941, 0.2636)
     """
-    chosen, experiment = edges.detector(detector), Experiment.under(snr, conditions)
-    edge = experiment.edge(chosen, stage := probe(chosen))
-    if exact := experiment.gradients(stage, edge):
+    chosen, experiment = edges.detector(detector), Experiment.from_conditions(snr, conditions)
+    edge = experiment.edge(chosen, sampler := sampler_for(chosen))
+    if exact := experiment.gradients(sampler, edge):
         return DetectionStatistics(*exact, edge.displacement)
-    on, off = (Sample(np.sort(each)) for each in experiment.sample(stage, chosen.strength, edge))
+    on, off = (Sample(np.sort(each)) for each in experiment.sample(sampler, chosen.strength, edge))
     return DetectionStatistics(on, off, edge.displacement)
 
 
 def detection_probabilities(detector: Any, *, snr: float, **conditions: Any) -> OperatingPoint:
-    """PD and PF of a detector as it stands: at its `threshold` or, with none, at the one it chooses.
+    """The probabilities of detection and false alarm at the detector's own threshold, fixed or automatic.
 
     The `conditions` are those of `detection_statistics`.
     """
-    chosen, experiment = edges.detector(detector), Experiment.under(snr, conditions)
-    if chosen.threshold is not None and isinstance(probe(chosen), Windows):
+    chosen, experiment = edges.detector(detector), Experiment.from_conditions(snr, conditions)
+    if chosen.threshold is not None and isinstance(sampler_for(chosen), WindowSampler):
         return detection_statistics(chosen, snr=snr, **conditions).at(chosen.threshold)
-    stage = images(chosen)
-    on, off = experiment.sample(stage, chosen, experiment.edge(chosen, stage))
+    sampler = image_sampler(chosen)
+    on, off = experiment.sample(sampler, chosen, experiment.edge(chosen, sampler))
     return OperatingPoint(chosen.threshold, float(on.mean()), float(off.mean()), SIMULATION)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OrientationError:
-    """The estimated direction less the true one, in radians: `errors` that occur with `weights`."""
+    """The estimated direction minus the true one, as `errors` in radians with probabilities `weights`."""
 
     errors: Array
     weights: Array
@@ -136,7 +138,7 @@ class OrientationError:
         """The probability of an error no larger than `tolerance` (eqs. 3.40, 3.41)."""
         limit = min(positive(tolerance, "tolerance"), math.pi)
         if self.phase:
-            return float(_spread(*self.phase, limit)[1].sum())
+            return float(_quadrature(*self.phase, limit)[1].sum())
         return float(self.weights[abs(self.errors) <= limit + 1e-6].sum())
 
     def density(self, error: ArrayLike) -> Array:
@@ -150,19 +152,19 @@ class OrientationError:
 
 
 def orientation_error(detector: Any, *, snr: float, **conditions: Any) -> OrientationError:
-    """The error in the direction that a detector gives a noisy edge, whatever its strength (3.3).
+    """The error in the direction that a detector gives a noisy edge, at any strength (Abdou 1978, 3.3).
 
     The `conditions` are those of `detection_statistics`.
     """
-    chosen, experiment = edges.detector(detector), Experiment.under(snr, conditions)
+    chosen, experiment = edges.detector(detector), Experiment.from_conditions(snr, conditions)
     if (read := getattr(chosen, "orientation", None)) is None:
         raise ValueError(f"detector: {type(chosen).__name__} gives no orientation; try one such as 'sobel'")
-    edge = experiment.edge(chosen, stage := probe(chosen))
-    if exact := experiment.gradients(stage, edge):
+    edge = experiment.edge(chosen, sampler := sampler_for(chosen))
+    if exact := experiment.gradients(sampler, edge):
         a = math.hypot(exact[0].x, exact[0].y) / (math.sqrt(2) * exact[0].sigma)
-        offset = math.remainder(stage.clean(read, edge) - edge.angle, math.tau)
-        return OrientationError(*_spread(a, offset, math.pi), (a, offset))
-    errors = (experiment.sample(stage, read, edge)[0] - edge.angle + math.pi) % math.tau - math.pi
+        offset = math.remainder(sampler.clean(read, edge) - edge.angle, math.tau)
+        return OrientationError(*_quadrature(a, offset, math.pi), (a, offset))
+    errors = (experiment.sample(sampler, read, edge)[0] - edge.angle + math.pi) % math.tau - math.pi
     return OrientationError(errors, np.full(errors.size, 1 / errors.size))
 
 
@@ -173,7 +175,7 @@ def _phase_density(a: float, gamma: Array) -> Array:
     return np.asarray(math.exp(-a * a) / math.tau + peak)
 
 
-def _spread(a: float, offset: float, limit: float) -> tuple[Array, Array]:
+def _quadrature(a: float, offset: float, limit: float) -> tuple[Array, Array]:
     """Gauss-Legendre nodes and probabilities for errors up to `limit`, in pieces narrower than the peak."""
     bounds, width = np.linspace(-limit, limit, 2 * math.ceil(limit * a) + 17, retstep=True)
     nodes, weights = np.polynomial.legendre.leggauss(6)

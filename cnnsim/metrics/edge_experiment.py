@@ -1,11 +1,9 @@
-"""Ways of showing an ideal edge to a detector and reading its answer.
-
-The conditions under which a detector is shown a noisy ideal edge.
-"""
+"""Runs a detector on an ideal edge, with or without noise, and samples its output on and off the edge."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,17 +12,20 @@ from cnnsim.edges.abdou.operators import Operator
 from cnnsim.edges.detection import Detector
 from cnnsim.io.parsing import known
 from cnnsim.memory import require
-from cnnsim.metrics.scenes import ADDITIVE, NOISES, depths, ideal_edge, noisy
+from cnnsim.metrics.scenes import ADDITIVE, NOISES, ideal_edge, noisy, signed_distances
 from cnnsim.metrics.threshold_design import Gradient
 from cnnsim.model.values import Array, count, number, positive
 
 Reading = Callable[[Array], Array]
-Draw = Callable[[Array], Array]
+AddNoise = Callable[[Array], Array]
 
 SIDE = 64
-# Pixels whose distance from a slanting edge is this close to the one wanted count as trials.
-_SLACK = 1 / 16
+# On a slanting edge, a pixel counts as a trial if its distance from the edge is within this of the target.
+_ON_EDGE = 1 / 16
 _MOSAIC_PIXELS = 1 << 20
+_PILOT_TRIALS = 200
+# A pixel beside the edge is read instead of the one on it if its response is this many times stronger.
+_MIN_GAIN = 1.25
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -42,8 +43,8 @@ class Edge:
 
 
 @dataclass(frozen=True)
-class Windows:
-    """For an operator whose output at the pixel `anchor` of a window depends on that window alone."""
+class WindowSampler:
+    """Samples a mask operator, whose output at the pixel `anchor` of a window depends only on that window."""
 
     masks: Array
     rule: str
@@ -60,7 +61,7 @@ class Windows:
         return np.asarray(flat @ flat.T)
 
     def circular_sigma(self) -> float | None:
-        """The gain for noise, if the operator is a gradient whose components are independent and alike."""
+        """The noise gain if the operator is a gradient with independent components of equal variance."""
         covariance = self.covariance()
         if self.rule == "maximum" or len(covariance) != 2:
             return None
@@ -70,14 +71,14 @@ class Windows:
     def clean(self, read: Reading, edge: Edge) -> float:
         return float(read(edge.image(self.masks.shape[1:]))[self.anchor])
 
-    def sample(self, read: Reading, edge: Edge, draw: Draw, trials: int) -> tuple[Array, Array]:
+    def sample(self, read: Reading, edge: Edge, add_noise: AddNoise, trials: int) -> tuple[Array, Array]:
         """Readings on the edge and off it, from windows laid side by side so that no noise is shared."""
         _, rows, columns = self.masks.shape
         flat = np.full((rows, columns), edge.background)
         step = max(_MOSAIC_PIXELS // flat.size, 1)
 
         def readings(window: Array, n: int) -> Array:
-            mosaics = (draw(np.tile(window, min(step, n - done))) for done in range(0, n, step))
+            mosaics = (add_noise(np.tile(window, min(step, n - done))) for done in range(0, n, step))
             return np.concatenate([read(each)[self.anchor[0], self.anchor[1] :: columns] for each in mosaics])
 
         off = [readings(level, (trials + 1) // 2) for level in (flat, flat + edge.height)]
@@ -85,8 +86,8 @@ class Windows:
 
 
 @dataclass(frozen=True)
-class Images:
-    """For any other detector, which may calibrate on all it sees: whole images, each with one edge."""
+class ImageSampler:
+    """Samples any detector on whole images with one edge each, since it may calibrate on the whole image."""
 
     shape: tuple[int, ...]
     #: How far south and east of its pixel the detector's centre lies.
@@ -98,8 +99,8 @@ class Images:
             raise ValueError(f"detector: needs to take images of at least 8 x 8 pixels, got {self.shape}")
 
     def scene(self, edge: Edge, down: int = 0, right: int = 0) -> tuple[Array, Array]:
-        """The clean image, and each pixel's depth beyond the one `down` and `right` of the middle."""
-        depth = depths(self.shape, edge.angle)
+        """The clean image, and each pixel's signed distance from the one `down` and `right` of the middle."""
+        depth = signed_distances(self.shape, edge.angle)
         middle = depth[self.shape[0] // 2 + down, self.shape[1] // 2 + right]
         aside = self.centre[1] * math.cos(edge.angle) - self.centre[0] * math.sin(edge.angle)
         return edge.image(self.shape, middle + aside), depth - middle
@@ -107,7 +108,7 @@ class Images:
     def clean(self, read: Reading, edge: Edge) -> float:
         return float(read(self.scene(edge)[0])[self.shape[0] // 2, self.shape[1] // 2])
 
-    def sample(self, read: Reading, edge: Edge, draw: Draw, trials: int) -> tuple[Array, Array]:
+    def sample(self, read: Reading, edge: Edge, add_noise: AddNoise, trials: int) -> tuple[Array, Array]:
         """Readings along the edge, and in the flat parts of the same images, both clear of the border.
 
         The edge moves by whole pixels from image to image, since the cells of a chip differ.
@@ -115,27 +116,30 @@ class Images:
         margin, inner = min(self.shape) // 8, np.zeros(self.shape, bool)
         inner[margin:-margin, margin:-margin] = True
         upright = abs(math.cos(edge.angle)) >= abs(math.sin(edge.angle))
-        room = max((self.shape[upright] - 1) // 2 - margin - math.ceil(abs(edge.displacement)), 0)
+        max_shift = max((self.shape[upright] - 1) // 2 - margin - math.ceil(abs(edge.displacement)), 0)
         edges: list[Array] = []
         others: list[Array] = []
         taken = 0
         while taken < trials:
-            move = wander(len(edges), room)
+            move = edge_shift(len(edges), max_shift)
             clean, depth = self.scene(edge, *((0, move) if upright else (move, 0)))
-            on = inner & (np.abs(depth) < _SLACK)
+            on = inner & (np.abs(depth) < _ON_EDGE)
             off = inner & (np.abs(depth - edge.displacement) >= min(self.shape) / 4)
-            # A slanting edge takes many images, and need not keep all their flat pixels.
+            # A slanting edge needs many images, so keep only some of their flat pixels.
             stride = max(int(off.sum()) // (50 * int(on.sum())), 1)
-            values = np.asarray(read(draw(clean)), float)
+            values = np.asarray(read(add_noise(clean)), float)
             edges.append(values[on])
             others.append(values[off][len(others) % stride :: stride].copy())
             taken += len(edges[-1])
         return np.concatenate(edges), np.concatenate(others)
 
 
-def wander(k: int, room: int) -> int:
-    """The `k`th of a sequence that starts at 0, and any run of which covers -`room` to `room` evenly."""
-    return int((0.5 + k * _GOLDEN) % 1 * (2 * room + 1)) - room
+Sampler = WindowSampler | ImageSampler
+
+
+def edge_shift(k: int, max_shift: int) -> int:
+    """The edge's shift in image `k`. The shifts start at 0 and cover ±`max_shift` evenly."""
+    return int((0.5 + k * _GOLDEN) % 1 * (2 * max_shift + 1)) - max_shift
 
 
 def array_shape(detector: Detector) -> tuple[int, ...] | None:
@@ -145,16 +149,16 @@ def array_shape(detector: Detector) -> tuple[int, ...] | None:
     return tuple(shape) if isinstance(shape, tuple | list) else None
 
 
-def images(detector: Detector) -> Images:
-    """Whole images of the shape that `detector` takes."""
+def image_sampler(detector: Detector) -> ImageSampler:
+    """A sampler of whole images, in the shape that `detector` accepts."""
     if isinstance(detector, Operator):
         sides = detector.masks.shape[1:]
-        return Images((max(SIDE, 8 * detector.reach),) * 2, tuple((1 - side % 2) / 2 for side in sides))
-    return Images(array_shape(detector) or (SIDE, SIDE))
+        return ImageSampler((max(SIDE, 8 * detector.reach),) * 2, tuple((1 - side % 2) / 2 for side in sides))
+    return ImageSampler(array_shape(detector) or (SIDE, SIDE))
 
 
-def probe(detector: Detector) -> Windows | Images:
-    """Windows, if the strength is seen to be the masks' outputs joined by the rule; otherwise images."""
+def sampler_for(detector: Detector) -> Sampler:
+    """A `WindowSampler` if the detector's strength matches its masks and rule, else an `ImageSampler`."""
     if isinstance(detector, Operator):
         masks = np.asarray(detector.masks, float)
         window = np.random.default_rng(0).uniform(1, 2, masks.shape[1:])
@@ -162,23 +166,14 @@ def probe(detector: Detector) -> Windows | Images:
         expected = np.linalg.norm(np.tensordot(masks, window), order)
         matches = np.argwhere(np.isclose(detector.strength(window), expected, rtol=1e-9, atol=0))
         if len(matches) == 1:
-            return Windows(masks, detector.rule, tuple(matches[0]))
-    return images(detector)
-
-
-def noise_source(noise: str, sigma: float, seed: int) -> Draw:
-    """A function that returns a fresh noisy copy of an image."""
-    rng = np.random.default_rng(seed)
-    return lambda image: noisy(image, noise, sigma=sigma, seed=rng)
-
-
-_PILOT_TRIALS = 200
-# How many times stronger its response must be for a pixel beside the edge to be read instead.
-_CLEARLY = 1.25
+            return WindowSampler(masks, detector.rule, tuple(matches[0]))
+    return image_sampler(detector)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
+    """The conditions of a test on a noisy edge. `detection_statistics` describes the fields."""
+
     snr: float
     angle: float = 0
     displacement: float | None = None
@@ -199,7 +194,7 @@ class Experiment:
         count(self.seed, "seed")
 
     @classmethod
-    def under(cls, snr: float, conditions: dict[str, Any]) -> "Experiment":
+    def from_conditions(cls, snr: float, conditions: dict[str, Any]) -> "Experiment":
         names = [field.name for field in fields(cls)]
         if unknown := [name for name in conditions if name not in names]:
             raise ValueError(f"unknown condition {unknown[0]!r}; the conditions are {', '.join(names)}")
@@ -209,40 +204,42 @@ class Experiment:
     def sigma(self) -> float:
         return positive(self.height, "height") / math.sqrt(self.snr)
 
-    def edge(self, detector: Detector, stage: Windows | Images) -> Edge:
+    def edge(self, detector: Detector, sampler: Sampler) -> Edge:
+        """The edge to test. With no `displacement`, a short run finds where the detector responds most."""
         level = 10 * max(self.sigma, self.height) if self.background is None else self.background
         edge = Edge(
             number(self.angle, "angle"), self.displacement or 0, self.height, number(level, "background")
         )
         if self.displacement is not None or isinstance(detector, Operator):
             return edge
-        # Many detectors answer beside the edge: a shunting array's response changes sign on it.
+        # Many detectors respond most beside the edge. A shunting array's response changes sign on it.
         nearby = [replace(edge, displacement=d) for d in (0, -0.5, 0.5, -1, 1)]
         pilot = replace(self, trials=_PILOT_TRIALS, seed=self.seed + 1)
-        drawn = [pilot.sample(stage, detector.strength, each) for each in nearby]
+        drawn = [pilot.sample(sampler, detector.strength, each) for each in nearby]
         on, off = np.array([each[0][:_PILOT_TRIALS] for each in drawn]), drawn[0][1]
         # Infinity marks a pixel that passes or fails every threshold.
         seen = np.r_[0, on[np.isfinite(on)], off[np.isfinite(off)]]
         on, off = (np.clip(each, seen.min() - 1, seen.max() + 1) for each in (on, off))
         gains = on.mean(axis=1) - off.mean()
         best = int(gains.argmax())
-        doubt = 3 * math.sqrt((on[0].var() + on[best].var()) / on.shape[1])
-        return nearby[best] if gains[best] > max(_CLEARLY * gains[0], gains[0] + doubt) else edge
+        noise_margin = 3 * math.sqrt((on[0].var() + on[best].var()) / on.shape[1])
+        return nearby[best] if gains[best] > max(_MIN_GAIN * gains[0], gains[0] + noise_margin) else edge
 
-    def sample(self, stage: Windows | Images, read: Reading, edge: Edge) -> tuple[Array, Array]:
+    def sample(self, sampler: Sampler, read: Reading, edge: Edge) -> tuple[Array, Array]:
         sigma = self.sigma
         if self.noise not in ADDITIVE:
             sigma /= positive(edge.background + edge.height / 2, "the level in the middle of the edge")
-        return stage.sample(
-            read, edge, noise_source(self.noise, sigma, self.seed), self.trials or stage.trials
-        )
+        add_noise = partial(noisy, noise=self.noise, sigma=sigma, seed=np.random.default_rng(self.seed))
+        return sampler.sample(read, edge, add_noise, self.trials or sampler.trials)
 
-    def gradients(self, stage: Windows | Images, edge: Edge) -> tuple[Gradient, Gradient] | None:
+    def gradients(self, sampler: Sampler, edge: Edge) -> tuple[Gradient, Gradient] | None:
         """The distributions on the edge and off it, if they have a closed form."""
-        if isinstance(stage, Images) or self.noise != "gaussian" or self.trials is not None:
+        if isinstance(sampler, ImageSampler) or self.noise != "gaussian" or self.trials is not None:
             return None
-        gain, shape = stage.circular_sigma(), stage.masks.shape[1:]
-        if gain is None or abs(stage.outputs(np.ones(shape))).max() > 1e-9 * gain:
+        gain, shape = sampler.circular_sigma(), sampler.masks.shape[1:]
+        if gain is None or abs(sampler.outputs(np.ones(shape))).max() > 1e-9 * gain:
             return None
-        x, y = stage.outputs(replace(edge, background=0).image(shape))
-        return Gradient(x, y, gain * self.sigma, stage.rule), Gradient(0, 0, gain * self.sigma, stage.rule)
+        x, y = sampler.outputs(replace(edge, background=0).image(shape))
+        return Gradient(x, y, gain * self.sigma, sampler.rule), Gradient(
+            0, 0, gain * self.sigma, sampler.rule
+        )

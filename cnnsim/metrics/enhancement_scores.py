@@ -1,11 +1,4 @@
-"""Measures of edge enhancement (Pontecorvo 1998, section 9.3).
-
-Each takes the `scene`: the noise-free picture of flat regions, which says where the steps are. Every step
-between two neighbours along an axis is measured along that axis, if the scene is flat for ``2 * radius``
-pixels on both sides. Its peaks are the extremes of the first `radius` pixels on each side, and its
-backgrounds the means of the next `radius`, so `radius` should be at least the enhancer's reach. The result
-is the mean over the steps. A 1-D scene also serves for rows of separate trials.
-"""
+"""Measures of edge enhancement (Pontecorvo 1998, section 9.3)."""
 
 from typing import NamedTuple
 
@@ -22,10 +15,20 @@ class _Steps(NamedTuple):
 
 
 def edge_enhancement_product(enhanced: ArrayLike, scene: ArrayLike, *, radius: int = 5) -> float:
-    """EEP = 4q(1 - q), with q the difference of the backgrounds over that of the peaks (eq. 9.3).
+    """The edge enhancement product (EEP), 4q(1 - q), averaged over the steps (Pontecorvo 1998, eq. 9.3).
 
-    It is 0 for a plain step and 1, its greatest, where the peaks are twice as far apart as the backgrounds.
-    A step that is blurred or reversed (q outside 0 to 1) counts as 0, or one of them could outweigh the rest.
+    q is the difference of a step's backgrounds divided by that of its peaks. The EEP is 0 for a plain step,
+    and has its maximum of 1 at q = 1/2. A blurred or reversed step (q outside 0 to 1) counts as 0, because
+    one such step could otherwise outweigh all the rest.
+
+    Parameters
+    ----------
+    scene
+        The noise-free image, which locates the steps. A step along an axis counts if the scene is flat for
+        ``2 * radius`` pixels on both sides. A 1-D scene also serves for rows of separate trials.
+    radius
+        A step's peaks are the extremes of the first `radius` pixels on each side, and its backgrounds are the
+        means of the next `radius`. It should be at least the enhancer's radius.
 
     Examples
     --------
@@ -42,9 +45,9 @@ def edge_enhancement_product(enhanced: ArrayLike, scene: ArrayLike, *, radius: i
 def relative_edge_enhancement(
     enhanced: ArrayLike, scene: ArrayLike, *, original: ArrayLike | None = None, radius: int = 5
 ) -> float:
-    """REE, the difference of the peaks over that of the backgrounds (Paradis and Jernigan 1994).
+    """The REE: the difference of the peaks over that of the backgrounds (Paradis and Jernigan 1994).
 
-    It is relative to the same ratio in the `original`, which is by default the `scene`.
+    It is divided by the same ratio in `original`, by default the `scene`. See `edge_enhancement_product`.
     """
     after = _steps(enhanced, scene, radius, "enhanced")
     before = _steps(scene if original is None else original, scene, radius, "original")
@@ -56,7 +59,10 @@ def relative_edge_enhancement(
 def contrast_improvement_index(
     enhanced: ArrayLike, scene: ArrayLike, *, original: ArrayLike | None = None, radius: int = 5
 ) -> float:
-    """CII, the Michelson contrast of the backgrounds over that in the `original`, by default the `scene`."""
+    """The CII: the Michelson contrast of the backgrounds, divided by that in `original`.
+
+    `original` is by default the `scene`. The other arguments are as for `edge_enhancement_product`.
+    """
 
     def contrast(image: ArrayLike, name: str) -> Array:
         _, bright, dark = _steps(image, scene, radius, name)

@@ -1,8 +1,6 @@
-"""The checks that edge maps pass on their way into a measure.
+"""Scores that count right and wrong pixels, or that measure the position of a single edge.
 
-Measures that count right and wrong pixels. Each pools a first axis of trials, if there is one.
-
-How well a detector places the one edge of a signal (Pontecorvo 1998, 5.2.1).
+`found` and `truth` are Boolean edge maps. If `found` has an extra first axis of trials, they are pooled.
 """
 
 import math
@@ -33,7 +31,7 @@ def edge_map(value: ArrayLike, name: str) -> Array:
 
 
 def truth_for(shape: Shape, truth: ArrayLike, name: str) -> Array:
-    """`truth` as the Boolean map for an array of `shape`, which is one trial or a stack of them."""
+    """`truth` as a Boolean map, checked against the `shape` of one trial or of a stack of trials."""
     marks = edge_map(truth, "truth")
     if marks.shape not in (shape, shape[1:]):
         raise ValueError(
@@ -44,7 +42,7 @@ def truth_for(shape: Shape, truth: ArrayLike, name: str) -> Array:
 
 
 class Rates(NamedTuple):
-    """The shares of the edge pixels (`pd`) and of the other pixels (`fa`) that are marked."""
+    """The shares of edge pixels (`pd`, detections) and other pixels (`fa`, false alarms) that are marked."""
 
     pd: float
     fa: float
@@ -52,9 +50,9 @@ class Rates(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ROC:
-    """The corners of the curve of PD against FA: `pd` and `fa` of ``strength > t`` for each threshold.
+    """A receiver operating characteristic: the `Rates` of ``strength > t`` for each t in `thresholds`.
 
-    The `thresholds` fall, so the rates rise. The curve is straight between corners.
+    The thresholds decrease, so `pd` and `fa` increase. The curve is straight between these points.
     """
 
     thresholds: Array
@@ -64,8 +62,7 @@ class ROC:
     @property
     def area(self) -> float:
         """The area under the curve: 1 at best, 0.5 by chance (Pontecorvo 1998, eq. 6.11)."""
-        pd, fa = np.r_[0, self.pd, 1], np.r_[0, self.fa, 1]
-        return float(np.diff(fa) @ (pd[1:] + pd[:-1]) / 2)
+        return float(np.trapezoid(np.r_[0, self.pd, 1], np.r_[0, self.fa, 1]))
 
     @property
     def mop(self) -> Array:
@@ -84,13 +81,15 @@ class ROC:
 def roc(strength: ArrayLike, truth: ArrayLike) -> ROC:
     """The probability of detection against the false-alarm rate, over all thresholds of `strength`.
 
+    `strength` is a detector's output before thresholding, and `truth` is the Boolean map of the true edges.
+
     Examples
     --------
     >>> roc([0.1, 0.4, 0.35, 0.8], [False, False, True, True]).area
     0.75
     """
     values = strengths(strength)
-    marks = np.broadcast_to(_both_kinds(truth_for(values.shape, truth, "strength")), values.shape)
+    marks = np.broadcast_to(_require_both_kinds(truth_for(values.shape, truth, "strength")), values.shape)
     edges, others = values[marks], values[~marks]
     edges.sort()
     others.sort()
@@ -110,7 +109,7 @@ def strengths(strength: ArrayLike) -> Array:
 
 def rates(found: ArrayLike, truth: ArrayLike) -> Rates:
     """The probability of detection and the false-alarm rate of an edge map (Pontecorvo 1998, 6.3.3)."""
-    right, wrong, missed, size = _tally(found, _both_kinds(edge_map(truth, "truth")))
+    right, wrong, missed, size = _count_pixels(found, _require_both_kinds(edge_map(truth, "truth")))
     return Rates(right / (right + missed), wrong / (size - right - missed))
 
 
@@ -125,20 +124,20 @@ def nsr(found: ArrayLike, truth: ArrayLike) -> float:
 
     It is 0 for a perfect map, and otherwise infinite if no pixel is right.
     """
-    right, wrong, missed, _ = _tally(found, truth)
+    right, wrong, missed, _ = _count_pixels(found, truth)
     if not right:
         return math.inf if wrong + missed else 0.0
     return (wrong + missed) / right
 
 
-def _tally(found: ArrayLike, truth: ArrayLike) -> tuple[int, int, int, int]:
+def _count_pixels(found: ArrayLike, truth: ArrayLike) -> tuple[int, int, int, int]:
     marks = edge_map(found, "found")
     true = np.broadcast_to(truth_for(marks.shape, truth, "found"), marks.shape)
     right, marked, edges = (int(np.count_nonzero(each)) for each in (marks & true, marks, true))
     return right, marked - right, edges - right, marks.size
 
 
-def _both_kinds(truth: Array) -> Array:
+def _require_both_kinds(truth: Array) -> Array:
     if truth.all() or not truth.any():
         kind = "every" if truth.any() else "no"
         raise ValueError(f"truth: {kind} pixel is an edge; PD and FA need pixels of both kinds")
@@ -146,7 +145,7 @@ def _both_kinds(truth: Array) -> Array:
 
 
 class Localisation(NamedTuple):
-    """The thesis's HR, ESD and EB. The last two are in samples, and a positive bias is to the right."""
+    """Pontecorvo's HR, ESD and EB. `deviation` and `bias` are in samples; a positive bias is rightward."""
 
     hit_rate: float
     deviation: float
@@ -155,6 +154,8 @@ class Localisation(NamedTuple):
 
 def localisation(positions: ArrayLike, truth: ArrayLike, *, tolerance: float = 0) -> Localisation:
     """The hit rate, standard deviation and bias of the edge `positions` found in many trials.
+
+    These are the measures of Pontecorvo 1998, 5.2.1.
 
     Parameters
     ----------

@@ -28,11 +28,17 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ranking:
-    """`scores` has an axis for the `detectors`, the `cases` (a scene and a noise) and the trials.
+    """The result of `compare`. Each of the `cases` is a scene and a noise.
 
-    `thresholds` has the first two and one for the rounds, which take the trials in turn. Unless the `rule`
-    for thresholds is ``"best"`` they are NaN, and each trial is a round. `unsettled` counts, by detector and
-    case, the trials in which a network did not settle.
+    Attributes
+    ----------
+    scores
+        Indexed by detector, case and trial.
+    thresholds
+        Indexed by detector, case and round; the trials are assigned to the rounds in turn. Unless the `rule`
+        is ``"best"``, the thresholds are NaN and each trial is a round.
+    unsettled
+        The number of trials in which a network did not settle, by detector and case.
     """
 
     detectors: tuple[str, ...]
@@ -50,7 +56,7 @@ class Ranking:
         return [self.detectors[i] for i in np.argsort(-self.scores.mean(axis=(1, 2)), kind="stable")]
 
     def score(self, detector: str) -> Estimate:
-        """Its mean over all cases."""
+        """The mean score of `detector` over all cases."""
         return self._estimate(self._trials(detector))
 
     def difference(self, first: str, second: str) -> Estimate:
@@ -61,7 +67,7 @@ class Ranking:
     def rows(self) -> list[dict[str, Any]]:
         """One dict for each case and detector, the best first; several cases are followed by their mean.
 
-        ``clearly_behind`` says whether the gap to the leader is more than chance. The leader was picked from
+        ``clearly_behind`` says whether the gap to the leader is significant. The leader was picked from
         the same data, so the test allows for every pair of detectors (Bonferroni).
         """
         middle = np.sort(self.thresholds)[..., self.thresholds.shape[-1] // 2]
@@ -134,7 +140,7 @@ class Ranking:
         return [list(compress(line, shown)) for line in lines]
 
     def _trials(self, detector: str) -> Array:
-        # One chip meets every case, so it is the trials that are independent, and not the single scores.
+        # A trial uses one chip for all cases, so only the trials' means are independent.
         if detector not in self.detectors:
             raise ValueError(f"detector: expected one of {list(self.detectors)}, got {detector!r:.60}")
         return np.asarray(self.scores[self.detectors.index(detector)].mean(axis=0))

@@ -1,14 +1,9 @@
-"""Scenes of flat regions: a step, a patchwork and random polygons.
-
-Straight edges, sampled by exact pixel areas.
-
-The kinds of noise that detectors are tested under.
-"""
+"""Test images whose true edges are known, and the noise to put on them."""
 
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -51,7 +46,7 @@ def step(
     >>> step(4)
     Scene(image=array([ 7.5,  7.5, 12.5, 12.5]), truth=array([False, False,  True, False]))
     """
-    size = scene_shape(shape)
+    size = check_shape(shape)
     mean, contrast = positive(mean, "mean"), number(contrast, "contrast")
     if not 0 < abs(contrast) <= 1:
         raise ValueError(f"contrast: must be between -1 and 1 and not 0, got {contrast:g}")
@@ -71,7 +66,7 @@ def patchwork(
     contrast: float = 0.52,
     seed: int = 0,
 ) -> Scene:
-    """Square patches of seven grey levels, no two neighbours alike.
+    """Square patches of seven grey levels. Neighbouring patches always differ.
 
     The defaults are the statistics of the thesis's test image (Pontecorvo 1998, 6.3.3).
 
@@ -87,7 +82,7 @@ def patchwork(
     """
     from scipy.optimize import brentq
 
-    size, patch = scene_shape(shape), count(patch, "patch", 1)
+    size, patch = check_shape(shape), count(patch, "patch", 1)
     mean, contrast = positive(mean, "mean"), number(contrast, "contrast")
     if not 0 < contrast < 1:
         raise ValueError(f"contrast: must be above 0 and below 1, got {contrast:g}")
@@ -96,7 +91,7 @@ def patchwork(
     rng = np.random.default_rng(count(seed, "seed"))
     walks = [rng.integers(1, _PATCH_LEVELS, n // patch + 1).cumsum()[np.arange(n) // patch] for n in size]
     rank = reduce(np.add.outer, [(walk % _PATCH_LEVELS).astype(np.uint8) for walk in walks]) % _PATCH_LEVELS
-    low, high = sides(rank)
+    low, high = edge_levels(rank)
     # Levels in the ratio exp(2 x) have the contrast tanh(x).
     gaps = np.bincount(high - low) / len(low)
     spread = brentq(lambda x: gaps @ np.tanh(x * np.arange(len(gaps))) - contrast, 0, 20, xtol=1e-15)
@@ -121,9 +116,7 @@ def polygons(
     """
     from skimage.draw import polygon
 
-    size, regions = scene_shape(shape), count(regions, "regions", 1)
-    if len(size) != 2:
-        raise ValueError(f"shape: expected rows and columns, got {shape!r:.60}")
+    size, regions = _image_shape(shape), count(regions, "regions", 1)
     if (spread := number(spread, "spread")) <= 1:
         raise ValueError(f"spread: must be above 1, got {spread:g}")
     rng = np.random.default_rng(count(seed, "seed"))
@@ -147,7 +140,7 @@ def bright_side(image: Array) -> Array:
     return truth
 
 
-def sides(image: Array) -> tuple[Array, Array]:
+def edge_levels(image: Array) -> tuple[Array, Array]:
     """The darker and the brighter value of each pair of neighbours that differ."""
     pairs = []
     for axis in range(image.ndim):
@@ -158,11 +151,18 @@ def sides(image: Array) -> tuple[Array, Array]:
     return both.min(axis=0), both.max(axis=0)
 
 
-def scene_shape(shape: int | Sequence[int]) -> Shape:
+def _image_shape(shape: Any, bytes_per_pixel: int = 32) -> Shape:
+    if np.size(shape) != 2:
+        raise ValueError(f"shape: expected rows and columns, got {shape!r:.60}")
+    return check_shape(shape, bytes_per_pixel)
+
+
+def check_shape(shape: int | Sequence[int], bytes_per_pixel: int = 32) -> Shape:
+    """`shape` as a tuple of one or two lengths, if a scene of that size fits in memory."""
     size = tuple(count(n, "shape", 1) for n in (shape if isinstance(shape, Sequence) else [shape]))
     if len(size) not in (1, 2):
         raise ValueError(f"shape: expected a length, or rows and columns, got {shape!r:.60}")
-    require(32 * math.prod(size), f"a scene of shape {size}", "use a smaller shape")
+    require(bytes_per_pixel * math.prod(size), f"a scene of shape {size}", "use a smaller shape")
     return size
 
 
@@ -192,14 +192,10 @@ def ideal_edge(
     >>> ideal_edge((1, 3), displacement=0.25).tolist()
     [[0.0, 0.25, 1.0]]
     """
-    sides = (shape, shape) if np.ndim(shape) == 0 else tuple(np.ravel(shape).tolist())
-    if len(sides) != 2:
-        raise ValueError(f"shape: expected rows and columns, got {shape!r:.60}")
-    rows, columns = (count(side, "shape", 1) for side in sides)
-    require(48 * rows * columns, f"an edge of {rows} x {columns} pixels", "make it smaller")
+    size = _image_shape(np.ravel(shape).tolist() if np.ndim(shape) else (shape, shape), 48)
     angle = number(angle, "angle")
-    depth = depths((rows, columns), angle) - number(displacement, "displacement")
-    # Along the normal, a square's area is spread as a trapezium: two boxes of these widths convolved.
+    depth = signed_distances(size, angle) - number(displacement, "displacement")
+    # Projected on the edge's normal, a pixel is a trapezium: the convolution of two boxes of these widths.
     narrow, wide = sorted((abs(math.cos(angle)), abs(math.sin(angle))))
     beyond = np.maximum((wide + narrow) / 2 - np.abs(depth), 0)
     corner = np.minimum(beyond, narrow)
@@ -208,7 +204,7 @@ def ideal_edge(
     return np.asarray(number(background, "background") + number(height, "height") * bright)
 
 
-def depths(shape: tuple[int, ...], angle: float) -> Array:
+def signed_distances(shape: tuple[int, ...], angle: float) -> Array:
     """How far each pixel's centre lies from the middle of the image, in the direction `angle`."""
     down, right = (np.arange(side) - (side - 1) / 2 for side in shape)
     return np.asarray(right * math.cos(angle) - down[:, None] * math.sin(angle))
@@ -228,7 +224,7 @@ def noisy(
     trials: int | None = None,
     seed: int | np.random.Generator | None = None,
 ) -> Array:
-    """A copy of `image` with white noise, whose level is one of `enr`, `sigma` and `looks`.
+    """A copy of `image` with white noise. Give its level as exactly one of `enr`, `sigma` and `looks`.
 
     Parameters
     ----------
@@ -238,13 +234,13 @@ def noisy(
     enr
         The edge-to-noise ratio in dB, for a scene of flat regions; see `noise_sigma`.
     sigma
-        The standard deviation of the added term, or of the factor.
+        The standard deviation of additive noise, or of the factor of multiplicative noise.
     looks
         For speckle, the number of looks averaged, which is ``1 / sigma**2``.
     trials
         Make this many noisy copies, along a new first axis.
     seed
-        The same number gives the same noise. Without one, each call draws anew.
+        The same number gives the same noise. Without one, each call gives new noise.
 
     Examples
     --------
@@ -278,14 +274,14 @@ def noise_sigma(image: ArrayLike, noise: str = "gaussian", *, enr: float) -> flo
     """The `sigma` that gives a clean scene of flat regions an edge-to-noise ratio of `enr` dB.
 
     Added noise has ENR = 20 log(c I0 / sigma) (Pontecorvo 1998, eq. 5.2), with the contrast c and the
-    intensity I0 averaged over the edges. A factor gets the Q of A.1.3, for the same mean noise power.
+    intensity I0 averaged over the edges. Multiplicative noise has the same mean power (the Q of A.1.3).
 
     Examples
     --------
     >>> noise_sigma([7.5, 12.5], enr=20)
     0.25
     """
-    low, high = sides(_clean(image).astype(float, copy=False))
+    low, high = edge_levels(_clean(image).astype(float, copy=False))
     if not low.size:
         raise ValueError("enr: the image has no edge to measure the noise against; give sigma")
     if low.min() < 0:

@@ -1,7 +1,4 @@
-"""The distribution of a shunting cell's output: one noisy number over another (Pontecorvo 1998, A.1).
-
-What a feedforward shunting array scores on a noisy step, without trials (Pontecorvo 1998, Appendix A).
-"""
+"""A feedforward shunting array's scores on a noisy step, in closed form (Pontecorvo 1998, Appendix A)."""
 
 import math
 from collections import Counter
@@ -21,6 +18,8 @@ from cnnsim.model.values import Array, finite, not_negative, number, positive
 @dataclass(frozen=True)
 class Ratio:
     """The distribution of I / z, for independent I and z that are both Gaussian or both uniform.
+
+    I has the `mean` and standard deviation `sigma`, and z has `divisor_mean` and `divisor_sigma`.
 
     Examples
     --------
@@ -104,7 +103,7 @@ _GRID = np.sinh(np.linspace(-12, 12, 4801))
 
 @dataclass(frozen=True, repr=False)
 class Prediction:
-    """The distribution of the output at the `edge`, and of the `others` with the number of cells of each."""
+    """The output's distribution at the `edge`. `others` maps each other distribution to its cell count."""
 
     edge: Ratio
     others: Mapping[Ratio, int]
@@ -114,7 +113,7 @@ class Prediction:
         return np.asarray(1 - self.edge.cdf(threshold))
 
     def fa(self, threshold: ArrayLike) -> Array:
-        """The probability that any one other output does."""
+        """The probability that an output away from the edge exceeds `threshold`."""
         below = [ratio.cdf(threshold) for ratio in self.others]
         return np.asarray(1 - np.average(below, axis=0, weights=list(self.others.values())))
 
@@ -125,7 +124,7 @@ class Prediction:
         centre = edge.mean / edge.divisor_mean
         y = centre + _GRID * np.hypot(edge.sigma, centre * edge.divisor_sigma) / edge.divisor_mean
         beaten = np.prod([ratio.cdf(y) ** cells for ratio, cells in self.others.items()], axis=0)
-        return float(np.diff(edge.cdf(y)) @ (beaten[1:] + beaten[:-1]) / 2)
+        return float(np.trapezoid(beaten, edge.cdf(y)))
 
     def __repr__(self) -> str:
         return f"Prediction(hit_rate={self.hit_rate:.4f}, edge={self.edge})"
@@ -184,10 +183,8 @@ def predict(
         raise ValueError(f"give one of enr and sigma, got {enr=}, {sigma=}")
     sigma = positive(sigma, "sigma") if enr is None else noise_sigma(signal, noise, enr=enr)
     spread = sigma * (np.ones_like(signal) if noise in ADDITIVE else signal)
-    divisor, divisor_spread = (
-        decay + np.correlate(signal, weights),
-        np.correlate(spread**2, weights**2) ** 0.5,
-    )
+    divisor = decay + np.correlate(signal, weights)
+    divisor_spread = np.correlate(spread**2, weights**2) ** 0.5
     cells = list(zip(signal[inner], spread[inner], divisor, divisor_spread, strict=True))
     shape = "uniform" if noise == "uniform" else "gaussian"
     edge = Ratio(*cells.pop(truth[inner].argmax()), noise=shape)

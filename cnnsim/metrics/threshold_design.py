@@ -1,7 +1,4 @@
-"""The distribution of a detector's strength: in closed form (Abdou 1978, 3.2.1), or as a sample.
-
-Thresholds chosen from the statistics of a detector's strength (Abdou 1978, 3.1 and chapter 4).
-"""
+"""The distribution of a detector's strength, and thresholds chosen from it (Abdou 1978, chapters 3, 4)."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +16,7 @@ from cnnsim.model.values import Array, count, finite, number, positive
 
 @dataclass(frozen=True)
 class Gradient:
-    """The root or magnitude of two independent Gaussians of means `x` and `y` and deviation `sigma`."""
+    """The distribution of √(X² + Y²) or |X| + |Y|, for independent Gaussians with means `x` and `y`."""
 
     x: float
     y: float
@@ -32,31 +29,31 @@ class Gradient:
             # Marcum's Q (eqs. 3.25, 3.26). SciPy's survival function overflows far below the mean.
             a, z = math.hypot(self.x, self.y) / self.sigma, t / self.sigma
             return np.where(z < a, 1 - self.below(t), ncx2.sf(np.maximum(z, a) ** 2, 2, a**2))
-        first, second = (ndtr(mean - z) + ndtr(-mean - z) for mean, z in self._turned(t))
+        first, second = (ndtr(mean - z) + ndtr(-mean - z) for mean, z in self._rotated(t))
         return np.asarray(first + second - first * second)
 
     def below(self, t: Array) -> Array:
         t = np.maximum(t, 0)
         if self.rule == "root":
             return np.asarray(rice.cdf(t, math.hypot(self.x, self.y) / self.sigma, scale=self.sigma))
-        first, second = (ndtr(z - mean) - ndtr(-z - mean) for mean, z in self._turned(t))
+        first, second = (ndtr(z - mean) - ndtr(-z - mean) for mean, z in self._rotated(t))
         return np.asarray(first * second)
 
     def density(self, t: Array) -> Array:
         t = np.maximum(t, 0)
         if self.rule == "root":
             return np.asarray(rice.pdf(t, math.hypot(self.x, self.y) / self.sigma, scale=self.sigma))
-        inside = [ndtr(z - mean) - ndtr(-z - mean) for mean, z in self._turned(t)]
-        rims = [norm.pdf(z - mean) + norm.pdf(z + mean) for mean, z in self._turned(t)]
-        return np.asarray((inside[0] * rims[1] + inside[1] * rims[0]) / (math.sqrt(2) * self.sigma))
+        inside = [ndtr(z - mean) - ndtr(-z - mean) for mean, z in self._rotated(t)]
+        slopes = [norm.pdf(z - mean) + norm.pdf(z + mean) for mean, z in self._rotated(t)]
+        return np.asarray((inside[0] * slopes[1] + inside[1] * slopes[0]) / (math.sqrt(2) * self.sigma))
 
-    def _turned(self, t: Array) -> list[tuple[float, Array]]:
+    def _rotated(self, t: Array) -> list[tuple[float, Array]]:
         # |X| + |Y| is the larger of |X + Y| and |X - Y|, which are independent too (eqs. 3.29 to 3.32).
         unit = math.sqrt(2) * self.sigma
         return [(abs(mean) / unit, t / unit) for mean in (self.x + self.y, self.x - self.y)]
 
     def span(self) -> Array:
-        """Values that cover the distribution, tails and all."""
+        """Values that cover the distribution, including its tails."""
         centre = math.hypot(self.x, self.y) if self.rule == "root" else abs(self.x) + abs(self.y)
         return np.linspace(max(centre - 12 * self.sigma, 0), centre + 60 * self.sigma, 1000)
 
@@ -67,7 +64,7 @@ class Gradient:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Simulated strengths, in rising order."""
+    """The distribution of simulated strengths. `values` are sorted."""
 
     values: Array
 
@@ -103,7 +100,10 @@ class OperatingPoint(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DetectionStatistics:
-    """A detector's strength on a noisy edge, `displacement` pixels from its centre, and on noise alone."""
+    """The distributions of a detector's strength on a noisy `edge`, and on noise alone (`no_edge`).
+
+    The edge is `displacement` pixels from the detector's centre. Equation numbers are those of Abdou 1978.
+    """
 
     edge: Gradient | Sample
     no_edge: Gradient | Sample
@@ -141,10 +141,10 @@ class DetectionStatistics:
         """The threshold of least mean cost, when the share `prior` of the pixels are edges (eq. 3.9)."""
         miss = _probability(prior, "prior") * positive(miss_cost, "miss_cost")
         false = (1 - prior) * positive(false_cost, "false_cost")
-        return self._least(lambda t: miss * self.edge.below(t) + false * self.no_edge.above(t))
+        return self._minimise(lambda t: miss * self.edge.below(t) + false * self.no_edge.above(t))
 
     def neyman_pearson(self, *, pf: float | None = None, miss: float | None = None) -> OperatingPoint:
-        """The most detections for false alarms of at most `pf`, or the fewest for a `miss` (eq. 3.10)."""
+        """The best threshold that keeps false alarms within `pf`, or misses within `miss` (eq. 3.10)."""
         if (pf is None) == (miss is None):
             raise ValueError(f"give one of pf and miss, got {pf=}, {miss=}")
         name, kind = ("miss", self.edge) if pf is None else ("pf", self.no_edge)
@@ -152,12 +152,12 @@ class DetectionStatistics:
         if isinstance(kind, Sample) and limit * len(kind.values) < 10:
             raise ValueError(f"{name}: {limit:g} is too rare for {len(kind.values)} samples; raise trials")
         if pf is None:
-            return self._least(lambda t: np.where(kind.below(t) <= limit, -t, np.inf))
-        return self._least(lambda t: np.where(kind.above(t) <= limit, t, np.inf))
+            return self._minimise(lambda t: np.where(kind.below(t) <= limit, -t, np.inf))
+        return self._minimise(lambda t: np.where(kind.above(t) <= limit, t, np.inf))
 
     def minimax(self) -> OperatingPoint:
         """The threshold at which a miss is as likely as a false alarm (eq. 3.11)."""
-        return self._least(lambda t: np.maximum(self.edge.below(t), self.no_edge.above(t)))
+        return self._minimise(lambda t: np.maximum(self.edge.below(t), self.no_edge.above(t)))
 
     def ho_kashyap(self, prototypes: int = 1000, *, seed: int = 0) -> OperatingPoint:
         """The threshold that `ho_kashyap` learns from this many strengths of each kind."""
@@ -176,7 +176,7 @@ class DetectionStatistics:
             np.r_[values[0] - max(abs(values[0]), 1), (values[1:] + values[:-1]) / 2, values[-1]]
         )
 
-    def _least(self, cost: Callable[[Array], Array]) -> OperatingPoint:
+    def _minimise(self, cost: Callable[[Array], Array]) -> OperatingPoint:
         grid = self._candidates()
         for _ in range(5 if self.method == CLOSED_FORM else 1):
             if np.isinf((costs := cost(grid)).min()):
@@ -204,7 +204,7 @@ class Training(NamedTuple):
 def ho_kashyap(edges: ArrayLike, others: ArrayLike, *, iterations: int = 500) -> Training:
     """Learn a threshold from the strengths of edges and of other pixels (Abdou 1978, eqs. 4.16 to 4.20).
 
-    The two kinds weigh the same, as in the thesis, however many there are of each.
+    The two classes have equal weight, as in the thesis, whatever their sizes.
 
     Examples
     --------
@@ -228,14 +228,14 @@ def ho_kashyap(edges: ArrayLike, others: ArrayLike, *, iterations: int = 500) ->
     while done < count(iterations, "iterations", 1):
         weights, done = inverse @ margins, done + 1
         errors = patterns @ weights - margins
-        # Either every margin is met, or none can grow, which proves that the kinds overlap.
+        # Either every margin is met, or none can grow, which proves that the classes overlap.
         if errors.max() < 1e-3:
             break
         margins += errors + abs(errors)
     threshold = float(centre - scale * weights[1] / weights[0])
     separates = bool(low.max() < high.min())
     if separates and not low.max() <= threshold < high.min():
-        # The iteration ends in the gap, but a narrow one can take it any number of steps.
+        # The iteration converges into the gap between the classes, but slowly if the gap is narrow.
         threshold = float(low.max() + high.min()) / 2
     return Training(threshold, separates, done)
 

@@ -1,7 +1,4 @@
-"""One table or figure of a thesis, recomputed.
-
-The usual ways of setting a printed statement beside a recomputed one.
-"""
+"""A recomputed table or figure of a thesis, and the checks of its printed claims."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +15,7 @@ COLUMNS = ("", "printed", "recomputed", "agrees")
 
 @dataclass(frozen=True)
 class Claim:
-    """A number or statement of the thesis beside our own."""
+    """A number or statement as the thesis `printed` it, the `recomputed` one, and whether they agree."""
 
     label: str
     printed: float | str
@@ -33,7 +30,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Panel:
-    """Curves that share a pair of axes. Each is its x and y values."""
+    """One plot of a figure. `curves` maps each label to its x and y values."""
 
     title: str
     x_label: str
@@ -45,7 +42,10 @@ class Panel:
 
 @dataclass(frozen=True)
 class Exhibit:
-    """`source` is such as "Table 5.1". The `note` gives the reading taken, and why a claim fails."""
+    """One recomputed table or figure. `source` names it, as in "Table 5.1".
+
+    The `note` says how the thesis was interpreted, and why any claim fails.
+    """
 
     source: str
     title: str
@@ -64,7 +64,7 @@ class Exhibit:
 
 
 def near(label: str, printed: float, recomputed: float, *, rel: float = 0, within: float = 0) -> Claim:
-    """A number that agrees if it is off by no more than `within` plus the share `rel` of the printed one."""
+    """The claim that `recomputed` is within ``within + rel * abs(printed)`` of `printed`."""
     agrees = abs(recomputed - printed) <= within + rel * abs(printed)
     return Claim(label, float(printed), float(recomputed), bool(agrees))
 

@@ -25,14 +25,14 @@ SUMMARY = "reproduction.json"
 
 @dataclass(frozen=True, repr=False)
 class Reproduction:
-    """The exhibits of a thesis, by chapter."""
+    """The result of `recompute`: the tables and figures of a thesis, by chapter."""
 
     thesis: str
     chapters: Mapping[int, Sequence[Exhibit]]
 
     @property
     def exhibits(self) -> list[Exhibit]:
-        """All of them, in order."""
+        """The tables and figures of all chapters, in order."""
         return [exhibit for exhibits in self.chapters.values() for exhibit in exhibits]
 
     @property
@@ -52,7 +52,7 @@ class Reproduction:
     def save(self, folder: PathLike) -> list[Path]:
         """Write the `summary` and a figure for each exhibit, and return the paths.
 
-        If that would overwrite a figure that was edited or has another origin, nothing is written.
+        If that would overwrite a figure that was edited, or that cnnsim did not write, nothing is written.
         """
         writers: atomic.Writers = {}
         for exhibit in self.exhibits:
@@ -75,9 +75,9 @@ def _draw(exhibit: Exhibit, path: Path) -> None:
 
 
 def check_folder(folder: Path, chapters: Sequence[int] | None) -> None:
-    """Refuse, before `chapters` are recomputed, a folder in which their figures could overwrite another file.
+    """Raise ``ValueError`` if the figures of `chapters` could overwrite a user's file in `folder`.
 
-    The exhibits are not known yet, so every file that is named like a figure of those chapters counts.
+    This runs before they are recomputed, so it checks every file that is named like one of their figures.
     """
     numbers = "|".join(map(str, chapters)) if chapters else r"\d+"
     pattern = rf"(?:appendix|eq|equations?|figures?|section|table)-(?:(?:{numbers})\.\d+|[a-z])\b.*"
@@ -104,7 +104,7 @@ def recompute(
 ) -> Reproduction:
     """Recompute the tables and curves of `thesis`, in all its `chapters` by default.
 
-    `progress` is called with the share of the chapters that is done.
+    `theses` lists the names and chapters. `progress` is called with the share of the chapters that is done.
     """
     offered = theses()
     thesis = known(thesis, offered, "thesis")

@@ -3,7 +3,7 @@ import pytest
 
 from cnnsim.edges import EdgeFit, Fourier, Herskovits, Hueckel, Operator, detect, detector
 from cnnsim.metrics import ideal_edge
-from cnnsim.reproduce.abdou.appendix_b import ROTATED_LINE
+from cnnsim.reproduce.abdou.chapter7 import ROTATED_LINE
 
 FITS = ["edge-fit", "hueckel", "herskovits"]
 every_method = pytest.mark.parametrize("method", [*FITS, "fourier"])

@@ -117,7 +117,9 @@ def test_complementary_hit_rates(contrast):
 @pytest.mark.parametrize(("noise", "enr"), CHAPTER_8)
 def test_four_detectors_on_a_step(noise, enr):
     rows = signals(enr, noise, trials=TRIALS)
-    for method, expected in zip(chapter8.contestants(noise, 1).values(), CHAPTER_8[noise, enr], strict=True):
+    for method, expected in zip(
+        chapter8.four_detectors(noise, 1).values(), CHAPTER_8[noise, enr], strict=True
+    ):
         found = method.locate(rows)
         exact, near = localisation(found, EDGE), localisation(found, EDGE, tolerance=1)
         assert (exact.hit_rate, near.hit_rate) == pytest.approx(expected[:2], abs=0.02), method

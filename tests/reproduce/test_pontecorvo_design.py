@@ -6,7 +6,7 @@ import pytest
 from cnnsim.edges import Pontecorvo
 from cnnsim.metrics import noisy, patchwork
 from cnnsim.reproduce.exhibit import leading, near, ranked
-from cnnsim.reproduce.pontecorvo import appendix_a, chapter4, chapter5, chapter6, decay_tables, experiments
+from cnnsim.reproduce.pontecorvo import chapter4, chapter5, chapter6, experiments
 
 
 def failures(exhibits):
@@ -60,9 +60,9 @@ def test_table_5_2():
     ],
 )
 def test_table_6_1(noise, r, printed, recomputed):
-    steps = decay_tables.noisy_steps(noise, 0.25)
+    steps = chapter6.noisy_steps(noise, 0.25)
     found = [
-        decay_tables.unbiased_factor(Pontecorvo(weights=name, radius=r), steps)
+        chapter6.unbiased_factor(Pontecorvo(weights=name, radius=r), steps)
         for name in ("rectangular", "triangular", "gaussian")
     ]
     assert found == pytest.approx(printed, abs=0.25)
@@ -70,15 +70,15 @@ def test_table_6_1(noise, r, printed, recomputed):
 
 
 def test_a_factor_of_2_8_leaves_next_to_no_bias():
-    locate = Pontecorvo(weights="rectangular", factor=2.8).locate
-    hits, deviation, bias = experiments.sweep({"": locate}, [-5, 0, 5, 10], trials=20000)[""].T
+    detector = Pontecorvo(weights="rectangular", factor=2.8)
+    hits, deviation, bias = experiments.sweep({"": detector}, [-5, 0, 5, 10], trials=20000).tables[""].T
     assert hits == pytest.approx([0.054, 0.187, 0.541, 0.821], abs=0.015)
     assert deviation == pytest.approx([51.722, 44.077, 20.043, 0.569], abs=1.5)
     assert bias == pytest.approx([0.022, -0.459, -0.788, 0.2], abs=1.5)
 
 
 def test_appendix_a_predicts_the_simulated_array():
-    claims = [claim for exhibit in appendix_a.comparisons() for claim in exhibit.claims]
+    claims = [claim for exhibit in chapter5.appendix_a() for claim in exhibit.claims]
     gaps = np.reshape([claim.recomputed for claim in claims], (3, 3))
     # The densities, HR, and PD and FA, for Gaussian, uniform and multiplicative noise.
     np.testing.assert_array_less(gaps, [[0.01, 0.02, 0.01], [0.02, 0.07, 0.04], [0.02, 0.02, 0.02]])
@@ -88,7 +88,7 @@ def test_chapters_5_and_6_give_every_table_and_whole_curves(monkeypatch):
     monkeypatch.setattr(
         experiments, "noisy", lambda *args, **options: noisy(*args, **options | {"trials": 100})
     )
-    monkeypatch.setattr(decay_tables, "patchwork", lambda shape: patchwork((32, 32), patch=16))
+    monkeypatch.setattr(chapter6, "patchwork", lambda shape: patchwork((32, 32), patch=16))
     exhibits = chapter5.exhibits() + chapter6.exhibits()
     cells = {exhibit.source: len(exhibit.claims) for exhibit in exhibits}
     assert [cells[f"Table 6.{k}"] for k in range(1, 7)] == [48, 48, 12, 6, 6, 6]

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from cnnsim import edges
-from cnnsim.edges.detection import Detector
-from cnnsim.metrics.detection_theory import edge_response
+from cnnsim.edges import Detector
+from cnnsim.metrics import edge_response
 from cnnsim.model.values import Array
 from cnnsim.reproduce.exhibit import Exhibit, Panel, near, ranked
 

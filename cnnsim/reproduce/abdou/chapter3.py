@@ -7,10 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.detection import Detector
-from cnnsim.metrics.detection_theory import detection_statistics, orientation_error
-from cnnsim.metrics.edge_experiment import Windows, probe
-from cnnsim.metrics.scenes import ideal_edge
+from cnnsim.edges import Detector
+from cnnsim.metrics import detection_statistics, ideal_edge, orientation_error
+from cnnsim.metrics.edge_experiment import WindowSampler, sampler_for
 from cnnsim.model.values import Array
 from cnnsim.reproduce.abdou.chapter2 import DIAGONAL, DIFFERENTIAL, EDGES, OPERATORS, TEMPLATES
 from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near, ranked
@@ -42,11 +41,11 @@ def exhibits() -> list[Exhibit]:
 
 def moments(name: str, angle: float = 0) -> tuple[Array, Array]:
     """The means and covariance of an operator's masks, with the signs that the thesis gives them."""
-    windows = probe(OPERATORS[name])
-    assert isinstance(windows, Windows)
+    windows = sampler_for(OPERATORS[name])
+    assert isinstance(windows, WindowSampler)
     if len(windows.masks) == 4:
         windows = replace(windows, masks=np.r_[windows.masks, -windows.masks])
-    # The templates answer to a bright left side, and our gradients to a bright right side.
+    # The templates respond to a bright left side, and our gradients to a bright right side.
     edge = ideal_edge(windows.masks.shape[1:], angle=angle + math.pi * (name in TEMPLATES))
     return windows.outputs(edge), windows.covariance()
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cnnsim.edges.abdou.operators import Operator
-from cnnsim.metrics.detection_theory import detection_statistics
-from cnnsim.metrics.threshold_design import DetectionStatistics
+from cnnsim.edges import Operator
+from cnnsim.metrics import DetectionStatistics, detection_statistics
 from cnnsim.reproduce.abdou.chapter2 import DIAGONAL, EDGES, OPERATORS, ideal_output
 from cnnsim.reproduce.exhibit import Claim, Exhibit, near
 
@@ -37,7 +36,7 @@ TRIALS = 500_000
 def statistics(name: str, edge: str, snr: float) -> tuple[DetectionStatistics, float]:
     """The statistics behind one entry of the table, and the noise-free output that scales its threshold."""
     operator: Any = OPERATORS[name]
-    # H1 answers most to a bright left side, and each later mask to an edge turned by another 45°.
+    # H1 responds most to a bright left side, and each later mask to an edge turned by another 45°.
     angle = np.pi + EDGES[edge]
     if name in ("Compass", "Kirsch"):
         operator = Operator(masks=operator.masks[:4], rule="maximum")
@@ -64,7 +63,7 @@ def _claims() -> Iterator[tuple[Claim, Claim, Claim, float]]:
 
 
 def exhibits() -> list[Exhibit]:
-    """Table 4.1: the probabilities at its thresholds, and the thresholds learnt anew."""
+    """Table 4.1: the probabilities at its thresholds, and the thresholds learnt again."""
     pd, pf, thresholds, gaps = zip(*_claims(), strict=True)
     printed = np.median([abs(pd + pf - 100) for row in TABLE_4_1.values() for _, pd, pf in row]) / 100
     balance = near(

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import rice
 
-from cnnsim.edges.detection import Method, detector
-from cnnsim.metrics.merit import MeritCurve, figure_of_merit, merit_curve, pratt_edge, predict_merit
-from cnnsim.metrics.scenes import noisy
+from cnnsim.edges import detector
+from cnnsim.edges.detection import Method
+from cnnsim.metrics import MeritCurve, figure_of_merit, merit_curve, noisy, pratt_edge, predict_merit
 from cnnsim.reproduce.abdou.chapter2 import EDGES
 from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from cnnsim.edges.abdou.operators import NamedOperator
-from cnnsim.metrics.detection_theory import detection_statistics, edge_response
-from cnnsim.metrics.merit import merit_curve
+from cnnsim.metrics import detection_statistics, edge_response, merit_curve
 from cnnsim.model.values import Array
 from cnnsim.reproduce.abdou.chapter2 import EDGES
 from cnnsim.reproduce.abdou.chapter5 import merit_panel
@@ -65,7 +64,7 @@ def _widths(source: str, title: str, operators: Mapping[str, NamedOperator]) -> 
     for name, operator in operators.items():
         strength = edge_response(operator, displacement=shifts).strength
         curves[name] = shifts, strength / strength[0]
-    widths = {name: float((y[1:] + y[:-1]) @ np.diff(x)) for name, (x, y) in curves.items()}
+    widths = {name: 2 * float(np.trapezoid(y, x)) for name, (x, y) in curves.items()}
     return Exhibit(
         source,
         title,

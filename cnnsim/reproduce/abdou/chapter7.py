@@ -1,14 +1,10 @@
-"""Chapter 7, the edge-fitting algorithm, followed by the appendices."""
+"""Chapter 7 and the appendices: edge fitting, Hueckel's operator and Fourier coefficients."""
 
 import numpy as np
 
-from cnnsim.edges.abdou.fitting import EdgeFit
-from cnnsim.edges.abdou.hueckel import Hueckel
-from cnnsim.edges.detection import detector
-from cnnsim.metrics.merit import merit_curve
-from cnnsim.metrics.scenes import ideal_edge, noisy
+from cnnsim.edges import EdgeFit, Fourier, Hueckel, Operator, detector
+from cnnsim.metrics import ideal_edge, merit_curve, noisy
 from cnnsim.model.values import Array
-from cnnsim.reproduce.abdou.appendix_b import fourier_exhibits
 from cnnsim.reproduce.abdou.chapter5 import merit_panel
 from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near, ranked
 
@@ -22,11 +18,11 @@ Merits = dict[str, dict[str, Array]]
 
 def exhibits() -> list[Exhibit]:
     detectors = {f"fit {n}×{n}": EdgeFit(size=n, planes=True) for n in SIZES}
-    rivals = {f"3-level {n}×{n}": detector("3-level", size=n) for n in SIZES}
+    references = {f"3-level {n}×{n}": detector("3-level", size=n) for n in SIZES}
     merits = {
         edge: {
             name: merit_curve(method, SNRS, edge=edge, trials=10, margin=4).merit
-            for name, method in (detectors | rivals).items()
+            for name, method in (detectors | references).items()
         }
         for edge in ("vertical", "diagonal")
     }
@@ -40,12 +36,12 @@ def _errors(windows: Array | list[Array]) -> Array:
     return np.asarray(np.sqrt(fit.error[centres]) / fit.slope[centres])
 
 
-def _turned(size: int) -> Array:
+def _rotated_edges(size: int) -> Array:
     return np.array([ideal_edge(size, angle=angle) for angle in np.radians(DEGREES)])
 
 
 def _orientation() -> Exhibit:
-    errors = {f"{n}×{n}": _errors(_turned(n)) for n in SIZES}
+    errors = {f"{n}×{n}": _errors(_rotated_edges(n)) for n in SIZES}
     claims = []
     for name, error in errors.items():
         worst = float(DEGREES[error.argmax()])
@@ -72,7 +68,7 @@ def _displacement() -> Exhibit:
 
 
 def _noise() -> Exhibit:
-    edges = _turned(7)
+    edges = _rotated_edges(7)
     errors = {"no noise": _errors(edges)}
     for snr in (100, 10, 1):
         draws = [noisy(edge + 10, sigma=snr**-0.5, trials=101, seed=k) for k, edge in enumerate(edges)]
@@ -114,12 +110,12 @@ def _hueckel(merits: Merits) -> Exhibit:
         f"Hueckel, Conf {conf:g}": merit_curve(Hueckel(confidence=conf), SNRS, trials=10, margin=4).merit
         for conf in (0.1, 0.5, 1)
     }
-    best, rivals = np.max(list(found.values()), axis=0), ("fit 9×9", "3-level 9×9")
-    found |= {name: merits["vertical"][name] for name in rivals}
+    best, references = np.max(list(found.values()), axis=0), ("fit 9×9", "3-level 9×9")
+    found |= {name: merits["vertical"][name] for name in references}
     claims = [
         ranked(f"SNR {SNRS[k]}, {name}", {"Hueckel": best[k], name: found[name][k]})
         for k in (0, 3)
-        for name in rivals
+        for name in references
     ]
     note = (
         "The thesis gives neither Hueckel's basis nor his solution, so ours are derived. Our search keeps "
@@ -132,3 +128,54 @@ def _hueckel(merits: Merits) -> Exhibit:
         [merit_panel("Vertical edge", SNRS, found)],
         note,
     )
+
+
+#: Figure B.5a.
+ROTATED_LINE = np.array(
+    [
+        [0, 0.8, 0.2, 0, 0],
+        [0, 0.4, 0.6, 0, 0],
+        [0, 0.05, 0.9, 0.05, 0],
+        [0, 0, 0.6, 0.4, 0],
+        [0, 0, 0.2, 0.8, 0],
+    ]
+)
+
+
+def fourier_exhibits() -> list[Exhibit]:
+    up, right = np.mgrid[2:-3:-1, -2:3]
+    edges = {"vertical": (np.sign(right) + 1) / 2, "diagonal": (np.sign(right + up) + 1) / 2}
+    printed = [("vertical", 1, 0, 0.308), ("vertical", 2, 0, 0.073), ("diagonal", 1, 0, 0.17)]
+    printed += [("diagonal", 2, 0, 0.105), ("diagonal", 1, 1, 0.138), ("diagonal", 2, 2, 0.033)]
+    steps = [
+        near(f"{name} |F({u}, {v})|", value, abs(_coefficient(edges[name], u, v)), within=6e-4)
+        for name, u, v, value in printed
+    ]
+    diagonal = 0.914 * (right + up == 0) + 0.25 * (abs(right + up) == 1)
+    values = {(0, 0): 0.263, (1, 1): 0.208, (2, 2): 0.118, (1, 0): 0.016, (2, 0): -0.006}
+    lines = [
+        near(f"diagonal F({u}, {v})", value, _coefficient(diagonal, u, v).real, within=6e-4)
+        for (u, v), value in (values | {(1, -1): 0.02, (2, -2): -0.02}).items()
+    ]
+    template, both = Operator(masks=np.tile([-1, -1, 4, -1, -1], (5, 1))), (ROTATED_LINE, 1.0 * (right == 0))
+    turned, upright = (_coefficient(line, 1, 0).real for line in both)
+    matched, full = (template.strength(line)[2, 2] for line in both)
+    rotated = [
+        near("F(1, 0)", 0.1309, turned, within=5e-5),
+        near("share of an upright line's F(1, 0)", 0.65, turned / upright, within=5e-3),
+        near("template's output", 7.5, matched, within=1e-6),
+        near("share of an upright line's output", 0.375, matched / full, within=1e-6),
+    ]
+    return [
+        Exhibit(
+            "Figure B.2", "Coefficients of a 5×5 edge", steps, note="Eq. B.1 reverses the printed signs."
+        ),
+        Exhibit(
+            "Figure B.4", "Coefficients of a 5×5 line", lines, note="F(u, -u) is -0.02 for every u but 0."
+        ),
+        Exhibit("Equations B.25 and B.26", "Response to a rotated line", rotated),
+    ]
+
+
+def _coefficient(window: Array, u: int, v: int) -> complex:
+    return complex((Fourier(size=5).wave(u, v) * window).sum())

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from cnnsim.analysis.linear_response import SmallSignal, small_signal
-from cnnsim.edges.pontecorvo.design_rules import weights
-from cnnsim.metrics.scenes import noisy
+from cnnsim.edges import weights
+from cnnsim.metrics import noisy
 from cnnsim.model.cells import Shunting
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network

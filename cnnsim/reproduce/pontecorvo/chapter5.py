@@ -1,25 +1,22 @@
-"""Chapter 5: how the decay and the weights govern the detection of a step."""
+"""Chapter 5 and Appendix A: how the decay and the weights affect the detection of a step."""
+
+from typing import TypeAlias
 
 import numpy as np
 
-from cnnsim.edges.pontecorvo.design_rules import peak_to_noise, pnr_decay, weights
-from cnnsim.edges.pontecorvo.shunting import Pontecorvo
-from cnnsim.metrics.pixel_scores import localisation
+from cnnsim.edges import Pontecorvo, decay_factor, peak_to_noise, pnr_decay, weights
+from cnnsim.metrics import Prediction, predict, rates
+from cnnsim.model.values import Array
 from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near, ranked
-from cnnsim.reproduce.pontecorvo.appendix_a import comparisons
 from cnnsim.reproduce.pontecorvo.experiments import (
-    AT_5,
-    AT_10,
-    AT_15,
-    EB,
     EDGE,
-    ENRS,
-    ESD,
-    HR,
     MEAN,
+    STEP,
     TRIALS,
+    Scores,
     rectangular,
-    score_panels,
+    score_table,
+    sigma,
     signals,
     sweep,
     trade_off,
@@ -47,27 +44,20 @@ _TABLE_5_2 = {
 
 
 def exhibits() -> list[Exhibit]:
-    """Those of the chapter, and of Appendix A, on which section 5.3.3 draws."""
-    return [_shapes(), _decay(), table_5_1(), table_5_2(), _symmetry(), _kaiser(), _radius(), *comparisons()]
+    """The tables and figures of the chapter, and of Appendix A, which section 5.3.3 uses."""
+    return [_shapes(), _decay(), table_5_1(), table_5_2(), _symmetry(), _kaiser(), _radius(), *appendix_a()]
 
 
 def _shapes() -> Exhibit:
     squares = {"rectangular": 0.2, "triangular": 0.244, "gaussian": 0.298}
-    scores = sweep(
-        {name: Pontecorvo(weights=name, decay=1.0).locate for name in squares}, ENRS, trials=TRIALS
-    )
+    scores = sweep({name: Pontecorvo(weights=name, decay=1.0) for name in squares})
     claims = [
         near(f"SSW, {name}", ssw, np.sum(weights(name) ** 2), within=5e-4) for name, ssw in squares.items()
     ]
-    claims += [
-        ranked("HR by ENR", {f"{ENRS[k]} dB": scores["rectangular"][k, HR] for k in (0, AT_5, AT_15)}),
-        ranked("ESD at 5 dB", {name: table[AT_5, ESD] for name, table in scores.items()}),
-        ranked("HR at 10 dB", {name: table[AT_10, HR] for name, table in scores.items()}),
-    ]
+    by_enr = {f"{enr} dB": scores.at("HR", enr)["rectangular"] for enr in (-10, 5, 15)}
+    claims += [ranked("HR by ENR", by_enr), scores.ranked("ESD", 5), scores.ranked("HR", 10)]
     note = "The printed SSW need the triangle and the Gaussian to peak on the nearest neighbour."
-    return Exhibit(
-        "Figures 5.3 to 5.6", "Three shapes of weights (a = 1)", claims, score_panels(ENRS, scores), note
-    )
+    return Exhibit("Figures 5.3 to 5.6", "Three shapes of weights (a = 1)", claims, scores.panels(), note)
 
 
 def _decay() -> Exhibit:
@@ -75,10 +65,11 @@ def _decay() -> Exhibit:
     scores, peaks, claims = {}, {}, []
     for c in 0.1, 0.25, 0.5:
         rows, name = signals(5, trials=TRIALS, contrast=c), f"c = {c}"
-        table = np.array([localisation(rectangular(decay=1 / w).locate(rows), EDGE) for w in ratios])
+        table = score_table(rectangular(decay=1 / w).locate(rows) for w in ratios)
         pnr = np.minimum(*peak_to_noise(1 / ratios, kernel, intensity=MEAN, contrast=c))
         scores[name], peaks[name] = table, (ratios, pnr)
-        for measure, cost in ("least ESD", table[:, ESD]), ("highest HR", -table[:, HR]):
+        hit_rate, deviation, _ = table.T
+        for measure, cost in ("least ESD", deviation), ("highest HR", -hit_rate):
             best, printed = float(ratios[cost.argmin()]), _TABLE_5_1[c][1]
             claims.append(Claim(f"W/a of the {measure}, {name}", printed, best, 0.5 < best / printed < 2))
     panels = [Panel("Peak-to-noise ratio", "W/a", "PNR/ENR", peaks, log_x=True)]
@@ -86,7 +77,7 @@ def _decay() -> Exhibit:
         "The thesis says that one decay optimises HR, ESD and EB together; a factor of 2 is allowed here. "
         "The hit rate peaks at a smaller decay than the table's, the more so the lower the contrast."
     )
-    panels += score_panels(ratios, scores, "W/a", log_x=True)
+    panels += Scores(ratios, scores).panels("W/a", log_x=True)
     return Exhibit("Figures 5.9 to 5.14", "Performance against the decay (5 dB)", claims, panels, note)
 
 
@@ -120,18 +111,17 @@ def _symmetry() -> Exhibit:
         "zero-crossing": rectangular(decay=0.01, symmetric=True, decision="zero-crossing"),
         "symmetric maximum": rectangular(decay=0.01, symmetric=True),
     }
-    scores = sweep({name: each.locate for name, each in detectors.items()}, ENRS, trials=TRIALS)
-    one, zero, peak = detectors
+    scores, (one, zero, peak) = sweep(detectors), detectors
     claims = [
-        ranked("HR at 5 dB", {name: scores[name][AT_5, HR] for name in (peak, zero, one)}),
-        ranked("HR at 15 dB", {name: scores[name][AT_15, HR] for name in (peak, one, zero)}),
-        ranked("ESD at 10 dB", {name: scores[name][AT_10, ESD] for name in (one, zero, peak)}),
-        ranked("|EB| at 10 dB", {name: abs(scores[name][AT_10, EB]) for name in (one, zero, peak)}),
+        scores.ranked("HR", 5, peak, zero, one),
+        scores.ranked("HR", 15, peak, one, zero),
+        scores.ranked("ESD", 10),
+        ranked("|EB| at 10 dB", {name: abs(bias) for name, bias in scores.at("EB", 10).items()}),
     ]
     note = (
         "The zero-crossing chosen is the steepest rise through the output's mean; the thesis gives no rule."
     )
-    panels = score_panels(ENRS, scores)
+    panels = scores.panels()
     return Exhibit("Figure 5.17", "Symmetric against one-sided weights (a = 0.01)", claims, panels, note)
 
 
@@ -145,3 +135,87 @@ def _kaiser() -> Exhibit:
 def _radius() -> Exhibit:
     detectors = {f"r = {r}": rectangular(radius=r, decay=1 / 0.239) for r in (15, 10, 5)}
     return trade_off("Figure 5.20", "The size of the neighbourhood (W/a = 0.239)", detectors)
+
+
+_NOISES = ("gaussian", "uniform", "multiplicative")
+_Curves: TypeAlias = dict[str, tuple[Array, Array]]
+
+
+def appendix_a() -> list[Exhibit]:
+    parts = [
+        (
+            _densities,
+            "Figures A.2 to A.4",
+            "The density of the output at the edge",
+            "The thesis finds theory and experiment all but equal; a gap of 0.02 between the cumulative "
+            "distributions is allowed. Eq. A.3 is used as corrected: its γ lacks a division by α. "
+            "For uniform noise the theory takes a sum of five uniform terms to be uniform.",
+        ),
+        (
+            _hit_rates,
+            "Figures A.5 to A.7",
+            "The hit rate in theory and by simulation",
+            "The thesis finds only small differences; 0.05 is allowed. "
+            "The theory takes the outputs to be independent, though neighbours share inputs.",
+        ),
+        (
+            _detection,
+            "Figures A.8 to A.10",
+            "PD against FA in theory and by simulation",
+            "The thesis finds a very close match; 0.03 is allowed in either rate at any threshold.",
+        ),
+    ]
+    found = []
+    for part, source, title, note in parts:
+        claims, panels = zip(*map(part, _NOISES), strict=True)
+        found.append(Exhibit(source, title, claims, panels, note))
+    return found
+
+
+def _run(noise: str, enr: float, r: int = 5, trials: int = TRIALS) -> tuple[Prediction, Array]:
+    """The theory, and the simulated outputs less r at each end, at the decay of eq. 6.10."""
+    kernel = weights("rectangular", r)
+    decay = decay_factor(kernel, noise=noise) * sigma(enr, noise)
+    out = Pontecorvo(weights=kernel, decay=decay).respond(signals(enr, noise, trials=trials))
+    return predict(STEP, kernel, decay=decay, noise=noise, enr=enr), out[:, r:-r]
+
+
+def _densities(noise: str) -> tuple[Claim, Panel]:
+    curves: _Curves = {}
+    gaps = []
+    for enr in 0, 10:
+        theory, out = _run(noise, enr, trials=4 * TRIALS)
+        edge = np.sort(out[:, EDGE - 5])
+        gaps.append(abs(theory.edge.cdf(edge) - np.linspace(0, 1, len(edge))).max())
+        counts, bounds = np.histogram(edge, 30, (edge[10], edge[-10]))
+        y = (bounds[1:] + bounds[:-1]) / 2
+        curves[f"{enr} dB, theory"] = y, theory.edge.pdf(y)
+        curves[f"{enr} dB, simulated"] = y, counts / len(edge) / np.diff(bounds)
+    claim = near(f"Largest gap, {noise} noise", 0, max(gaps), within=0.02)
+    return claim, Panel(f"{noise.capitalize()} noise", "Output", "Density", curves)
+
+
+def _hit_rates(noise: str) -> tuple[Claim, Panel]:
+    curves: _Curves = {}
+    enrs, gaps = np.arange(-5, 21, 5), []
+    for r in 2, 5, 10:
+        runs = (_run(noise, enr, r) for enr in enrs.tolist())
+        theory, found = np.transpose([(t.hit_rate, np.mean(out.argmax(1) == EDGE - r)) for t, out in runs])
+        gaps.append(abs(theory - found).max())
+        curves |= {f"r = {r}, theory": (enrs, theory), f"r = {r}, simulated": (enrs, found)}
+    claim = near(f"Largest gap, {noise} noise", 0, max(gaps), within=0.05)
+    return claim, Panel(f"{noise.capitalize()} noise", "ENR (dB)", "HR", curves)
+
+
+def _detection(noise: str) -> tuple[Claim, Panel]:
+    curves: _Curves = {}
+    gaps = []
+    for enr in -10, -5, 0:
+        theory, out = _run(noise, enr)
+        thresholds = np.quantile(out[:200], np.cos(np.linspace(0, np.pi / 2, 30)) ** 2)
+        pd, fa = np.transpose([rates(out > t, STEP.truth[5:-5]) for t in thresholds])
+        expected = theory.fa(thresholds), theory.pd(thresholds)
+        gaps.append(abs(np.subtract(expected, (fa, pd))).max())
+        curves |= {f"{enr} dB, theory": expected, f"{enr} dB, simulated": (fa, pd)}
+    claim = near(f"Largest gap, {noise} noise", 0, max(gaps), within=0.03)
+    return claim, Panel(f"{noise.capitalize()} noise", "FA", "PD", curves)

@@ -1,27 +1,30 @@
 """Chapter 7: post-processing."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
 
-from cnnsim.edges.pontecorvo.post_processing import Complementary, NeighbourCounting
-from cnnsim.edges.pontecorvo.shunting import Pontecorvo
-from cnnsim.edges.pontecorvo.tracking import SCHEMES, Combination, ScaleTracking, WeightTracking
-from cnnsim.metrics.pixel_scores import localisation
-from cnnsim.metrics.scenes import step
+from cnnsim.edges import (
+    Combination,
+    Complementary,
+    NeighbourCounting,
+    Pontecorvo,
+    ScaleTracking,
+    WeightTracking,
+)
+from cnnsim.edges.pontecorvo.tracking import SCHEMES
+from cnnsim.metrics import step
 from cnnsim.model.values import Array
 from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, leading
 from cnnsim.reproduce.pontecorvo.experiments import (
-    EB,
-    EDGE,
-    ESD,
-    HR,
-    STAND_IN,
-    curve,
+    IMAGE_NOTE,
+    Scores,
+    image_roc,
+    noisy_image,
     nsr_claims,
-    picture,
-    score_panels,
+    score_table,
     sigma,
     signals,
     sweep,
@@ -50,13 +53,11 @@ def complementary_gain(contrast: float, decay: float) -> float:
     return float((Complementary(base=base).respond(signal)[20] / (plain[20] - plain[10])) ** 2 / 2)
 
 
-def _tracked(method: ScaleTracking | WeightTracking) -> dict[str, Array]:
+def _tracked(method: ScaleTracking | WeightTracking, x: Any) -> Scores:
+    """The scores of each stage, with and without tracking. `x` has a value for each stage."""
     rows = signals(0, trials=TRIALS)
-    found = {
-        "plain": [stage.detector.locate(rows) for stage in method.stages()],
-        "tracked": list(method.track(rows)),
-    }
-    return {name: np.array([localisation(each, EDGE) for each in stages]) for name, stages in found.items()}
+    plain = score_table(stage.detector.locate(rows) for stage in method.stages())
+    return Scores(x, {"plain": plain, "tracked": score_table(method.track(rows))})
 
 
 def _change(label: str, printed: str, values: Array, slack: float) -> Claim:
@@ -70,32 +71,33 @@ def _change(label: str, printed: str, values: Array, slack: float) -> Claim:
     return Claim(label, printed, f"{first:.3g} to {last:.3g}", bool(trends[printed]))
 
 
-def _trends(scores: dict[str, Array]) -> list[Claim]:
+def _trends(scores: Scores) -> list[Claim]:
     return [
-        _change("HR, tracked", "rises", scores["tracked"][:, HR], 0.01),
-        _change("HR, plain", "falls", scores["plain"][:, HR], 0.01),
-        _change("ESD, tracked", "constant", scores["tracked"][:, ESD], 1.5),
-        _change("ESD, plain", "rises", scores["plain"][:, ESD], 1.5),
+        _change("HR, tracked", "rises", scores.curve("HR", "tracked"), 0.01),
+        _change("HR, plain", "falls", scores.curve("HR", "plain"), 0.01),
+        _change("ESD, tracked", "constant", scores.curve("ESD", "tracked"), 1.5),
+        _change("ESD, plain", "rises", scores.curve("ESD", "plain"), 1.5),
     ]
 
 
 def _scales() -> Exhibit:
-    scores = _tracked(ScaleTracking(base=replace(RECTANGULAR, decay=2.8 * sigma(0)), radius=15))
-    final, plain = float(scores["tracked"][-1, HR]), float(scores["plain"][:, HR].max())
+    method = ScaleTracking(base=replace(RECTANGULAR, decay=2.8 * sigma(0)), radius=15)
+    scores = _tracked(method, np.arange(15, 0, -1))
+    final, plain = float(scores.curve("HR", "tracked")[-1]), float(scores.curve("HR", "plain").max())
     claims = [
         Claim("Final HR, tracked", "just over 0.3", final, 0.3 < final < 0.36),
         Claim("Best HR, plain", "below 0.2", plain, plain < 0.2),
         *_trends(scores),
     ]
-    note = "The valid region is not sized. Its half-width here is the radius; fixed ones give less."
-    panels = score_panels(np.arange(15, 0, -1), scores, "Radius r (samples)")
+    note = "The valid region's size is not given. Its half-width here is the radius; fixed ones give less."
+    panels = scores.panels("Radius r (samples)")
     return Exhibit("Figure 7.1", "Scale tracking on a step at 0 dB", claims, panels, note)
 
 
 def _weights() -> Exhibit:
     method = WeightTracking()
-    scores = _tracked(method)
-    panels = score_panels(method.attenuations, scores, "Attenuation p")
+    scores = _tracked(method, method.attenuations)
+    panels = scores.panels("Attenuation p")
     note = "The radius and the valid region are not given; they are 5 and 2 samples either side here."
     return Exhibit("Figure 7.6", "Weight tracking on a step at 0 dB", _trends(scores), panels, note)
 
@@ -103,46 +105,29 @@ def _weights() -> Exhibit:
 def _combinations() -> Exhibit:
     methods = {scheme: Combination(base=RECTANGULAR, scheme=scheme) for scheme in SCHEMES}
     crossing, maximum = (stage.detector for stage in methods[SCHEMES[0]].stages())
-    locators = {name: method.locate for name, method in methods.items()}
-    scores = sweep(locators | {"MAW": maximum.locate, "ZCSW": crossing.locate}, ENRS, trials=TRIALS // 2)
+    scores = sweep(methods | {"MAW": maximum, "ZCSW": crossing}, ENRS, trials=TRIALS // 2)
+    groups = {"of the schemes": SCHEMES, "against each output": (SCHEMES[0], "MAW", "ZCSW")}
     claims = [
-        leading(
-            f"{measure} {label}, mean over ENR",
-            SCHEMES[:1],
-            {name: float(scores[name][:, column].mean()) for name in names},
-            low=column == ESD,
-        )
-        for label, names in (
-            ("of the schemes", SCHEMES),
-            ("against each output", (SCHEMES[0], "MAW", "ZCSW")),
-        )
-        for measure, column in (("Best HR", HR), ("Least ESD", ESD))
+        leading(f"{best} {m} {label}, mean over ENR", SCHEMES[:1], scores.means(m, *names), low=m == "ESD")
+        for label, names in groups.items()
+        for best, m in (("Best", "HR"), ("Least", "ESD"))
     ]
     note = (
         "The valid regions are just the guide's ten best samples; wider ones lose the gain in hit rate. "
         "When the edge is not among the ten the answer is far off, so the ESD is worse than MAW's."
     )
-    return Exhibit(
-        "Figures 7.10, 7.11", "Combined outputs on a step", claims, score_panels(ENRS, scores), note
-    )
+    return Exhibit("Figures 7.10, 7.11", "Combined outputs on a step", claims, scores.panels(), note)
 
 
 def _complementary() -> Exhibit:
     limit = brentq(lambda c: complementary_gain(c, 1 - c) - 1, 0.01, 0.9)
-    locators = {"plain": RECTANGULAR.locate, "complementary": Complementary(base=RECTANGULAR).locate}
-    sets = [signals(enr, trials=TRIALS // 2, contrast=0.1) for enr in ENRS]
-    scores = {
-        name: np.array([localisation(locate(rows), EDGE) for rows in sets])
-        for name, locate in locators.items()
-    }
-    rows = signals(5, trials=TRIALS)
-    above = {name: localisation(locate(rows), EDGE).hit_rate for name, locate in locators.items()}
-    bias = float(scores["complementary"][ENRS.index(-5), EB])
-    means = [{name: float(table[:, k].mean()) for name, table in scores.items()} for k in (HR, ESD)]
+    detectors = {"plain": RECTANGULAR, "complementary": Complementary(base=RECTANGULAR)}
+    scores = sweep(detectors, ENRS, trials=TRIALS // 2, contrast=0.1)
+    above, bias = sweep(detectors, [5], trials=TRIALS).at("HR", 5), scores.at("EB", -5)["complementary"]
     claims = [
         Claim("Greatest contrast that gains", 0.17, limit, abs(limit - 0.17) < 0.005),
-        leading("Best HR at c = 0.1, mean over ENR", ["complementary"], means[0]),
-        leading("Least ESD at c = 0.1, mean over ENR", ["complementary"], means[1], low=True),
+        leading("Best HR at c = 0.1, mean over ENR", ["complementary"], scores.means("HR")),
+        leading("Least ESD at c = 0.1, mean over ENR", ["complementary"], scores.means("ESD"), low=True),
         Claim("EB at -5 dB, complementary", "much larger", bias, abs(bias) > 5),
         leading("Best HR at c = 0.25, 5 dB, as the limit implies", ["plain"], above),
     ]
@@ -150,33 +135,42 @@ def _complementary() -> Exhibit:
         "Eq. 7.2 follows only for the decay I0 (1 - c), which the thesis does not state; without decay the "
         "limit is 0.414. It does not bound the hit rate, which still gains at higher contrasts."
     )
-    return Exhibit("Eq. 7.2, Figure 7.15", "Complementary outputs", claims, score_panels(ENRS, scores), note)
+    return Exhibit("Eq. 7.2, Figure 7.15", "Complementary outputs", claims, scores.panels(), note)
 
 
 def _areas(methods: list[ScaleTracking] | list[WeightTracking]) -> dict[str, Array]:
     """The area under PD against FA for each method, and for its last stage alone."""
-    image = picture(5)
-    plain = [curve(method.stages()[-1].detector, image).area for method in methods]
-    return {"plain": np.array(plain), "tracked": np.array([curve(method, image).area for method in methods])}
+    image = noisy_image(5)
+    plain = [image_roc(method.stages()[-1].detector, image).area for method in methods]
+    return {
+        "plain": np.array(plain),
+        "tracked": np.array([image_roc(method, image).area for method in methods]),
+    }
 
 
 def _area_panel(x_label: str, x: Array, areas: dict[str, Array]) -> Panel:
     return Panel("Area under PD against FA", x_label, "Area", {name: (x, y) for name, y in areas.items()})
 
 
+def _tracking_claims(tracking: Any, ends: dict[str, Any], printed: dict[str, Any]) -> list[Claim]:
+    """The NSR of the two `ends` and of `tracking`, with additive and then multiplicative noise."""
+    claims, cases = [], ((ADDED, noisy_image(5)), (MULTIPLIED, noisy_image(10, "multiplicative")))
+    for (figure, values), (base, image) in zip(printed.items(), cases, strict=True):
+        methods = {name: replace(base, **end) for name, end in ends.items()} | {
+            "tracked": tracking(base=base)
+        }
+        claims += nsr_claims(figure, image, methods, values)
+    return claims
+
+
 def _scales_2d() -> Exhibit:
     radii = np.array([10, 8, 6, 4, 3, 2, 1])
     areas = _areas([ScaleTracking(finest=int(radius)) for radius in radii])
     claims = [leading("Greatest area at r = 1", ["tracked"], {name: y[-1] for name, y in areas.items()})]
-    for figure, image, base, printed in (
-        ("7.4", picture(5), ADDED, (3.15, 5.60, 2.11)),
-        ("7.5", picture(10, "multiplicative"), MULTIPLIED, (1.13, 1.25, 0.38)),
-    ):
-        methods = replace(base, radius=10), replace(base, radius=1), ScaleTracking(base=base)
-        entries = zip(("r = 10", "r = 1", "tracked"), zip(methods, printed, strict=True), strict=True)
-        claims += nsr_claims(figure, image, dict(entries))
+    printed = {"7.4": (3.15, 5.60, 2.11), "7.5": (1.13, 1.25, 0.38)}
+    claims += _tracking_claims(ScaleTracking, {"r = 10": {"radius": 10}, "r = 1": {"radius": 1}}, printed)
     panels = [_area_panel("Radius r (pixels)", radii, areas)]
-    return Exhibit("Figures 7.3 to 7.5", "Scale tracking in an image", claims, panels, STAND_IN)
+    return Exhibit("Figures 7.3 to 7.5", "Scale tracking in an image", claims, panels, IMAGE_NOTE)
 
 
 def _weights_2d() -> Exhibit:
@@ -186,14 +180,9 @@ def _weights_2d() -> Exhibit:
         leading(f"Greatest area at p = {p}", [best], {name: y[shapes.index(p)] for name, y in areas.items()})
         for p, best in ((0.5, "plain"), (2, "tracked"), (4, "tracked"))
     ]
-    for figure, image, base, printed in (
-        ("7.8", picture(5), ADDED, (0.342, 0.401, 0.178)),
-        ("7.9", picture(10, "multiplicative"), MULTIPLIED, (1.63, 1.40, 0.30)),
-    ):
-        methods = replace(base, shape=0), replace(base, shape=4), WeightTracking(base=base)
-        entries = zip(("p = 0", "p = 4", "tracked"), zip(methods, printed, strict=True), strict=True)
-        claims += nsr_claims(figure, image, dict(entries))
-    note = f"{STAND_IN} The values of Figure 7.8 are a tenth of those printed elsewhere for the same noise."
+    printed = {"7.8": (0.342, 0.401, 0.178), "7.9": (1.63, 1.40, 0.30)}
+    claims += _tracking_claims(WeightTracking, {"p = 0": {"shape": 0}, "p = 4": {"shape": 4}}, printed)
+    note = f"{IMAGE_NOTE} The values of Figure 7.8 are a tenth of those printed elsewhere for the same noise."
     panels = [_area_panel("Attenuation p", np.array(shapes), areas)]
     return Exhibit("Figures 7.7 to 7.9", "Weight tracking in an image", claims, panels, note)
 
@@ -201,35 +190,37 @@ def _weights_2d() -> Exhibit:
 def _pairs_2d() -> Exhibit:
     combined, crossing = Combination(), Combination().stages()[0].detector
     methods = {"MAW": ADDED, "ZCSW": crossing, "MAW-nZCSW": combined, "complementary": Complementary()}
-    images = [picture(enr) for enr in ENRS]
-    areas = {name: np.array([curve(method, x).area for x in images]) for name, method in methods.items()}
+    images = [noisy_image(enr) for enr in ENRS]
+    areas = {name: np.array([image_roc(method, x).area for x in images]) for name, method in methods.items()}
     claims = []
     for name in "MAW-nZCSW", "complementary":
         gain = float((areas[name] - areas["MAW"]).max())
         claims.append(Claim(f"Greatest gain in area over MAW, {name}", "none", gain, gain < 0.01))
-    image = picture(5)
+    image = noisy_image(5)
     claims += nsr_claims(
-        "7.13", image, {"MAW": (ADDED, 4.34), "ZCSW": (crossing, 8.59), "both": (combined, 5.77)}
+        "7.13", image, {"MAW": ADDED, "ZCSW": crossing, "both": combined}, (4.34, 8.59, 5.77)
     )
-    claims += nsr_claims("7.17", image, {"plain": (ADDED, 3.86), "complementary": (Complementary(), 3.62)})
+    claims += nsr_claims("7.17", image, {"plain": ADDED, "complementary": Complementary()}, (3.86, 3.62))
     panels = [_area_panel("ENR (dB)", np.array(ENRS), areas)]
-    return Exhibit("Figures 7.12, 7.13, 7.16, 7.17", "Pairs of outputs in an image", claims, panels, STAND_IN)
+    return Exhibit(
+        "Figures 7.12, 7.13, 7.16, 7.17", "Pairs of outputs in an image", claims, panels, IMAGE_NOTE
+    )
 
 
 def _neighbours() -> Exhibit:
     areas, claims = {}, []
     for enr, printed in (-5, (2, 3, 4)), (0, (2, 3, 4)), (5, (2,)), (10, (2,)):
-        image = picture(enr)
+        image = noisy_image(enr)
         areas[f"{enr} dB"] = row = np.array(
-            [curve(NeighbourCounting(neighbours=n), image).area for n in range(7)]
+            [image_roc(NeighbourCounting(neighbours=n), image).area for n in range(7)]
         )
         best = int(row.argmax())
         claims.append(Claim(f"Best count at {enr} dB", " or ".join(map(str, printed)), best, best in printed))
     wide = NeighbourCounting(size=5, neighbours=4)
-    entries = {"plain": (ADDED, 3.42), "3 x 3": (NeighbourCounting(), 1.89), "5 x 5": (wide, 1.98)}
-    claims += nsr_claims("7.19", picture(5), entries, curve(ADDED, picture(5)).best_threshold)
+    methods, image = {"plain": ADDED, "3 x 3": NeighbourCounting(), "5 x 5": wide}, noisy_image(5)
+    claims += nsr_claims("7.19", image, methods, (3.42, 1.89, 1.98), image_roc(ADDED, image).best_threshold)
     note = (
-        f"{STAND_IN} Figure 7.19 prunes the plain detector's best map, with the noise of its caption "
+        f"{IMAGE_NOTE} Figure 7.19 prunes the plain detector's best map, with the noise of its caption "
         "(Gaussian, 5 dB); the text says multiplicative, 10 dB."
     )
     panels = [_area_panel("Least number of neighbours", np.arange(7), areas)]

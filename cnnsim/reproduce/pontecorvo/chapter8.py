@@ -2,23 +2,19 @@
 
 import numpy as np
 
-from cnnsim.edges.comparators.classical import Deriche, Differentiator
-from cnnsim.edges.pontecorvo.directional import Directional
-from cnnsim.edges.pontecorvo.shunting import Pontecorvo
-from cnnsim.metrics.pixel_scores import ROC, localisation, roc
+from cnnsim.edges import Deriche, Differentiator, Directional, Pontecorvo
+from cnnsim.metrics import ROC, localisation, roc
 from cnnsim.model.values import Array
 from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, leading
 from cnnsim.reproduce.pontecorvo.experiments import (
-    EB,
     EDGE,
-    ESD,
-    HR,
-    STAND_IN,
+    IMAGE_NOTE,
     STEP,
-    curve,
+    Scores,
+    image_roc,
+    noisy_image,
     nsr_claims,
-    picture,
-    score_panels,
+    score_table,
     signals,
 )
 
@@ -43,7 +39,7 @@ def exhibits() -> list[Exhibit]:
     ]
 
 
-def contestants(noise: str, shape: float | None = None) -> dict[str, Directional]:
+def four_detectors(noise: str, shape: float | None = None) -> dict[str, Directional]:
     """The four detectors, each of 11 taps, with the decay that suits `noise`."""
     shunting = [Pontecorvo(noise=noise, shape=shape, smoothing=smoothing) for smoothing in (False, True)]
     return dict(zip(NAMES, [Differentiator(), Deriche(), *shunting], strict=True))
@@ -73,34 +69,33 @@ def _curve_panels(curves: dict[str, list[ROC]], enr: int) -> list[Panel]:
 def _at(curves: dict[str, list[ROC]], enr: int) -> tuple[dict[str, float], dict[str, float]]:
     """Each detector's area and greatest MOP."""
     shown = {name: each[ENRS.index(enr)] for name, each in curves.items()}
-    return {name: c.area for name, c in shown.items()}, {
-        name: float(c.mop.max()) for name, c in shown.items()
-    }
+    return {n: c.area for n, c in shown.items()}, {n: float(c.mop.max()) for n, c in shown.items()}
 
 
 def _step(figure: str, noise: str, order: tuple[str, ...]) -> Exhibit:
-    detectors, sets = contestants(noise, 1), [signals(enr, noise, trials=TRIALS) for enr in ENRS]
+    detectors, sets = four_detectors(noise, 1), [signals(enr, noise, trials=TRIALS) for enr in ENRS]
     found = {name: [each.locate(rows) for rows in sets] for name, each in detectors.items()}
-    scores = {name: np.array([localisation(x, EDGE) for x in each]) for name, each in found.items()}
+    scores = Scores(ENRS, {name: score_table(each) for name, each in found.items()})
     curves = {name: [_step_curve(each, rows[:1000]) for rows in sets] for name, each in detectors.items()}
-    zero, five = ENRS.index(0), ENRS.index(5)
-    near = {name: localisation(each[five], EDGE, tolerance=1).hit_rate for name, each in found.items()}
+    near = {
+        name: localisation(each[ENRS.index(5)], EDGE, tolerance=1).hit_rate for name, each in found.items()
+    }
     claims = [
-        leading("Best exact HR at 5 dB", order, {name: table[five, HR] for name, table in scores.items()}),
+        leading("Best exact HR at 5 dB", order, scores.at("HR", 5)),
         leading("Best HR within a sample at 5 dB", order, near),
     ]
     areas, mops = _at(curves, -5)
     if noise == "multiplicative":
         for name in NAMES:
-            bias, linear = float(scores[name][zero, EB]), name in (DIFFERENTIATOR, DERICHE)
+            bias, linear = scores.at("EB", 0)[name], name in (DIFFERENTIATOR, DERICHE)
             agrees = bias > 10 if linear else abs(bias) < 3
             claims.append(Claim(f"EB at 0 dB, {name}", "very large" if linear else 0, bias, agrees))
-        for name in DIFFERENTIATOR, DERICHE:
-            spread = float(scores[name][0, ESD])
+        for name, spread in scores.at("ESD", -10, DIFFERENTIATOR, DERICHE).items():
             claims.append(Claim(f"ESD at -10 dB, {name}", "about 30", spread, abs(spread - 30) < 5))
     else:
-        spreads = {name: table[zero, ESD] for name, table in scores.items()}
-        claims.append(leading("Least ESD at 0 dB", _SHUNTING_FIRST[: len(order)], spreads, low=True))
+        claims.append(
+            leading("Least ESD at 0 dB", _SHUNTING_FIRST[: len(order)], scores.at("ESD", 0), low=True)
+        )
         claims.append(leading("Greatest MOP at -5 dB", order, mops))
     claims.append(leading("Greatest area at -5 dB", order, areas))
     note = (
@@ -108,20 +103,19 @@ def _step(figure: str, noise: str, order: tuple[str, ...]) -> Exhibit:
         "a step, so Deriche's operator levels off at 0.5, and smoothing blurs the SICNN's peak. Counting a "
         "neighbouring sample as a hit comes much closer. The noise is estimated after smoothing."
     )
-    panels = [*score_panels(ENRS, scores), *_curve_panels(curves, -5)]
+    panels = [*scores.panels(), *_curve_panels(curves, -5)]
     return Exhibit(figure, f"Four detectors on a step with {noise} noise", claims, panels, note)
 
 
 def _image(
     figure: int, noise: str, enr: int, printed: tuple[float, ...], orders: dict[int, tuple[str, ...]]
 ) -> Exhibit:
-    detectors, images = contestants(noise), [picture(level, noise) for level in ENRS]
-    curves = {name: [curve(each, image) for image in images] for name, each in detectors.items()}
+    detectors, images = four_detectors(noise), [noisy_image(level, noise) for level in ENRS]
+    curves = {name: [image_roc(each, image) for image in images] for name, each in detectors.items()}
     claims = [leading(f"Greatest area at {at} dB", order, _at(curves, at)[0]) for at, order in orders.items()]
     if noise != "uniform":
         best = (PLAIN, SMOOTHED) if noise == "multiplicative" else (PLAIN,)
         claims.append(leading(f"Greatest MOP at {enr} dB", best, _at(curves, enr)[1]))
-    entries = {name: (detectors[name], value) for name, value in zip(NAMES, printed, strict=True)}
-    claims += nsr_claims(f"8.{figure + 1}", images[ENRS.index(enr)], entries)
+    claims += nsr_claims(f"8.{figure + 1}", images[ENRS.index(enr)], detectors, printed)
     source, title = f"Figures 8.{figure}, 8.{figure + 1}", f"Four detectors on an image with {noise} noise"
-    return Exhibit(source, title, claims, _curve_panels(curves, enr), STAND_IN)
+    return Exhibit(source, title, claims, _curve_panels(curves, enr), IMAGE_NOTE)

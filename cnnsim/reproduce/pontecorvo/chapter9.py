@@ -5,16 +5,15 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import brentq
 
-from cnnsim.edges.enhancement import enhancer
-from cnnsim.edges.enhancers import (
+from cnnsim.edges import (
     ContrastEnhancer,
     GradientLikeEnhancer,
     ShuntingEnhancer,
+    enhancer,
     optimal_alpha,
     optimal_n,
 )
-from cnnsim.metrics.enhancement_scores import edge_enhancement_product
-from cnnsim.metrics.scenes import noisy, patchwork, step
+from cnnsim.metrics import edge_enhancement_product, noisy, patchwork, step
 from cnnsim.model.values import Array
 from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, leading, near
 

@@ -1,37 +1,29 @@
-"""The thesis's standard experiment: find the one step in a noisy signal, many times over.
+"""The thesis's two experiments: locating one step in many noisy signals, and detecting edges in an image."""
 
-How chapters 7 and 8 score detectors against each other.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
-from cnnsim.edges.detection import Detector
-from cnnsim.edges.pontecorvo.directional import Directional
-from cnnsim.edges.pontecorvo.shunting import Pontecorvo
-from cnnsim.metrics.pixel_scores import ROC, localisation, nsr, roc
-from cnnsim.metrics.scenes import noise_sigma, noisy, patchwork, step
+from cnnsim.edges import Detector, Directional, Pontecorvo
+from cnnsim.metrics import ROC, localisation, noise_sigma, noisy, nsr, patchwork, roc, step
 from cnnsim.model.values import Array
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, leading, ranked
+from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, leading, near, ranked
 
 SAMPLES, EDGE, MEAN, CONTRAST = 200, 100, 10.0, 0.25
 STEP = step(SAMPLES, mean=MEAN, contrast=CONTRAST, position=EDGE)
-#: The columns of every table of scores.
-HR, ESD, EB = range(3)
+#: The columns of a table of `Scores`: hit rate, edge standard deviation and edge bias.
+MEASURES = ("HR", "ESD", "EB")
 ENRS, TRIALS = range(-10, 26, 5), 6000
-#: The rows of a table over `ENRS` for 5, 10 and 15 dB.
-AT_5, AT_10, AT_15 = (ENRS.index(enr) for enr in (5, 10, 15))
 rectangular = partial(Pontecorvo, weights="rectangular")
 
 
-def sigma(enr: float, noise: str = "gaussian", *, contrast: float = CONTRAST) -> float:
+def sigma(enr: float, noise: str = "gaussian") -> float:
     """The true standard deviation of the noise in `signals`."""
-    return noise_sigma(step(SAMPLES, mean=MEAN, contrast=contrast).image, noise, enr=enr)
+    return noise_sigma(STEP.image, noise, enr=enr)
 
 
 def signals(
@@ -43,24 +35,61 @@ def signals(
     mean: float = MEAN,
     seed: int = 0,
 ) -> Array:
-    """Noisy steps, one to a row. One seed scales the same draws to every `enr`, for smooth curves."""
+    """Noisy steps, one to a row. A seed gives the same draws at every `enr`, so curves are smooth."""
     clean = step(SAMPLES, mean=mean, contrast=contrast).image
     return noisy(clean, noise, enr=enr, trials=trials, seed=seed)
 
 
+@dataclass(frozen=True)
+class Scores:
+    """For each detector, a table with a row for each value of `x` and a column for each of `MEASURES`."""
+
+    x: Any
+    tables: Mapping[str, Array]
+
+    def curve(self, measure: str, name: str) -> Array:
+        """One detector's `measure` at every `x`."""
+        return self.tables[name][:, MEASURES.index(measure)]
+
+    def at(self, measure: str, x: float, *names: str) -> dict[str, float]:
+        """The `measure` at `x` of the detectors `names`, by default all."""
+        return {name: float(self.curve(measure, name)[self.x.index(x)]) for name in names or self.tables}
+
+    def means(self, measure: str, *names: str) -> dict[str, float]:
+        """As `at`, but averaged over `x`."""
+        return {name: float(self.curve(measure, name).mean()) for name in names or self.tables}
+
+    def ranked(self, measure: str, enr: float, *names: str) -> Claim:
+        """The claim that `measure` at `enr` increases in the order of `names`."""
+        return ranked(f"{measure} at {enr} dB", self.at(measure, enr, *names))
+
+    def panels(self, x_label: str = "ENR (dB)", *, log_x: bool = False) -> list[Panel]:
+        """The thesis's three plots, one for each measure."""
+        titles = "Hit rate", "Edge standard deviation", "Edge bias"
+        labels = "HR", "ESD (samples)", "EB (samples)"
+        return [
+            Panel(title, x_label, label, {n: (self.x, self.curve(measure, n)) for n in self.tables}, log_x)
+            for measure, title, label in zip(MEASURES, titles, labels, strict=True)
+        ]
+
+
+def score_table(positions: Iterable[Array]) -> Array:
+    """A row of `MEASURES` for each array of edge positions."""
+    return np.array([localisation(each, EDGE) for each in positions])
+
+
 def sweep(
-    locators: Mapping[str, Callable[[Array], Array]],
-    enrs: Sequence[float],
+    detectors: Mapping[str, Any],
+    enrs: Sequence[float] = ENRS,
     noise: str = "gaussian",
     *,
-    trials: int,
-) -> dict[str, Array]:
-    """For each function from signals to positions, a row of HR, ESD and EB at each ENR."""
-    scores = []
-    for enr in enrs:
-        rows = signals(enr, noise, trials=trials)
-        scores.append([localisation(locate(rows), EDGE) for locate in locators.values()])
-    return dict(zip(locators, np.swapaxes(scores, 0, 1), strict=True))
+    trials: int = TRIALS,
+    contrast: float = CONTRAST,
+) -> Scores:
+    """Score the `detectors` on the same noisy steps, at each edge-to-noise ratio."""
+    sets = (signals(enr, noise, trials=trials, contrast=contrast) for enr in enrs)
+    tables = [score_table(each.locate(rows) for each in detectors.values()) for rows in sets]
+    return Scores(enrs, dict(zip(detectors, np.swapaxes(tables, 0, 1), strict=True)))
 
 
 def unbiased_decay(detector: Pontecorvo, rows: Array) -> float:
@@ -73,58 +102,39 @@ def unbiased_decay(detector: Pontecorvo, rows: Array) -> float:
     return 0.0 if bias(0.0) >= 0 else float(brentq(bias, 0.0, 4 * MEAN, xtol=1e-4, rtol=1e-3))
 
 
-def score_panels(
-    x: ArrayLike, scores: Mapping[str, Array], x_label: str = "ENR (dB)", *, log_x: bool = False
-) -> list[Panel]:
-    """The thesis's three plots of the tables that `sweep` gives."""
-    titles = {
-        "Hit rate": "HR",
-        "Edge standard deviation": "ESD (samples)",
-        "Edge bias": "EB (samples)",
-    }
-    return [
-        Panel(title, x_label, label, {name: (x, table[:, k]) for name, table in scores.items()}, log_x=log_x)
-        for k, (title, label) in enumerate(titles.items())
-    ]
-
-
 def trade_off(source: str, title: str, detectors: Mapping[str, Directional]) -> Exhibit:
     """The claim that both HR and ESD rise along `detectors`, which run from broad weights to narrow."""
-    scores = sweep({name: each.locate for name, each in detectors.items()}, ENRS, trials=TRIALS)
-    claims = [
-        ranked("HR at 10 dB", {name: table[AT_10, HR] for name, table in scores.items()}),
-        ranked("ESD at 5 dB", {name: table[AT_5, ESD] for name, table in scores.items()}),
-    ]
-    return Exhibit(source, title, claims, score_panels(ENRS, scores))
+    scores = sweep(detectors)
+    return Exhibit(source, title, [scores.ranked("HR", 10), scores.ranked("ESD", 5)], scores.panels())
 
 
 SCENE = patchwork()
-STAND_IN = (
+IMAGE_NOTE = (
     "The thesis's test image is not available. A patchwork of the same mean and contrast stands in, "
     "clipped at zero. An NSR is taken at the threshold of greatest MOP, and agrees if within 25%; it depends "
     "on the image's share of edge pixels, so the rankings say more than the values."
 )
 
 
-def picture(enr: float, noise: str = "gaussian") -> Array:
+def noisy_image(enr: float, noise: str = "gaussian") -> Array:
     """The test scene with noise."""
     return np.asarray(np.maximum(noisy(SCENE.image, noise, enr=enr, seed=0), 0))
 
 
-def curve(detector: Detector, image: Array) -> ROC:
-    """PD against FA on a `picture`."""
+def image_roc(detector: Detector, image: Array) -> ROC:
+    """The ROC of `detector` on a `noisy_image`."""
     return roc(detector.strength(image), SCENE.truth)
 
 
 def nsr_claims(
-    figure: str, image: Array, entries: Mapping[str, tuple[Detector, float]], threshold: float | None = None
+    figure: str, image: Array, detectors: Mapping[str, Any], values: Sequence[float], threshold: Any = None
 ) -> list[Claim]:
-    """Each detector's printed NSR beside ours, and which has the least, at `threshold` or its own best."""
+    """Check each detector's printed NSR in `values`, and which is least, at `threshold` or its own best."""
     ours, claims = {}, []
-    for name, (detector, printed) in entries.items():
+    for (name, detector), printed in zip(detectors.items(), values, strict=True):
         strength = detector.strength(image)
         level = roc(strength, SCENE.truth).best_threshold if threshold is None else threshold
         ours[name] = value = nsr(strength > level, SCENE.truth)
-        claims.append(Claim(f"{figure}: NSR, {name}", printed, value, abs(value / printed - 1) <= 0.25))
-    best = min(entries, key=lambda name: entries[name][1])
+        claims.append(near(f"{figure}: NSR, {name}", printed, value, rel=0.25))
+    best = list(detectors)[np.argmin(values)]
     return [*claims, leading(f"{figure}: least NSR", [best], ours, low=True)]
