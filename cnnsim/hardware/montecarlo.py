@@ -233,9 +233,8 @@ def _run_batches(
     batches: Batches, runs: int, executor: Workers, saved: Checkpoint, progress: Callable[[float], None]
 ) -> Statistics:
     """Run all chips. Only whole batches are saved, so that a longer study can resume from a shorter one."""
-    partials: Partials = tuple(
-        (n, Statistics(*t)._replace(unsettled=Counter(t[4]))) for n, t in saved.state or ()
-    )
+    stored = ((n, Statistics(*fields)) for n, fields in saved.state or ())
+    partials: Partials = tuple((n, s._replace(unsettled=Counter(s.unsettled))) for n, s in stored)
     size, done = batches.size, sum(n for n, _ in partials)
     if done * size > runs:
         raise ValueError(

@@ -13,7 +13,6 @@ from cnnsim.analysis.convergence.settling import settling_time
 from cnnsim.errors import NotSettled
 from cnnsim.model import currents, dynamics
 from cnnsim.model.activations import Expr
-from cnnsim.model.cell import Cell, attributes, rebuilt
 from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.network import Network
@@ -226,21 +225,17 @@ def _design_power(
 
 def _metered(net: Network, watts: tuple[Expr, ...]) -> Network:
     """`net` with two more states that integrate `watts`, so that the solver controls the energy's error."""
-    cell = net.cell
-    base: type = type(cell)
-    return Network(
-        rebuilt(_metered_cell(cell.equation, watts, base), attributes(cell)), net.topology, **net.weights
-    )
+    # `with_parameters` returns a new cell that keeps its equation, and does not trace it again.
+    cell, equation = net.cell.with_parameters({}), _with_energies(net.cell.equation, watts)
+    vars(cell).update(equation=equation, states=tuple(state.name for state in equation.states))
+    return Network(cell, net.topology, **net.weights)
 
 
 @functools.cache
-def _metered_cell(equation: Equation, watts: tuple[Expr, ...], base: type) -> type[Cell]:
-    extended = dataclasses.replace(
+def _with_energies(equation: Equation, watts: tuple[Expr, ...]) -> Equation:
+    return dataclasses.replace(
         equation,
         states=equation.states + _ENERGY_STATES,
         rates=equation.rates + watts,
         rest=equation.rest + (sympy.S.Zero,) * len(_ENERGY_STATES),
-    )
-    return type(
-        base.__name__, (base,), {"equation": extended, "states": tuple(s.name for s in extended.states)}
     )

@@ -21,9 +21,9 @@ ENRS, TRIALS = range(-10, 26, 5), 6000
 rectangular = partial(Pontecorvo, weights="rectangular")
 
 
-def sigma(enr: float, noise: str = "gaussian") -> float:
+def sigma(enr: float, noise: str = "gaussian", *, contrast: float = CONTRAST) -> float:
     """The true standard deviation of the noise in `signals`."""
-    return noise_sigma(STEP.image, noise, enr=enr)
+    return noise_sigma(step(SAMPLES, mean=MEAN, contrast=contrast).image, noise, enr=enr)
 
 
 def signals(
