@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from cnnsim.analysis.batch import Batch, follow, newton
 from cnnsim.analysis.convergence.lyapunov import lyapunov_function
+from cnnsim.analysis.small_networks.batch import Batch, follow, newton
 from cnnsim.analysis.small_networks.fixed_points import Equilibria, equilibria, interval
 from cnnsim.errors import SimulationError
 from cnnsim.model.network import Network

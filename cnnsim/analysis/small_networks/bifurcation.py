@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from cnnsim.analysis.batch import Problem
 from cnnsim.analysis.small_networks.attraction import orbit, state_name
+from cnnsim.analysis.small_networks.batch import Problem
 from cnnsim.analysis.small_networks.fixed_points import Equilibria, Equilibrium, search
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cnnsim.analysis.batch import Batch, Problem, follow, newton
 from cnnsim.analysis.convergence import nonsmooth
 from cnnsim.analysis.convergence.verdicts import Stability
+from cnnsim.analysis.small_networks.batch import Batch, Problem, follow, newton
 from cnnsim.analysis.small_networks.interval_system import IntervalSystem
 from cnnsim.analysis.small_networks.subdivision import FARTHEST, Points, confirm, cover, screen
 from cnnsim.model.network import Network

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import sympy
 
-from cnnsim.analysis.batch import Problem
 from cnnsim.analysis.small_networks import intervals
+from cnnsim.analysis.small_networks.batch import Problem
 from cnnsim.analysis.small_networks.intervals import EPSILON, Ranges, add, factored, horner, multiply
 from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr

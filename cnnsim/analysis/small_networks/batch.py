@@ -1,4 +1,7 @@
-"""Thousands of starts of small networks, moved at once. Each start is a row, counted from rest."""
+"""Solves and integrates a small network from thousands of starts at once.
+
+Each start is a row that holds ``state.ravel()``, measured from rest.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -29,7 +32,7 @@ class Problem:
 
     net: Network
     u: Array
-    #: Each state's rest, its typical distance from there, and a distance that it is unlikely to pass.
+    #: For each state: its resting value, its typical distance from rest, and a likely bound on that distance.
     origin: Array
     unit: Array
     reach: Array
@@ -38,12 +41,12 @@ class Problem:
 
     @classmethod
     def of(cls, net: Network, input: ArrayLike) -> "Problem":
-        """Refuses a large network."""
+        """Estimate the scales of `net`. Raises ``ValueError`` if it is too large or has a delay."""
         net.require_undelayed("this analysis")
         if (size := net.size * len(net.cell.states)) > MAX_STATES:
             raise ValueError(
                 f"the network has {size:,} states, and this analysis takes at most {MAX_STATES}; "
-                "use a smaller one, or stability and settle"
+                "use a smaller network, or call stability or settle"
             )
         u, rest = constant_input(net, input), np.zeros((len(net.cell.states), net.size))
         form = Bilinear.of(net, u)
@@ -54,25 +57,25 @@ class Problem:
         reach = np.full(len(rest), bound) if bound else 10 * np.maximum(unit, 1)
         one_signed = bool(form and form.shunt.any() and not form.gain.any() and form.drive.min() >= 0)
         origin = net.unpack(rest).ravel()
-        unit = np.minimum(unit[:, None], _own_scales(net, u, np.minimum(unit, 1)[:, None]))
+        unit = np.minimum(unit[:, None], _state_scales(net, u, np.minimum(unit, 1)[:, None]))
         return cls(net, u, origin, unit.T.ravel(), np.tile(reach, net.size), one_signed)
 
     def around(self, rows: Array, error: Array) -> "Problem":
-        """The problem with its scales fitted to the equilibria `rows`, but well above their `error`."""
+        """A copy whose scales suit the equilibria `rows`, while staying well above their `error`."""
         extent = (np.abs(rows) + 1e6 * error * (rows != 0)).max(axis=0, initial=0)
         unit = np.where(extent > 0, np.minimum(self.unit, extent), self.unit)
         return replace(self, unit=unit, reach=np.maximum(self.reach, extent))
 
     def state(self, rows: Array) -> Array:
-        """Rows as users see states."""
+        """Convert rows to states in the network's shape, with the resting values added."""
         return (rows + self.origin).reshape(*rows.shape[:-1], *self.net.unpack(self.net.pack(None)).shape)
 
 
 @np.errstate(all="ignore")
-def _own_scales(net: Network, u: Array, undriven: Array) -> Array:
-    """How far each packed state is driven: the sizes of the terms that push it, over its own slope.
+def _state_scales(net: Network, u: Array, undriven: Array) -> Array:
+    """Estimate each packed state's size: the terms that drive it, divided by its own slope.
 
-    A dim cell thus has its own scale beside a bright one. A state that nothing drives gets `undriven`.
+    Weakly and strongly driven cells thus get separate scales. A state with no drive gets `undriven`.
     """
     equation, count = net.cell.equation, len(net.cell.states)
     weights = [abs(coupling.matrix) for coupling in net.weights.values()]
@@ -84,10 +87,10 @@ def _own_scales(net: Network, u: Array, undriven: Array) -> Array:
         scales = np.empty(scales.shape)
         for m, terms in enumerate(equation.terms):
             others = before * (np.arange(count) != m)[:, None]
-            slope, *pushes = np.abs(
+            slope, *drives = np.abs(
                 dynamics.table(net, (equation.own_slopes[m * (count + 1)], *terms), others, u, sums)
             )
-            scales[m] = np.nan_to_num(sum(pushes) / slope, posinf=1e100)
+            scales[m] = np.nan_to_num(sum(drives) / slope, posinf=1e100)
         if (scales <= 2 * largest).all():
             break
         largest = np.maximum(largest, scales)
@@ -96,7 +99,7 @@ def _own_scales(net: Network, u: Array, undriven: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Row ``k`` of every array here belongs to ``problems[which[k]]``."""
+    """Many copies of small networks, evaluated as one. Row ``k`` belongs to ``problems[which[k]]``."""
 
     problems: Sequence[Problem]
     which: Array
@@ -115,11 +118,11 @@ class Batch:
         return np.asarray(np.array([problem.unit for problem in self.problems])[self.which])
 
     def size(self, y: Array) -> Array:
-        """What a distance from `y` is compared with, so that the units do not matter."""
+        """The scale for relative errors at `y`: its magnitude plus each state's typical size."""
         return np.asarray(np.abs(y) + self._unit)
 
-    def fence(self, y: Array) -> Array:
-        """The distance from rest at which a row that starts at `y` has run away."""
+    def divergence_limit(self, y: Array) -> Array:
+        """The distance from rest beyond which a row that starts at `y` counts as diverged."""
         reach = np.array([problem.reach for problem in self.problems])[self.which]
         return np.asarray(1e3 * np.maximum(reach, np.abs(y)))
 
@@ -128,36 +131,38 @@ class Batch:
         return self._system(0, y.ravel()).reshape(y.shape)
 
     def slopes(self, y: Array) -> tuple[Array, Array]:
-        """Each row's Jacobian, and what its rates are compared with: their change over `size`."""
+        """Each row's Jacobian, and the scale of its rates: how much they change over the distance `size`."""
         entries, count = self._system.jacobian(0, y.ravel()).tocoo(), y.shape[1]
         jacobian, size = np.zeros((*y.shape, count)), self.size(y)
         jacobian.reshape(-1, count)[entries.row, entries.col % count] = entries.data
-        # The rate a little way off stands in where the slope vanishes.
+        # Add the rate at a nearby point, so that the scale is not zero where the slope is.
         nearby = np.nan_to_num(np.abs(self.rate(y + size / math.e**2)), posinf=0)
         return jacobian, np.maximum(np.einsum("kij,kj->ki", np.abs(jacobian), size) + nearby, 1e-290)
 
 
 @np.errstate(all="ignore")
 def newton(batch: Batch, starts: Array, steps: int = 80) -> tuple[Array, Array]:
-    """Where damped Newton steps lead from each start, and the relative rate that is left there."""
+    """Run damped Newton steps from each start. Return the end points and their relative residuals."""
     ends, left = starts.copy(), np.full(len(starts), np.inf)
-    rows, y, fence = np.arange(len(starts)), starts, batch.fence(starts)
+    rows, y, limit = np.arange(len(starts)), starts, batch.divergence_limit(starts)
     for _ in range(steps):
-        rate, (jacobian, force), size = batch.rate(y), batch.slopes(y), batch.size(y)
-        error = np.linalg.norm(rate / force, axis=1)
+        rate, (jacobian, rate_scale), size = batch.rate(y), batch.slopes(y), batch.size(y)
+        error = np.linalg.norm(rate / rate_scale, axis=1)
         ends[rows], left[rows] = y, error
         # The shift keeps the step finite on a curve of equilibria.
-        matrix = 1e-12 * np.eye(y.shape[1]) - np.nan_to_num(jacobian * size[:, None] / force[..., None])
-        step = np.linalg.solve(matrix, (rate / force)[..., None])[..., 0]
+        matrix = 1e-12 * np.eye(y.shape[1]) - np.nan_to_num(jacobian * size[:, None] / rate_scale[..., None])
+        step = np.linalg.solve(matrix, (rate / rate_scale)[..., None])[..., 0]
         step *= size / np.maximum(np.abs(step).max(axis=1, keepdims=True) / 30, 1)
         waiting, moved, y = error > 1e-15, np.zeros(len(y), bool), y.copy()
-        for share in 4.0 ** -np.arange(6):
-            trial = y + share * step
-            better = waiting & (np.linalg.norm(batch.rate(trial) / force, axis=1) < error * (1 - share / 10))
+        for damping in 4.0 ** -np.arange(6):
+            trial = y + damping * step
+            better = waiting & (
+                np.linalg.norm(batch.rate(trial) / rate_scale, axis=1) < error * (1 - damping / 10)
+            )
             y[better], moved, waiting = trial[better], moved | better, waiting & ~better
             if not waiting.any():
                 break
-        moved &= (np.abs(y) < fence[rows]).all(axis=1)
+        moved &= (np.abs(y) < limit[rows]).all(axis=1)
         if not moved.any():
             break
         rows, y, batch = rows[moved], y[moved], batch if moved.all() else batch[moved]
@@ -168,12 +173,12 @@ def newton(batch: Batch, starts: Array, steps: int = 80) -> tuple[Array, Array]:
 def follow(
     batch: Batch, starts: Array, t_max: float, arrived: Callable[[Array], Array], steps: int = 2000
 ) -> Array:
-    """Integrate each row until it has `arrived`, or to `t_max`; a row that runs away ends as NaN.
+    """Integrate each row until it has `arrived`, or to `t_max`. A row that diverges ends as NaN.
 
-    Each row has its own step. With the engine's shared one, a row that blows up would stop all the others.
-    SciPy's tableau gets further in a few steps across corners than the engine's Tsit5.
+    Each row has its own step size, because with a shared one a diverging row would stall all the others.
+    Dormand-Prince is used because it crosses corners in fewer steps than Tsit5.
     """
-    ends, rows, fence = starts.copy(), np.arange(len(starts)), batch.fence(starts)
+    ends, rows, limit = starts.copy(), np.arange(len(starts)), batch.divergence_limit(starts)
     t: Array = np.zeros((len(starts), 1))
     y, rate, live = starts, batch.rate(starts), np.ones(len(starts), bool)
     h = np.fmin(1e-2 * np.min(batch.size(y) / np.abs(rate), axis=1, keepdims=True), 1e-4 * t_max)
@@ -189,14 +194,12 @@ def follow(
         y, rate, t = np.where(good, trial, y), np.where(good, stages[-1], rate), t + good * h
         h = h * np.fmin(np.fmax(0.9 * error**-0.2, 0.2), 5)
         if step % 8 == 0:
-            lost = live & ((np.abs(y) > fence[rows]) | ~np.isfinite(rate) | (h < 1e-14 * t)).any(axis=1)
-            ends[rows[live]], ends[rows[lost]] = y[live], np.nan
-            live &= ~lost & (t[:, 0] < t_max) & ~arrived(y)
+            diverged = live & ((np.abs(y) > limit[rows]) | ~np.isfinite(rate) | (h < 1e-14 * t)).any(axis=1)
+            ends[rows[live]], ends[rows[diverged]] = y[live], np.nan
+            live &= ~diverged & (t[:, 0] < t_max) & ~arrived(y)
             if not live.any():
                 break
             if live.mean() < 0.7:
-                batch, (rows, y, t, h, rate, live) = (
-                    batch[live],
-                    (a[live] for a in (rows, y, t, h, rate, live)),
-                )
+                batch = batch[live]
+                rows, y, t, h, rate, live = (a[live] for a in (rows, y, t, h, rate, live))
     return ends
