@@ -28,8 +28,8 @@ test-extras: $(VENV)/.test $(PDKS)/.fetched ngspice
 # The core tests, with each dependency at the lowest version that pyproject.toml allows.
 # The one test left out compiles the engine three times, which would add half a minute.
 test-lowest: $(LOWEST)/.test ngspice
-	$(LOWEST)/bin/pytest -n 2 --disable-warnings tests/model tests/solvers tests/io tests/cli/test_commands.py \
-		tests/spice/test_netlist.py -k 'not first_runs_may_race'
+	$(LOWEST)/bin/pytest -n 2 --disable-warnings tests/model tests/solvers tests/io tests/study \
+		tests/cli/test_commands.py tests/spice/test_netlist.py -k 'not first_runs_may_race'
 
 # The manual, as a site in out/site.
 docs: $(VENV)/.docs

@@ -70,7 +70,7 @@ def interruption():
 
 def commands(folder):
     """Each command on a picture, and on one with ten times the pixels."""
-    if missing := set(COMMANDS) - {line.split()[0] for line in SIZED} - set(SIZELESS):
+    if missing := {c.__name__ for c in COMMANDS} - {line.split()[0] for line in SIZED} - set(SIZELESS):
         raise SystemExit(f"benchmarks/processes.py needs a row or a reason for {', '.join(missing)}")
     header("Command", "Pixels", "First run", "At a tenth", "At that size", "Peak memory")
     for line, side in SIZED.items():

@@ -1,12 +1,12 @@
 """The ``cnnsim`` command.
 
-Each command is one function in a module of its name, listed in `COMMANDS`. The modules import the library
-inside their functions, so that ``--help`` is instant. A command raises ``ValueError`` for bad input (exit
-status 2) and ``typer.Exit(1)`` for a check that failed.
+Each command is a function listed in `COMMANDS`. Commands import NumPy and the simulator only when they run,
+so that ``--help`` is quick. They raise ``ValueError`` for bad input (exit status 2) and ``typer.Exit(1)``
+for a failed check.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
@@ -18,24 +18,18 @@ from cnnsim.cli.reproduce_command import reproduce
 from cnnsim.cli.template_command import template
 from cnnsim.errors import SimulationError
 
-#: The commands by name, in the order that ``--help`` lists them.
-COMMANDS = {
-    command.__name__: command
-    for command in (
-        verify,
-        simulate,
-        netlist,
-        stability,
-        explore,
-        montecarlo,
-        design,
-        corners,
-        edges,
-        enhance,
-        template,
-        reproduce,
-    )
-}
+#: The commands, in the order that ``--help`` lists them.
+COMMANDS: list[Callable[..., None]] = [
+    verify,
+    simulate,
+    netlist,
+    stability,
+    explore,
+    montecarlo,
+    design,
+    corners,
+]
+COMMANDS += [edges, enhance, template, reproduce]
 
 
 def _show_version(wanted: bool) -> None:
@@ -61,8 +55,8 @@ def _app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for name, command in COMMANDS.items():
-        app.command(name)(command)
+    for command in COMMANDS:
+        app.command()(command)
     return app
 
 

@@ -1,20 +1,15 @@
-"""The connection that ``--scheduler`` asks for."""
+"""Connect to the Dask scheduler that ``--scheduler`` names, and turn its failures into short errors."""
 
 import contextlib
 import logging
 import sys
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from cnnsim.errors import SimulationError
 
 _CONNECT_SECONDS = 3
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run on, as tcp://HOST:8786.")
-]
 
 
 @contextlib.contextmanager

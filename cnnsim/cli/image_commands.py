@@ -1,13 +1,7 @@
-"""What ``cnnsim edges`` and ``cnnsim enhance`` share: their options, and their files.
-
-``cnnsim edges``.
-
-``cnnsim enhance``.
-"""
+"""The commands that process an image or a signal: edges and enhance."""
 
 import contextlib
 import dataclasses
-import json
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
@@ -16,46 +10,37 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cnnsim.cli.output import EXACT, Json, check_output, progress, report, same_file, write_array
+from cnnsim.cli.cluster import connected
+from cnnsim.cli.options import Json, Scheduler, argument, assignments, output_option
+from cnnsim.cli.output import EXACT, check_distinct, check_output, progress, report, write_array
+from cnnsim.io.atomic import together
+from cnnsim.io.parsing import known
 
-Input = Annotated[
-    Path | None,
-    typer.Argument(
-        metavar="FILE",
-        help="An image, or an array (.npy, .mat, text, .zarr) of 1 or 2 axes.",
-        show_default=False,
-    ),
-]
-Method = Annotated[str, typer.Option(metavar="NAME", help="One of those that --list shows.")]
+if TYPE_CHECKING:
+    from cnnsim.edges.detection import Detector
+    from cnnsim.model.values import Array
+
+Input = Annotated[Path | None, argument("FILE", "An image, or a 1-D or 2-D array (.npy, .mat, text, .zarr).")]
+Method = Annotated[str, typer.Option(metavar="NAME", help="The method; --list shows them all.")]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="An option of the method; repeatable.")
 ]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler for a Zarr array, as tcp://HOST:8786.")
-]
-Listing = Annotated[bool, typer.Option("--list", help="List the methods and their options, and stop.")]
+Listing = Annotated[bool, typer.Option("--list", help="List the methods and their options, and exit.")]
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def parse_settings(assignments: Iterable[str] | None) -> dict[str, Any]:
-    """The options that ``--set`` gave. Names that differ only in spelling count as the same."""
-    options: dict[str, Any] = {}
-    for assignment in assignments or ():
-        name, equals, text = assignment.partition("=")
-        if not equals:
-            raise ValueError(f"--set: expected NAME=VALUE, got {assignment!r}")
-        if (name := name.strip().lower().replace("-", "_")) in options:
-            raise ValueError(f"--set: {name} is given twice")
-        if name == "method":
-            raise ValueError("--set: the method is no option of its own; use --method")
-        options[name] = _value(text.strip())
+def parse_settings(texts: Iterable[str] | None) -> dict[str, Any]:
+    """Parse the values of ``--set`` into keyword arguments for a method."""
+    options = {name: _parse_value(text.strip()) for name, text in assignments(texts, "--set").items()}
+    if "method" in options:
+        raise ValueError("--set: cannot choose the method; use the option --method")
     return options
 
 
-def _value(text: str) -> Any:
+def _parse_value(text: str) -> Any:
     if "," in text or text.startswith("["):
-        return tuple(_value(part.strip()) for part in text.strip("[]()").split(",") if part.strip())
+        return tuple(_parse_value(part.strip()) for part in text.strip("[]()").split(",") if part.strip())
     if re.fullmatch(r"[-+]?\d+", text):
         return int(text)
     try:
@@ -64,27 +49,22 @@ def _value(text: str) -> Any:
         return _WORDS.get(text.lower(), text)
 
 
-def list_methods(names: Iterable[str], build: Callable[[str], Any], as_json: bool) -> None:
+def _list_methods(names: Iterable[str], build: Callable[[str], Any], as_json: bool) -> None:
     """Print each method with its summary and the defaults of its options."""
-    methods: dict[str, Any] = {}
+    methods, lines = {}, []
     for name in names:
         method = build(name)
-        methods[name] = {
-            "summary": method.__doc__.splitlines()[0].replace("`", ""),
-            "options": _options(method),
-        }
-    if as_json:
-        print(json.dumps(methods, indent=2, default=str))
-        return
-    for name, entry in methods.items():
-        print(name)
-        options = " ".join(f"{option}={_typed(value)}" for option, value in entry["options"].items())
-        for text in (entry["summary"], options):
-            print(textwrap.indent(textwrap.fill(text, 106, break_on_hyphens=False), "    "))
+        summary, options = method.__doc__.splitlines()[0].replace("`", ""), _options(method)
+        methods[name] = {"summary": summary, "options": options}
+        lines.append(name)
+        defaults = " ".join(f"{option}={_format_value(value)}" for option, value in options.items())
+        for text in (summary, defaults):
+            lines.append(textwrap.indent(textwrap.fill(text, 106, break_on_hyphens=False), "    "))
+    report(methods, as_json, "\n".join(lines))
 
 
 def _options(method: Any) -> dict[str, Any]:
-    """The fields of `method`; those of a method inside it are named as in ``base.radius``."""
+    """Return the options of `method`. Those of a nested method have names such as ``base.radius``."""
     options: dict[str, Any] = {}
     for field in (field for field in dataclasses.fields(method) if field.init):
         if dataclasses.is_dataclass(value := getattr(method, field.name)):
@@ -94,18 +74,17 @@ def _options(method: Any) -> dict[str, Any]:
     return options
 
 
-def _typed(value: Any) -> str:
-    return ",".join(map(_typed, value)) if isinstance(value, tuple) else str(value).lower()
+def _format_value(value: Any) -> str:
+    return ",".join(map(_format_value, value)) if isinstance(value, tuple) else str(value).lower()
 
 
 @contextlib.contextmanager
-def on_cluster(file: Path | None, scheduler: str | None) -> Iterator[None]:
-    """Inside the block, a Zarr `file` is worked on by the cluster at `scheduler`, if there is one."""
-    from cnnsim.cli.cluster import connected
+def _on_cluster(file: Path | None, scheduler: str | None) -> Iterator[None]:
+    """Run the block's Dask computations on the cluster at `scheduler`, if one is given."""
     from cnnsim.io.arrays import is_store
 
     if scheduler is not None and file and not is_store(file):
-        raise ValueError(f"--scheduler: only a Zarr array is shared among workers, got {file}; leave it out")
+        raise ValueError(f"--scheduler: needs a Zarr array as input, got {file}; remove the option")
     if scheduler is None:
         yield
         return
@@ -116,10 +95,10 @@ def on_cluster(file: Path | None, scheduler: str | None) -> Iterator[None]:
             yield
 
 
-def read(file: Path | None, *outputs: Path | None) -> "tuple[Array, int]":
-    """The array in `file` and the bits of its values, once it is known that the `outputs` can be written.
+def _read_input(file: Path | None, *outputs: Path | None) -> "tuple[Array, int]":
+    """Check that the `outputs` can be written, and return the array in `file` and its bit depth.
 
-    Unless it is lazy, it is masked where the file has no data.
+    A Zarr array is returned as a Dask array. Any other is masked where the file has no data.
     """
     from cnnsim.edges.nodata import with_fills_masked
     from cnnsim.io.arrays import check_store, is_image, is_store, read_array, read_store
@@ -130,9 +109,7 @@ def read(file: Path | None, *outputs: Path | None) -> "tuple[Array, int]":
     paths = list(filter(None, outputs))
     for path in paths:
         if is_store(path) != is_store(file):
-            raise ValueError(
-                f"{path}: the output's name ends in .zarr if the input is one, and only then; got {file}"
-            )
+            raise ValueError(f"{path}: must be a .zarr array if and only if the input ({file}) is one")
     if is_store(file):
         lazy: Array = read_store(file)
         for k, path in enumerate(paths):
@@ -148,35 +125,24 @@ def read(file: Path | None, *outputs: Path | None) -> "tuple[Array, int]":
     return with_fills_masked(array, white), bits
 
 
-def no_data(array: "Array") -> dict[str, int]:
-    """For a report: how many pixels are masked in what `read` gave, if any."""
+def _count_no_data(array: "Array") -> dict[str, int]:
+    """Return the number of masked pixels as an entry for `report`; empty if the array has no mask."""
     import numpy as np
 
     return {"no_data": int(array.mask.sum())} if isinstance(array, np.ma.MaskedArray) else {}
 
 
-if TYPE_CHECKING:
-    from cnnsim.edges.detection import Detector
-    from cnnsim.model.values import Array
-
-
 def edges(
     file: Input = None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="The map: an image with white edges, or a .npy, .csv or .zarr."),
-    ] = None,
+    output: Annotated[Path | None, output_option("The edge map: an image, .npy, .csv or .zarr.")] = None,
     method: Method = "shunting",
     threshold: Annotated[
-        float | None,
-        typer.Option(help="The strength that an edge must pass (default: chosen for the input)."),
+        float | None, typer.Option(help="The strength that an edge must exceed (default: automatic).")
     ] = None,
     settings: Settings = None,
     strength: Annotated[
         Path | None,
-        typer.Option(
-            help="Also write the strength map: exact in a .npy, .csv, .tif or .zarr, else scaled to white."
-        ),
+        typer.Option(help="Also write the edge strength. Images other than .tif are scaled to 0..1."),
     ] = None,
     scheduler: Scheduler = None,
     listing: Listing = False,
@@ -187,30 +153,27 @@ def edges(
 
     from cnnsim.edges.detection import METHODS, detect, detector
     from cnnsim.io.arrays import is_store
-    from cnnsim.io.atomic import together
-    from cnnsim.io.parsing import known
     from cnnsim.model.values import number
 
     if listing:
-        return list_methods(METHODS, detector, as_json)
+        return _list_methods(METHODS, detector, as_json)
     options = parse_settings(settings)
     if threshold is not None:
         if "threshold" in options:
             raise ValueError("--threshold and --set both give the threshold; give one of them")
         options["threshold"] = number(threshold, "--threshold")
-    if output and strength and same_file(output, strength):
-        raise ValueError(f"{strength}: is named by both --output and --strength; give each its own file")
+    check_distinct(output, strength, "--strength")
     method = known(method, METHODS, "method")
-    find, (image, _) = _detector(method, options), read(file, output, strength)
-    with on_cluster(file, scheduler), progress("Detecting"), together() as staged:
+    find, (image, _) = _detector(method, options), _read_input(file, output, strength)
+    with _on_cluster(file, scheduler), progress("Detecting"), together() as staged:
         found = detect(image, find)
         if strength and is_store(strength):
             write_array(strength, find.strength(image))
         elif strength:
             values = find.strength(image)
-            # A detector marks pixels that no threshold can change with an infinity.
-            usual = np.ma.compressed(values[np.isfinite(values)])
-            low, high = float(usual.min(initial=0)), float(usual.max(initial=0))
+            # The strength is infinite at pixels that are, or are not, edges at every threshold.
+            finite = np.ma.compressed(values[np.isfinite(values)])
+            low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
             if strength.suffix.lower() != ".npy":
                 values = values.clip(low, high)
             if strength.suffix.lower() not in EXACT:
@@ -218,19 +181,13 @@ def edges(
             write_array(staged(strength), values)
         if output:
             found = write_array(output if is_store(output) else staged(output), found)
-        marks = int(found.sum())
-    figures = {
-        "method": method,
-        "shape": found.shape,
-        "edges": marks,
-        "share": marks / found.size,
-        **no_data(image),
-    }
-    report(figures | {"output": output and str(output), "strength": strength and str(strength)}, as_json)
+        count = int(found.sum())
+    results = {"method": method, "shape": found.shape, "edges": count, "share": count / found.size}
+    report(results | _count_no_data(image) | {"output": output, "strength": strength}, as_json)
 
 
 def _detector(method: "str | Detector", options: dict[str, Any]) -> "Detector":
-    """As `detector`, where an option such as ``base.radius`` belongs to the detector inside another."""
+    """Build a detector. An option such as ``base.radius`` goes to the detector nested inside it."""
     from cnnsim.edges.detection import detector
 
     outer = detector(method, **{name: value for name, value in options.items() if "." not in name})
@@ -243,12 +200,7 @@ def _detector(method: "str | Detector", options: dict[str, Any]) -> "Detector":
 
 def enhance(
     file: Input = None,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", help="An image (.png and .tif keep 16 bits), or a .npy, .csv or .zarr."
-        ),
-    ] = None,
+    output: Annotated[Path | None, output_option("The result: an image, .npy, .csv or .zarr.")] = None,
     method: Method = "shunting",
     settings: Settings = None,
     scheduler: Scheduler = None,
@@ -260,23 +212,17 @@ def enhance(
     from cnnsim.edges.nodata import with_fills_masked
     from cnnsim.edges.pixels import as_floats
     from cnnsim.io.arrays import is_store
-    from cnnsim.io.parsing import known
 
     if listing:
-        return list_methods(METHODS, enhancer, as_json)
+        return _list_methods(METHODS, enhancer, as_json)
     method = known(method, METHODS, "method")
-    sharpen, (image, bits) = enhancer(method, **parse_settings(settings)), read(file, output)
+    sharpen, (image, bits) = enhancer(method, **parse_settings(settings)), _read_input(file, output)
     if output is None:
         raise ValueError("missing --output: name the file to write, as in -o sharp.png")
-    with on_cluster(file, scheduler), progress("Enhancing"):
+    with _on_cluster(file, scheduler), progress("Enhancing"):
         result = write_array(output, sharpen(image), bits=bits)
         if is_store(output):
             result = with_fills_masked(result)
         least, greatest = as_floats(result.min(), result.max())
-    figures = {
-        "method": method,
-        "shape": result.shape,
-        "min": least,
-        "max": greatest,
-    }
-    report(figures | no_data(image) | {"output": str(output)}, as_json)
+    results = {"method": method, "shape": result.shape, "min": least, "max": greatest}
+    report(results | _count_no_data(image) | {"output": output}, as_json)

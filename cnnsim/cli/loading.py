@@ -1,4 +1,4 @@
-"""Turns the options that name a transistor circuit into a design."""
+"""Load the study, and any transistor circuit, that a command's input file and options describe."""
 
 import dataclasses
 import inspect
@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from cnnsim.cli.options import NETWORK_OPTIONS, RUN_OPTIONS, CircuitOptions, Options
+import cnnsim
+from cnnsim.cli.options import NETWORK_OPTIONS, RUN_OPTIONS, CircuitOptions, Options, argument
+from cnnsim.io.parsing import quantity
 
 if TYPE_CHECKING:
     from cnnsim.model.network import Network
@@ -21,18 +21,20 @@ _FILE = "An image, an array file (.npy, .mat, text), or a .toml study, whose val
 
 @dataclasses.dataclass(frozen=True)
 class Transistors:
-    """A `saved` design, or a `circuit` of `models` that is yet to be sized; and arguments of `Design.at`."""
+    """A `saved` design, or a `circuit` and `models` to size one from. `conditions` go to `Design.at`."""
 
     saved: "Design | None"
     circuit: str
     models: "Models"
     conditions: dict[str, Any]
 
-    def design(self, study: "Study", t_end: float) -> "Design":
-        """The saved design, or one sized for this run of `study`, under the conditions."""
+    def design(self, study: "Study", t_end: float | None) -> "Design":
+        """Return the saved design, or size one for a run until `t_end` (by default, until it settles)."""
+        from cnnsim.analysis.verification.circuit_settling import rest_time
         from cnnsim.spice.designs import design_for_run
         from cnnsim.spice.ngspice import check_memory
 
+        t_end = t_end or rest_time(study.network, study.input, study.x0)
         check_memory(study.network)
         design = self.saved or design_for_run(
             study.network, study.input, t_end, x0=study.x0, circuit=self.circuit, models=self.models
@@ -41,7 +43,7 @@ class Transistors:
 
 
 def load(file: Path | None, options: Options, asked: CircuitOptions) -> tuple["Study", Transistors | None]:
-    """The study, whose `files` include those of the circuit, and the transistors if any are `asked` for."""
+    """Return the study, and the transistor circuit if one is `asked` for. Its files join `study.files`."""
     from cnnsim.cli.overrides import load_study
 
     given = {name: f"--{name.replace('_', '-')}" for name, value in vars(asked).items() if value is not None}
@@ -54,21 +56,24 @@ def load(file: Path | None, options: Options, asked: CircuitOptions) -> tuple["S
         )
     for first, second in (("design", "circuit"), ("design", "models"), ("design", "pdk"), ("pdk", "models")):
         if first in given and second in given:
-            raise ValueError(f"{given[first]} has its own transistors; leave out {given[second]}")
+            raise ValueError(f"{given[first]} already sets the transistors; leave out {given[second]}")
     if asked.pdk_root is not None and asked.pdk is None:
-        raise ValueError("--pdk-root: goes with --pdk; a saved design finds its PDK under $PDK_ROOT")
-    from cnnsim import spice
+        raise ValueError("--pdk-root: needs --pdk; a saved design finds its PDK under $PDK_ROOT")
     from cnnsim.spice.library import included
 
     conditions, read = _conditions(asked), []
     if asked.design:
-        saved = spice.load(asked.design)
+        saved = cnnsim.spice.load(asked.design)
         study, models, read = _study_of(saved, file, options), saved.models, [asked.design]
-        if isinstance(saved.circuit, spice.Subcircuit):
+        if isinstance(saved.circuit, cnnsim.spice.Subcircuit):
             read += included(saved.circuit.path)
     else:
         saved, study = None, load_study(file, options)
-        models = spice.Models(asked.models) if asked.pdk is None else spice.pdk(asked.pdk, asked.pdk_root)
+        models = (
+            cnnsim.spice.Models(asked.models)
+            if asked.pdk is None
+            else cnnsim.spice.pdk(asked.pdk, asked.pdk_root)
+        )
     if asked.corner is not None:
         models.at(asked.corner)
     read += [path for library in models.files for path in included(*library)]
@@ -76,17 +81,17 @@ def load(file: Path | None, options: Options, asked: CircuitOptions) -> tuple["S
     return dataclasses.replace(study, files=(*study.files, *read)), transistors
 
 
-def volts(text: str) -> float:
-    """The value of one ``--supply``."""
-    from cnnsim.io.parsing import quantity
-
-    return quantity(text, "V", "--supply")
+def check_for_ngspice(study: "Study") -> None:
+    """Raise ``ValueError`` if the study sets a tolerance, or is too large for ngspice."""
+    if study.rtol is not None:
+        raise ValueError("rtol does not apply to ngspice, which uses the netlist's tolerances; remove it")
+    cnnsim.spice.check_size(study.network)
 
 
 def _conditions(asked: CircuitOptions) -> dict[str, Any]:
     conditions: dict[str, Any] = {"corner": asked.corner, "temperature": asked.temperature}
     if asked.supply is not None:
-        conditions["supply"] = volts(asked.supply)
+        conditions["supply"] = quantity(asked.supply, "V", "--supply")
     if asked.seed is not None:
         if not re.fullmatch(r"\d+(\s*,\s*\d+)*", words := asked.seed.strip("()[] ")):
             raise ValueError(f"--seed: expected a whole number, or several such as 0,17; got {asked.seed!r}")
@@ -95,7 +100,7 @@ def _conditions(asked: CircuitOptions) -> dict[str, Any]:
 
 
 def _study_of(design: "Design", file: Path | None, options: Options) -> "Study":
-    """The study of a saved design's network. If the user states a network too, it must be the same one."""
+    """Return the study for a saved design. Raise ``ValueError`` if the user describes another network."""
     from cnnsim.cli.overrides import load_study
     from cnnsim.model.cells import CELLS
 
@@ -104,7 +109,7 @@ def _study_of(design: "Design", file: Path | None, options: Options) -> "Study":
         file and file.suffix.lower() == ".toml"
     )
     if not stated:
-        # The kind of cell decides what a picture's greys stand for.
+        # The cell type decides how an image's grey levels are scaled.
         kind = next(name for name, cell in CELLS.items() if type(net.cell) is cell)
         template = "0" if "feedback" in net.weights else None
         options = dataclasses.replace(options, cell=kind, feedback=template)
@@ -112,17 +117,17 @@ def _study_of(design: "Design", file: Path | None, options: Options) -> "Study":
     if study.network.topology.layout != net.topology.layout:
         raise ValueError(
             f"--design: has {net.topology.layout} cells, and the input has {study.network.topology.layout}; "
-            "cut the input to that shape with --crop"
+            "crop the input to that shape with --crop"
         )
-    if stated and not _same(study.network, net):
+    if stated and not _same_network(study.network, net):
         raise ValueError(
-            f"--design: was sized for {net!r}, and the study or options state other cells or weights; "
+            f"--design: was sized for {net!r}, and the study or options give other cells or weights; "
             "give only the input, or size another design"
         )
     return dataclasses.replace(study, network=net)
 
 
-def _same(first: "Network", second: "Network") -> bool:
+def _same_network(first: "Network", second: "Network") -> bool:
     import numpy as np
 
     return (
@@ -139,22 +144,22 @@ Command = Callable[..., None]
 def takes_study(
     *run_options: str, sample: bool = False, circuit: Sequence[str] = ()
 ) -> Callable[[Command], Command]:
-    """Give a command an input file and the network's options, and hand it their `Study` as first argument.
+    """Add the input file and the network options to a command, and pass it the `Study` as first argument.
 
     Parameters
     ----------
     *run_options
-        Which of `RUN_OPTIONS` the command uses.
+        Which of `RUN_OPTIONS` the command accepts.
     sample
-        Make the file optional, with the sample photograph as its default.
+        Make the file optional, with the sample photograph as the default.
     circuit
-        Which of `CIRCUIT_OPTIONS` the command uses, unless it has its own option of that name. Its second
-        argument is then their `Transistors`, or ``None``.
+        Which of `CIRCUIT_OPTIONS` the command accepts, unless it has its own option of that name. If there
+        are any, the command's second argument is their `Transistors`, or ``None`` if none was given.
     """
     help = f"{_FILE} Default: a sample photograph." if sample else _FILE
-    argument = Annotated[Path | None, typer.Argument(metavar="FILE", help=help, show_default=False)]
+    annotation = Annotated[Path | None, argument("FILE", help)]
     keyword, default = inspect.Parameter.KEYWORD_ONLY, None if sample else inspect.Parameter.empty
-    file = inspect.Parameter("file", keyword, default=default, annotation=argument)
+    file = inspect.Parameter("file", keyword, default=default, annotation=annotation)
     shared = {
         name: parameter
         for name, parameter in inspect.signature(Options).parameters.items()

@@ -1,13 +1,4 @@
-"""``cnnsim simulate``.
-
-``cnnsim netlist``.
-
-``cnnsim verify``.
-
-``cnnsim stability``.
-
-``cnnsim explore``.
-"""
+"""The commands that run or analyse one network: simulate, netlist, verify, stability and explore."""
 
 import contextlib
 import dataclasses
@@ -18,16 +9,31 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cnnsim.cli.loading import Transistors, takes_study
-from cnnsim.cli.options import CIRCUIT_OPTIONS, RUN_OPTIONS
-from cnnsim.cli.output import Json, check_output, check_output_folder, progress, report, same_file
+import cnnsim
+from cnnsim.cli.loading import Transistors, check_for_ngspice, takes_study
+from cnnsim.cli.options import (
+    CIRCUIT_OPTIONS,
+    RUN_OPTIONS,
+    Json,
+    output_option,
+)
+from cnnsim.cli.output import (
+    check_distinct,
+    check_output,
+    check_output_folder,
+    progress,
+    report,
+    write_array,
+)
+from cnnsim.io.atomic import replacing, together
+from cnnsim.io.parsing import known
 
 if TYPE_CHECKING:
     from cnnsim.solvers.results import Run
     from cnnsim.study.study import Study
 
 _METHODS = ("auto", "ngspice", "RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")
-_PICTURES = (".png", ".tif", ".tiff")
+_IMAGE_SUFFIXES = (".png", ".tif", ".tiff")
 
 
 @takes_study(*RUN_OPTIONS, circuit=CIRCUIT_OPTIONS)
@@ -35,30 +41,22 @@ def simulate(
     study: "Study",
     transistors: Transistors | None,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", help="A .npz or .gif of the run, or a .npy, .png or .tif of its last frame."
-        ),
+        Path | None, output_option("The run (.npz, .gif) or its last frame (.npy, .png, .tif).")
     ] = None,
     plot: Annotated[Path | None, typer.Option(help="A .png, .pdf or .svg figure of the run.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Integrate a network's circuit equations."""
-    from cnnsim.io.atomic import together
-
+    """Simulate a network over time."""
     net, suffix = study.network, output.suffix.lower() if output else ""
-    if output:
-        check_output(output, study.files, (".npz", ".gif", ".npy", *_PICTURES))
-    if plot:
-        check_output(plot, study.files, (".png", ".pdf", ".svg"))
-    if output and plot and same_file(output, plot):
-        raise ValueError(f"{plot}: is named by both --output and --plot; give each its own file")
-    if suffix in _PICTURES and len(net.topology.layout) != 2:
+    check_output(output, study.files, (".npz", ".gif", ".npy", *_IMAGE_SUFFIXES))
+    check_output(plot, study.files, (".png", ".pdf", ".svg"))
+    check_distinct(output, plot, "--plot")
+    if suffix in _IMAGE_SUFFIXES and len(net.topology.layout) != 2:
         raise ValueError(
             f"{output}: an image needs a 2-D array, not {net.shape}; write a .npy, or use --plot"
         )
     if suffix == ".gif" and study.frames == 1:
-        raise ValueError(f"{output}: an animation needs at least two frames; raise --frames")
+        raise ValueError(f"{output}: an animation needs at least two frames; increase --frames")
     if suffix not in (".npz", ".gif") and not plot and study.frames is None:
         study = dataclasses.replace(study, frames=1)
 
@@ -69,40 +67,31 @@ def simulate(
         if plot:
             run.plot().savefig(staged(plot), dpi=150)
     last = run.state[-1]
-    figures = {"cell": type(net.cell).__name__, "shape": net.shape, "t_end": float(run.t[-1])}
-    figures |= {"frames": len(run.t), "method": run.stats.method, "steps": run.stats.steps}
-    figures |= {"min": float(last.min()), "mean": float(last.mean()), "max": float(last.max())}
-    report(figures | {"output": output and str(output), "plot": plot and str(plot)}, as_json)
+    results = {"cell": type(net.cell).__name__, "shape": net.shape, "t_end": float(run.t[-1])}
+    results |= {"frames": len(run.t), "method": run.stats.method, "steps": run.stats.steps}
+    results |= {"min": float(last.min()), "mean": float(last.mean()), "max": float(last.max())}
+    report(results | {"output": output, "plot": plot}, as_json)
 
 
 def _run(study: "Study", transistors: Transistors | None) -> "Run":
-    import cnnsim
-    from cnnsim.io.parsing import known
-
     method = known(study.method or "auto", _METHODS, "method")
     if transistors:
         if method not in ("auto", "ngspice"):
-            raise ValueError(f"--circuit and --design need ngspice, not the method {method}; leave that out")
+            raise ValueError(f"--circuit and --design need ngspice, not the method {method}; remove --method")
         method = "ngspice"
     net, problem = study.network, (study.input, study.duration)
     settings: dict[str, Any] = {"x0": study.x0, "t_eval": study.t_eval}
     with progress("Simulating") as advance:
         if method == "ngspice":
-            from cnnsim import spice
-
-            if study.rtol is not None:
-                raise ValueError("rtol does not apply to ngspice, whose tolerances the netlist sets")
-            spice.check_size(net)
+            check_for_ngspice(study)
             subject = transistors.design(study, study.duration) if transistors else net
-            return spice.simulate(subject, *problem, **settings)
+            return cnnsim.spice.simulate(subject, *problem, **settings)
         if study.rtol is not None:
             settings["rtol"] = study.rtol
         return cnnsim.simulate(net, *problem, method=method, progress=advance, **settings)
 
 
 def _save(run: "Run", study: "Study", path: Path) -> None:
-    import numpy as np
-
     from cnnsim.io.images import write_image
 
     suffix, last = path.suffix.lower(), run.state[-1]
@@ -111,13 +100,12 @@ def _save(run: "Run", study: "Study", path: Path) -> None:
     elif suffix == ".gif":
         run.animate(path)
     elif suffix == ".npy":
-        with path.open("wb") as file:
-            np.save(file, last)
+        write_array(path, last)
     elif study.network.cell.binary:
         write_image(path, study.network.output(last).reshape(run.axes.layout), signed=True)
     else:
         if suffix == ".png":
-            # Counted from rest, so that a nearly flat state is not stretched into its rounding noise.
+            # Include the resting level in the range, or a nearly flat state would show only rounding noise.
             last = study.network.pack(last)
             low, high = min(last.min(), 0), max(last.max(), 0)
             last = (last - low) / (high - low or 1)
@@ -128,18 +116,13 @@ def _save(run: "Run", study: "Study", path: Path) -> None:
 def netlist(
     study: "Study",
     transistors: Transistors | None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The file to write (default: standard output).")
-    ] = None,
+    output: Annotated[Path | None, output_option("The netlist (default: standard output).")] = None,
 ) -> None:
     """Write a network as a SPICE netlist that runs with ngspice -b."""
-    from cnnsim import spice
-
-    if output:
-        check_output(output, study.files)
+    check_output(output, study.files)
     with progress("Writing the netlist"):
         subject = transistors.design(study, study.duration) if transistors else study.network
-        deck = spice.netlist(subject, study.input, study.duration, x0=study.x0, title=study.title)
+        deck = cnnsim.spice.netlist(subject, study.input, study.duration, x0=study.x0, title=study.title)
     if output:
         deck.save(output)
     else:
@@ -150,24 +133,18 @@ def netlist(
 def verify(
     study: "Study",
     transistors: Transistors | None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="A folder for the netlist, state, edges, summary and figure."),
-    ] = None,
+    output: Annotated[Path | None, output_option("A folder for the results and figure.")] = None,
     window: Annotated[
         int | None,
-        typer.Option(
-            help="Side of the window that ngspice runs (default 24, or 6 of transistors); 0 for none."
-        ),
+        typer.Option(help="Width of the window for ngspice (default 24; 6 with --circuit); 0 skips it."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Check the circuit equations against the discrete-time equivalent and against ngspice."""
+    """Check a network's simulation against its discrete-time equivalent and against ngspice."""
     from cnnsim.analysis.verification import report as verification
 
-    if output:
-        names = [name for name in verification.FILES if window != 0 or name != "netlist.cir"]
-        check_output_folder(output, verification.FORMAT, names, study.files)
+    names = [name for name in verification.FILES if window != 0 or name != "netlist.cir"]
+    check_output_folder(output, verification.FORMAT, names, study.files)
     options: dict[str, Any] = {"x0": study.x0, "window": window}
     subject = transistors.saved if transistors and transistors.saved else study.network
     if transistors:
@@ -177,63 +154,53 @@ def verify(
     with progress("Verifying") as advance:
         result = verification.verify(subject, study.input, progress=advance, **options)
         written = result.save(output) if output else []
-    if as_json:
-        print(json.dumps(result.summary(), indent=2))
-    else:
-        print(result)
-        if written:
-            print(f"Wrote {', '.join(path.name for path in written)} to {output}.")
+    report(result.summary(), as_json, result)
+    if written and not as_json:
+        print(f"Wrote {', '.join(path.name for path in written)} to {output}.")
     if not result.passed:
         raise typer.Exit(1)
 
 
-_FAILING = ("unstable", "oscillating", "diverging")
+_FAILING_VERDICTS = ("unstable", "oscillating", "diverging")
 
 
 @takes_study()
 def stability(
     study: "Study",
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="A .json of the report, or a .png, .pdf or .svg figure."),
-    ] = None,
+    output: Annotated[Path | None, output_option("A .json report, or a .png, .pdf or .svg figure.")] = None,
     t_max: Annotated[
-        float | None, typer.Option(help="Follow the run until this time at most (seconds for a membrane).")
+        float | None, typer.Option(help="The longest time to simulate (in seconds for a membrane).")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Say whether a network converges, why, and how fast."""
-    import cnnsim
-    from cnnsim.io.atomic import replacing
-
-    if output:
-        check_output(output, study.files, (".json", ".png", ".pdf", ".svg"))
+    """Report whether a network converges, why, and how fast."""
+    check_output(output, study.files, (".json", ".png", ".pdf", ".svg"))
     net, input, settling = study.network, study.input, None
     with progress("Analysing"):
-        report = cnnsim.analysis.stability(net, input, x0=study.x0, t_max=t_max)
-        if report.equilibrium is not None:
+        found = cnnsim.analysis.stability(net, input, x0=study.x0, t_max=t_max)
+        if found.equilibrium is not None:
             with contextlib.suppress(cnnsim.NotSettled):
-                settling = cnnsim.analysis.settling_time(net, net.shaped(report.u), x0=study.x0)
-        figures: dict[str, Any] = {
-            name: getattr(report, name)
+                settling = cnnsim.analysis.settling_time(net, net.shaped(found.u), x0=study.x0)
+        results: dict[str, Any] = {
+            name: getattr(found, name)
             for name in ("verdict", "proven", "reason", "abscissa", "abscissa_is_bound")
         }
-        figures |= {"discrete": report.discrete._asdict(), "settling_time": settling and settling.time}
+        results |= {"discrete": found.discrete._asdict(), "settling_time": settling and settling.time}
         if output:
             with replacing(output) as temporary:
                 if output.suffix.lower() == ".json":
-                    temporary.write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
+                    temporary.write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
                 else:
                     figure = (settling or _transient(study)).plot()
-                    figure.suptitle(report.verdict)
+                    figure.suptitle(found.verdict)
                     figure.savefig(temporary, dpi=150)
-    print(json.dumps(figures, indent=2) if as_json else _text(figures, net.cell.physical))
-    if report.verdict in _FAILING:
+    report(results, as_json, _stability_text(results, net.cell.physical))
+    if found.verdict in _FAILING_VERDICTS:
         raise typer.Exit(1)
 
 
 def _transient(study: "Study") -> Any:
-    """The start of a run that does not settle, as far as it is finite."""
+    """Simulate a network that does not settle for plotting, and stop early if it diverges."""
     import numpy as np
 
     from cnnsim.interactive.preview import LimitedRun, duration
@@ -245,18 +212,18 @@ def _transient(study: "Study") -> Any:
     return LimitedRun(net, u, x0, seconds=60).run(np.linspace(0, t_end, max(2, min(401, 2**25 // x0.size))))
 
 
-def _text(figures: dict[str, Any], physical: bool) -> str:
-    lines = [f"{figures['verdict']} ({'proven' if figures['proven'] else 'from this start'})", ""]
-    lines += [figures["reason"], ""]
-    if (abscissa := figures["abscissa"]) is not None:
-        bound = " (an upper bound)" * figures["abscissa_is_bound"]
+def _stability_text(results: dict[str, Any], physical: bool) -> str:
+    lines = [f"{results['verdict']} ({'proven' if results['proven'] else 'from this start'})", ""]
+    lines += [results["reason"], ""]
+    if (abscissa := results["abscissa"]) is not None:
+        bound = " (an upper bound)" * results["abscissa_is_bound"]
         lines.append(f"abscissa       {abscissa:+.4g}{' /s' * physical}{bound}")
-    if (time := figures["settling_time"]) is not None:
+    if (time := results["settling_time"]) is not None:
         lines.append(f"settling time  {time:.4g}{' s' * physical} (every cell within 1% of the peak)")
-    return "\n".join([*lines, "discrete time  {verdict}: {reason}".format(**figures["discrete"])])
+    return "\n".join([*lines, "discrete time  {verdict}: {reason}".format(**results["discrete"])])
 
 
-_LIVE_CELLS = 128 * 128
+_MAX_RESPONSIVE_CELLS = 128 * 128
 # The photographer's face and camera.
 _SAMPLE_WINDOW = (slice(120, 184), slice(220, 284))
 
@@ -269,7 +236,7 @@ def explore(
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open a browser.")] = True,
 ) -> None:
-    """Move sliders over a network in JupyterLab, on this computer only."""
+    """Open a network in JupyterLab with sliders for its parameters (on this computer only)."""
     from cnnsim.interactive.explore import require
     from cnnsim.io.images import sample_image, sample_path
 
@@ -286,11 +253,9 @@ def explore(
             raise ValueError(f"--port {port} cannot be used ({error.strerror}); choose another") from None
     if sample_path().absolute() in study.files and study.network.shape == sample_image().shape:
         study = study.crop(_SAMPLE_WINDOW)
-    if study.network.size > _LIVE_CELLS:
-        print(
-            f"With {study.network.size:,} cells the picture lags behind the sliders; --crop 64 keeps it live."
-        )
+    if study.network.size > _MAX_RESPONSIVE_CELLS:
+        print(f"With {study.network.size:,} cells the sliders respond slowly; try --crop 64.")
     with progress("Compiling"):
-        # Done here first, so that bad input is reported in the terminal and the kernel finds compiled code.
+        # Build it here first, so that errors appear in the terminal and Jupyter finds the compiled code.
         server.explorer_of(study).close()
     server.serve(study, port, browser, lambda url: print(f"Open {url}\nPress Ctrl-C to stop.", flush=True))

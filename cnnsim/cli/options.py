@@ -1,17 +1,40 @@
-"""The options that state a network, written once for all commands.
-
-A command that starts with a `Study` gets them, and the input file, from one line::
-
-    @takes_study(sample=True)
-    def stability(study: "Study", as_json: Json = False) -> None: ...
-"""
+"""The options that several commands share."""
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask scheduler at tcp://HOST:PORT.")
+]
+
+
+def output_option(help: str) -> Any:
+    """Return the ``--output`` option, with a command's own help text."""
+    return typer.Option("--output", "-o", help=help)
+
+
+def argument(metavar: str, help: str) -> Any:
+    """Return a positional argument."""
+    return typer.Argument(metavar=metavar, help=help, show_default=False)
+
+
+def assignments(texts: Iterable[str] | None, option: str) -> dict[str, str]:
+    """Parse the ``NAME=VALUE`` values of a repeatable `option`. Names become lower case, with underscores."""
+    values = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise ValueError(f"{option}: expected NAME=VALUE, got {text!r}")
+        if (name := name.strip().lower().replace("-", "_")) in values:
+            raise ValueError(f"{option}: {name} is given twice")
+        values[name] = value
+    return values
 
 
 def _option(panel: str, metavar: str | None, help: str, *names: str) -> Any:
@@ -19,16 +42,17 @@ def _option(panel: str, metavar: str | None, help: str, *names: str) -> Any:
 
 
 _cell = functools.partial(
-    _option, "Cell (a VALUE is a number such as 0.1 or 10nA, or a file of one per cell)"
+    _option, "Cell (a VALUE is a number such as 0.1 or 10nA, or a file with one per cell)"
 )
 _weights = functools.partial(_option, "Weights (a KERNEL is rows such as '0 1 0; 1 0 1; 0 1 0', or a file)")
 _run = functools.partial(_option, "Input and run")
 circuit_option = functools.partial(_option, "Transistors")
+flaw_option = functools.partial(_option, "Fabrication (a FRACTION is written as 0.05 or 5%)")
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """What the user typed; ``None`` leaves the study's value, or the default."""
+    """The options that describe a network and its run. ``None`` keeps the study's value or the default."""
 
     cell: Annotated[
         str | None,
@@ -43,24 +67,24 @@ class Options:
     ] = None
     bias: Annotated[str | None, _cell("VALUE", "Bias z of a Chua-Yang cell (default 0).")] = None
     fields: Annotated[
-        list[str] | None, _cell("NAME=VALUE", "Any field, such as capacitance=2pF; repeatable.", "--set")
+        list[str] | None, _cell("NAME=VALUE", "Any parameter, such as leak=2uS; repeatable.", "--set")
     ] = None
     kernel: Annotated[str | None, _weights("KERNEL", "Inhibition weights.", "--kernel", "--inhibition")] = (
         None
     )
     radius: Annotated[
-        int | None, _weights("R", "Equal inhibition from all neighbours within R, 1 in all (default 1).")
+        int | None, _weights("R", "Use equal weights that sum to 1 within radius R (default 1).")
     ] = None
     strength: Annotated[str | None, _weights("NUMBER", "Multiplies the inhibition weights.")] = None
     feedback: Annotated[str | None, _weights("KERNEL", "Template A of a Chua-Yang cell.")] = None
     control: Annotated[str | None, _weights("KERNEL", "Template B of a Chua-Yang cell.")] = None
     boundary: Annotated[str | None, _weights("KIND", "reflect (default), nearest, wrap or a number.")] = None
     gain: Annotated[str | None, _run("NUMBER", "Multiplies the input, such as 255 or 10nA.")] = None
-    x0: Annotated[str | None, _run("VALUE", "The start, or 'input' (default: at rest).")] = None
+    x0: Annotated[str | None, _run("VALUE", "The initial state, or 'input' (default: at rest).")] = None
     crop: Annotated[
         str | None, _run("WINDOW", "Keep the central 24 or 24x32 cells, or rows,columns 100:124,80:112.")
     ] = None
-    t_end: Annotated[str | None, _run("TIME", "How long to run (default 10; 10 C/g for a membrane).")] = None
+    t_end: Annotated[str | None, _run("TIME", "End time (default 10, or 10 C/g for a membrane).")] = None
     method: Annotated[
         str | None, _run("NAME", "auto (default), ngspice, or SciPy's RK45, DOP853, BDF, Radau, LSODA.")
     ] = None
@@ -70,39 +94,35 @@ class Options:
 
 @dataclasses.dataclass(frozen=True)
 class CircuitOptions:
-    """What the user typed about the transistors; with none of it, the cells are behavioural."""
+    """The options that describe a transistor circuit. If none is given, the cells are behavioural."""
 
     circuit: Annotated[
-        str | None, circuit_option("NAME", "The cell to size: subthreshold, triode, log-domain or ota.")
+        str | None, circuit_option("NAME", "The cell circuit: subthreshold, triode, log-domain or ota.")
     ] = None
     pdk: Annotated[
         str | None, circuit_option("NAME", "sky130, gf180mcu or ihp-sg13g2 (default: generic devices).")
     ] = None
     pdk_root: Annotated[
-        Path | None, circuit_option("FOLDER", "A folder above the PDK's models (default $PDK_ROOT).")
+        Path | None, circuit_option("FOLDER", "A folder that contains the PDK (default $PDK_ROOT).")
     ] = None
     models: Annotated[
-        Path | None, circuit_option("FILE", "Device models in place of a PDK, one of each type.")
+        Path | None, circuit_option("FILE", "A file with one model per device type, instead of a PDK.")
     ] = None
-    design: Annotated[
-        Path | None, circuit_option("FILE", "A saved design, with its own network, circuit and models.")
-    ] = None
+    design: Annotated[Path | None, circuit_option("FILE", "A design that `cnnsim design` saved.")] = None
     corner: Annotated[
         str | None, circuit_option("NAME", "tt (default), ss, ff, fs, sf, or a section of the library.")
     ] = None
     temperature: Annotated[float | None, circuit_option("CELSIUS", "The temperature (default 27).")] = None
-    supply: Annotated[
-        str | None, circuit_option("VOLTS", "The supply (default: the one that it is sized for).")
-    ] = None
+    supply: Annotated[str | None, circuit_option("VOLTS", "Supply voltage (default: the design's).")] = None
     seed: Annotated[
-        str | None, circuit_option("SEED", "One chip with the PDK's device mismatch, such as 7 or 0,17.")
+        str | None, circuit_option("SEED", "Add the PDK's mismatch with this seed, such as 7 or 0,17.")
     ] = None
 
 
 CIRCUIT_OPTIONS = tuple(field.name for field in dataclasses.fields(CircuitOptions))
 #: Options that a command offers only if it names them, so that none is accepted and then ignored.
 RUN_OPTIONS = ("t_end", "method", "rtol", "frames")
-#: Options that state the cells and their weights.
+#: Options that describe the cells and their weights.
 NETWORK_OPTIONS = tuple(
     field.name
     for field in dataclasses.fields(Options)

@@ -1,4 +1,4 @@
-"""What commands write: checked paths, progress, and figures for people or programs."""
+"""Command output: checks on output paths, array files, progress bars and printed results."""
 
 import contextlib
 import json
@@ -6,23 +6,22 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
-
-from cnnsim.io.atomic import check_folder
+from cnnsim.io.atomic import check_folder, replacing
 
 if TYPE_CHECKING:
     from cnnsim.model.values import Array
 
-#: Outputs that keep any value; the others hold grey levels from 0 to 1.
+#: Output formats that can hold any value. The others hold grey levels from 0 to 1.
 EXACT = (".npy", ".csv", ".txt", ".tif", ".tiff")
-Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 
 
-def check_output(path: Path, inputs: Iterable[Path], suffixes: Sequence[str] = ()) -> None:
-    """Refuse, before any work is done, a file that cannot be written or that is one of `inputs`."""
-    # As it will be written: a path may lead through folders that do not exist.
+def check_output(path: Path | None, inputs: Iterable[Path], suffixes: Sequence[str] = ()) -> None:
+    """Raise ``ValueError`` if `path` cannot be written, lacks one of `suffixes`, or is one of `inputs`."""
+    if path is None:
+        return
+    # Resolve first, because a path such as a/../b may pass through a folder that does not exist.
     target = path.resolve()
     if target.is_dir():
         raise ValueError(f"{path}: is a folder; name a file to write")
@@ -39,21 +38,29 @@ def check_output(path: Path, inputs: Iterable[Path], suffixes: Sequence[str] = (
         raise ValueError(f"{path}: cannot be written, because {folder} is read-only")
 
 
-def check_output_folder(folder: Path, kind: str, names: Sequence[str], inputs: Sequence[Path]) -> None:
-    """Refuse, before any work is done, a folder where writing `names` would fail or lose a file."""
+def check_output_folder(folder: Path | None, kind: str, names: Sequence[str], inputs: Sequence[Path]) -> None:
+    """Raise ``ValueError`` if writing `names` in `folder` would fail or overwrite a user's file."""
+    if folder is None:
+        return
     for name in names:
         check_output(folder / name, inputs)
     check_folder(folder, kind, names)
 
 
+def check_distinct(output: Path | None, other: Path | None, option: str) -> None:
+    """Raise ``ValueError`` if ``--output`` and another `option` name the same file."""
+    if output and other and same_file(output, other):
+        raise ValueError(f"{other}: is named by both --output and {option}; give each its own file")
+
+
 def same_file(first: Path, second: Path) -> bool:
-    """Whether two outputs would be one file, here or where letter case does not count."""
+    """Return whether two paths name the same file, ignoring case as Windows and macOS do."""
     return str(first.resolve()).casefold() == str(second.resolve()).casefold()
 
 
 @contextlib.contextmanager
 def progress(label: str) -> Iterator[Callable[[float], None] | None]:
-    """Yield a callback that shows the share done as a bar, or ``None`` away from a terminal."""
+    """Show a progress bar, and yield a callback that takes the fraction done; ``None`` if not a terminal."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -62,32 +69,31 @@ def progress(label: str) -> Iterator[Callable[[float], None] | None]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True) as bar:
-        # With no total the bar pulses, which suits work that never reports.
+        # With no total the bar pulses, which suits work that does not report its progress.
         task = bar.add_task(escape(label), total=None)
-        yield lambda share: bar.update(task, completed=share, total=1)
+        yield lambda fraction: bar.update(task, completed=fraction, total=1)
 
 
-def report(figures: Mapping[str, Any], as_json: bool) -> None:
-    """Print `figures` as JSON, or one to a line; those that are ``None`` appear in JSON only."""
-    if as_json:
-        print(json.dumps(figures, indent=2))
+def report(results: Mapping[str, Any], as_json: bool, text: object = None) -> None:
+    """Print `results` as JSON, or else `text`. The default text lists the results that are not ``None``."""
+    if as_json or text is not None:
+        print(json.dumps(results, indent=2, default=str) if as_json else text)
         return
-    width = max(map(len, figures))
-    for name, value in figures.items():
+    width = max(map(len, results))
+    for name, value in results.items():
         if value is not None:
-            text = " x ".join(map(str, value)) if isinstance(value, tuple) else value
-            print(f"{name:{width}}  {text:{'.6g' if isinstance(value, float) else ''}}")
+            shown = " x ".join(map(str, value)) if isinstance(value, tuple) else value
+            print(f"{name:{width}}  {format(value, '.6g') if isinstance(value, float) else shown}")
 
 
 def write_array(path: Path, array: "Array", *, bits: int | None = None) -> "Array":
-    """Write `array` as the suffix of `path` says, and return it: if it was lazy, as it is now stored.
+    """Write `array` in the format of `path`'s suffix. Return it, or the stored copy of a Dask array.
 
-    Masked values become NaN, or a TIFF's no data. In other images they keep the fill that they had.
+    Masked values become NaN, or no-data pixels in a TIFF. Other images keep the values under the mask.
     """
     import numpy as np
 
     from cnnsim.io.arrays import is_store, read_store, write_store
-    from cnnsim.io.atomic import replacing
     from cnnsim.io.images import TIFF, write_image
 
     suffix = path.suffix.lower()
@@ -104,7 +110,7 @@ def write_array(path: Path, array: "Array", *, bits: int | None = None) -> "Arra
             np.savetxt(
                 temporary,
                 np.ma.filled(array, np.nan),
-                # A float keeps its point, so that a first 0 is not taken for a column's number.
+                # Write 0.0 rather than 0, so that the first row is not read back as column numbers.
                 fmt="%s" if array.dtype.kind == "f" else "%d",
                 delimiter="," if suffix == ".csv" else " ",
             )

@@ -1,11 +1,11 @@
-"""Lays the command line's options over a study file, or over the default study of an image."""
+"""Apply command-line options to a study file, or to the default study for an image or array."""
 
 import dataclasses
 import re
 from pathlib import Path
 from typing import Any
 
-from cnnsim.cli.options import RUN_OPTIONS, Options
+from cnnsim.cli.options import RUN_OPTIONS, Options, assignments
 from cnnsim.io.arrays import is_image
 from cnnsim.io.images import sample_path
 from cnnsim.io.parsing import expanded, has_unit, known, plain_minus
@@ -17,7 +17,7 @@ from cnnsim.study.study import Study, Table
 
 
 def load_study(file: Path | None, options: Options) -> Study:
-    """The study of `file`, or of the sample photograph, as `options` change it."""
+    """Return the study for `file` (by default the sample photograph), with `options` applied."""
     if file and file.suffix.lower() == ".toml":
         from cnnsim.study.schema import read_tables
 
@@ -25,7 +25,7 @@ def load_study(file: Path | None, options: Options) -> Study:
             study = assemble(_override(read_tables(file), options), file)
     else:
         study = assemble(_override(_defaults(file or sample_path(), options), options))
-    return study if options.crop is None else study.crop(_window(options.crop, study.network.shape))
+    return study if options.crop is None else study.crop(_parse_crop(options.crop, study.network.shape))
 
 
 def _defaults(file: Path, options: Options) -> Table:
@@ -35,7 +35,7 @@ def _defaults(file: Path, options: Options) -> Table:
         tables["cell"]["decay"] = 0.1
         tables["weights"]["inhibition"] = {"radius": 1}
     elif kind == "membrane":
-        # Microsiemens and microamperes, to go with the cell's default leak of 1 µS.
+        # Microsiemens and microamperes, to match the cell's default leak of 1 µS.
         tables["weights"]["inhibition"] = {"radius": 1, "gain": 1e-6}
         tables["input"] |= {"gain": 1e-6} if is_image(file) else {}
     elif options.feedback is None and options.control is None:
@@ -64,7 +64,7 @@ def _override(tables: Table, options: Options) -> Table:
     run = tables.setdefault("run", {})
     run |= {name: value for name in RUN_OPTIONS if (value := getattr(options, name)) is not None}
     if options.x0 is not None:
-        run["x0"] = _file(options.x0) or options.x0
+        run["x0"] = _file_table(options.x0) or options.x0
     return tables
 
 
@@ -74,10 +74,7 @@ def _fields(kind: str, options: Options) -> Table:
     texts = {name: text for name, text in given.items() if text is not None}
     for name in texts.keys() - defaults:
         raise ValueError(f"--{name} does not apply to a {kind} cell, which has {', '.join(defaults)}")
-    for assignment in options.fields or ():
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise ValueError(f"--set: expected NAME=VALUE, got {assignment!r}")
+    for key, text in assignments(options.fields, "--set").items():
         if (name := known(key, defaults, f"field of a {kind} cell")) in texts:
             raise ValueError(f"--set: {name} is given twice")
         texts[name] = text
@@ -85,7 +82,7 @@ def _fields(kind: str, options: Options) -> Table:
     def value(name: str, text: str) -> Any:
         if isinstance(defaults[name], bool):
             return known(text, ("true", "false"), f"value of {name}") == "true"
-        return text if isinstance(defaults[name], str) else _file(text) or text
+        return text if isinstance(defaults[name], str) else _file_table(text) or text
 
     return {name: value(name, text) for name, text in texts.items()}
 
@@ -97,9 +94,11 @@ def _weights(kind: str, old: Table, options: Options) -> Table:
         if getattr(options, option) is not None and coupling not in couplings:
             raise ValueError(f"--{option} does not apply to a {kind} cell, which has {', '.join(couplings)}")
     if options.kernel is not None and options.radius is not None:
-        raise ValueError("--kernel and --radius both state the inhibition weights; give one of them")
+        raise ValueError("--kernel and --radius both set the inhibition weights; give one of them")
     texts = {"inhibition": options.kernel, "feedback": options.feedback, "control": options.control}
-    weights = {name: _file(text) or _rows(text) for name, text in texts.items() if text is not None}
+    weights = {
+        name: _file_table(text) or _parse_kernel(text) for name, text in texts.items() if text is not None
+    }
     before = as_table(old.get("inhibition", {"radius": 1}))
     if options.radius is not None:
         if "radius" not in before and options.strength is None:
@@ -110,30 +109,30 @@ def _weights(kind: str, old: Table, options: Options) -> Table:
     return weights
 
 
-def _file(text: str) -> Table | None:
-    """The table for `text` if it names a file, which starts from the current folder and not the study's."""
+def _file_table(text: str) -> Table | None:
+    """If `text` is a file name, return its table. The path is relative to the working directory."""
     named = re.search(r"\.(?![eE][-+]?\d+$)[A-Za-z]\w{2,}$", text)
     return {"file": str(expanded(text).absolute())} if named else None
 
 
-def _rows(text: str) -> Table:
-    """A kernel in MATLAB's or Python's notation."""
+def _parse_kernel(text: str) -> Table:
+    """Parse a kernel written in MATLAB's or Python's notation."""
     rows = re.split(r";|\n|\]\s*,?\s*\[", plain_minus(text).strip().strip("[]; "))
     for row in rows:
-        # Spaces part the values of "0,5 0 0,5", and commas with spaces those of "0,5, 0, 0,5".
+        # Detect decimal commas, as in "0,5 0 0,5" and "0,5, 0, 0,5".
         spaced = re.search(r"\d,\d", row) and re.search(r"\d(?:\s*[^\W\d]+)?\s+[-+.]?\d", row)
         items = re.split(r"\s*,\s+|\s+,", row.strip(" []\t\r,"))
         if spaced or (len(items) > 1 and any(re.fullmatch(r"[-+]?\d+,\d[^,./]*", item) for item in items)):
             raise ValueError(
                 f"the row {row.strip()!r:.40} has both spaces and commas between digits; "
-                "write decimals with a point, not a comma, and separate all the values alike"
+                "write decimals with a point, not a comma, and separate all values in the same way"
             )
     # A space before a unit, as in "1 uS", does not end a value.
     values = [re.split(r"\s*,\s*|\s+(?=[-+.\d])", row.strip(" []\t\r,")) for row in rows if row.strip()]
     return {"value": values[0] if len(values) == 1 else values}
 
 
-def _window(text: str, shape: Shape) -> tuple[slice, ...]:
+def _parse_crop(text: str, shape: Shape) -> tuple[slice, ...]:
     parts = re.split(r"\s*[,x×]\s*", text.strip().lower())
     if len(parts) == 1 and ":" not in text:
         parts *= len(shape)

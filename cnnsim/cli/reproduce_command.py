@@ -1,4 +1,4 @@
-"""``cnnsim reproduce``."""
+"""The ``cnnsim reproduce`` command."""
 
 import json
 from pathlib import Path
@@ -6,24 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cnnsim.cli.output import Json, check_output, progress
+from cnnsim.cli.options import Json, argument, output_option
+from cnnsim.cli.output import check_output, progress
 
 if TYPE_CHECKING:
     from cnnsim.reproduce.runner import Reproduction
 
 
 def reproduce(
-    thesis: Annotated[str, typer.Argument(metavar="THESIS", help="Its author, such as pontecorvo.")],
+    thesis: Annotated[str, argument("THESIS", "The thesis's author, such as pontecorvo.")],
     chapter: Annotated[
         list[int] | None, typer.Option(metavar="N", help="Only this chapter; repeatable.")
     ] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="A folder for the figures, and a JSON of claims and curves."),
-    ] = None,
+    output: Annotated[Path | None, output_option("A folder for the figures and a JSON summary.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Recompute a thesis's tables and curves, and set them beside the printed ones."""
+    """Recompute a thesis's tables and curves, and compare them with the published ones."""
     from cnnsim.reproduce import runner
 
     if output:

@@ -1,68 +1,56 @@
-"""``cnnsim template``."""
+"""The ``cnnsim template`` command."""
 
 import dataclasses
 import functools
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cnnsim.cli.output import EXACT, Json, check_output, progress, report, write_array
+import cnnsim
+from cnnsim.cli.options import Json, argument, output_option
+from cnnsim.cli.output import EXACT, check_output, progress, report, write_array
+from cnnsim.io.parsing import known
 
 if TYPE_CHECKING:
     from cnnsim.model.values import Array
 
-# These would turn black and white to grey.
+# JPEG compression would turn some black and white pixels grey.
 _LOSSY = (".jpg", ".jpeg")
 _Convert = Callable[["Array", str, bool], "Array"]
 
 
 def template(
     source: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="NAME_OR_FILE",
-            help="A name that --list shows, or a .toml, .tem, celnn .json or gene file.",
-            show_default=False,
-        ),
+        str | None, argument("NAME_OR_FILE", "A name from --list, or a .toml, .tem, .json or gene file.")
     ] = None,
     image: Annotated[
-        Path | None,
-        typer.Argument(
-            metavar="IMAGE",
-            help="An image, where black is +1, an array in -1..1, or a mask of 0 and 1.",
-            show_default=False,
-        ),
+        Path | None, argument("IMAGE", "An image (black is +1), an array in -1..1, or a 0/1 mask.")
     ] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The result: an image, or a .npy or .csv in -1..1.")
-    ] = None,
+    output: Annotated[Path | None, output_option("An image, or a .npy or .csv in -1..1.")] = None,
     x0: Annotated[
-        str | None,
-        typer.Option("--x0", "--second", help="The start: a second picture, a number, or 'input'."),
+        str | None, typer.Option("--x0", "--second", help="The initial state: an image, a number or 'input'.")
     ] = None,
-    bias: Annotated[str | None, typer.Option(help="A picture or a number to add to the bias.")] = None,
+    bias: Annotated[str | None, typer.Option(help="An image or a number to add to the bias.")] = None,
     frozen: Annotated[
-        Path | None, typer.Option(help="A picture that is black where cells keep their start.")
+        Path | None, typer.Option(help="An image that is black where cells keep their initial state.")
     ] = None,
     boundary: Annotated[
         str | None, typer.Option(help="reflect, nearest, wrap, black, white or a number.")
     ] = None,
     invert: Annotated[
-        bool, typer.Option("--invert", help="Take white as +1 in all images, as celnn does.")
+        bool, typer.Option("--invert", help="Treat white as +1 in all images, as celnn does.")
     ] = False,
     grey: Annotated[
-        bool, typer.Option("--grey", help="Take 0 as mid-grey even in an array of 0 and 1 alone.")
+        bool, typer.Option("--grey", help="Treat 0 as mid-grey even if an array has only 0 and 1.")
     ] = False,
-    listing: Annotated[bool, typer.Option("--list", help="List the library's templates, and stop.")] = False,
+    listing: Annotated[bool, typer.Option("--list", help="List the built-in templates, and exit.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Run a Chua-Yang template on an image until the array is at rest."""
+    """Apply a Chua-Yang template to an image, and write the steady state."""
     import numpy as np
 
-    from cnnsim import templates
     from cnnsim.io.arrays import is_image
     from cnnsim.io.images import SUFFIXES, write_image
     from cnnsim.templates import pictures
@@ -72,7 +60,7 @@ def template(
         return _list(as_json)
     if source is None or image is None:
         raise ValueError("missing NAME_OR_FILE or IMAGE: name a template and then an image (see --help)")
-    chosen, files = templates.load(source), [Path(source)] if Path(source).is_file() else []
+    chosen, files = cnnsim.templates.load(source), [Path(source)] if Path(source).is_file() else []
     if output is None:
         raise ValueError("missing --output: name the file to write, as in -o result.png")
     if x0 is None and chosen.initial == "given":
@@ -85,30 +73,32 @@ def template(
         chosen = dataclasses.replace(chosen, boundary=_boundary(boundary, sign))
     u = _picture(image, sign, grey, pictures.signed, files)
 
-    def beside(text: str | Path | None, option: str, convert: _Convert) -> Any:
+    def number_or_image(text: str | Path | None, option: str, convert: _Convert) -> Any:
         if text is None or (isinstance(text, str) and (level := _number(text)) is not None):
             return None if text is None else level
         if (picture := _picture(Path(text), sign, grey, convert, files)).shape != u.shape:
             raise ValueError(f"{option}: {text} has the shape {picture.shape}, but {image} has {u.shape}")
         return picture
 
-    start = u if x0 and x0.lower() == "input" else beside(x0, "--x0", pictures.start_picture)
-    offsets = beside(bias, "--bias", functools.partial(pictures.bias_map, picture="bias" in chosen.needs))
-    mask = beside(frozen, "--frozen", lambda array, *_: pictures.frozen_cells(array))
+    start = u if x0 and x0.lower() == "input" else number_or_image(x0, "--x0", pictures.start_picture)
+    offsets = number_or_image(
+        bias, "--bias", functools.partial(pictures.bias_map, picture="bias" in chosen.needs)
+    )
+    mask = number_or_image(frozen, "--frozen", lambda array, *_: pictures.frozen_cells(array))
     check_output(output, files, [s for s in dict.fromkeys((*SUFFIXES, *EXACT)) if s not in _LOSSY])
     with progress("Settling"):
-        y = templates.apply(chosen, u, start, bias=offsets, frozen=mask, grey=True)
+        y = cnnsim.templates.apply(chosen, u, start, bias=offsets, frozen=mask, grey=True)
     if is_image(output):
         write_image(output, sign * y, signed=True)
     else:
         write_array(output, y)
     black, white = (int(np.count_nonzero(sign * y == level)) for level in (1, -1))
-    figures = {"template": chosen.name, "shape": y.shape, "black": black, "white": white}
-    report(figures | {"grey": y.size - black - white, "output": str(output)}, as_json)
+    results = {"template": chosen.name, "shape": y.shape, "black": black, "white": white}
+    report(results | {"grey": y.size - black - white, "output": output}, as_json)
 
 
 def _picture(path: Path, sign: int, grey: bool, convert: _Convert, files: list[Path]) -> "Array":
-    """The picture in `path`, which joins the `files` that were read. An array file goes through `convert`."""
+    """Read `path` and append it to `files`. The values of an array file are passed through `convert`."""
     import numpy as np
 
     from cnnsim.io.arrays import is_image, read_stored
@@ -126,8 +116,6 @@ def _number(text: str) -> float | None:
 
 
 def _boundary(text: str, sign: int) -> str | float:
-    from cnnsim.io.parsing import known
-
     if (level := _number(text)) is not None:
         return level
     name = known(text, ("reflect", "nearest", "wrap", "black", "white"), "--boundary")
@@ -135,17 +123,9 @@ def _boundary(text: str, sign: int) -> str | float:
 
 
 def _list(as_json: bool) -> None:
-    from cnnsim import templates
-
-    library = {name: templates.load(name) for name in templates.names()}
-    if as_json:
-        entries = {
-            name: {"description": each.description, "second_picture": each.initial == "given"}
-            for name, each in library.items()
-        }
-        print(json.dumps(entries, indent=2))
-    else:
-        report(
-            {name: t.description + " (needs --x0)" * (t.initial == "given") for name, t in library.items()},
-            False,
-        )
+    entries, lines = {}, {}
+    for name in cnnsim.templates.names():
+        each = cnnsim.templates.load(name)
+        entries[name] = {"description": each.description, "second_picture": each.initial == "given"}
+        lines[name] = each.description + " (needs --x0)" * (each.initial == "given")
+    report(entries if as_json else lines, as_json)

@@ -154,7 +154,7 @@ def check_folder(
     unchanged = {name: earlier[name] for name, file in present.items() if _digest(file) == earlier[name]}
     for name in names:
         if name != summary and name not in unchanged and (place / name).exists():
-            cause = "was changed after the last run" if name in earlier else "is not from an earlier run"
+            cause = "was changed after the last run" if name in earlier else "is not recorded in the summary"
             raise ValueError(f"{folder / name}: {cause} and would be lost; move it, or choose another folder")
     return unchanged
 

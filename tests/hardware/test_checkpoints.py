@@ -116,7 +116,7 @@ def test_the_command_keeps_its_progress_until_the_output_is_written(tmp_path, mo
     with monkeypatch.context() as patch:
         patch.setattr("cnnsim.cli.hardware_commands._save", interrupt)
         assert main(command) == 130
-    assert "goes on from" in capsys.readouterr().err
+    assert "to resume from" in capsys.readouterr().err
     assert list(tmp_path.glob("o/unfinished-*/*.checkpoint"))
     assert main(command) == 0
     assert not list(tmp_path.glob("o/unfinished-*"))
