@@ -128,9 +128,9 @@ class Adaptive(Detector):
     def apply(self, block: Array, law: NoiseLaw, valid: Valid = None) -> Array:
         """`strength` for a 2-D part of an image whose noise follows `law`."""
         height, width = block.shape
-        memory.require(48 * block.size, f"detecting edges in {height} x {width} pixels", "use a Dask array")
+        memory.require(56 * block.size, f"detecting edges in {height} x {width} pixels", "use a Dask array")
         gx, gy, smoothness, least = contrast_maps(block, law, self.min_contrast)
-        smoothness = _blurred(smoothness, _NOISE_SCALE)
+        _blur(smoothness, _NOISE_SCALE)
         (found, scores), done = np.zeros((2, height + 1, width + 1), np.float32), 0.0
         cells, count = np.empty(gx.size, np.int64), 0
         # A narrow image has no room for long chains.
@@ -138,7 +138,8 @@ class Adaptive(Detector):
         shortest = min(math.ceil(room), 5)
         for scale in self.scales:
             extra, done = math.sqrt(scale**2 - done**2), scale
-            gx, gy = _blurred(gx, extra, odd_axis=1), _blurred(gy, extra, odd_axis=0)
+            _blur(gx, extra, odd_axis=1)
+            _blur(gy, extra, odd_axis=0)
             last = scale == self.scales[-1]
             blur = math.sqrt(scale**2 + _FRONT_END_BLUR + law.grain**2)
             rows = _border_noise(height, blur) / (math.sqrt(8 * math.pi) * blur**2)
@@ -163,7 +164,8 @@ class Adaptive(Detector):
 
 def _lower_scores_near_gaps(scores: Array, valid: Array, blur: float, significance: float) -> None:
     """Near a gap a Gaussian averages pixels with their own mirror images, which leaves more noise."""
-    share = _blurred((~valid).astype(np.float32), blur)
+    share = (~valid).astype(np.float32)
+    _blur(share, blur)
     # On a straight border half the weight lies in the gap, and the variance of the noise is doubled.
     scores /= np.sqrt(1 + 2 * share)
     scores[(share > 0.5) | ((share > 0) & (scores <= significance))] = 0
@@ -220,8 +222,8 @@ def _binomial(u: Array) -> Array:
     return np.asarray(0.25 * (u[:-2] + u[2:]) + 0.5 * u[1:-1])
 
 
-def _blurred(values: Array, scale: float, odd_axis: int | None = None) -> Array:
-    """A float32 map blurred by a Gaussian of width `scale`.
+def _blur(values: Array, scale: float, odd_axis: int | None = None) -> None:
+    """Blur a float32 map in place, by a Gaussian of width `scale`.
 
     The map is mirrored at its borders. Along `odd_axis` the mirror image is negated, as a gradient's is.
     """
@@ -233,7 +235,6 @@ def _blurred(values: Array, scale: float, odd_axis: int | None = None) -> Array:
             places = np.arange(-reach, length + reach)
             padded = np.pad(values, [(reach, reach) if k == axis else (0, 0) for k in (0, 1)], "symmetric")
             padded.swapaxes(0, axis)[places // length % 2 == 1] *= -1
-            values = correlate(padded, kernel).swapaxes(0, axis)[reach:-reach].swapaxes(0, axis)
+            values[:] = correlate(padded, kernel).swapaxes(0, axis)[reach:-reach].swapaxes(0, axis)
         else:
-            values = correlate(values, kernel)
-    return np.ascontiguousarray(values)
+            values[:] = correlate(values, kernel)
