@@ -193,3 +193,7 @@ def test_strips_leave_no_seam():
 def test_bad_input_is_refused_by_name(image, options, message):
     with pytest.raises(ValueError, match=message):
         edges.detect(image, **options)
+
+
+def test_two_scales_may_be_almost_equal():
+    assert edges.detect(np.tile(np.repeat([1, 2], 20), (40, 1)), scales=(1.2, 1.205))[:, 20].all()

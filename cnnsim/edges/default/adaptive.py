@@ -128,7 +128,7 @@ class Adaptive(Detector):
     def apply(self, block: Array, law: NoiseLaw, valid: Valid = None) -> Array:
         """`strength` for a 2-D part of an image whose noise follows `law`."""
         height, width = block.shape
-        memory.require(56 * block.size, f"detecting edges in {height} x {width} pixels", "use a Dask array")
+        memory.require(40 * block.size, f"detecting edges in {height} x {width} pixels", "use a Dask array")
         gx, gy, smoothness, least = contrast_maps(block, law, self.min_contrast)
         _blur(smoothness, _NOISE_SCALE)
         (found, scores), done = np.zeros((2, height + 1, width + 1), np.float32), 0.0
@@ -231,10 +231,13 @@ def _blur(values: Array, scale: float, odd_axis: int | None = None) -> None:
     weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / scale) ** 2)
     for axis, length in enumerate(values.shape):
         kernel = np.expand_dims(weights / weights.sum(), 1 - axis)
-        if axis == odd_axis:
-            places = np.arange(-reach, length + reach)
-            padded = np.pad(values, [(reach, reach) if k == axis else (0, 0) for k in (0, 1)], "symmetric")
-            padded.swapaxes(0, axis)[places // length % 2 == 1] *= -1
-            values[:] = correlate(padded, kernel).swapaxes(0, axis)[reach:-reach].swapaxes(0, axis)
-        else:
-            values[:] = correlate(values, kernel)
+        margins = [(reach, reach) if k == axis else (0, 0) for k in (0, 1)]
+        negated = np.arange(-reach, length + reach) // length % 2 == 1
+        # `correlate` needs several times its input's memory, so it gets a slab at a time.
+        for slab in np.array_split(values, min(values.size // 2**19 + 1, values.shape[1 - axis]), 1 - axis):
+            if axis == odd_axis:
+                padded = np.pad(slab, margins, "symmetric")
+                padded.swapaxes(0, axis)[negated] *= -1
+                slab.swapaxes(0, axis)[:] = correlate(padded, kernel).swapaxes(0, axis)[reach:][:length]
+            else:
+                slab[:] = correlate(slab, kernel)

@@ -278,12 +278,16 @@ def _median_deviation(windows: Array) -> Array:
         total += step
         squares += step * step
     variances = np.maximum(squares - total * total / length, 0) / max(length - 1, 1)
-    return np.asarray(np.sqrt(np.median(variances, axis=-1)))
+    # Sorting is several times faster than np.median.
+    middle = np.sort(variances)[..., [(windows.shape[-2] - 1) // 2, windows.shape[-2] // 2]]
+    return np.asarray(np.sqrt(middle.mean(axis=-1)))
 
 
 def noise_of_rows(rows: Array, radius: int) -> Array:
     """σ for each row of a 2-D array, from all of its windows."""
-    return _median_deviation(sliding_window_view(rows.astype(float), min(2 * radius + 1, rows.shape[1]), 1))
+    runs = sliding_window_view(rows.astype(float, copy=False), min(2 * radius + 1, rows.shape[1]), axis=1)
+    # A few rows at a time stay in the processor's cache.
+    return np.concatenate([_median_deviation(part) for part in np.array_split(runs, rows.size // 2**15 + 1)])
 
 
 def _even_indices(size: int, most: int) -> Array:
