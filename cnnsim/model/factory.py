@@ -21,10 +21,13 @@ class ClassPlan(NamedTuple):
     wraps: tuple[type[Cell], ...] = ()
 
 
-class _Generated(type):
-    """No module contains a generated class, so it is pickled as the arguments of `cell_class`."""
-
-    recipe: tuple[Any, ...]
+@functools.cache
+def _metaclass(*inherited: type) -> Any:
+    """A metaclass that extends those of the bases, such as `abc.ABCMeta`, and makes its classes picklable."""
+    metaclass: Any = type("Generated", inherited, {})
+    # No module contains a generated class, so it is pickled as the arguments of `cell_class`.
+    copyreg.pickle(metaclass, lambda kind: (cell_class, kind.recipe))
+    return metaclass
 
 
 @functools.cache
@@ -35,9 +38,7 @@ def cell_class(base: type[Cell], plan: Callable[..., ClassPlan], *arguments: Any
     """
     fields, attributes, name, wraps = plan(*arguments)
     # make_dataclass takes no metaclass, so an intermediate class carries it.
-    parent = _Generated(base.__name__, (base, *wraps), {"recipe": (base, plan, *arguments)})
+    metaclass = _metaclass(*dict.fromkeys(type(kind) for kind in (*wraps, base)))
+    parent = metaclass(base.__name__, (base, *wraps), {"recipe": (base, plan, *arguments)})
     name = name or base.__name__
     return dataclasses.make_dataclass(name, fields, bases=(parent,), namespace=attributes, frozen=True)
-
-
-copyreg.pickle(_Generated, lambda kind: (cell_class, kind.recipe))
