@@ -1,5 +1,6 @@
 """The base class of all cells, which turns the methods of a dataclass into an `Equation`."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -37,7 +38,12 @@ Kind = TypeVar("Kind", bound="Cell")
 class Cell:
     """The equation of one cell. Subclass this as a frozen dataclass, and define `rate`.
 
-    A physical cell can define `currents` and `capacitances` instead, which state ``C(x) dx/dt = Σ currents``.
+    A physical cell can define two other methods instead, which state ``C(x) dx/dt = Σ currents``:
+
+    - ``currents`` gives the total current into each state's capacitance, in amperes. Write a conductance to
+      a fixed voltage as ``g * (e - v)``, so that its power is counted correctly.
+    - ``capacitances`` gives dq/dv for each state, in farads, from the states and the parameters. With `rate`
+      it is optional, and by default inferred from the formula.
 
     Numeric fields are parameters: each takes one value or one per cell, and changing it never recompiles.
     So are the floats that ``__post_init__`` or ``__init__`` stores. Other fields (text, ``bool``, ``None``,
@@ -45,7 +51,7 @@ class Cell:
 
     The methods are called when a network is built, with SymPy symbols for the parameters and arguments.
     Each method lists the arguments that it needs by name: any of `states`, the input ``u``, and in `rate`
-    and `currents` the neighbour sums named in `couplings`.
+    and ``currents`` the neighbour sums named in `couplings`.
 
     Examples
     --------
@@ -75,9 +81,10 @@ class Cell:
         if "__post_init__" in vars(cls):
             cls.__post_init__ = _keeping_arguments(cls.__post_init__)  # type: ignore[method-assign]
         # A rate that is written by hand, here or in a base class, takes precedence over the currents.
-        inherited = (Cell.currents, cls.capacitances) if cls.rate is Cell.rate else _declaration(cls)
-        if inherited and callable(cls.currents) and inherited != (cls.currents, cls.capacitances):
-            cls.rate = _rate_from(cls.currents, cls.capacitances)  # type: ignore[method-assign]
+        if cls.rate is Cell.rate or hasattr(cls.rate, "declaration"):
+            methods: Any = getattr(cls, "currents", None), getattr(cls, "capacitances", None)
+            if all(map(callable, methods)) and methods != getattr(cls.rate, "declaration", None):
+                cls.rate = _rate_from(*methods)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         for name, value in _numeric_fields(self, given=True).items():
@@ -89,20 +96,6 @@ class Cell:
             f"{type(self).__name__}: define rate(self, {', '.join(self.states)}, u, ...), "
             "or currents with the same arguments and capacitances"
         )
-
-    def currents(self, *args: Any, **kwargs: Any) -> Any:
-        """The total current into each state's capacitance, in amperes. Used only if `rate` is not defined.
-
-        Write a conductance to a fixed voltage as ``g * (e - v)``, so that its power is counted correctly.
-        """
-        return []
-
-    def capacitances(self, *args: Any, **kwargs: Any) -> Any:
-        """The capacitance dq/dv of each state, in farads. It may depend on the states and the parameters.
-
-        Required with `currents`. With `rate` it is optional, and by default inferred from the formula.
-        """
-        return []
 
     def output(self, *args: Any, **kwargs: Any) -> Any:
         """The output as a function of the states; by default the first state."""
@@ -177,11 +170,6 @@ class Cell:
 
     def __getstate__(self) -> dict[str, Any]:
         return attributes(self)
-
-
-def _declaration(kind: type[Cell]) -> Any:
-    """The methods `currents` and `capacitances` from which the rate of `kind` follows, or None."""
-    return getattr(kind.rate, "declaration", None)
 
 
 def _rate_from(currents: Callable[..., Any], capacitances: Callable[..., Any]) -> Any:
@@ -334,6 +322,13 @@ def _checked(cell: Cell, equation: Equation, trace: Trace) -> Equation:
     return equation
 
 
+def _has_own_capacitances(cell: Cell) -> bool:
+    """Whether a user wrote a method ``capacitances``. That of a built-in cell may not fit a user's rate."""
+    method = getattr(type(cell), "capacitances", None)
+    is_method = inspect.isfunction(method) and "capacitances" not in vars(cell)
+    return is_method and not method.__module__.startswith("cnnsim.")
+
+
 def _equation(cell: Cell, held: dict[str, Expr], trace: Trace | None) -> Equation:
     """Call the methods with symbols for the arguments, and for the attributes named in `held`."""
 
@@ -341,7 +336,7 @@ def _equation(cell: Cell, held: dict[str, Expr], trace: Trace | None) -> Equatio
         return Tracer(expr, trace) if trace else expr
 
     symbol = {name: sympy.Symbol(name, real=True) for name in (*cell.states, "u", *cell.couplings)}
-    symbolic = rebuilt(type(cell), attributes(cell) | {name: wrap(s) for name, s in held.items()})
+    symbolic: Any = rebuilt(type(cell), attributes(cell) | {name: wrap(s) for name, s in held.items()})
 
     def call(method: Callable[..., Any], names: Iterable[str], size: int) -> tuple[Expr, ...]:
         return expressions_of(method, {name: wrap(symbol[name]) for name in names}, size)
@@ -350,12 +345,14 @@ def _equation(cell: Cell, held: dict[str, Expr], trace: Trace | None) -> Equatio
     rates = call(symbolic.rate, symbol, count)
     sends = call(symbolic.send, (*cell.states, "u"), len(cell.couplings))
     (output,), rest = call(symbolic.output, cell.states, 1), call(symbolic.rest, (), count)
-    # If a subclass of a built-in cell has its own rate, the inherited capacitance may no longer be right.
-    from_currents = bool(_declaration(type(cell)))
-    overridden = callable(cell.capacitances) and not cell.capacitances.__module__.startswith("cnnsim.")
-    declared = cell.physical and (from_currents or overridden)
-    farads = call(symbolic.capacitances, cell.states, count) if declared else ()
-    currents = call(symbolic.currents, symbol, count) if declared and from_currents else ()
+    currents = farads = tuple[Expr, ...]()
+    if cell.physical and (declaration := getattr(cell.rate, "declaration", None)):
+        currents = call(MethodType(declaration[0], symbolic), symbol, count)
+        farads = call(MethodType(declaration[1], symbolic), cell.states, count)
+    elif cell.physical and _has_own_capacitances(cell):
+        # Beside a hand-written rate, a method of this name may serve another purpose.
+        with contextlib.suppress(ValueError):
+            farads = call(symbolic.capacitances, cell.states, count)
     used = set().union(*(e.free_symbols for e in (*rates, *sends, output, *rest, *farads)))
     if stray := used - {*symbol.values(), *held.values()}:
         raise ValueError(

@@ -1,5 +1,6 @@
 """Cells that declare their currents and capacitances, against the closed forms of a varactor."""
 
+import abc
 import math
 import pickle
 from dataclasses import dataclass
@@ -141,7 +142,7 @@ def test_a_rate_may_use_a_method_of_its_own_that_is_named_currents():
 
 @pytest.mark.parametrize(
     ("methods", "message"),
-    [({}, "0 capacitance"), ({"capacitances": lambda self, u: u}, "argument 'u' is none of x")],
+    [({}, "and capacitances"), ({"capacitances": lambda self, u: u}, "argument 'u' is none of x")],
 )
 def test_currents_need_capacitances_that_depend_on_the_states_alone(methods, message):
     kind = type("Own", (Cell,), {"currents": lambda self, x, u: u - x} | methods)
@@ -155,3 +156,59 @@ def test_a_fabricated_mixture_is_pickled_with_its_class():
     copy = pickle.loads(pickle.dumps(cell))
     assert type(copy) is type(cell)
     assert copy.equation is cell.equation
+
+
+@dataclass(frozen=True)
+class Abstract(Membrane, abc.ABC):
+    pass
+
+
+def test_a_cell_with_a_metaclass_can_be_fabricated_and_pickled():
+    chip = hardware.fabricate(Network(Abstract(), Lattice(2)), {"input": 0.1}, seed=0)
+    assert type(pickle.loads(pickle.dumps(chip.cell))) is type(chip.cell)
+
+
+@dataclass(frozen=True)
+class WithFields(Cell):
+    currents: float
+    capacitances: float
+    leak: float
+
+    physical = True
+
+    def rate(self, x, u):
+        return (u + self.currents - self.leak * x) / self.capacitances
+
+
+class Parts:
+    def currents(self, voltage):
+        return G - G * voltage
+
+    def capacitances(self):
+        return self.c / 4, 3 * self.c / 4
+
+
+@dataclass(frozen=True)
+class WithMethods(Cell, Parts):
+    c: float = C
+
+    physical = True
+
+    def rate(self, x, u):
+        return (u + self.currents(x)) / sum(self.capacitances())
+
+
+@dataclass(frozen=True)
+class MembraneWithFields(Membrane):
+    currents: float = G
+    capacitances: float = 7.0
+
+    def rate(self, v, u, inhibition):
+        return super().rate(v, u + self.currents, inhibition)
+
+
+@pytest.mark.parametrize("cell", [WithFields(G, C, G), WithMethods(), MembraneWithFields()])
+def test_a_cell_with_a_rate_may_use_the_names_currents_and_capacitances_for_its_own_ends(cell):
+    net = hardware.fabricate(Network(cell, Lattice(1)), swing=(-5, 5), seed=0)
+    assert cnnsim.simulate(net, G, t_end=1e-6).state[-1] == pytest.approx(2 - 2 / math.e, rel=1e-4)
+    assert hardware.power(net.nominal, G, 3e-5).stored == pytest.approx(2 * C, rel=1e-3, abs=0)
