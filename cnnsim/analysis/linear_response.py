@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from scipy import fft
 
 from cnnsim import memory
-from cnnsim.analysis.convergence import nonsmooth
 from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
 from cnnsim.model.equation import derivative
@@ -21,6 +20,7 @@ from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, finite, number
 from cnnsim.solvers.settle import settle
+from cnnsim.solvers.steady import nonsmooth
 
 # The grid grows until the impulse response falls to _TAIL of its peak. On the largest grid, _LONG_TAIL is
 # enough.
@@ -174,7 +174,6 @@ class Passband(NamedTuple):
 class SmallSignal:
     """The result of `small_signal`: the linear response of one state, far from the array's edges.
 
-
     Attributes
     ----------
     operating_point
@@ -309,7 +308,6 @@ def small_signal(
 ) -> SmallSignal:
     """Linearise a uniform lattice about a uniform input. The lattice's size and boundary are ignored.
 
-
     Parameters
     ----------
     level
@@ -318,7 +316,6 @@ def small_signal(
         One cell's initial state, which chooses among several uniform states; by default rest.
     state
         The name of the state to observe; by default the first.
-
 
     Raises
     ------

@@ -1,9 +1,9 @@
-"""The explorer's Jupyter widget."""
+"""The explorer's Jupyter widget, and the sliders that it offers for a network."""
 
 import contextlib
 import html
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import ipywidgets
 import numpy as np
@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 from cnnsim.analysis.convergence.verdicts import ode_stability
 from cnnsim.analysis.verification.window import busiest
 from cnnsim.errors import SimulationError
-from cnnsim.interactive.explore import Controls, Slider
 from cnnsim.interactive.preview import FEW_CELLS, Scene, compute_scene, duration
-from cnnsim.model.network import Network
-from cnnsim.model.values import positive
+from cnnsim.model.cells import ChuaYang, Membrane, Shunting
+from cnnsim.model.lattice import Stencil
+from cnnsim.model.network import Network, Weights
+from cnnsim.model.values import Array, positive
 from cnnsim.plot.animation import Dashboard
 from cnnsim.plot.panels import engineering
 from cnnsim.solvers.results import Axes, Run
@@ -24,13 +25,100 @@ from cnnsim.solvers.simulate import frame_times
 _FRAMES, _SMOOTH_FRAMES = 51, 201
 _SLIDER_STEPS = 200
 _FURTHER_EFFORT = 60
-_GOOD, _BAD, _UNDECIDED = "#1b7837", "#b2182b", "#616161"
-_COLOURS = {
-    "globally stable": _GOOD,
-    "convergent": _GOOD,
-    "locally stable": "#2166ac",
-    "undecided": _UNDECIDED,
-}
+_GOOD, _BAD, _GREY = "#1b7837", "#b2182b", "#616161"
+_COLOURS = {"globally stable": _GOOD, "convergent": _GOOD, "locally stable": "#2166ac", "undecided": _GREY}
+_MOST_FACTOR = 4
+
+
+class Slider(NamedTuple):
+    """A slider's range and its `start`, the value in the user's network. All are multiples of `unit`."""
+
+    label: str
+    start: float
+    low: float
+    high: float
+    unit: float = 1.0
+
+
+class Controls:
+    """The sliders for `net`, and the network that each setting of them gives."""
+
+    def __init__(self, net: Network, activations: Sequence[str]) -> None:
+        if isinstance(activations, str):
+            raise ValueError(f"activations: expected a list, such as [{activations!r}]")
+        self.net, cell = net, net.cell
+        own = getattr(cell, "activation", None)
+        #: The choice of activations, the cell's own first; empty if it has none.
+        self.activations = list(dict.fromkeys([own, *activations])) if isinstance(own, str) else []
+
+        names = {Shunting: ["decay"], Membrane: ["leak"]}.get(type(cell), list(cell.parameters))
+        self.parameters = {name: self._parameter(name) for name in names}
+
+        nonzero = [name for name, weights in net.weights.items() if weights.values.any()]
+        recurrent = dict(zip(cell.couplings, cell.equation.recurrent, strict=True))
+        self.couplings = [name for name in nonzero if recurrent[name]] or nonzero
+        self._sides = {name: _sides(net.weights[name]) for name in self.couplings}
+
+        # If the cell has a parameter called "strength" or "asymmetry", that parameter keeps the name.
+        self._strength, self._asymmetry = (
+            f"weight {name}" if name in names else name for name in ("strength", "asymmetry")
+        )
+        self.sliders = dict(self.parameters)
+        if self.couplings:
+            self.sliders[self._strength] = Slider(f"{', '.join(self.couplings)} ×", 1, 0, _MOST_FACTOR)
+        if any(side.any() for side in self._sides.values()):
+            # Beyond 1 the weights on one side change their sign, which a conductance cannot.
+            most = 1 if set(self.couplings) & set(cell.conductances) else 2
+            self.sliders[self._asymmetry] = Slider("asymmetry", 0, -most, most)
+
+    def _parameter(self, name: str) -> Slider:
+        cell, values = self.net.cell, self.net.cell.parameters[name]
+        mean, label, unit = float(values.mean()), f"mean {name}" if values.ndim else name, 1.0
+        if isinstance(cell, Membrane):
+            usual = mean or self.net.weights["inhibition"].row_sum or Membrane.leak
+            unit, label = engineering(np.array(usual), label, "S")
+            return Slider(label, mean / unit, 0, _MOST_FACTOR * usual / unit, unit)
+        if self._scales(name):
+            return Slider(label, mean, 0, _MOST_FACTOR * mean or 1)
+        spread = 2 * max(abs(mean), 1) if isinstance(cell, ChuaYang) else 2 * abs(mean) or 1
+        return Slider(label, mean, mean - spread, mean + spread)
+
+    def _scales(self, name: str) -> bool:
+        """Whether a slider multiplies this parameter, which keeps its sign, rather than adding to it."""
+        cell = self.net.cell
+        if type(cell) in (Shunting, Membrane):
+            return True
+        return not isinstance(cell, ChuaYang) and bool(cell.parameters[name].min() > 0)
+
+    def network(self, setting: Mapping[str, Any]) -> Network:
+        """The network for these slider values. If none has moved, it is the user's own object."""
+        moved = {
+            name: setting[name] for name, s in self.sliders.items() if setting.get(name, s.start) != s.start
+        }
+        changes: dict[str, Any] = {}
+        for name in moved.keys() & self.parameters.keys():
+            values, mean = self.net.cell.parameters[name], moved[name] * self.sliders[name].unit
+            scales = self._scales(name) and values.any()
+            changes[name] = values / values.mean() * mean if scales else values - values.mean() + mean
+        if moved.keys() - self.parameters.keys():
+            strength, asymmetry = moved.get(self._strength, 1), moved.get(self._asymmetry, 0)
+            for name, side in self._sides.items():
+                weights = self.net.weights[name]
+                changes[name] = weights.with_values(weights.values * strength * (1 - asymmetry * side))
+        if self.activations and setting.get("activation", self.activations[0]) != self.activations[0]:
+            changes["activation"] = setting["activation"]
+        return self.net.replace(**changes) if changes else self.net
+
+
+def _sides(weights: Weights) -> Array:
+    """For each weight, -1 if it comes from the left, +1 from the right, and otherwise 0."""
+    if isinstance(weights, Stencil):
+        axis = max((k for k, reach in enumerate(weights.reach) if reach), default=0)
+        return np.asarray(np.sign(weights.offsets[:, axis, None]))
+    entries, size = weights.matrix.tocoo(), weights.matrix.shape[0]
+    ahead = entries.col.astype(np.int64) - entries.row
+    # Treat the nodes as a circle, so that the link that closes a ring points the same way as the others.
+    return np.asarray(np.sign(ahead) * np.where(2 * np.abs(ahead) > size, -1, 1) * (entries.col < size))
 
 
 class Explorer(ipywidgets.VBox):  # type: ignore[misc]
@@ -55,7 +143,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         activations: Sequence[str],
         model_id: str | None = None,
     ) -> None:
-        report = ode_stability(net, input, x0)
+        report = ode_stability("explore", net, input, x0)
         self.network, self._u, self._x0 = net, report.u, report.x0
         t_end = duration(net, self._u, net.pack(x0)) if t_end is None else positive(t_end, "t_end")
         frames = _SMOOTH_FRAMES if net.size <= FEW_CELLS else min(_FRAMES, len(frame_times(net, t_end, None)))
@@ -109,14 +197,10 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         small, u = Controls(window.net, self._model.activations), window.take(self._u)
         middle = {name: (s.low + s.high) / 2 for name, s in small.sliders.items()}
         # These settings reach each code path: an energy, a distance (asymmetric), and no theorem (no decay).
-        settings = [
-            middle,
-            middle | {"asymmetry": 0.5},
-            {name: s.low for name, s in small.parameters.items()},
-        ]
+        lowest = {name: s.low for name, s in small.parameters.items()}
         for activation in small.activations or [""]:
             small.network({"activation": activation})
-            for setting in settings:
+            for setting in (middle, middle | {"asymmetry": 0.5}, lowest):
                 # The error is reported later, if the user chooses this setting.
                 with contextlib.suppress(ValueError, SimulationError), np.errstate(all="ignore"):
                     net = small.network(setting | {"activation": activation})

@@ -60,13 +60,12 @@ def lyapunov_function(net: Network, input: Input) -> LyapunovFunction:
 
     It is the energy if the weights are symmetric, and otherwise the distance from the equilibrium.
 
-
     Raises
     ------
     ValueError
         If neither applies. The message lists the failed conditions.
     """
-    form, rest = ode_stability(net, input).form, np.zeros((1, 1))
+    form, rest = ode_stability("lyapunov_function", net, input).form, np.zeros((1, 1))
     if form is None:
         raise ValueError(f"no Lyapunov function is known for the equation of {type(net.cell).__name__}")
     options: list[tuple[Literal["energy", "distance"], str, list[Condition], Callable[..., Array]]]

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from scipy.sparse import linalg
 
 from cnnsim import memory
-from cnnsim.analysis.convergence.nonsmooth import state_scales
 from cnnsim.analysis.convergence.verdicts import ode_stability
 from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
@@ -18,6 +17,7 @@ from cnnsim.model.values import Array, count, positive
 from cnnsim.solvers.algebra import spectrum
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.results import Axes
+from cnnsim.solvers.steady.nonsmooth import state_scales
 
 _DENSE = 400
 
@@ -25,7 +25,6 @@ _DENSE = 400
 @dataclass(frozen=True, eq=False, repr=False)
 class Modes:
     """The result of `slowest_modes`.
-
 
     Attributes
     ----------
@@ -55,7 +54,6 @@ def slowest_modes(net: Network, input: Input, k: int = 4, *, x0: ArrayLike | Non
 
     If the coupling runs one way, a mode's shape covers the cells that produce it, not those downstream.
 
-
     Raises
     ------
     NotSettled
@@ -63,7 +61,7 @@ def slowest_modes(net: Network, input: Input, k: int = 4, *, x0: ArrayLike | Non
     ValueError
         If the Jacobian is asymmetric, and too large or ill-conditioned for reliable eigenvectors.
     """
-    k, report = count(k, "k", 1), ode_stability(net, input, x0)
+    k, report = count(k, "k", 1), ode_stability("slowest_modes", net, input, x0)
     if isinstance(report.end, NotSettled):
         raise report.end
     blocks = spectrum.Blocks(report.jacobian)
@@ -152,7 +150,6 @@ def lyapunov_exponent(
     If the run settles, this is the spectral abscissa of its equilibrium. Otherwise a perturbed copy is
     integrated beside it and renormalised at intervals (Benettin's method). The first tenth is discarded.
 
-
     Parameters
     ----------
     x0
@@ -162,14 +159,13 @@ def lyapunov_exponent(
     seed
         The seed of the random perturbation.
 
-
     Raises
     ------
     NotSettled
         If the run diverges.
     """
     limit = np.inf if t_end is None else positive(t_end, "t_end")
-    report = ode_stability(net, input, x0)
+    report = ode_stability("lyapunov_exponent", net, input, x0)
     if report.abscissa is not None and not report.abscissa_is_bound:
         return report.abscissa
     if isinstance(report.end, NotSettled) and report.end.reason == "diverges":

@@ -21,7 +21,6 @@ _RTOL = 1e-9
 class Settling:
     """The result of `settling_time`. Times are in seconds for a `Membrane`.
 
-
     Attributes
     ----------
     map
@@ -62,14 +61,12 @@ def settling_time(
 ) -> Settling:
     """Measure how long each cell takes to reach its steady state under a constant input.
 
-
     Parameters
     ----------
     x0
         The initial state; by default every cell at rest.
     tolerance
         The half-width of the settling band, relative to the peak: at least 1e-6, and below 1.
-
 
     Raises
     ------
@@ -82,7 +79,7 @@ def settling_time(
     >>> settling_time(Network(Membrane(capacitance=1e-12, leak=1e-6), Lattice(1)), 1e-9)
     Settling(time=4.605e-06 s, tolerance=0.01)
     """
-    u = ode_stability(net, input).u
+    u = ode_stability("settling_time", net, input).u
     if not 1e-6 <= positive(tolerance, "tolerance") < 1:
         raise ValueError(f"tolerance: must be at least 1e-6 and below 1, got {tolerance:g}")
     rest = net.pack(settle(net, input, x0=x0).state)

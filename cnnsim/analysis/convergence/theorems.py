@@ -210,18 +210,15 @@ def brackets(net: Network, input: Input, steps: int = 100) -> tuple[Array, Array
     The contraction theorem must hold. The iterates from rest then lie alternately below and above the
     equilibrium, and the last two are rounded outwards.
 
-
     Parameters
     ----------
     steps
         The number of iterations, at least 2. More give tighter bounds.
 
-
     Returns
     -------
     low, high
         Arrays with the shape of the state.
-
 
     Raises
     ------

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cnnsim.analysis.convergence import nonsmooth, theorems
+from cnnsim.analysis.convergence import theorems
 from cnnsim.errors import NotSettled, SimulationError
 from cnnsim.model import dynamics
 from cnnsim.model.inputs import Input, constant_input
@@ -18,6 +18,7 @@ from cnnsim.solvers.algebra import spectrum
 from cnnsim.solvers.iterate import converge, start
 from cnnsim.solvers.results import SteadyState
 from cnnsim.solvers.settle import settle
+from cnnsim.solvers.steady import nonsmooth
 from cnnsim.solvers.steady.bilinear import Bilinear
 
 Verdict: TypeAlias = Literal[
@@ -39,15 +40,6 @@ class DiscreteVerdict(NamedTuple):
     period: int | None = None
 
 
-def _contraction_verdict(net: Network, x: Array, u: Array) -> DiscreteVerdict:
-    """The verdict where the contraction theorem holds, and `x` is the packed equilibrium."""
-    # -T' has no negative entry, so its rightmost eigenvalue is its spectral radius.
-    rate, exact = spectrum.abscissa(-_map_jacobian(net, x, u))
-    rate = min(max(rate, 0.0), 1.0)
-    found = f"the contraction theorem proves it; the rate is {'' if exact else 'at most '}{rate:.4g}"
-    return DiscreteVerdict("converges", found, rate)
-
-
 def _iteration_verdict(net: Network, x0: Array, u: Array) -> DiscreteVerdict:
     """Iterate from the packed state `x0`, and test the stability of the limit."""
     try:
@@ -61,14 +53,12 @@ def _iteration_verdict(net: Network, x0: Array, u: Array) -> DiscreteVerdict:
     found = f"from this start it stops within about {steps:,} steps"
     around = nonsmooth.Surroundings(net, x, u, x0)
     try:
-        slopes = [_map_jacobian(net, near, u) for near in around.corner_points()] or [
-            _map_jacobian(net, x, u)
-        ]
+        slopes = [_map_jacobian(net, near, u) for near in around.corner_points() or [x]]
     except np.linalg.LinAlgError:
         return DiscreteVerdict("undecided", f"{found}, where the map is not differentiable")
     if around.on_jump():
         return DiscreteVerdict("undecided", f"{found}, on a discontinuity of the map")
-    rate, exact = spectrum.radius(nonsmooth.largest_entries(slopes) if slopes[1:] else slopes[0])
+    rate, exact = spectrum.radius(nonsmooth.steepest([*map(abs, slopes)]) if slopes[1:] else slopes[0])
     exact = exact and not slopes[1:]
     found += f", where the rate is {'' if exact else 'at most '}{rate:.4g}"
     if rate < 1 - _MARGIN:
@@ -193,10 +183,7 @@ class Stability:
                 return "undecided", "the integration fails, although the state is bounded"
             return verdict, self.end.finding
         if self.net.state_delays:
-            return (
-                "undecided",
-                "it stops on an equilibrium, but eigenvalues with a delay are not computed",
-            )
+            return ("undecided", "it stops on an equilibrium, but eigenvalues with a delay are not computed")
         assert self._abscissa
         value, exact = self._abscissa
         found = (
@@ -221,17 +208,20 @@ class Stability:
             return False
         if not (sides := [dynamics.jacobian(self.net, near, self.u) for near in around.corner_points()]):
             return True
-        worst, own = nonsmooth.largest_entries(sides), np.max([side.diagonal() for side in sides], axis=0)
-        worst = worst - sparse.diags_array(worst.diagonal()) + sparse.diags_array(own)
+        worst = nonsmooth.worst_case(nonsmooth.steepest(sides))
         return self.form is not None and spectrum.side(worst, spectrum.abscissa(worst)) < 0
 
     @cached_property
     def discrete(self) -> DiscreteVerdict:
         """The verdict on the discrete-time equivalent, from `x0` or else from `iterate`'s own start."""
         self.net.require_undelayed("the discrete-time verdict")
-        if self.contracts and self.equilibrium is not None:
-            return _contraction_verdict(self.net, self.net.pack(self.equilibrium), self.u)
-        return _iteration_verdict(self.net, start(self.net, self.u, self.x0), self.u)
+        if not self.contracts or self.equilibrium is None:
+            return _iteration_verdict(self.net, start(self.net, self.u, self.x0), self.u)
+        # -T' has no negative entry, so its rightmost eigenvalue is its spectral radius.
+        rate, exact = spectrum.abscissa(-_map_jacobian(self.net, self.net.pack(self.equilibrium), self.u))
+        rate = min(max(rate, 0.0), 1.0)
+        found = f"the contraction theorem proves it; the rate is {'' if exact else 'at most '}{rate:.4g}"
+        return DiscreteVerdict("converges", found, rate)
 
     def __repr__(self) -> str:
         return f"{self.verdict}\n{self.reason}"
@@ -243,7 +233,6 @@ def stability(
     """Decide whether a network converges under a constant input, and give the reason.
 
     The verdicts ``"globally stable"`` and ``"convergent"`` are proven. The others describe the run from `x0`.
-
 
     Parameters
     ----------
@@ -264,7 +253,7 @@ def stability(
     return Stability(net, u, begin, None if t_max is None else positive(t_max, "t_max"))
 
 
-def ode_stability(net: Network, input: Input, x0: ArrayLike | None = None) -> Stability:
-    """The `stability` report, for analyses that treat the network as an ordinary differential equation."""
-    net.require_undelayed("this analysis", "use stability, simulate, settle or spice.simulate")
+def ode_stability(caller: str, net: Network, input: Input, x0: ArrayLike | None = None) -> Stability:
+    """The `stability` report, for a `caller` that needs an ordinary differential equation, with no delay."""
+    net.require_undelayed(caller, "use stability, simulate, settle or spice.simulate")
     return stability(net, input, x0=x0)

@@ -23,7 +23,6 @@ _WINDOWS, _FRAMES = 9, 4000
 class Basins:
     """The result of `basins`: where each start on a grid ends.
 
-
     Attributes
     ----------
     labels
@@ -111,7 +110,6 @@ def basins(
     t_max: float | None = None,
 ) -> Basins:
     """Integrate a grid of initial states of a network of at most 32 states, and label each by its end.
-
 
     Parameters
     ----------

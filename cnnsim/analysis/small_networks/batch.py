@@ -42,10 +42,10 @@ class Problem:
     @classmethod
     def of(cls, net: Network, input: ArrayLike) -> "Problem":
         """Estimate the scales of `net`. Raises ``ValueError`` if it is too large or has a delay."""
-        net.require_undelayed("this analysis")
+        net.require_undelayed("the search for equilibria", "use stability, simulate or settle")
         if (size := net.size * len(net.cell.states)) > MAX_STATES:
             raise ValueError(
-                f"the network has {size:,} states, and this analysis takes at most {MAX_STATES}; "
+                f"the network has {size:,} states, and the search for equilibria takes at most {MAX_STATES}; "
                 "use a smaller network, or call stability or settle"
             )
         u, rest = constant_input(net, input), np.zeros((len(net.cell.states), net.size))

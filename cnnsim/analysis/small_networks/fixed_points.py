@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cnnsim.analysis.convergence import nonsmooth
 from cnnsim.analysis.convergence.verdicts import Stability
 from cnnsim.analysis.small_networks.batch import Batch, Problem, follow, newton
 from cnnsim.analysis.small_networks.interval_system import IntervalSystem
@@ -16,6 +15,7 @@ from cnnsim.analysis.small_networks.subdivision import FARTHEST, Points, confirm
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, finite
 from cnnsim.solvers.algebra import spectrum
+from cnnsim.solvers.steady import nonsmooth
 
 Kind: TypeAlias = Literal["stable", "unstable", "undecided"]
 
@@ -47,7 +47,6 @@ class Equilibrium:
 @dataclass(frozen=True, eq=False, repr=False)
 class Equilibria(Sequence[Equilibrium]):
     """The result of `equilibria`: a sequence of the isolated equilibria, sorted by state.
-
 
     Attributes
     ----------

@@ -32,7 +32,6 @@ FILES = (SUMMARY, "figure.png", "netlist.cir", "steady-state.npz", "edges.png")
 class Verification:
     """The result of `verify`. An attribute that could not be computed is None.
 
-
     Attributes
     ----------
     checks
@@ -156,7 +155,6 @@ def verify(
     The whole array is integrated, and iterated in discrete time. The window with the most edges is also
     simulated in ngspice. A failed check does not raise: read `passed` on the result.
 
-
     Parameters
     ----------
     net
@@ -176,7 +174,7 @@ def verify(
         Called now and then with the fraction that is done.
     """
     design, net = net if isinstance(net, spice.Design) else None, network_of(net)
-    report = ode_stability(net, input, x0)
+    report = ode_stability("verify", net, input, x0)
     side = None if window is None else count(window, "window")
     if design:
         if (circuit, models, side) != (None, None, None):

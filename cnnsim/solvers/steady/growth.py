@@ -12,9 +12,8 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.algebra import spectrum
 from cnnsim.solvers.delays import Delayed
 from cnnsim.solvers.integrator import Integrator
+from cnnsim.solvers.steady import nonsmooth
 
-# How far to each side of a corner its slopes are read: ten times the error of a settled state.
-_NUDGE = 1e-7
 # With delays, as shares of the signal: the disturbance, and the sizes at which it has died away or grown.
 _DISTURBANCE, _GONE, _GROWN = 1e-7, 3e-9, 1e-4
 _MOST_STEPS = 5000
@@ -42,29 +41,26 @@ def corner_growth_rate(net: Network, x: Array, u: Array) -> float:
     equation = net.cell.equation
     if equation.smooth or net.state_delays:
         return 0.0
-    size = np.abs(x) + 1e-8 * (np.abs(x).max() or 1e8)
-    sides = (x + _NUDGE * size, x - _NUDGE * size)
+    offset = nonsmooth.OFFSET * (np.abs(x) + 1e-8 * (np.abs(x).max() or 1e8))
+    sides = (x + offset, x - offset)
     slopes = equation.own_slopes + equation.sum_slopes + equation.send_slopes
     above, below = (dynamics.table(net, slopes, side, u, dynamics.sums(net, side, u)) for side in sides)
     if np.allclose(above, below, rtol=1e-3, atol=0):
         return 0.0
     above, below = (dynamics.jacobian(net, side, u) for side in sides)
-    steepest = above + (below - above).multiply(abs(below) > abs(above))
-    own = np.maximum(above.diagonal(), below.diagonal())
-    steepest = steepest + sparse.diags_array(own - steepest.diagonal())
+    steepest = nonsmooth.steepest([above, below])
     if not (bound := _growth_bound(steepest)):
         return 0.0
     # A cell that excites itself on one side leaves by that side, whatever the others do.
-    excites = (own[above.diagonal() != below.diagonal()] > 0).any()
+    excites = (steepest.diagonal()[above.diagonal() != below.diagonal()] > 0).any()
     if excites and spectrum.side(steepest, found := spectrum.abscissa(steepest)) > 0:
         return found.value
-    return max(_simulated(net, x, u, way * 10 * _NUDGE * size, bound) for way in (1, -1))
+    return max(_simulated(net, x, u, way * 10 * offset, bound) for way in (1, -1))
 
 
 def _growth_bound(jacobian: Any, delayed: Any = 0) -> float:
     """A rate that no disturbance exceeds, for any signs of the couplings and any delays, or zero."""
-    own = jacobian.diagonal()
-    worst = abs(jacobian) + sparse.diags_array(own - (1 + 1e-7) * np.abs(own)) + delayed
+    worst = nonsmooth.worst_case(jacobian) - sparse.diags_array(1e-7 * np.abs(jacobian.diagonal())) + delayed
     return 0.0 if spectrum.gershgorin(worst) <= 0 else max(spectrum.abscissa(worst).value, 0.0)
 
 

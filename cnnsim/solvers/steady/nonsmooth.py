@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from cnnsim.model import dynamics
 from cnnsim.model.equation import Equation
@@ -13,8 +14,8 @@ from cnnsim.model.values import Array
 
 # A smooth slope changes by far less than this, relatively, over the offset.
 _TOLERANCE = 1e-4
-# The relative distance at which the sides are sampled: ten times the error of a settled state.
-_OFFSET = 1e-7
+#: The relative distance at which the sides are sampled: ten times the error of a settled state.
+OFFSET = 1e-7
 
 
 def sides(equation: Equation, x: Array, offset: Array | float) -> list[Array]:
@@ -65,14 +66,14 @@ class Surroundings:
         row_sums = np.maximum(abs(jacobian).sum(axis=1), 1e-290).reshape(x.shape)
         peak = max(float(np.abs(x).max()), float(np.abs(self._x0).max())) or 1.0
         with np.errstate(over="ignore"):
-            remaining = np.fmin(100 / _OFFSET * np.abs(dynamics.rate(net, x, u)) / row_sums, peak)
+            remaining = np.fmin(100 / OFFSET * np.abs(dynamics.rate(net, x, u)) / row_sums, peak)
         size = np.maximum(state_scales(jacobian, x), remaining)
         size = np.where(size > 0, size, size[size > 0].min(initial=peak))
         return size, (row_sums * size).ravel()
 
     def _sides(self) -> list[Array]:
         equation = self._net.cell.equation
-        return [] if equation.smooth else sides(equation, self._x, _OFFSET * self._scales[0])
+        return [] if equation.smooth else sides(equation, self._x, OFFSET * self._scales[0])
 
     def _moving(self, states: Sequence[Array]) -> bool:
         return bool(
@@ -93,6 +94,14 @@ class Surroundings:
         return self._net.cell.equation.jumps and self._moving(self._sides())
 
 
-def largest_entries(matrices: Sequence[Any]) -> Any:
-    """The elementwise maximum of the absolute values of sparse `matrices`."""
-    return functools.reduce(lambda a, b: a.maximum(b), map(abs, matrices))
+def steepest(matrices: Sequence[Any]) -> Any:
+    """Merge sparse `matrices`: keep the highest entry on the diagonal, and the largest in size elsewhere."""
+    merged = functools.reduce(lambda a, b: a + (b - a).multiply(abs(b) > abs(a)), matrices)
+    own = np.max([matrix.diagonal() for matrix in matrices], axis=0)
+    return merged - sparse.diags_array(merged.diagonal()) + sparse.diags_array(own)
+
+
+def worst_case(jacobian: Any) -> Any:
+    """`jacobian` with every coupling made positive. Its abscissa bounds that of any weaker couplings."""
+    own = sparse.diags_array(jacobian.diagonal())
+    return abs(jacobian - own) + own
