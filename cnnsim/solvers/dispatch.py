@@ -15,7 +15,7 @@ from cnnsim.solvers.iterate import iterate as _iterate
 from cnnsim.solvers.settle import settle as _settle
 
 Solver = TypeVar("Solver", bound=Callable[..., Any])
-_NOTE = "If `input` or `x0` is a Dask array, so is the state; see docs/large-arrays.md."
+_NOTE = "If `input` or `x0` is a Dask array, so is the state; see docs/guides/clusters.md."
 
 
 def _also_in_chunks(solver: Solver, module: str) -> Solver:

@@ -1,7 +1,7 @@
 """Finds how much weight error a binary template tolerates.
 
 The limit is set by the pattern of neighbours that brings a cell's drive closest to zero, where its output
-would change sign. Finding that pattern is a subset-sum problem. The manual's page on template design gives
+would change sign. Finding that pattern is a subset-sum problem. docs/theory/numerics.md gives
 the argument.
 """
 

@@ -1,4 +1,4 @@
-"""The convergence theorems, with their conditions tested on one network. The manual has the proofs."""
+"""The convergence theorems, with their conditions tested on one network. Proofs: docs/theory/stability.md."""
 
 from typing import Literal, NamedTuple
 

@@ -146,7 +146,7 @@ def _solve(caller: str, target: float, net: Network, u: Array, *starts: Array) -
 
 
 def _evidence(net: Network, u: Array, block: Array) -> Array:
-    """Each cell's terms of the error bound in docs/stability.md. Cells without drive are exactly at rest."""
+    """Each cell's terms of the error bound (docs/theory/stability.md). Undriven cells are exactly at rest."""
     form, x = Bilinear.of(net, u), block.reshape(1, -1)
     assert form
     image, lit = discrete_map(net, x, u).x[0], np.broadcast_to(form.drive > 0, net.size)

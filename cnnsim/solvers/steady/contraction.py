@@ -1,6 +1,7 @@
 """The steady state of a shunting network with one equilibrium, and the proof of its accuracy.
 
-T(x) = drive / (decay + shunt * s) contracts d(x, y) = max |ln(x_i / y_i)|; see docs/stability.md.
+T(x) = drive / (decay + shunt * s) contracts d(x, y) = max |ln(x_i / y_i)|.
+The proof is in docs/theory/stability.md.
 """
 
 import math
