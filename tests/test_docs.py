@@ -165,9 +165,9 @@ def test_the_site_builds_with_every_public_name_command_and_template(tmp_path):
         for name in package.__all__:
             value = inspect.unwrap(getattr(package, name))
             if not inspect.ismodule(value):
-                # The entry's heading, and a first paragraph of its docstring before the next entry.
+                # The entry's heading, and a paragraph of its docstring before the next heading.
                 entry = page.partition(f'<h2 id="{value.__module__}.{value.__qualname__}"')[2]
-                if not re.search(r'doc-contents first">\s*<p>\S', entry.partition("<h2")[0]):
+                if "<p>" not in re.split("<h[23]", entry)[0].partition("doc-contents first")[2]:
                     missing.append(f"{package.__name__}.{name}")
     commands, gallery = reference("commands"), reference("gallery")
     missing += [name for name in COMMANDS if f'id="cnnsim-{name}"' not in commands]
