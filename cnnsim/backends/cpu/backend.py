@@ -7,7 +7,7 @@ import sympy
 
 from cnnsim.backends.cpu.engine import Engine
 from cnnsim.backends.cpu.kernels import Kernel, kernel
-from cnnsim.backends.interface import NORMS, Backend, K, Sweeper, Y, stage_weights
+from cnnsim.backends.interface import NORMS, Backend, Sweeper
 from cnnsim.model.activations import Expr
 from cnnsim.model.equation import Equation, Formulas
 from cnnsim.model.graph import Nodes
@@ -64,7 +64,6 @@ class CpuBackend(Backend):
             return super().weighted_sum(topology, weights, signal, clamped)
         (x, total), engine = sympy.symbols("x total", real=True), Engine()
         engine.norms, dtype = np.zeros(1, NORMS), np.result_type(signal, np.float32).char
-        engine.allocate(kernel((x,), (), (total,), (x,), (total,), dtype), topology, [weights], [clamped], [])
-        engine.array(Y)[:] = signal
-        engine.sweep(stage_weights([{Y: 1}], {}))
-        return np.asarray(engine.array(K)[0])
+        sends_state = kernel((x,), (), (total,), (x,), (total,), dtype)
+        engine.allocate(sends_state, topology, [weights], [clamped], [], sum_only=True)
+        return engine.neighbour_sum(signal)

@@ -15,7 +15,7 @@ from cnnsim.backends.cpu import plan as p
 from cnnsim.backends.cpu.kernels import Kernel, entry_point
 from cnnsim.backends.cpu.layout import Pattern, lay_out, round_up
 from cnnsim.backends.cpu.pipeline import COUNTER_BYTES
-from cnnsim.backends.interface import COLUMNS, STAGES, K, Y
+from cnnsim.backends.interface import COLUMNS, STAGES, K, Y, stage_weights
 from cnnsim.backends.step_control import MOST_FRAMES, StepControl
 from cnnsim.model.graph import Nodes, Wiring
 from cnnsim.model.lattice import Lattice, Stencil
@@ -50,8 +50,12 @@ class Engine:
         weights: Sequence[Weights],
         clamped: Sequence[Array],
         constants: Sequence[Array],
+        sum_only: bool = False,
     ) -> None:
-        """`clamped` is what the virtual cells send in each coupling. `constants` are the first fields."""
+        """`clamped` is what the virtual cells send in each coupling. `constants` are the first fields.
+
+        An engine that is `sum_only` stores no states, and serves only for `neighbour_sum`.
+        """
         self.kernel, self.real, self.size = kernel, np.dtype(kernel.real), math.prod(topology.shape)
         self._enter, self._calls = entry_point(kernel.real), 0
         # Compiled code sees addresses only, so the arrays that they point into are kept here.
@@ -65,14 +69,14 @@ class Engine:
         )
         self._layout = layout = lay_out(kernel, topology.shape, patterns, boundary, work, available_threads())
         self.work: float = work
-        needed = (14 if graph else 5) * kernel.states * self.size * self.real.itemsize
+        needed = (1 if sum_only else 14 if graph else 5) * kernel.states * self.size * self.real.itemsize
         memory.require(
             needed + layout.workers * layout.ring_bytes, "an array of this size", "use fewer cells"
         )
 
         self._plan, self._buffers = layout.plan.copy(), layout.buffers.copy()
         self._control, self._weights = np.zeros(1, p.CONTROL), np.empty((0, COLUMNS))
-        self._arrays = dict(self._share(slot) for slot in (Y, K, p.NEXT_Y, p.NEXT_K))
+        self._arrays = dict(self._share(slot) for slot in (Y, K, p.NEXT_Y, p.NEXT_K) if not sum_only)
         if graph:
             self._share(*range(Y + 1, Y + STAGES + 1))
             for slot in range(K + 1, K + STAGES + 1):
@@ -89,10 +93,8 @@ class Engine:
             self._control,
         ]
         self._plan[: len(tables)] = [self._keep(table) for table in tables]
-        self._plan[_AT["uniform"]], self._plan_address = (
-            all(c.size == 1 for c in constants),
-            _address(self._plan),
-        )
+        self._plan[_AT["uniform"]] = all(c.size == 1 for c in constants)
+        self._plan[_AT["sum_only"]], self._plan_address = sum_only, _address(self._plan)
         for index, value in enumerate(constants):
             self.store_field(index, value)
 
@@ -194,6 +196,13 @@ class Engine:
         self._weights[: len(weights)] = weights
         self._call(entry.SWEEP | entry.ACCEPT * accept)
         return self.norms
+
+    def neighbour_sum(self, signal: Array) -> Array:
+        """The first coupling's sum of `signal`, which is read in place."""
+        self._buffers[Y] = self._keep(np.ascontiguousarray(signal, self.real)), self.real.itemsize, 0, 0
+        total, self._plan[_AT["output"]] = self._aligned(self.size * self.real.itemsize)
+        self.sweep(stage_weights([{Y: 1}], {}), accept=False)
+        return total.view(self.real)
 
     def accept(self) -> None:
         self._call(entry.ACCEPT)

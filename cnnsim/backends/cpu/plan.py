@@ -38,7 +38,7 @@ CONTROL = np.dtype([(field.name, field.type) for field in dataclasses.fields(Ste
 PLAN = _table(
     "buffers links tiles worker_table norms counters control weights mixes stages frames output "
     "increments times sizes uniform first_phase last_phase workers states fields couplings send rate "
-    "rows lines width size item chunk pitch boundary row_reach line_reach column_reach halo"
+    "rows lines width size item chunk pitch boundary row_reach line_reach column_reach halo sum_only"
 )
 
 buffer_at, link_at, tap_at, mix_at, tile_at = map(records, (BUFFER, LINK, TAP, MIX, TILE))

@@ -247,6 +247,8 @@ def evaluate(plan: Any, worker: Any, stage: int, patch: Patch, real: Any) -> Non
             gather(rest[c], link, p.buffer_at(plan.buffers, signal).base, patch[3], n, real)
         else:
             _neighbours(rest[c], plan, worker, link, signal, patch, real)
+    if plan.sum_only:
+        return
     for m in range(plan.states):
         rest[plan.couplings + m] = _locate(plan, worker, (K + stage) * plan.states + m, patch)
     call(plan.rate, worker.table, n, plan.uniform)
@@ -254,7 +256,10 @@ def evaluate(plan: Any, worker: Any, stage: int, patch: Patch, real: Any) -> Non
 
 @splice
 def finish(plan: Any, worker: Any, patch: Patch, skip: int, n: int, real: Any) -> None:
-    """Keep `n` cells from `skip` bytes on: the last Y and K, their error, and any frames."""
+    """Keep `n` cells from `skip` bytes on: the last Y and K, their error, and any frames; or the sum."""
+    if plan.sum_only:
+        copy(plan.output + patch[3] * plan.item + skip, _sum(plan, worker, 0) + skip, n, plan.item, real)
+        return
     spare = _sum(plan, worker, plan.couplings)
     for m in range(plan.states):
         offset = (m * plan.size + patch[3]) * plan.item + skip
