@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.abdou.masks import FAMILIES
+from cnnsim.edges.masks import FAMILIES
 from cnnsim.edges.nodata import Valid, fill_gaps, interior, masked
 from cnnsim.edges.pixels import pixels
 from cnnsim.io.parsing import known
@@ -238,9 +238,7 @@ class Settled(Detector):
         if len({net.cell.binary for net in self.arrays}) > 1:
             raise ValueError("method: binary and graded cells have no common threshold; use one kind")
         if self.like is not None:
-            from cnnsim.edges.pontecorvo.shunting import Pontecorvo
-
-            if not isinstance(self.like, Pontecorvo) or self.like.iterations not in (1, None):
+            if not isinstance(self.like, Detector) or getattr(self.like, "iterations", 0) not in (1, None):
                 raise ValueError(
                     f"like: expected detector('pontecorvo') with iterations 1 or None, got {self.like!r:.60}"
                 )

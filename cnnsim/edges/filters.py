@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numpy as np
 import sympy
 
-from cnnsim.backends import correlate
 from cnnsim.model.cells import Shunting
 from cnnsim.model.values import Array
 
@@ -27,25 +26,6 @@ def steady_state_formula() -> str:
 def steady_state() -> Callable[[Array, Array | float, Array], Array]:
     """`steady_state_formula` as a NumPy function of ``(u, decay, inhibition)``, which keeps float32."""
     return sympy.lambdify(["u", "decay", "inhibition"], steady_state_formula())  # type: ignore[no-any-return]
-
-
-def mask_response(image: Array, mask: Array) -> Array:
-    """Correlate a 2-D float64 `image`, mirrored at its borders, with `mask`.
-
-    A mask of even size reaches further down or right. A response that is only rounding error is set to 0, so
-    a mask that sums to zero gives exactly 0 in a flat region.
-    """
-    odd = np.pad(mask, [(1 - n % 2, 0) for n in mask.shape])
-    i, j = np.unravel_index(abs(odd).argmax(), odd.shape)
-    column, row = odd[:, [j]], odd[[i]] / (odd[i, j] or 1)
-    separable = odd.size > 400 and abs(column * row - odd).max() <= 1e-14 * abs(odd[i, j])
-    response = functools.reduce(correlate, [column, row] if separable else [odd], image)
-    return np.asarray(response * (abs(response) > rounding_limit(mask) * abs(image)))
-
-
-def rounding_limit(mask: Array) -> float:
-    """A bound on the rounding error of the response to `mask` in a flat region of intensity 1."""
-    return float(mask.size * np.finfo(float).eps * abs(mask).sum())
 
 
 def safe_scale(peak: float) -> float:

@@ -168,8 +168,8 @@ def test_the_front_end_is_the_simulator_s_shunting_cell():
     maps = contrast_maps(image, law, 0)
     north, south, west, east = (cnnsim.settle(*pair).state for pair in edges.detector().networks(image))
     along, across = west[:, 1:] - east[:, :-1], north[1:] - south[:-1]
-    assert law.gain * maps[0, :, 1:-1] == pytest.approx((along[:, 1:] + along[:, :-1]) / 2, abs=1e-5)
-    assert law.gain * maps[1, 1:-1] == pytest.approx((across[1:] + across[:-1]) / 2, abs=1e-5)
+    assert law.gain * maps[0][:, 1:-1] == pytest.approx((along[:, 1:] + along[:, :-1]) / 2, abs=1e-5)
+    assert law.gain * maps[1][1:-1] == pytest.approx((across[1:] + across[:-1]) / 2, abs=1e-5)
 
 
 def test_strips_leave_no_seam():

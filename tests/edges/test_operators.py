@@ -5,7 +5,7 @@ from skimage import data, filters
 
 import cnnsim
 from cnnsim.edges import Operator, detect, detector
-from cnnsim.edges.abdou.masks import FAMILIES
+from cnnsim.edges.masks import FAMILIES
 from cnnsim.metrics import ideal_edge
 from cnnsim.parallel.threads import threads
 

@@ -10,7 +10,8 @@ from cnnsim.edges.abdou.fitting import window_size
 from cnnsim.edges.abdou.operators import scaled_tiles
 from cnnsim.edges.abdou.thresholds import FAINTEST, step_ceiling
 from cnnsim.edges.detection import Detector
-from cnnsim.edges.filters import mask_response, safe_scale
+from cnnsim.edges.filters import safe_scale
+from cnnsim.edges.loops import mask_response
 from cnnsim.edges.nodata import Valid, masked, zeroed
 from cnnsim.edges.pixels import lazy_pixels, pixels
 from cnnsim.edges.tiles import tiled

@@ -4,17 +4,18 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
+from operator import iadd
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.edges.abdou.fitting import window_size
-from cnnsim.edges.abdou.masks import FAMILIES
 from cnnsim.edges.abdou.thresholds import FAINTEST, faintest_peak, texture_ceiling
 from cnnsim.edges.detection import Detector
-from cnnsim.edges.filters import mask_response, safe_scale
-from cnnsim.edges.loops import RULES, combined_responses
+from cnnsim.edges.filters import safe_scale
+from cnnsim.edges.loops import RULES, combined_responses, mask_response
+from cnnsim.edges.masks import FAMILIES
 from cnnsim.edges.nodata import Valid, masked, zeroed
 from cnnsim.edges.pixels import as_floats, lazy_pixels, pixels, sample_pixels
 from cnnsim.edges.tiles import tiled
@@ -124,7 +125,7 @@ class Operator(Detector):
         if self.masks[0].size < 100:
             return combined_responses(tile, self.masks, self.rule)
         if self.rule == "root":
-            return np.asarray(np.sqrt(sum(response**2 for response in self._responses(tile))))
+            return np.asarray(np.sqrt(reduce(iadd, (np.square(r, out=r) for r in self._responses(tile)))))
         return reduce(np.maximum if self.rule == "maximum" else np.add, map(np.abs, self._responses(tile)))
 
     def orientation(self, image: ArrayLike) -> Array:

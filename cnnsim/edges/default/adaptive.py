@@ -130,7 +130,7 @@ class Adaptive(Detector):
         height, width = block.shape
         memory.require(40 * block.size, f"detecting edges in {height} x {width} pixels", "use a Dask array")
         gx, gy, smoothness, least = contrast_maps(block, law, self.min_contrast)
-        _blur(smoothness, _NOISE_SCALE)
+        smoothness = _blur(smoothness, _NOISE_SCALE)
         (found, scores), done = np.zeros((2, height + 1, width + 1), np.float32), 0.0
         cells, count = np.empty(gx.size, np.int64), 0
         # A narrow image has no room for long chains.
@@ -138,8 +138,8 @@ class Adaptive(Detector):
         shortest = min(math.ceil(room), 5)
         for scale in self.scales:
             extra, done = math.sqrt(scale**2 - done**2), scale
-            _blur(gx, extra, odd_axis=1)
-            _blur(gy, extra, odd_axis=0)
+            gx = _blur(gx, extra, odd_axis=1)
+            gy = _blur(gy, extra, odd_axis=0)
             last = scale == self.scales[-1]
             blur = math.sqrt(scale**2 + _FRONT_END_BLUR + law.grain**2)
             rows = _border_noise(height, blur) / (math.sqrt(8 * math.pi) * blur**2)
@@ -164,8 +164,7 @@ class Adaptive(Detector):
 
 def _lower_scores_near_gaps(scores: Array, valid: Array, blur: float, significance: float) -> None:
     """Near a gap a Gaussian averages pixels with their own mirror images, which leaves more noise."""
-    share = (~valid).astype(np.float32)
-    _blur(share, blur)
+    share = _blur((~valid).astype(np.float32), blur)
     # On a straight border half the weight lies in the gap, and the variance of the noise is doubled.
     scores /= np.sqrt(1 + 2 * share)
     scores[(share > 0.5) | ((share > 0) & (scores <= significance))] = 0
@@ -182,7 +181,7 @@ def _border_noise(length: int, blur: float) -> Array:
     return np.asarray(np.sqrt(variance))
 
 
-def contrast_maps(image: Array, law: NoiseLaw, min_contrast: float) -> Array:
+def contrast_maps(image: Array, law: NoiseLaw, min_contrast: float) -> list[Array]:
     """Four float32 maps of a 2-D image, which is mirrored at its borders.
 
     They are the contrast along the rows and down the columns, in standard deviations of the noise; the
@@ -195,7 +194,7 @@ def contrast_maps(image: Array, law: NoiseLaw, min_contrast: float) -> Array:
     # In an image that is mostly texture, such as a photograph, faint steps are texture too.
     texture = float(np.interp(law.texture, [0.2, 0.35], [1, 8]))
     floor, slope = min_contrast * texture * law.span / 10 / sigma, min_contrast * texture**0.25
-    state, maps = steady_state(), np.empty((4, *image.shape), np.float32)
+    state, maps = steady_state(), [np.empty(image.shape, np.float32) for _ in range(4)]
     padded, height = np.pad(image, 2, "symmetric"), max(_STRIP // image.shape[1], 16)
     for top in range(0, len(image), height):
         u = np.subtract(padded[top : top + height + 4], law.centre, dtype=float)
@@ -203,7 +202,7 @@ def contrast_maps(image: Array, law: NoiseLaw, min_contrast: float) -> Array:
             u = (u * math.copysign(1 / sigma, law.centre)).clip(-_LARGEST, _LARGEST).astype(np.float32)
         smooth = _binomial(_binomial(u).T).T
         light = abs(smooth + median)
-        gx, gy, smoothness, least = maps[:, top : top + height]
+        gx, gy, smoothness, least = (plane[top : top + height] for plane in maps)
         for out, x, level in (gx.T, smooth[1:-1].T, light[1:-1].T), (gy, smooth[:, 1:-1], light[:, 1:-1]):
             # Two neighbouring cells have the same inhibition, and a cell's state is linear in its input.
             # So the difference of their states is the state for the difference of their inputs.
@@ -222,22 +221,22 @@ def _binomial(u: Array) -> Array:
     return np.asarray(0.25 * (u[:-2] + u[2:]) + 0.5 * u[1:-1])
 
 
-def _blur(values: Array, scale: float, odd_axis: int | None = None) -> None:
-    """Blur a float32 map in place, by a Gaussian of width `scale`.
+def _blur(values: Array, scale: float, odd_axis: int | None = None) -> Array:
+    """A float32 map blurred by a Gaussian of width `scale`.
 
     The map is mirrored at its borders. Along `odd_axis` the mirror image is negated, as a gradient's is.
     """
     reach = round(2.8 * scale)
     weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / scale) ** 2)
-    for axis, length in enumerate(values.shape):
-        kernel = np.expand_dims(weights / weights.sum(), 1 - axis)
-        margins = [(reach, reach) if k == axis else (0, 0) for k in (0, 1)]
-        negated = np.arange(-reach, length + reach) // length % 2 == 1
-        # `correlate` needs several times its input's memory, so it gets a slab at a time.
-        for slab in np.array_split(values, min(values.size // 2**19 + 1, values.shape[1 - axis]), 1 - axis):
-            if axis == odd_axis:
-                padded = np.pad(slab, margins, "symmetric")
-                padded.swapaxes(0, axis)[negated] *= -1
-                slab.swapaxes(0, axis)[:] = correlate(padded, kernel).swapaxes(0, axis)[reach:][:length]
-            else:
-                slab[:] = correlate(slab, kernel)
+
+    def blur(tile: Array) -> Array:
+        for axis, length in enumerate(tile.shape):
+            margin = reach if axis == odd_axis else 0
+            if margin:
+                tile = np.pad(tile, [(margin * (k == axis),) * 2 for k in (0, 1)], "symmetric")
+                tile.swapaxes(0, axis)[np.arange(-margin, length + margin) // length % 2 == 1] *= -1
+            tile = correlate(tile, np.expand_dims(weights / weights.sum(), 1 - axis))
+            tile = tile[:, margin : margin + length] if axis else tile[margin : margin + length]
+        return tile
+
+    return tiled(blur, values, reach, np.float32, area=2**19)
