@@ -170,6 +170,6 @@ def test_the_site_builds_with_every_public_name_command_and_template(tmp_path):
                 if "<p>" not in re.split("<h[23]", entry)[0].partition("doc-contents first")[2]:
                     missing.append(f"{package.__name__}.{name}")
     commands, gallery = reference("commands"), reference("gallery")
-    missing += [name for name in COMMANDS if f'id="cnnsim-{name}"' not in commands]
+    missing += [command for command in COMMANDS if f'id="cnnsim-{command.__name__}"' not in commands]
     missing += [name for name in cnnsim.templates.names() if f"<td><code>{name}</code>" not in gallery]
     assert missing == []
