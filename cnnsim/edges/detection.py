@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim.edges.masks import FAMILIES
 from cnnsim.edges.nodata import Valid, fill_gaps, interior, masked
+from cnnsim.edges.options import check_options
 from cnnsim.edges.pixels import pixels
 from cnnsim.io.parsing import known
 from cnnsim.model.network import Network
@@ -35,9 +36,11 @@ class Detector:
 
     #: Whether the detector accepts a Dask array, and returns one.
     chunked: ClassVar[bool] = False
+    #: The default threshold, if it does not depend on the image.
+    _usual: ClassVar[float | None] = None
 
     def __post_init__(self) -> None:
-        check_switches(self)
+        check_options(self)
         if self.threshold is not None:
             object.__setattr__(self, "threshold", number(self.threshold, "threshold"))
 
@@ -54,7 +57,9 @@ class Detector:
 
     def choose_threshold(self, strength: Array) -> float:
         """The threshold for this map of `strength`, used when the option `threshold` is not given."""
-        raise NotImplementedError
+        if self._usual is None:
+            raise NotImplementedError
+        return self._usual
 
     def threshold_for(self, strength: Array) -> float:
         """The option `threshold` if it was given, and otherwise ``choose_threshold(strength)``."""
@@ -86,7 +91,6 @@ class Detector:
 
 
 Kind = TypeVar("Kind")
-_SWITCHES: dict[Any, tuple[Any, ...]] = {bool: (True, False), bool | None: (True, False, None)}
 
 
 def build_method(
@@ -107,14 +111,6 @@ def build_method(
     fields = [field.name for field in dataclasses.fields(kind) if field.init]
     chosen = preset | {known(name, fields, f"option of {kind.__name__}"): v for name, v in options.items()}
     return cast(Kind, kind(**chosen) if isinstance(method, str) else dataclasses.replace(method, **chosen))
-
-
-def check_switches(method: Any) -> None:
-    """Check that each Boolean option of `method` is a Boolean, since "no" would count as true."""
-    for field in dataclasses.fields(method):
-        allowed = _SWITCHES.get(field.type)
-        if allowed and (value := getattr(method, field.name)) not in allowed:
-            raise ValueError(f"{field.name}: expected True or False, got {value!r:.60}")
 
 
 Method: TypeAlias = str | Detector | Callable[[Array], ArrayLike] | Network | Sequence[Network]
@@ -154,8 +150,12 @@ def detector(method: Method = "shunting", **options: Any) -> Detector:
     **options
         Parameters of the method's class, such as ``threshold``. An unknown one raises `ValueError`.
     """
-    if not isinstance(method, str | Detector):
-        method = _as_detector(method)
+    if isinstance(method, Network | list | tuple):
+        method = Settled(arrays=[method] if isinstance(method, Network) else method)
+    elif callable(method) and not isinstance(method, type | Detector):
+        method = Function(function=method)
+    elif not isinstance(method, str | Detector):
+        raise ValueError(f"method: expected a name, a Detector, a function or a Network, got {method!r:.60}")
     if isinstance(method, Detector) and not options:
         return method
     return build_method(Detector, METHODS, method, options)
@@ -275,15 +275,6 @@ class Settled(Detector):
         if self.like is not None:
             return float(self.like.choose_threshold(strength))
         return 0.0 if self.arrays[0].cell.binary else _otsu(strength)
-
-
-def _as_detector(method: Any) -> Detector:
-    """The detector for a network, a list of networks or a function."""
-    if isinstance(method, Network | list | tuple):
-        return Settled(arrays=[method] if isinstance(method, Network) else method)
-    if isinstance(method, type) or not callable(method):
-        raise ValueError(f"method: expected a name, a Detector, a function or a Network, got {method!r:.60}")
-    return Function(function=method)
 
 
 def _otsu(strength: Array) -> float:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.filters import running_maximum
+from cnnsim.edges.filters import extremes
 from cnnsim.edges.pixels import float_type, lazy_pixels, sample_pixels
 from cnnsim.edges.tiles import measure_tiles, tiled
 from cnnsim.model.values import Array
@@ -73,7 +73,7 @@ def with_fills_masked(array: Array, white: float = 1) -> Array:
 
 def interior(valid: Array) -> Array:
     """The `valid` pixels all of whose neighbours are valid too."""
-    return tiled(_eroded, valid, 1, bool)
+    return tiled(lambda tile: extremes(tile, 1)[0], valid, 1, bool)
 
 
 def masked(values: Array, valid: Valid) -> Array:
@@ -141,7 +141,8 @@ def _find_fills(array: Array, white: float) -> tuple[tuple[float, ...], Extent]:
     others are not all equal. So saturated highlights, two-level images and the white of a drawing are data.
     """
     whole = _extent(array, ())
-    ends = [end for end in whole[:2] if _HUGE < abs(end) < np.inf or _is_common_fill(end * white)]
+    common = [np.isclose(end * white, _FILLS, rtol=1e-9, atol=0).any() for end in whole[:2]]
+    ends = [end for end, fill in zip(whole[:2], common, strict=True) if fill or _HUGE < abs(end) < np.inf]
     if not ends or _is_masked(array):
         return (), whole
 
@@ -160,10 +161,6 @@ def _find_fills(array: Array, white: float) -> tuple[tuple[float, ...], Extent]:
     if len(fills) < len(ends):
         rest = _extent(array, fills)
     return (fills, rest) if rest.low < rest.high else ((), whole)
-
-
-def _is_common_fill(value: float) -> bool:
-    return any(abs(value - fill) <= 1e-9 * abs(fill) for fill in _FILLS)
 
 
 def _extent(array: Array, fills: tuple[float, ...]) -> Extent:
@@ -208,10 +205,3 @@ def _mirrored(block: Array, depth: int, level: float) -> Array:
     values = block[tuple(opposite.clip(0, np.array(block.shape)[:, None] - 1))]
     filled[tuple(places)] = np.where(np.isnan(values), block[tuple(nearest)], values)
     return filled
-
-
-def _eroded(valid: Array) -> Array:
-    gaps = ~valid
-    for axis in range(valid.ndim):
-        gaps = running_maximum(gaps, 1, axis)
-    return ~gaps

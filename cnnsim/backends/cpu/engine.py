@@ -1,7 +1,6 @@
 """Owns the memory of a compiled run, and starts its sweeps."""
 
 import contextlib
-import ctypes
 import math
 import operator
 from collections.abc import Sequence
@@ -29,13 +28,6 @@ _AT = {name: index for index, name in enumerate(p.PLAN.names or ())}
 _control_values = operator.attrgetter(*p.CONTROL.names or ())
 # Spin-wait iterations, of about a nanosecond each, before an idle worker thread sleeps.
 _SPINS = 500_000
-
-
-def _address(array: Array) -> int:
-    # A small run asks some twenty times, and this way is four times quicker where it applies.
-    if array.size and array.flags.writeable and not array.dtype.names:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-    return array.ctypes.data
 
 
 class Engine:
@@ -94,13 +86,13 @@ class Engine:
         ]
         self._plan[: len(tables)] = [self._keep(table) for table in tables]
         self._plan[_AT["uniform"]] = all(c.size == 1 for c in constants)
-        self._plan[_AT["sum_only"]], self._plan_address = sum_only, _address(self._plan)
+        self._plan[_AT["sum_only"]], self._plan_address = sum_only, self._plan.ctypes.data
         for index, value in enumerate(constants):
             self.store_field(index, value)
 
     def _keep(self, array: Array) -> int:
         self._kept.append(array)
-        return _address(array)
+        return array.ctypes.data
 
     def _aligned(self, nbytes: int) -> tuple[Array, int]:
         """Memory that starts on a cache line, and its address. A SIMD vector may be read past its end."""
@@ -183,7 +175,7 @@ class Engine:
         else:
             line, stride = np.ascontiguousarray(value, self.real), self.real.itemsize
         self._fields[index, stage] = line
-        self._staged(index, stage)[...] = _address(line), stride, 0, 0
+        self._staged(index, stage)[...] = line.ctypes.data, stride, 0, 0
 
     def array(self, column: int, pending: bool = False) -> Array:
         slot = (p.NEXT_Y if column == Y else p.NEXT_K) if pending else column
@@ -211,7 +203,7 @@ class Engine:
         self, control: StepControl, increments: Array, times: Array, frames: Array, attempts: int
     ) -> bool:
         self._prepare(len(increments) - 5, min(len(times), MOST_FRAMES), frames[control.frame :])
-        self._plan[_AT["increments"]], self._plan[_AT["times"]] = _address(increments), _address(times)
+        self._plan[_AT["increments"]], self._plan[_AT["times"]] = increments.ctypes.data, times.ctypes.data
         self._control[0] = _control_values(control)
         self._call(entry.SWEEP | entry.STEP, attempts)
         StepControl.__init__(control, *self._control.item())
@@ -223,10 +215,10 @@ class Engine:
         if stages + 1 + count > len(self._weights):
             self._weights = np.empty((STAGES + 1 + count, COLUMNS))
             self._mixes = np.empty(len(self._weights) * p.MIX.itemsize, np.uint8)
-            plan[_AT["weights"]], plan[_AT["mixes"]] = _address(self._weights), _address(self._mixes)
+            plan[_AT["weights"]], plan[_AT["mixes"]] = self._weights.ctypes.data, self._mixes.ctypes.data
         plan[_AT["stages"]], plan[_AT["frames"]] = stages, count
         if count and frames is not None:
-            plan[_AT["output"]] = _address(frames)
+            plan[_AT["output"]] = frames.ctypes.data
 
     def _call(self, tasks: int, repeat: int = 1) -> None:
         self._calls += 1

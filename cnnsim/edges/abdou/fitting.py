@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,23 +10,16 @@ from numpy.typing import ArrayLike
 from cnnsim.edges.abdou.thresholds import step_ceiling
 from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid
+from cnnsim.edges.options import whole
 from cnnsim.edges.pixels import as_floats, lazy_pixels, pixels, sample_pixels
 from cnnsim.edges.tiles import tiled
 from cnnsim.jit.cache import compiled
-from cnnsim.model.values import Array, count, not_negative
+from cnnsim.model.values import Array, not_negative
 
 #: For each orientation, the distance from the edge gained by a step to the right and by a step up.
 _NORMALS = np.array([(1, 0), (0.5, 0.5), (0, 1), (-0.5, 0.5)])
 #: A window is smooth shading, not an edge, if a plane explains this fraction of its variance.
 _SHADING = 0.93
-_LARGEST = 31
-
-
-def window_size(size: int, least: int) -> int:
-    """Check the side of a window, which must be odd."""
-    if count(size, "size", least) % 2 == 0 or size > _LARGEST:
-        raise ValueError(f"size: expected an odd number from {least} to {_LARGEST}, got {size}")
-    return int(size)
 
 
 class Fit(NamedTuple):
@@ -122,17 +115,11 @@ class EdgeFit(Detector):
     1.0
     """
 
-    size: int = 7
-    noise: float | None = None
+    size: Annotated[int, whole(5, 31, odd=True)] = 7
+    noise: Annotated[float | None, not_negative] = None
     planes: bool = False
 
-    chunked: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        window_size(self.size, 5)
-        if self.noise is not None:
-            not_negative(self.noise, "noise")
+    chunked = True
 
     @property
     def reach(self) -> int:

@@ -1,7 +1,7 @@
 """Herskovits's count of the signs of second differences (Abdou 1978, Appendix D)."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from cnnsim.edges.abdou.fitting import least_contrast
 from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid
+from cnnsim.edges.options import whole
 from cnnsim.edges.pixels import lazy_pixels, pixels
 from cnnsim.edges.pontecorvo.design_rules import noise_of_windows, windows
 from cnnsim.edges.tiles import tiled
-from cnnsim.model.values import Array, count, not_negative
+from cnnsim.model.values import Array, not_negative
 
 #: Steps down and to the right, for the directions 0, π/4, π/2 and 3π/4.
 _STEPS = ((0, 1), (-1, 1), (-1, 0), (-1, -1))
@@ -33,17 +34,10 @@ class Herskovits(Detector):
         If neither this nor `threshold` is given, it is estimated from the image.
     """
 
-    interval: int = 3
-    cutoff: float | None = None
+    interval: Annotated[int, whole(2, 50)] = 3
+    cutoff: Annotated[float | None, not_negative] = None
 
-    chunked: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if count(self.interval, "interval", 2) > 50:
-            raise ValueError(f"interval: must be at most 50, got {self.interval}")
-        if self.cutoff is not None:
-            not_negative(self.cutoff, "cutoff")
+    chunked = True
 
     @property
     def reach(self) -> int:
@@ -92,9 +86,8 @@ class Herskovits(Detector):
         shape = _inner(middle, 2 * delta).shape
         best, turn = np.zeros(shape, np.int16), np.zeros(shape, np.int8)
         for k, step in enumerate(_STEPS if array.ndim == 2 else _STEPS[:1]):
-            second = (_inner(padded, delta, step, delta) - middle) + (
-                _inner(padded, delta, step, -delta) - middle
-            )
+            ahead, behind = _inner(padded, delta, step, delta), _inner(padded, delta, step, -delta)
+            second = (ahead - middle) + (behind - middle)
             signs = ((second >= least) & (second > 0)).view(np.int8) - ((second <= -least) & (second < 0))
             line = np.zeros(_inner(signs, delta).shape, np.int16)
             for i in range(1, delta + 1):

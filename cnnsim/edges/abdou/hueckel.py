@@ -1,18 +1,18 @@
 """Hueckel's fit of an edge or a line to nine coefficients of a disc (Abdou 1978, 2.3 and Appendix A)."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.abdou.fitting import window_size
 from cnnsim.edges.abdou.operators import scaled_tiles
 from cnnsim.edges.abdou.thresholds import FAINTEST, step_ceiling
 from cnnsim.edges.detection import Detector
 from cnnsim.edges.filters import safe_scale
 from cnnsim.edges.loops import mask_response
 from cnnsim.edges.nodata import Valid, masked, zeroed
+from cnnsim.edges.options import whole
 from cnnsim.edges.pixels import lazy_pixels, pixels
 from cnnsim.edges.tiles import tiled
 from cnnsim.jit.cache import compiled
@@ -91,16 +91,11 @@ class Hueckel(Detector):
         Fit lines up to three pixels wide as well, and mark those in place of steps.
     """
 
-    size: int = 9
-    confidence: float = 0.5
+    size: Annotated[int, whole(5, 31, odd=True)] = 9
+    confidence: Annotated[float, positive] = 0.5
     lines: bool = False
 
-    chunked: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        window_size(self.size, 5)
-        positive(self.confidence, "confidence")
+    chunked = True
 
     @property
     def reach(self) -> int:

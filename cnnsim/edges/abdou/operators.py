@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import iadd
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.edges.abdou.fitting import window_size
 from cnnsim.edges.abdou.thresholds import FAINTEST, faintest_peak, texture_ceiling
 from cnnsim.edges.detection import Detector
 from cnnsim.edges.filters import safe_scale
 from cnnsim.edges.loops import RULES, combined_responses, mask_response
 from cnnsim.edges.masks import FAMILIES
 from cnnsim.edges.nodata import Valid, masked, zeroed
+from cnnsim.edges.options import between, check_options, one_of, whole
 from cnnsim.edges.pixels import as_floats, lazy_pixels, pixels, sample_pixels
 from cnnsim.edges.tiles import tiled
 from cnnsim.io.parsing import known
@@ -52,13 +52,13 @@ class Operator(Detector):
     """
 
     masks: Array
-    rule: str = "root"
+    rule: Annotated[str, one_of(RULES)] = "root"
     adaptive: str | tuple[float, float] | None = None
 
     # The generated comparison would fail on the array `masks`.
     __eq__, __hash__ = object.__eq__, object.__hash__
 
-    chunked: ClassVar[bool] = True
+    chunked = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,7 +70,6 @@ class Operator(Detector):
         if not 1e-30 < (peak := abs(masks).max()) < 1e30:
             raise ValueError(f"masks: the largest weight must lie between 1e-30 and 1e30, got {peak:g}")
         object.__setattr__(self, "masks", masks.reshape(-1, *masks.shape[-2:]))
-        object.__setattr__(self, "rule", known(str(self.rule), RULES, "rule"))
         if isinstance(self.adaptive, str):
             object.__setattr__(self, "adaptive", known(self.adaptive, ADAPTIVE, "adaptive threshold"))
         elif self.adaptive is not None:
@@ -179,11 +178,9 @@ class Operator(Detector):
         """The local level of eq. 6.10."""
         alphas: Any = ADAPTIVE[self.adaptive] if isinstance(self.adaptive, str) else self.adaptive
         window = np.ones(self.masks.shape[1:])
-        square = alphas[0] * mask_response(abs(tile), window) ** 2 + alphas[1] * mask_response(
-            tile**2, window
-        )
+        total, squares = mask_response(abs(tile), window), mask_response(tile**2, window)
         least = darkest * math.sqrt(alphas[0] * window.size**2 + alphas[1] * window.size)
-        return np.asarray(np.maximum(np.sqrt(square), least))
+        return np.asarray(np.maximum(np.sqrt(alphas[0] * total**2 + alphas[1] * squares), least))
 
 
 def scaled_tiles(task: Callable[[Array, float], Array], image: ArrayLike, reach: int) -> Array:
@@ -226,7 +223,7 @@ class NamedOperator(Operator):
     family: str = "sobel"
     rule: str = ""
     size: int | None = None
-    spread: float | None = None
+    spread: Annotated[float | None, between(0.25, 1000)] = None
 
     def __post_init__(self) -> None:
         name = known(str(self.family), FAMILIES, "family")
@@ -236,17 +233,17 @@ class NamedOperator(Operator):
             raise ValueError(
                 f"size: {name!r} has only size {family.size}, got {size}; 'prewitt' and '3-level' take others"
             )
-        if family.any_size and size not in range(3, LARGEST + 1, 2):
-            raise ValueError(f"size: expected an odd number from 3 to {LARGEST}, got {size}")
+        if family.any_size:
+            whole(3, LARGEST, odd=True)(size, "size")
         spread = family.spread if self.spread is None else number(self.spread, "spread")
         if spread is not None and family.spread is None:
             raise ValueError(f"spread: {name!r} has none, got {spread:g}; set its size instead")
-        if spread is not None and not 0.25 <= spread <= 1000:
-            raise ValueError(f"spread: must lie between 0.25 and 1000 pixels, got {spread:g}")
         resolved = {"family": name, "size": size, "spread": spread, "rule": self.rule or family.rule}
         # Listings show the first line of a detector's documentation.
         described = f"{family.summary}\n\n{NamedOperator.__doc__}"
-        vars(self).update(resolved, masks=family.masks(size, spread), __doc__=described)
+        vars(self).update(resolved, __doc__=described)
+        check_options(self)
+        vars(self)["masks"] = family.masks(size, spread)
         super().__post_init__()
 
 
@@ -273,17 +270,15 @@ class Fourier(Operator):
     masks: Array = field(init=False, repr=False, compare=False)
     rule: str = field(init=False, repr=False, default="root")
     adaptive: None = field(init=False, repr=False, default=None)
-    size: int = 5
-    feature: str = "edges"
+    size: Annotated[int, whole(3, 31, odd=True)] = 5
+    feature: Annotated[str, one_of(FEATURES)] = "edges"
 
     def __post_init__(self) -> None:
-        window_size(self.size, 3)
-        object.__setattr__(self, "feature", known(str(self.feature), FEATURES, "feature"))
+        check_options(self)
         if sign := FEATURES[self.feature]:
-            object.__setattr__(self, "masks", [sign * self.wave(u, v).real for u, v in _LINES])
-            object.__setattr__(self, "rule", "maximum")
+            vars(self).update(masks=[sign * self.wave(u, v).real for u, v in _LINES], rule="maximum")
         else:
-            object.__setattr__(self, "masks", [self.wave(1, 0).imag, self.wave(0, 1).imag])
+            vars(self).update(masks=[self.wave(1, 0).imag, self.wave(0, 1).imag])
         super().__post_init__()
 
     def wave(self, u: int, v: int) -> Array:

@@ -6,27 +6,27 @@ The thresholds of the first two, and of the neural detectors, are relative to th
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
-from scipy.ndimage import convolve1d
 from skimage import feature, morphology
 
 from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid
+from cnnsim.edges.options import between
 from cnnsim.edges.pixels import as_floats, lazy_pixels, pixels, sample_boxes, sample_pixels
 from cnnsim.edges.pontecorvo.design_rules import RADIUS_IN_SIGMAS
 from cnnsim.edges.pontecorvo.directional import Directional
 from cnnsim.edges.tiles import tiled
-from cnnsim.model.values import Array, finite, number, positive
+from cnnsim.model.values import Array, finite, positive
 
 
-def check_sigma(sigma: float) -> None:
+def check_sigma(sigma: float, name: str) -> None:
     """Check that the width of a Gaussian is positive, and not so large that the blur takes minutes."""
-    if positive(sigma, "sigma") > 100:
-        raise ValueError(f"sigma: must be at most 100 pixels, got {sigma:g}; shrink the image instead")
+    if positive(sigma, name) > 100:
+        raise ValueError(f"{name}: must be at most 100 pixels, got {sigma:g}; shrink the image instead")
 
 
 def normalised(image: ArrayLike) -> tuple[Array, float]:
@@ -53,21 +53,16 @@ def white_noise(image: Array, valid: Valid = None) -> float:
     return float(np.median(np.abs(sample)) / 0.6745 / 6 ** (len(axes) / 2))
 
 
-def _squared_slope(image: Array) -> Array:
+def squared_slope(image: Array) -> Array:
     """The squared gradient by central differences, with the border pixels repeated."""
     padded = np.pad(np.atleast_2d(image), 1, mode="edge")
     down, right = (padded[2:, 1:-1] - padded[:-2, 1:-1]) / 2, (padded[1:-1, 2:] - padded[1:-1, :-2]) / 2
     return np.asarray(down * down + right * right).reshape(image.shape)
 
 
-def slope(image: Array) -> Array:
-    """The magnitude of the gradient."""
-    return np.asarray(np.sqrt(_squared_slope(image)))
-
-
 def rms_slope(image: Array, valid: Valid = None) -> float:
     """The root mean square of the gradient's magnitude over the `valid` pixels."""
-    squares = tiled(_squared_slope, image, 1, image.dtype)
+    squares = tiled(squared_slope, image, 1, image.dtype)
     if valid is None:
         return math.sqrt(squares.mean(dtype=float))
     total, size = as_floats((squares * valid).sum(dtype=float), valid.sum())
@@ -103,13 +98,10 @@ class LaplacianOfGaussian(Detector):
     in units of the blurred image's root mean square slope. The default `threshold` is 1.25.
     """
 
-    sigma: float = 2.0
+    sigma: Annotated[float, check_sigma] = 2.0
 
-    chunked: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_sigma(self.sigma)
+    chunked = True
+    _usual = 1.25
 
     @property
     def _fill_depth(self) -> int:
@@ -134,9 +126,6 @@ class LaplacianOfGaussian(Detector):
                 np.maximum(strength[bright], jump, out=strength[bright])
         return strength * self.sigma**2
 
-    def choose_threshold(self, strength: Array) -> float:
-        return 1.25
-
 
 @dataclass(frozen=True, kw_only=True)
 class Canny(Detector):
@@ -146,15 +135,16 @@ class Canny(Detector):
     lower one is `low` times that.
     """
 
-    sigma: float = 2.0
+    sigma: Annotated[float, check_sigma] = 2.0
     low: float = 0.5
+
+    _usual = 1.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_sigma(self.sigma)
         if positive(self.low, "low") > 1:
             raise ValueError(
-                f"low: must be at most 1, since it is a fraction of the threshold, got {self.low:g}"
+                f"low: is a fraction of the threshold, so it must be at most 1, got {self.low:g}"
             )
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
@@ -163,9 +153,6 @@ class Canny(Detector):
         # Hysteresis at every threshold at once: a peak spreads along its ridge as the lower one allows.
         linked = morphology.reconstruction(ridges, ridges / self.low) / _SOBEL
         return np.asarray(linked if np.ndim(image) == 2 else linked[1])
-
-    def choose_threshold(self, strength: Array) -> float:
-        return 1.5
 
     def _edge_map(self, image: ArrayLike, valid: Valid) -> Array:
         smooth = self._plane(image, valid)
@@ -198,7 +185,7 @@ class Linear(Directional):
         raise NotImplementedError
 
     def respond(self, rows: ArrayLike) -> Array:
-        return np.asarray(convolve1d(finite(rows, "rows"), self.taps, mode="nearest"))
+        return np.asarray(ndimage.convolve1d(finite(rows, "rows"), self.taps, mode="nearest"))
 
     def responses(self, image: ArrayLike) -> Array:
         array = pixels(image)
@@ -208,7 +195,7 @@ class Linear(Directional):
             )
         found = np.empty((2 * array.ndim, *array.shape))
         for turn, axis in enumerate(reversed(range(array.ndim))):
-            convolve1d(self._across(array, axis), self.taps, axis, found[2 * turn], mode="nearest")
+            ndimage.convolve1d(self._across(array, axis), self.taps, axis, found[2 * turn], mode="nearest")
             np.negative(found[2 * turn], out=found[2 * turn + 1])
         return found
 
@@ -247,13 +234,8 @@ class Deriche(Linear):
         In an image, also apply the `smoother` along the edge. The thesis does not.
     """
 
-    alpha: float | None = None
+    alpha: Annotated[float | None, between(0.001, 100)] = None
     smoothing: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.alpha is not None and not 1e-3 <= number(self.alpha, "alpha") <= 100:
-            raise ValueError(f"alpha: must lie between 0.001 and 100, got {self.alpha:g}")
 
     @property
     def rate(self) -> float:
@@ -276,4 +258,4 @@ class Deriche(Linear):
     def _across(self, array: Array, axis: int) -> Array:
         if not self.smoothing or array.ndim == 1:
             return array
-        return np.asarray(convolve1d(array, self.smoother, 1 - axis, float, mode="nearest"))
+        return np.asarray(ndimage.convolve1d(array, self.smoother, 1 - axis, float, mode="nearest"))

@@ -1,27 +1,21 @@
 """The ADALINE and Hopfield detectors (Pontecorvo 1998, section 2.5.5)."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cnnsim.edges.comparators.classical import (
-    check_sigma,
-    normalised,
-    rms_slope,
-    slope,
-    smoothed,
-    white_noise,
-)
+from cnnsim.edges.comparators import classical
 from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid, fill_gaps
+from cnnsim.edges.options import between
 from cnnsim.edges.pixels import pixels
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.cells import HopfieldTank
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array, count, not_negative, number, positive
+from cnnsim.model.values import Array, count, not_negative, positive
 
 #: One of each pair of templates, for edges at 0, 45, 90 and 135 degrees. 0 is "don't care".
 TEMPLATES = np.array(
@@ -53,41 +47,31 @@ class Adaline(Detector):
         The quantiser's dead band, in multiples of ``probability * noise**2 / E + E / 2``.
     """
 
-    amplitude: float | None = None
-    noise: float | None = None
-    probability: float = 0.1
+    amplitude: Annotated[float | None, positive] = None
+    noise: Annotated[float | None, not_negative] = None
+    probability: Annotated[float, between(0, 1)] = 0.1
     matches: int = 5
 
-    chunked: ClassVar[bool] = True
+    chunked = True
+    _usual = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.amplitude is not None:
-            positive(self.amplitude, "amplitude")
-        if self.noise is not None:
-            not_negative(self.noise, "noise")
-        if not 0 <= number(self.probability, "probability") <= 1:
-            raise ValueError(f"probability: must lie between 0 and 1, got {self.probability:g}")
         if not 4 <= count(self.matches, "matches") <= 6:
-            raise ValueError(
-                f"matches: must be 4, 5 or 6, to include both sides of an edge, got {self.matches}"
-            )
+            raise ValueError(f"matches: must be 4 to 6, to span both sides of an edge, got {self.matches}")
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
-        array, span = normalised(image)
+        array, span = classical.normalised(image)
         if not span:
             return array
-        noise = white_noise(array, valid) if self.noise is None else self.noise / span
+        noise = classical.white_noise(array, valid) if self.noise is None else self.noise / span
         if self.amplitude is None:
             # A step spans at most the image's range, however many steps there are.
-            half = min(max(2.5 * rms_slope(array, valid), 3 * noise), 0.5) or 0.5
+            half = min(max(2.5 * classical.rms_slope(array, valid), 3 * noise), 0.5) or 0.5
         else:
             half = self.amplitude / span / 2
         band = self.probability * noise**2 / half + half / 2
         return tiled(lambda block: self._margin(block) / band, array, 1, array.dtype, area=_TILE)
-
-    def choose_threshold(self, strength: Array) -> float:
-        return 1.0
 
     def _margin(self, block: Array) -> Array:
         """The widest dead band at which some template still has enough matches."""
@@ -133,23 +117,19 @@ class Hopfield(Detector):
     where the slope, after a Gaussian blur of `sigma` pixels, exceeds `level` times its root mean square.
     """
 
-    sigma: float = 1.5
-    level: float = 1.5
-    t_end: float = 20.0
+    sigma: Annotated[float, classical.check_sigma] = 1.5
+    level: Annotated[float, positive] = 1.5
+    t_end: Annotated[float, positive] = 20.0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_sigma(self.sigma)
-        positive(self.level, "level")
-        positive(self.t_end, "t_end")
+    _usual = 0.5
 
     def neurons(self, image: ArrayLike) -> Neurons | None:
         """The network for `image`, or ``None`` if no pixel is steep enough to need a neuron."""
         return self._neurons(*fill_gaps(image, None))
 
     def _neurons(self, image: ArrayLike, valid: Valid) -> Neurons | None:
-        smooth = smoothed(pixels(image), self.sigma, valid) / self.level
-        slopes = slope(smooth)
+        smooth = classical.smoothed(pixels(image), self.sigma, valid) / self.level
+        slopes = np.sqrt(classical.squared_slope(smooth))
         # Below this, the support of both neighbours on a contour cannot turn a neuron on.
         where = slopes > np.exp(-2 * _SUPPORT)
         if valid is not None:
@@ -178,9 +158,6 @@ class Hopfield(Detector):
             run = simulate(network, drive, t_end=self.t_end, x0=start, t_eval=[self.t_end], rtol=1e-3)
             strength[where] = run.output[-1]
         return strength
-
-    def choose_threshold(self, strength: Array) -> float:
-        return 0.5
 
 
 def _wiring(where: Array, grey: Array, slopes: Array) -> tuple[sparse.csr_array, Array]:

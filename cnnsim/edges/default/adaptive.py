@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,7 +58,8 @@ class Adaptive(Detector):
     significance: float = 3.1
     min_contrast: float = 0.04
 
-    chunked: ClassVar[bool] = True
+    chunked = True
+    _usual = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -107,9 +107,6 @@ class Adaptive(Detector):
         # `correlate` rounds differently on small arrays, so a narrow image is not split between threads.
         strips = available_threads() if array.shape[-1] >= 512 else 1
         return tiled(tile, masked(array, valid), self.reach, dtype, area=_TILE, strips=strips)
-
-    def choose_threshold(self, strength: Array) -> float:
-        return 0.0
 
     def networks(self, image: ArrayLike) -> list[tuple[Network, Array]]:
         """The shunting networks that measure the contrast, two for each axis, each with its input.

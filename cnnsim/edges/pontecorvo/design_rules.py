@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 from scipy.special import i0e
 
 from cnnsim.edges.nodata import Valid, fill_gaps
+from cnnsim.edges.options import whole
 from cnnsim.edges.pixels import lazy_pixels, sample_boxes, take_grid
 from cnnsim.io.parsing import known
-from cnnsim.model.values import Array, count, finite, not_negative, number, positive
+from cnnsim.model.values import Array, finite, not_negative, number, positive
 
-MAX_RADIUS = 100
+checked_radius = whole(1, 100)
 RADIUS_IN_SIGMAS = 3.5
 
 
@@ -36,13 +37,6 @@ _PROFILES: dict[str, Callable[[Array, int, float | None], Array]] = {
     "optimal": lambda j, r, p: (j + 1) ** -(1 if p is None else p),
 }
 SHAPES = tuple(_PROFILES)
-
-
-def checked_radius(radius: int) -> int:
-    """`radius` as an integer from 1 to `MAX_RADIUS`."""
-    if (radius := count(radius, "radius", 1)) > MAX_RADIUS:
-        raise ValueError(f"radius: may be at most {MAX_RADIUS}, got {radius}")
-    return radius
 
 
 def checked_kernel(kernel: ArrayLike) -> Array:
@@ -86,7 +80,7 @@ def weights(
     >>> weights("optimal", 3, total=11)
     array([2., 3., 6., 0., 0., 0., 0.])
     """
-    name, radius = known(str(name), SHAPES, "weights"), checked_radius(radius)
+    name, radius = known(str(name), SHAPES, "weights"), checked_radius(radius, "radius")
     if shape is not None:
         if name in ("rectangular", "triangular"):
             raise ValueError(f"shape: {name} weights have none, got {shape!r}; leave it out")
@@ -354,5 +348,5 @@ def estimate_noise(image: ArrayLike, *, radius: int = 5) -> float:
     >>> round(estimate_noise(np.random.default_rng(0).normal(50, 2, (100, 100))), 1)
     1.9
     """
-    filled, valid = fill_gaps(image, 2 * checked_radius(radius))
+    filled, valid = fill_gaps(image, 2 * checked_radius(radius, "radius"))
     return noise_of_windows(windows(lazy_pixels(filled), radius, valid))

@@ -3,20 +3,19 @@
 A pixel is an edge where some direction's response exceeds that direction's mean by η standard deviations.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import ClassVar
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from cnnsim.edges.detection import Detector
 from cnnsim.edges.nodata import Valid, masked, unmasked
+from cnnsim.edges.options import one_of
 from cnnsim.edges.pixels import lazy_pixels, pixels
 from cnnsim.edges.pontecorvo.design_rules import checked_radius
 from cnnsim.edges.tiles import measure_tiles, tiled
-from cnnsim.io.parsing import known
 from cnnsim.model.values import Array, finite
 from cnnsim.parallel.chunks import is_lazy
 
@@ -61,7 +60,6 @@ class Moments:
         return self.mean + least * (spread < least), np.maximum(spread, floor)
 
 
-DECISIONS = ("maximum", "zero-crossing")
 #: The default η. The thesis chooses one for each image.
 MULTIPLIER = 2.0
 
@@ -76,21 +74,6 @@ def crossings(deviations: Array) -> Array:
     before, after, rises = deviations[..., :-1], deviations[..., 1:], np.zeros_like(deviations)
     rises[..., 1:] = np.where((before < 0) & (after >= 0), (after - before) / 2, 0)
     return rises
-
-
-def moments_of_chunks(
-    measure: Callable[..., Moments], image: Array, reach: int, valid: Valid = None
-) -> Moments:
-    """The statistics of a Dask array: the sum of ``measure(block, inside, valid)`` over its tiles."""
-
-    def tile(block: Array, inside: tuple[slice, ...]) -> Moments:
-        values, shown = unmasked(block)
-        return measure(values, inside) if shown is None else measure(values, inside, shown)
-
-    moments = reduce(Moments.__add__, measure_tiles(tile, masked(image, valid), reach))
-    if not np.isfinite(moments.squares).all():
-        raise ValueError("image: the responses are not finite; scale it down, or change the activation")
-    return moments
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,15 +93,11 @@ class Directional(Detector):
         "maximum" looks for peaks, and "zero-crossing" for steep rises through the mean.
     """
 
-    radius: int = 5
-    decision: str = "maximum"
+    radius: Annotated[int, checked_radius] = 5
+    decision: Annotated[str, one_of(("maximum", "zero-crossing"))] = "maximum"
 
-    chunked: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        checked_radius(self.radius)
-        super().__post_init__()
-        object.__setattr__(self, "decision", known(str(self.decision), DECISIONS, "decision"))
+    chunked = True
+    _usual = MULTIPLIER
 
     def respond(self, rows: ArrayLike) -> Array:
         """Apply the operator along the last axis, to each row separately. It peaks on a rising edge."""
@@ -175,19 +154,27 @@ class Directional(Detector):
         """The `responses` of a block, without the checks that make sense only for a whole image."""
         return self.responses(block)
 
-    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
-        if is_lazy(image):
-            fixed = self._calibrated(image := lazy_pixels(image), valid)
-            moments = moments_of_chunks(fixed.measure, image, fixed.reach, valid)
-            return tiled(partial(fixed.apply, moments=moments), image, fixed.reach)
-        if valid is not None:
-            fixed = self._calibrated(image := pixels(image), valid)
-            return fixed.apply(image, fixed.measure(image, (), valid))
-        responses = self.responses(image)
-        return self.standardise(responses, self.moments(responses, image))
+    def _whole_moments(self, image: Array, valid: Valid) -> Moments:
+        """What `measure` gives for a whole image. For a Dask array it is summed over the tiles."""
+        if not is_lazy(image):
+            return self.measure(image, (), valid)
 
-    def choose_threshold(self, strength: Array) -> float:
-        return MULTIPLIER
+        def tile(block: Array, inside: tuple[slice, ...]) -> Moments:
+            values, shown = unmasked(block)
+            return self.measure(values, inside) if shown is None else self.measure(values, inside, shown)
+
+        moments = reduce(Moments.__add__, measure_tiles(tile, masked(image, valid), self.reach))
+        if not np.isfinite(moments.squares).all():
+            raise ValueError("image: the responses are not finite; scale it down, or change the activation")
+        return moments
+
+    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
+        if valid is None and not is_lazy(image):
+            responses = self.responses(image)
+            return self.standardise(responses, self.moments(responses, image))
+        fixed = self._calibrated(image := lazy_pixels(image), valid)
+        apply = partial(fixed.apply, moments=fixed._whole_moments(image, valid))
+        return tiled(apply, image, fixed.reach) if is_lazy(image) else apply(image)
 
     def peaks(self, rows: ArrayLike) -> Array:
         """What `locate` maximises along each row, without the r samples at either end."""

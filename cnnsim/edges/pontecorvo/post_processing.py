@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,30 +10,31 @@ from scipy import ndimage
 
 from cnnsim.edges.detection import Detector, detector
 from cnnsim.edges.nodata import Valid, masked, unmasked
+from cnnsim.edges.options import whole
 from cnnsim.edges.pixels import lazy_pixels, pixels
-from cnnsim.edges.pontecorvo.directional import Moments, moments_of_chunks, oriented
+from cnnsim.edges.pontecorvo.directional import Directional, oriented
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.edges.pontecorvo.tracking import check_base
 from cnnsim.edges.tiles import tiled
 from cnnsim.model.values import Array, count, finite
-from cnnsim.parallel.chunks import is_lazy
 
 
 @dataclass(frozen=True, kw_only=True)
-class Complementary(Detector):
+class Complementary(Directional):
     """The difference of two networks that are inhibited from opposite sides (Pontecorvo 1998, 7.5).
 
     One peaks on the bright side of an edge and the other dips on its dark side, so the difference is larger
     than either. `base` is the `Pontecorvo` detector that gives both; its weights must be one-sided.
     """
 
-    base: Pontecorvo = field(default_factory=Pontecorvo)
+    base: Annotated[Pontecorvo, check_base] = field(default_factory=Pontecorvo)
 
-    chunked: ClassVar[bool] = True
+    # These two are not options here. A difference spans one more sample than a response of `base`.
+    radius: ClassVar[Any] = property(lambda self: self.base.radius + 1)  # type: ignore[misc]
+    decision: ClassVar[str] = "maximum"  # type: ignore[misc]
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_base(self.base)
         if self.base.symmetric or self.base.decision != "maximum":
             raise ValueError('base: complementary outputs need symmetric=False and decision="maximum"')
 
@@ -44,44 +45,29 @@ class Complementary(Detector):
 
     def responses(self, image: ArrayLike) -> Array:
         """The difference in each of the directions of `base`."""
-        return self._differences(self.base.responses(image))
+        return _differences(self.base.responses(image))
 
-    def _differences(self, plain: Array) -> Array:
-        found = np.empty_like(plain)
-        for direction, response in enumerate(found):
-            forward, reverse = (
-                oriented(plain[direction], direction),
-                oriented(plain[direction ^ 1], direction),
-            )
-            oriented(response, direction)[...] = _subtract(forward, reverse)
-        return found
+    def _block_responses(self, block: ArrayLike) -> Array:
+        return _differences(self.base._block_responses(block))
+
+    def calibrate(self, image: ArrayLike) -> "Complementary":
+        return self._calibrated(lazy_pixels(image), None)
+
+    def _calibrated(self, image: Array, valid: Valid) -> "Complementary":
+        return replace(self, base=self.base._calibrated(image, valid))
+
+    @property
+    def reach(self) -> int:
+        return self.base.reach + 1
 
     @property
     def _fill_depth(self) -> int | None:
         return self.base._fill_depth
 
-    def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
-        if is_lazy(image):
-            fixed = replace(self, base=self.base._calibrated(image := lazy_pixels(image), valid))
-            moments = moments_of_chunks(fixed._measure, image, reach := fixed.base.reach + 1, valid)
-            return tiled(partial(fixed._apply, moments=moments), image, reach)
-        if valid is not None:
-            fixed = replace(self, base=self.base._calibrated(image := pixels(image), valid))
-            return fixed._apply(image, fixed._measure(image, (), valid))
-        responses = self.responses(array := pixels(image))
-        counted = True if array.min() > 0 else self._counted(array)
-        return self.base.standardise(responses, Moments.of(responses, counted))
-
-    def _measure(self, block: Array, inside: tuple[slice, ...], valid: Valid = None) -> Moments:
-        part = (slice(None), *inside)
-        counted = self._counted(block) if valid is None else self._counted(block) & valid
-        return Moments.of(self._differences(self.base._block_responses(block))[part], counted[part])
-
-    def _apply(self, block: Array, moments: Moments) -> Array:
-        return self.base.standardise(self._differences(self.base._block_responses(block)), moments)
-
-    def _counted(self, image: Array) -> Array:
+    def counted(self, image: ArrayLike) -> Array:
         """The differences whose two cells both count in the statistics of `base`."""
+        if pixels(image).min() > 0:
+            return super().counted(image)
         plain = self.base.counted(image)
         both = plain.copy()
         for direction, cells in enumerate(both):
@@ -91,12 +77,12 @@ class Complementary(Detector):
     def choose_threshold(self, strength: Array) -> float:
         return self.base.threshold_for(strength)
 
-    def locate(self, rows: ArrayLike) -> Array:
-        """The index of the first sample after the one rising edge in each row, r + 1 or more from an end."""
-        rows, border = finite(rows, "rows"), self.base.radius + 1
-        if not rows.ndim or rows.shape[-1] <= 2 * border:
-            raise ValueError(f"rows: need more than {2 * border} samples, got shape {rows.shape}")
-        return np.asarray(self.respond(rows)[..., border:-border].argmax(axis=-1) + border)
+
+def _differences(plain: Array) -> Array:
+    found = np.empty_like(plain)
+    for d, response in enumerate(found):
+        oriented(response, d)[...] = _subtract(oriented(plain[d], d), oriented(plain[d ^ 1], d))
+    return found
 
 
 def _subtract(forward: Array, reverse: Array) -> Array:
@@ -105,9 +91,6 @@ def _subtract(forward: Array, reverse: Array) -> Array:
     # The two networks add their neighbours in opposite orders, so a flat region leaves rounding error.
     difference *= np.abs(difference) > 1e-6 * np.abs(forward)
     return difference
-
-
-_LARGEST = 15
 
 
 def prune(edges: ArrayLike, *, size: int = 3, neighbours: int | None = None) -> Array:
@@ -173,14 +156,12 @@ class NeighbourCounting(Detector):
         base = detector(self.base)
         if self.threshold is not None:
             base = replace(base, threshold=self.threshold)
-        return tiled(
-            partial(prune, size=self.size, neighbours=self.neighbours), base(image), self.size // 2, bool
-        )
+        pruned = partial(prune, size=self.size, neighbours=self.neighbours)
+        return tiled(pruned, base(image), self.size // 2, bool)
 
 
 def _needed(size: int, neighbours: int | None, ndim: int) -> int:
-    if count(size, "size", 3) % 2 == 0 or size > _LARGEST:
-        raise ValueError(f"size: must be odd and at most {_LARGEST}, got {size}")
+    whole(3, 15, odd=True)(size, "size")
     if neighbours is not None and count(neighbours, "neighbours") >= size**ndim:
         raise ValueError(f"neighbours: a window of side {size} holds only {size**ndim - 1}, got {neighbours}")
     return ndim if neighbours is None else neighbours

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,19 +10,10 @@ from scipy.ndimage import correlate1d
 
 from cnnsim.edges.loops import feedforward
 from cnnsim.edges.nodata import Valid
+from cnnsim.edges.options import one_of, whole
 from cnnsim.edges.pixels import float_type, lazy_pixels, pixels, unconverted
 from cnnsim.edges.pontecorvo import design_rules
-from cnnsim.edges.pontecorvo.design_rules import (
-    NOISES,
-    check_intensities,
-    decay_factor,
-    noise_of_rows,
-    noise_of_windows,
-    optimal_attenuation,
-    pnr_decay,
-    smooth,
-    windows,
-)
+from cnnsim.edges.pontecorvo.design_rules import check_intensities, decay_factor, optimal_attenuation, smooth
 from cnnsim.edges.pontecorvo.directional import MULTIPLIER, Directional, Moments, oriented
 from cnnsim.edges.tiles import Box, measure_tiles, tiled
 from cnnsim.io.parsing import known
@@ -30,7 +21,7 @@ from cnnsim.model.activations import BETA, X, activate
 from cnnsim.model.cells import Shunting
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array, count, finite, not_negative
+from cnnsim.model.values import Array, finite, not_negative
 from cnnsim.parallel.chunks import is_lazy
 from cnnsim.solvers.iterate import iterate
 from cnnsim.solvers.settle import settle
@@ -78,14 +69,14 @@ class Pontecorvo(Directional):
     total: float = 1.0
     symmetric: bool = False
     decay: float | str = "noise"
-    noise: str = "gaussian"
-    factor: float | None = None
+    noise: Annotated[str, one_of(design_rules.NOISES)] = "gaussian"
+    factor: Annotated[float | None, not_negative] = None
     contrast: float = 0.25
     enr: float = 5.0
     activation: str = "linear"
     beta: float = 1.0
     smoothing: bool = False
-    iterations: int | None = 1
+    iterations: Annotated[int | None, whole(1)] = 1
 
     def __post_init__(self) -> None:
         fields, rule = vars(self), self.decay
@@ -97,14 +88,9 @@ class Pontecorvo(Directional):
                 raise ValueError("weights: an array is used as it is; leave out shape, total and symmetric")
             fields.update(weights=tuple(line.tolist()), radius=len(line) // 2)
         super().__post_init__()
-        fields["noise"] = known(str(self.noise), NOISES, "noise")
         fields["decay"] = (
             known(rule, ("noise", "pnr"), "decay") if isinstance(rule, str) else not_negative(rule, "decay")
         )
-        if self.factor is not None:
-            not_negative(self.factor, "factor")
-        if self.iterations is not None:
-            count(self.iterations, "iterations", 1)
         _ = self.kernel, self._cell(1.0)
         if self.beta != 1 and not (f := activate(self.activation, X, BETA)).has(BETA):
             if f != activate("tanh", X):
@@ -134,11 +120,10 @@ class Pontecorvo(Directional):
         u = np.atleast_2d(u)
         decay: Any = self.decay
         if self._estimates_decay:
-            sigma = noise_of_rows(u, self.radius) if decay == "noise" else 0
+            sigma = design_rules.noise_of_rows(u, self.radius) if decay == "noise" else 0
             level = np.abs(u.mean(axis=1))
-            decay = np.broadcast_to(
-                self._decay(self.kernel, sigma, level + (level == 0), 1)[:, None], u.shape
-            )
+            decay = self._decay(self.kernel, sigma, level + (level == 0), 1)[:, None]
+            decay = np.broadcast_to(decay, u.shape)
         return self._state(self._network(u.shape, self.kernel[None], decay), u).reshape(rows.shape)
 
     def calibrate(self, image: ArrayLike) -> "Pontecorvo":
@@ -178,12 +163,12 @@ class Pontecorvo(Directional):
 
     def measure(self, block: ArrayLike, inside: tuple[slice, ...] = (), valid: Valid = None) -> Moments:
         if self._compiled and (valid is None or valid.all()):
-            return _feedforward_moments(*self._array(block), inside)
+            return self._measure(*self._fit(pixels(block)), inside)
         return super().measure(block, inside, valid)
 
     def apply(self, block: ArrayLike, moments: Moments) -> Array:
         if self._compiled:
-            return _feedforward_map(*self._array(block), moments)
+            return self._apply(*self._fit(pixels(block)), moments)
         return super().apply(block, moments)
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
@@ -220,16 +205,31 @@ class Pontecorvo(Directional):
     def _detect(self, image: ArrayLike, threshold: float | None) -> Array:
         """The strength by the compiled loop or, with a `threshold`, the edge map."""
         check_intensities(image := unconverted(image), self.radius)
-        kernel, decay, u = self._fit(image)
-        moments = _feedforward_moments(cell := self._cell(decay), kernel, u)
+        moments = self._measure(*(fit := self._fit(image)))
         if not np.isfinite(moments.squares).all():
             raise ValueError(f"activation {self.activation!r}: the responses to this image are not finite")
-        return _feedforward_map(cell, kernel, u, moments, threshold)
+        return self._apply(*fit, moments, threshold)
 
-    def _array(self, block: ArrayLike) -> tuple[Shunting, Array, Array]:
-        """The cell, the kernel and the input for a block."""
-        kernel, decay, u = self._fit(pixels(block))
-        return self._cell(decay), kernel, u
+    def _measure(self, kernel: Array, decay: float, u: Array, inside: Box = ()) -> Moments:
+        """`measure` by the compiled loop, for the results of `_fit`."""
+        run = partial(feedforward, self._cell(decay), kernel)
+        rows = measure_tiles(run, u, self.radius, area=_TILE, box=inside)
+        with np.errstate(invalid="ignore", over="ignore"):
+            return Moments.pooled(*np.concatenate(rows, axis=1))
+
+    def _apply(
+        self, kernel: Array, decay: float, u: Array, moments: Moments, above: float | None = None
+    ) -> Array:
+        """`apply` by the compiled loop, for the results of `_fit`; or where its result is `above` a value."""
+        mean, spread = moments.scales(real := float_type(u))
+        with np.errstate(over="ignore"):
+            cell, scales = self._cell(decay), np.array([mean, 1 / spread], real)
+
+        def tile(block: Array) -> Array:
+            strength = feedforward(cell, kernel, block, (slice(None),) * u.ndim, scales)
+            return strength if above is None else strength > above
+
+        return tiled(tile, u, self.radius, real if above is None else bool, area=_TILE)
 
     def _shape(self, ndim: int) -> float | None:
         if ndim == 2 and self.weights == "optimal" and self.shape is None:
@@ -248,9 +248,13 @@ class Pontecorvo(Directional):
         kernel, u = self._kernel(self._shape(image.ndim)), self._smooth(image)
         if not self._estimates_decay:
             return kernel, float(self.decay), u
-        sample = windows(u, self.radius, valid)
+        sample = design_rules.windows(u, self.radius, valid)
         level = abs(sample.mean()) if sample.size else float(np.abs(u).max())
-        return kernel, float(self._decay(kernel, noise_of_windows(sample), level or 1, u.ndim)), u
+        return (
+            kernel,
+            float(self._decay(kernel, design_rules.noise_of_windows(sample), level or 1, u.ndim)),
+            u,
+        )
 
     def _smooth(self, array: Array, axis: int | None = None) -> Array:
         if self.smoothing and is_lazy(array):
@@ -259,10 +263,8 @@ class Pontecorvo(Directional):
 
     def _decay(self, kernel: Array, sigma: Any, level: Any, ndim: int) -> Any:
         if self.decay == "pnr":
-            return level * pnr_decay(kernel, intensity=1, contrast=self.contrast)
-        options: dict[str, Any] = {
-            name: vars(self)[name] for name in ("noise", "smoothing", "contrast", "enr")
-        }
+            return level * design_rules.pnr_decay(kernel, intensity=1, contrast=self.contrast)
+        options = {name: getattr(self, name) for name in ("noise", "smoothing", "contrast", "enr")}
         factor = self.factor if self.decay else 0
         factor = decay_factor(kernel, ndim=ndim, **options) if factor is None else factor
         return np.maximum(factor * sigma, _LEAK * level) * kernel.sum()
@@ -275,29 +277,3 @@ class Pontecorvo(Directional):
 
     def _state(self, net: Network, u: Array) -> Array:
         return settle(net, u).state if self.iterations is None else iterate(net, u, self.iterations)
-
-
-def _feedforward_moments(cell: Shunting, kernel: Array, u: Array, inside: Box = ()) -> Moments:
-    """The statistics of the cells in the box `inside` that have both an input and inhibition.
-
-    `cell` is feedforward, `kernel` holds its weights along a line, and `u` is its input, of any real type.
-    """
-    rows = measure_tiles(partial(feedforward, cell, kernel), u, len(kernel) // 2, area=_TILE, box=inside)
-    with np.errstate(invalid="ignore", over="ignore"):
-        return Moments.pooled(*np.concatenate(rows, axis=1))
-
-
-def _feedforward_map(
-    cell: Shunting, kernel: Array, u: Array, moments: Moments, threshold: float | None = None
-) -> Array:
-    """The strength, given the `moments` of the whole image. With a `threshold`, the Boolean edge map."""
-    real = float_type(u)
-    mean, spread = moments.scales(real)
-    with np.errstate(over="ignore"):
-        scales = np.array([mean, 1 / spread], real)
-
-    def tile(block: Array) -> Array:
-        strength = feedforward(cell, kernel, block, (slice(None),) * u.ndim, scales)
-        return strength if threshold is None else strength > threshold
-
-    return tiled(tile, u, len(kernel) // 2, real if threshold is None else bool, area=_TILE)

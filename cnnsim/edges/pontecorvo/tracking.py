@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import ClassVar, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from cnnsim.edges.detection import Detector
 from cnnsim.edges.filters import running_maximum
 from cnnsim.edges.nodata import Valid
+from cnnsim.edges.options import whole
 from cnnsim.edges.pixels import lazy_pixels
 from cnnsim.edges.pontecorvo.design_rules import check_intensities
-from cnnsim.edges.pontecorvo.directional import Directional, Moments, crossings, moments_of_chunks, oriented
+from cnnsim.edges.pontecorvo.directional import Directional, crossings, oriented
 from cnnsim.edges.pontecorvo.shunting import Pontecorvo
 from cnnsim.edges.tiles import tiled
 from cnnsim.io.parsing import known
@@ -36,28 +37,23 @@ class Stage(NamedTuple):
     half_width: int
 
 
-class Measured(NamedTuple):
-    """A `stage`, its detector calibrated for an image, and the `moments` of its responses there."""
-
-    stage: Stage
-    fixed: Pontecorvo
-    moments: Moments
+def check_base(base: object, name: str) -> None:
+    """Check that `base` is a `Pontecorvo` detector."""
+    if not isinstance(base, Pontecorvo):
+        raise ValueError(f'{name}: expected a detector such as detector("pontecorvo"), got {base!r:.60}')
 
 
 @dataclass(frozen=True, kw_only=True)
 class Guided(Detector):
     """Runs variants of `base` in turn. Each direction is tracked separately, and all stages share one η."""
 
-    base: Pontecorvo = field(default_factory=Pontecorvo)
-    half_width: int | None = None
+    base: Annotated[Pontecorvo, check_base] = field(default_factory=Pontecorvo)
+    half_width: Annotated[int | None, count] = None
 
-    chunked: ClassVar[bool] = True
+    chunked = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_base(self.base)
-        if self.half_width is not None:
-            count(self.half_width, "half_width")
         self.stages()
 
     def stages(self) -> list[Stage]:
@@ -65,11 +61,30 @@ class Guided(Detector):
         raise NotImplementedError
 
     def _strength(self, image: ArrayLike, valid: Valid = None) -> Array:
-        array = lazy_pixels(image)
-        stages = [measure_stage(stage, array, valid) for stage in self.stages()]
-        if not is_lazy(array):
-            return self.apply(array, stages)
-        return tiled(partial(self.apply, stages=stages), array, self._reach, np.float32)
+        array, stages = lazy_pixels(image), []
+        for detector, half_width in self.stages():
+            check_intensities(array, detector.radius, valid)
+            fixed = replace(detector, decision="maximum")._calibrated(array, valid)
+            stages.append((fixed, fixed._whole_moments(array, valid), detector.decision, half_width))
+
+        def follow(block: Array, direction: int) -> Array:
+            """In one direction, the largest η at which a pixel is an edge that every stage has tracked."""
+            before, axis = None, block.ndim - 1 - direction // 2
+            for fixed, moments, decision, half_width in stages:
+                # `apply` takes the maximum over all directions. A huge mean removes the others from it.
+                means = np.where(np.arange(2 * block.ndim) == direction, moments.mean, 1e30)
+                score = fixed.apply(block, replace(moments, mean=means)).astype(np.float32, copy=False)
+                if decision == "zero-crossing":
+                    oriented(score, direction)[...] = crossings(oriented(score, direction))
+                if before is not None:
+                    np.minimum(score, running_maximum(before, half_width, axis), out=score)
+                before = score
+            return score
+
+        def strength(block: Array) -> Array:
+            return reduce(np.maximum, thread_map(partial(follow, block), range(2 * block.ndim)))
+
+        return tiled(strength, array, self._reach, np.float32) if is_lazy(array) else strength(array)
 
     @property
     def _reach(self) -> int:
@@ -80,11 +95,6 @@ class Guided(Detector):
         # The stages work along rows and columns only, so there is no need to allow for diagonals.
         return None if self.base.iterations is None else self._reach
 
-    def apply(self, block: Array, stages: list[Measured]) -> Array:
-        """The strength in a block, given the stages as `measure_stage` on the whole image."""
-        scores = thread_map(partial(_follow, stages, block), range(2 * block.ndim))
-        return np.asarray(reduce(np.maximum, scores))
-
     def choose_threshold(self, strength: Array) -> float:
         return self.base.threshold_for(strength)
 
@@ -94,10 +104,7 @@ class Guided(Detector):
         found: list[Array] = []
         for detector, half_width in self.stages():
             scores = _scores(detector, rows)
-            if found:
-                found.append(_best_near(scores, found[-1][..., None], half_width))
-            else:
-                found.append(scores.argmax(axis=-1))
+            found.append(_best_near(scores, found[-1][..., None], half_width) if found else scores.argmax(-1))
         return np.array(found)
 
     def locate(self, rows: ArrayLike) -> Array:
@@ -162,10 +169,9 @@ class Combination(Guided):
     """
 
     scheme: str = "MAW-nZCSW"
-    candidates: int = 10
+    candidates: Annotated[int, whole(1)] = 10
 
     def stages(self) -> list[Stage]:
-        count(self.candidates, "candidates", 1)
         if not isinstance(self.base.weights, str):
             raise ValueError("base: a combination changes the symmetry, so it needs weights given by name")
         names = known(str(self.scheme), SCHEMES, "scheme").split("-n")[::-1]
@@ -177,15 +183,8 @@ class Combination(Guided):
         leads = _scores(guide, rows)
         n = min(self.candidates, rows.shape[-1] - 2 * guide.radius)
         centres = np.argpartition(leads, -n)[..., -n:]
-        return np.array(
-            [leads.argmax(axis=-1), _best_near(_scores(decider, rows), centres, self.half_width or 0)]
-        )
-
-
-def check_base(base: object) -> None:
-    """Check that `base` is a `Pontecorvo` detector."""
-    if not isinstance(base, Pontecorvo):
-        raise ValueError(f'base: expected a detector such as detector("pontecorvo"), got {base!r:.60}')
+        decided = _best_near(_scores(decider, rows), centres, self.half_width or 0)
+        return np.array([leads.argmax(axis=-1), decided])
 
 
 def _scores(detector: Directional, rows: Array) -> Array:
@@ -202,30 +201,3 @@ def _best_near(scores: Array, centres: Array, half_width: int) -> Array:
     valid = np.clip(centres[..., None] + offsets, 0, last).reshape(*scores.shape[:-1], -1)
     best = np.take_along_axis(scores, valid, -1).argmax(axis=-1, keepdims=True)
     return np.take_along_axis(valid, best, -1)[..., 0]
-
-
-def measure_stage(stage: Stage, image: Array, valid: Valid = None) -> Measured:
-    """Calibrate `stage` on the whole image, and measure the statistics of its responses."""
-    check_intensities(image, stage.detector.radius, valid)
-    fixed = replace(stage.detector, decision="maximum")._calibrated(image, valid)
-    moments = (
-        moments_of_chunks(fixed.measure, image, fixed.reach, valid)
-        if is_lazy(image)
-        else fixed.measure(image, (), valid)
-    )
-    return Measured(stage, fixed, moments)
-
-
-def _follow(stages: list[Measured], block: Array, direction: int) -> Array:
-    """In one direction, the largest η at which a pixel is an edge that every stage has tracked."""
-    before, axis = None, block.ndim - 1 - direction // 2
-    for (detector, half_width), fixed, moments in stages:
-        # `apply` takes the maximum over all directions. A huge mean removes the others from it.
-        means = np.where(np.arange(2 * block.ndim) == direction, moments.mean, 1e30)
-        score = fixed.apply(block, replace(moments, mean=means)).astype(np.float32, copy=False)
-        if detector.decision == "zero-crossing":
-            oriented(score, direction)[...] = crossings(oriented(score, direction))
-        if before is not None:
-            np.minimum(score, running_maximum(before, half_width, axis), out=score)
-        before = score
-    return score
