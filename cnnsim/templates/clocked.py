@@ -13,7 +13,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count
 from cnnsim.solvers.iterate import CycleDetector, ExplicitMap
 from cnnsim.templates.library import load
-from cnnsim.templates.pictures import bias_map, checked_input, frozen_cells, signed, start_picture
+from cnnsim.templates.pictures import checked_input, run_pictures
 from cnnsim.templates.template import Template
 
 # Weights such as 0.1 + 0.2 - 0.3 are a tie, which must not be decided by their rounding.
@@ -71,13 +71,8 @@ def clock(
     cycle = [item if isinstance(item, Template) else load(item) for item in listed]
     if len(depths := {1 + len(template.layers) for template in cycle}) != 1:
         raise ValueError(f"templates: expected one or more, with equally many layers; got {sorted(depths)}")
-    u = checked_input(signed(u, "u", grey))
-    for template in cycle:
-        template.require(bias=bias, frozen=frozen)
-    start = cycle[0].start(u, None if x0 is None else start_picture(x0, "x0", grey))
-    pictured = any("bias" in template.needs for template in cycle)
-    bias = 0.0 if bias is None else bias_map(bias, "bias", grey, picture=pictured)
-    frozen = None if frozen is None else frozen_cells(frozen)
+    u, start, bias, frozen = run_pictures(cycle, u, x0, bias, frozen, grey)
+    u, bias = checked_input(u), 0.0 if bias is None else bias
     nets = [template.network(u.shape, bias=bias, frozen=frozen, x0=start) for template in cycle]
     ticks, y = [_ClockStep(net, u) for net in nets], np.where(nets[0].pack(start) >= 0, 1.0, -1.0)
     if steps is None:

@@ -84,8 +84,11 @@ def read(path: PathLike) -> Template:
     """
     with reading(path) as file:
         text = decoded(file)
+        if (suffix := file.suffix.lower()) not in _FORMATS:
+            matches = (name for name, mark in _SIGNATURES.items() if re.search(mark, text, re.I | re.M))
+            suffix = next(matches, ".gene")
         try:
-            template: Template = _FORMATS[_format(file, text)].parse(text)
+            template: Template = _FORMATS[suffix].parse(text)
         except RecursionError:
             raise ValueError("its arrays nest too deeply") from None
         except ValueError as error:
@@ -107,9 +110,3 @@ def save(template: Template, path: PathLike) -> None:
     native.parse(text)
     with replacing(path) as temporary:
         temporary.write_text(text, "utf-8")
-
-
-def _format(file: Path, text: str) -> str:
-    if (suffix := file.suffix.lower()) in _FORMATS:
-        return suffix
-    return next((name for name, mark in _SIGNATURES.items() if re.search(mark, text, re.I | re.M)), ".gene")

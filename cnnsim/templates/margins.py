@@ -5,6 +5,7 @@ would change sign. Finding that pattern is a subset-sum problem. docs/theory/num
 the argument.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -48,13 +49,9 @@ class Configuration:
     drive: float
 
     def __str__(self) -> str:
-        inputs, outputs = (
-            [
-                "".join(row)
-                for row in np.where(self.outside, "x", np.where(p > 0, "#", np.where(p < 0, ".", "0")))
-            ]
-            for p in (self.input, self.output)
-        )
+        signs = np.sign([self.input, self.output]).astype(int)
+        marks = np.where(self.outside, "x", np.choose(signs + 1, [".", "0", "#"]))
+        inputs, outputs = (["".join(row) for row in picture] for picture in marks)
         rows = [("input", "output"), *zip(inputs, outputs, strict=True)]
         return "\n".join(f"{u:{max(len(inputs[0]), 5)}}  {y}" for u, y in rows)
 
@@ -155,9 +152,8 @@ def nearest_zero(options: Array, offset: float) -> tuple[list[Array], bool]:
         if (mine := np.flatnonzero((partners >= 0) & (partners < len(right)))).size:
             best = mine[np.abs(offset + left[mine] + right[partners[mine]]).argmin()]
             choice = np.zeros(len(options), int)
-            for rows, trail, at in zip(
-                halves, (left_trail, right_trail), (best, partners[best]), strict=True
-            ):
+            ends = best, partners[best]
+            for rows, trail, at in zip(halves, (left_trail, right_trail), ends, strict=True):
                 for row, kept in zip(rows[::-1], trail[::-1], strict=True):
                     at, choice[row] = divmod(kept[at], options.shape[1])
             choices.append(choice)
@@ -234,35 +230,31 @@ def robustness(template: Template | PathLike) -> Robustness:
     0.2
     """
     template = template if isinstance(template, Template) else load(template)
+    undecided = functools.partial(Robustness, "undecided")
     if not template.plain:
-        return Robustness("undecided", "only one linear layer with no delay is covered")
+        return undecided("only one linear layer with no delay is covered")
     if (window := int(np.maximum(template.feedback.shape, template.control.shape).prod())) > MAX_WINDOW:
-        return Robustness(
-            "undecided", f"the kernels span {window} cells, and at most {MAX_WINDOW} are covered"
-        )
+        return undecided(f"the kernels span {window} cells, and at most {MAX_WINDOW} are covered")
     cell = Neighbourhood(template)
     if cell.coupled and cell.own < 1:
-        return Robustness(
-            "undecided", f"coupled cells with self-feedback {cell.own:g}, below 1, can rest at grey"
-        )
+        return undecided(f"coupled cells with self-feedback {cell.own:g}, below 1, can rest at grey")
     if cell.coupled and abs(cell.pairs[0][1]) < 1:
-        return Robustness("undecided", "coupled cells that start at grey are decided by their transient")
+        return undecided("coupled cells that start at grey are decided by their transient")
     cooperative = cell.others.min() >= 0 and len(cell.switches) < 2
     scope = "exact" if not cell.coupled else "sufficient" if cooperative else "local"
     relative, absolute, limit = math.inf, math.inf, None
     for case, certain in cell.closest():
         if abs(case.drive) < (1 - cell.own) * (1 - NEGLIGIBLE):
             grey = case.drive / (1 - cell.own)
-            return Robustness("undecided", f"it is a grey-level template: a binary input can give {grey:.3g}")
+            return undecided(f"it is a grey-level template: a binary input can give {grey:.3g}")
         margin = _margin(cell, case, relative=True)
         if margin < NEGLIGIBLE:
             return Robustness(
                 "not robust", "this configuration is on the tipping point", 0.0, 0.0, case, scope
             )
         if not certain:
-            return Robustness(
-                "undecided",
-                f"the weights have too many sums, but the margin is at most {margin:.2g}; round them",
+            return undecided(
+                f"the weights have too many sums, but the margin is at most {margin:.2g}; round them"
             )
         absolute = min(absolute, _margin(cell, case, relative=False))
         if margin < relative:

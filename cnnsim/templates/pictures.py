@@ -1,4 +1,4 @@
-"""The checks that pictures pass on their way into a template."""
+"""Checks the pictures that a template runs on, and converts masks to +1 and -1."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from cnnsim import memory
 from cnnsim.model.values import Array, finite
+from cnnsim.templates.template import Template
 
 _FLOAT = np.dtype(float)
 
@@ -71,6 +72,24 @@ def bias_map(bias: Any, name: str, grey: bool = False, *, picture: bool = False)
 def frozen_cells(frozen: Any) -> Array:
     """Where `frozen` is true or above 0."""
     return finite(signed(frozen, "frozen", grey=True), "frozen") > 0
+
+
+def run_pictures(
+    templates: list[Template], u: Any, x0: Any, bias: Any, frozen: Any, grey: bool
+) -> tuple[Array, Any, Any, Any]:
+    """The input, the start, and any bias map and frozen cells, from the arguments of `apply` or `clock`.
+
+    The input's values are not checked, because the compiled code does that as it reads them.
+    """
+    u = signed(u, "u", grey)
+    if u.ndim != 2 or not u.size:
+        checked_input(u)
+    for template in templates:
+        template.require(bias=bias, frozen=frozen)
+    start = templates[0].start(u, None if x0 is None else start_picture(x0, "x0", grey))
+    if bias is not None:
+        bias = bias_map(bias, "bias", grey, picture=any("bias" in template.needs for template in templates))
+    return u, start, bias, None if frozen is None else frozen_cells(frozen)
 
 
 def checked_input(u: Array) -> Array:

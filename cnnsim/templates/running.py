@@ -1,7 +1,7 @@
 """Runs a template on a picture until the array is at rest."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +13,8 @@ from cnnsim.model.lattice import Lattice
 from cnnsim.model.values import Array, Shape, finite
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.steady import output_bounds
-from cnnsim.solvers.steady.saturation import Links, links, scratch
-from cnnsim.templates.pictures import bias_map, checked_input, frozen_cells, signed, start_picture
+from cnnsim.solvers.steady.saturation import Links, scratch
+from cnnsim.templates.pictures import checked_input, run_pictures
 from cnnsim.templates.template import Template
 
 _NO_CELLS, _NO_NUMBERS = np.zeros(0, bool), np.zeros(0)
@@ -69,80 +69,53 @@ def apply(
         from cnnsim.templates.library import load
 
         template = load(template)
-    u = signed(u, "u", grey)
-    if u.ndim != 2 or not u.size:
-        checked_input(u)
-    if template.needs:
-        template.require(bias=bias, frozen=frozen)
-    start = template.start(u, None if x0 is None else start_picture(x0, "x0", grey))
-    if frozen is not None:
-        frozen = _cells(frozen_cells(frozen), u.shape, "frozen", whole=True).reshape(u.shape)
-    if bias is not None:
-        bias = bias_map(bias, "bias", grey, picture="bias" in template.needs)
+    u, start, bias, frozen = run_pictures([template], u, x0, bias, frozen, grey)
+    if frozen is not None and frozen.shape != u.shape:
+        raise ValueError(f"frozen: expected the shape {u.shape}, got {frozen.shape}")
     if template.plain and (y := _proven_end(template, u, start, bias, frozen)) is not None:
         return y
     if path_rtol is None:
         # A one-sided function, such as finds the maximum, would ratchet up a coarse step's ripple.
         path_rtol = 1e-6 if any(term.function for term in template.terms) else 3e-4
-    return _integrated(
-        template, checked_input(u), finite(start, "x0"), bias, frozen, t_max=t_max, path_rtol=path_rtol
-    )
-
-
-def _cells(values: Array, shape: Shape, name: str, whole: bool = False) -> Array:
-    """`values` flat: one for each cell or, unless `whole`, one for all."""
-    if values.shape == shape or (not values.ndim and not whole):
-        return values.ravel()
-    raise ValueError(
-        f"{name}: expected {'' if whole else 'one number or '}the shape {shape}, got {values.shape}"
-    )
-
-
-class _Tables(NamedTuple):
-    feedback: Links | None
-    control: Links
-    own: float
-    bias: Array
-    initial: Array
-
-
-@functools.lru_cache(maxsize=256)
-def _tables(template: Template, shape: Shape, masked: bool) -> _Tables:
-    """There is no `feedback` table if the cells are uncoupled."""
-    lattice = Lattice(shape, template.boundary)
-    feedback, control = (
-        lattice.connect(kernel, "kernel") for kernel in (template.feedback, template.control)
-    )
-    states, inputs = np.reshape([(clamp.state, clamp.input) for clamp in lattice.clamps], (-1, 2)).T
-    coupled = links(feedback, states.clip(-1, 1)) if masked or feedback.offsets.any() else None
-    initial = np.array([0.0 if isinstance(template.initial, str) else template.initial])
-    return _Tables(
-        coupled, links(control, inputs), float(feedback.values.sum()), np.array([template.bias]), initial
-    )
-
-
-def _proven_end(template: Template, u: Array, start: Any, bias: Any, frozen: Any) -> Array | None:
-    """The end, if it follows without integration; see `cnnsim.solvers.steady.saturation`."""
-    feedback, control, own, z, initial = _tables(template, u.shape, frozen is not None)
-    x0 = initial if isinstance(start, float) else _cells(start, u.shape, "x0")
-    z = z if bias is None else z + _cells(bias, u.shape, "bias")
-    y, work = np.empty(u.shape), scratch(u.size) if feedback else _NO_NUMBERS
-    if not compiled(output_bounds.start_template)(control.address, own, u, z, x0, y, work):
-        return None
-    mask = _NO_CELLS if frozen is None else frozen.ravel()
-    proven = not feedback or compiled(output_bounds.decide)(
-        feedback.address, y.ravel(), mask, _NO_CELLS, work
-    )
-    return y if proven else None
-
-
-def _integrated(template: Template, u: Array, x0: Array, bias: Any, frozen: Any, **limits: Any) -> Array:
-    net = template.network(u.shape, bias=0.0 if bias is None else bias, frozen=frozen, x0=x0)
+    u, start = checked_input(u), finite(start, "x0")
+    net = template.network(u.shape, bias=0.0 if bias is None else bias, frozen=frozen, x0=start)
+    run = functools.partial(settle, net, u, t_max=t_max, path_rtol=path_rtol)
     try:
-        return settle(net, u, x0=x0, **limits).output
+        return run(x0=start).output
     except NotSettled as error:
         if error.reason != "unstable":
             raise
     # The array is on an unstable equilibrium. A small disturbance moves it off, and turns a lone cell white.
-    nudge = np.random.default_rng(0).uniform(0, 1e-6, net.pack(x0).shape)
-    return settle(net, u, x0=net.unpack(net.pack(x0) - nudge), allow_unstable=True, **limits).output
+    nudge = np.random.default_rng(0).uniform(0, 1e-6, net.pack(start).shape)
+    return run(x0=net.unpack(net.pack(start) - nudge), allow_unstable=True).output
+
+
+def _cells(values: Array, shape: Shape, name: str) -> Array:
+    """`values` flat: one for each cell, or one for all."""
+    if values.ndim and values.shape != shape:
+        raise ValueError(f"{name}: expected one number or the shape {shape}, got {values.shape}")
+    return values.ravel()
+
+
+@functools.lru_cache(maxsize=256)
+def _tables(template: Template, shape: Shape, masked: bool) -> tuple[Links | None, Links, float, Array]:
+    """The feedback (None for uncoupled cells), the control, an uncoupled cell's own weight, and the bias."""
+    lattice = Lattice(shape, template.boundary)
+    feedback, control = (lattice.connect(k, "kernel") for k in (template.feedback, template.control))
+    states, inputs = np.reshape([(clamp.state, clamp.input) for clamp in lattice.clamps], (-1, 2)).T
+    coupled = Links(feedback, states.clip(-1, 1)) if masked or feedback.offsets.any() else None
+    return coupled, Links(control, inputs), float(feedback.values.sum()), np.array([template.bias])
+
+
+def _proven_end(template: Template, u: Array, start: Any, bias: Any, frozen: Any) -> Array | None:
+    """The end, if it follows without integration; see `cnnsim.solvers.steady.saturation`."""
+    feedback, control, own, z = _tables(template, u.shape, frozen is not None)
+    x0 = _cells(np.asarray(start), u.shape, "x0")
+    z = z if bias is None else z + _cells(bias, u.shape, "bias")
+    y, work = np.empty(u.shape), scratch(u.size) if feedback else _NO_NUMBERS
+    if not compiled(output_bounds.start_template)(control.address, own, u, z, x0, y, work):
+        return None
+    if feedback is None:
+        return y
+    mask = _NO_CELLS if frozen is None else frozen.ravel()
+    return y if compiled(output_bounds.decide)(feedback.address, y.ravel(), mask, _NO_CELLS, work) else None

@@ -11,7 +11,7 @@ from cnnsim.model.cells import ChuaYang
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.layers import Term, bias_field, layered, picture_kernel
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array, Shape, finite, number
+from cnnsim.model.values import Shape, finite, number
 
 #: The initial states that are pictures: the input itself, or a second one that the user must give.
 PICTURES = ("input", "given")
@@ -86,8 +86,7 @@ class Template:
         """
         if x0 is None and self.initial == "given":
             raise ValueError(f"x0: {self.name or 'this template'} starts from a second picture; give it")
-        start = x0 if x0 is not None else u if self.initial == "input" else self.initial
-        return self._for_each_layer(start)
+        return self._for_each_layer(x0 if x0 is not None else u if self.initial == "input" else self.initial)
 
     def _for_each_layer(self, x0: Any) -> Any:
         if self.layers and np.ndim(x0) == 2:
@@ -102,27 +101,17 @@ class Template:
         The map `bias` adds to z, in the first layer. The cells where `frozen` is true or above 0 stay at
         `x0`, in all layers.
         """
-        if not self.plain:
-            return self._layered_network(shape, bias, frozen, x0)
-        net = Network(ChuaYang(), Lattice(shape, self.boundary), feedback=self.feedback, control=self.control)
-        z: Array = self.bias + net.per_cell(bias, "bias")
-        if frozen is None:
-            return net.replace(bias=net.shaped(z))
-        free = net.per_cell(frozen, "frozen") <= 0
-        masked = {name: weights.scaled(free) for name, weights in net.weights.items()}
-        return net.replace(bias=net.shaped(np.where(free, z, net.per_cell(x0, "x0"))), **masked)
-
-    def _layered_network(
-        self, shape: Shape, bias: ArrayLike, frozen: ArrayLike | None, x0: ArrayLike
-    ) -> Network:
-        cell, kernels = layered((self.bias, *self.layers), self.terms)
+        cell, kernels = (ChuaYang(), {}) if self.plain else layered((self.bias, *self.layers), self.terms)
         lattice = Lattice(shape, self.boundary)
         net = Network(cell, lattice, feedback=self.feedback, control=self.control, **kernels)
         biases = [self.bias + net.per_cell(bias, "bias"), *map(np.asarray, self.layers)]
         if frozen is not None:
+            # A frozen cell ignores its neighbours, and has its start as its bias.
             free = np.broadcast_to(net.per_cell(frozen, "frozen") <= 0, net.size)
-            biases = [
-                np.where(free, z, x) for z, x in zip(biases, net.pack(self._for_each_layer(x0)), strict=True)
-            ]
-            net = net.replace(free=net.shaped(free.astype(float)))
+            starts = net.pack(self._for_each_layer(x0))
+            biases = [np.where(free, z, x) for z, x in zip(biases, starts, strict=True)]
+            if self.plain:
+                net = net.replace(**{name: weights.scaled(free) for name, weights in net.weights.items()})
+            else:
+                net = net.replace(free=net.shaped(free.astype(float)))
         return net.replace(**{bias_field(m): net.shaped(np.asarray(z)) for m, z in enumerate(biases)})

@@ -48,7 +48,7 @@ class Blocks:
         self._shared, maps = split(net)
         self._per_cell = [self.spread(values, "parameter") for values in maps]
         reaches = (w.reach for w in net.weights.values() if isinstance(w, Stencil))
-        #: How far one step carries along each axis.
+        #: The largest radius of the kernels along each axis.
         self.reach = np.max([[0] * len(net.shape), *reaches], axis=0)
 
     def spread(self, values: Any, name: str) -> Lazy:

@@ -1,4 +1,4 @@
-"""`settle` on a Dask array: chunks settle apart, and the residual of the joined state proves it."""
+"""`settle` on a Dask array: chunks settle separately, and the joined state's residual bounds its error."""
 
 import dataclasses
 import math
@@ -25,13 +25,8 @@ _FIRST_OVERLAP = 64
 _MOST_CELLS = 2**24
 _PLOTTED = 1000
 # The proof allows 1% for its own rounding, so its terms need few digits.
-_EVIDENCE = np.dtype(
-    [
-        *((name, "f4") for name in ("change", "rounding", "gain", "unpacking")),
-        ("speed", "f8"),
-        ("drive", "f8"),
-    ]
-)
+_ROUGH_TERMS = ("change", "rounding", "gain", "unpacking")
+_EVIDENCE = np.dtype([*((name, "f4") for name in _ROUGH_TERMS), ("speed", "f8"), ("drive", "f8")])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -47,10 +42,8 @@ class LazySteadyState(SteadyState):
         """Compute the state and write it as `SteadyState.save` does, if it fits in memory."""
         memory.require(3 * self.state.nbytes, "the state", "write it in chunks with state.to_zarr(path)")
         state, output = da.compute(self.state, self.output)
-        SteadyState(
-            **{f.name: vars(self)[f.name] for f in dataclasses.fields(self)}
-            | {"state": state, "source": output}
-        ).save(path)
+        fields = {field.name: vars(self)[field.name] for field in dataclasses.fields(self)}
+        SteadyState(**fields | {"state": state, "source": output}).save(path)
 
     def plot(self) -> Any:
         """A Matplotlib figure of the state, or of evenly spaced cells if there are many."""
@@ -74,7 +67,7 @@ def settle(net: Network, input: Any, *, x0: Any, rtol: float, **_: Any) -> LazyS
 def equilibrium(blocks: Blocks, rtol: float, caller: str, or_else: float = 0) -> LazySteadyState:
     """Widen the overlap until the bound meets `rtol`, or `or_else` if rounding forbids that."""
     # One cell shows the premises that do not depend on the data; each block then checks its own.
-    _form(caller, blocks.corner(), np.ones(()), but="input")
+    _form(caller, blocks.corner(), np.ones(()), ignore="input")
     overlap, target, passes = _FIRST_OVERLAP, rtol / 1e5, 0
     while True:
         x = blocks.map(partial(_solve, caller, target), *blocks.x0, steps=overlap, dtype=float)
@@ -93,10 +86,9 @@ def equilibrium(blocks: Blocks, rtol: float, caller: str, or_else: float = 0) ->
                 f"is up to {gain:.1g} times the decay; raise rtol or the decay, or compute() the array"
             )
         if change > 4 * target:
-            # What a cut leaves falls exponentially with the distance from it.
-            overlap = math.ceil(
-                overlap * np.clip(1.3 * math.log(needed) / math.log(min(change, 0.5)), 1.5, 4)
-            )
+            # The error from a chunk's border falls exponentially with the distance from it.
+            factor = 1.3 * math.log(needed) / math.log(min(change, 0.5))
+            overlap = math.ceil(overlap * np.clip(factor, 1.5, 4))
             _require_room(blocks, overlap, caller)
         target = min(target if change > 4 * target else target / 4, needed)
     state = blocks.unpack([x])
@@ -115,16 +107,16 @@ def _require_room(blocks: Blocks, overlap: int, caller: str) -> None:
     block = np.minimum(np.maximum(chunk, 2 * far) + 2 * far, blocks.net.shape)
     if block.prod() > max(_MOST_CELLS, 2 * chunk.prod()):
         raise NotSettled(
-            f"{caller}: cells feel each other so far apart that a chunk with its overlap would be "
+            f"{caller}: cells affect each other so far apart that a chunk with its overlap would be "
             f"of shape {tuple(block.tolist())}; raise the decay or rtol, or use chunks of half that size",
             "slow",
         )
 
 
-def _form(caller: str, net: Network, u: Array, *starts: Array, but: str | None = None) -> Bilinear:
+def _form(caller: str, net: Network, u: Array, *starts: Array, ignore: str | None = None) -> Bilinear:
     if form := Bilinear.of(net, u):
         premises = contraction.conditions(form, net.start(joined(starts)))
-        if not (failed := [str(p) for p in premises if not p.holds and p.claim.split()[0] != but]):
+        if not (failed := [str(p) for p in premises if not p.holds and p.claim.split()[0] != ignore]):
             return form
     else:
         failed = ["the cell has one state, with dx/dt = u - (a + s) x"]

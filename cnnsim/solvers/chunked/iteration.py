@@ -12,18 +12,17 @@ from cnnsim.solvers.chunked.blocks import Blocks, joined
 from cnnsim.solvers.chunked.equilibrium import equilibrium
 from cnnsim.solvers.iterate import discrete_map, require_finite, start
 
-#: A round of steps spoils at most this share of a chunk's length on each side, or else this many cells.
+#: The overlap for one round of steps is at most this share of a chunk's length, or else this many cells.
 _SHARE, _CELLS = 1 / 8, 16
 
 
 def iterate(net: Network, input: Any, steps: int | None, *, x0: Any, rtol: float) -> Lazy:
     """Take the steps in rounds, between which the chunks exchange their edges."""
     blocks, equation = Blocks(net, input, x0, "iterate"), net.cell.equation
-    heard = any(
-        w.values.any() for w, live in zip(net.weights.values(), equation.recurrent, strict=True) if live
-    )
-    if steps is None and (heard or not equation.discrete_map or len(equation.states) > 1):
-        # In memory `rtol` is only an estimate's, so a proof that rounding stops a little short will do.
+    couplings = zip(net.weights.values(), equation.recurrent, strict=True)
+    coupled = any(weights.values.any() for weights, recurrent in couplings if recurrent)
+    if steps is None and (coupled or not equation.discrete_map or len(equation.states) > 1):
+        # In memory `rtol` is only estimated, so accept a bound that rounding keeps slightly above it.
         return equilibrium(blocks, tolerance(rtol), "iterate without steps", or_else=1e-8).state
     steps = 1 if steps is None else count(steps, "steps")
     cut = [(max(sizes), far) for sizes, far in zip(blocks.u.chunks, blocks.reach, strict=True) if sizes[1:]]
@@ -33,7 +32,7 @@ def iterate(net: Network, input: Any, steps: int | None, *, x0: Any, rtol: float
         now = min(most, steps - done)
         found = blocks.map(partial(_round, now, done > 0, dtype), *x, steps=now, dtype=dtype)
         x = [found[name] for name in net.cell.states]
-    # Only now are the cells that a cut has spoilt gone.
+    # The overlap holds wrong values, so the states are checked only after it has been trimmed.
     return blocks.unpack([v.map_blocks(partial(require_finite, steps=steps), meta=v._meta) for v in x])
 
 

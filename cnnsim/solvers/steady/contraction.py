@@ -123,7 +123,7 @@ class Contraction:
         return Solution(x, bound, residual, Stats("contraction", self._sweeps, 0, self._sweeps + 1), change)
 
     def certify(self, x: Array) -> Solution:
-        """Prove what can be proven of the packed state `x`, after one step of T."""
+        """The packed state `x` after one step of T, with its error bound."""
         self.sweeper.evaluate(np.where(self.form.drive > 0, np.abs(x), 0))
         return self._solution(self._sweep(np.ones(1)))
 
@@ -184,9 +184,8 @@ class Contraction:
         )
         level = (drive := drive or float(form.drive.mean())) / decay
         for _ in range(8):
-            level = math.sqrt(level) * math.sqrt(
-                drive / (decay + shunt * form.row_sum * form.f(level).mean())
-            )
+            image = drive / (decay + shunt * form.row_sum * form.f(level).mean())
+            level = math.sqrt(level) * math.sqrt(image)
         return level
 
 

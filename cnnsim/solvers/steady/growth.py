@@ -15,7 +15,7 @@ from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.steady import nonsmooth
 
 # With delays, as shares of the signal: the disturbance, and the sizes at which it has died away or grown.
-_DISTURBANCE, _GONE, _GROWN = 1e-7, 3e-9, 1e-4
+_DISTURBANCE, _DECAYED, _GROWN = 1e-7, 3e-9, 1e-4
 _MOST_STEPS = 5000
 
 
@@ -23,10 +23,9 @@ def growth_rate(net: Network, x: Array, u: Array, scale: Array) -> float:
     """How fast the worst small disturbance of the equilibrium `x` grows; zero if none does."""
     jacobian = dynamics.jacobian(net, x, u, [name for name in net.weights if name not in net.state_delays])
     if net.state_delays:
-        late = (
-            dynamics.jacobian(net, x, u, [n]) - dynamics.jacobian(net, x, u, []) for n in net.state_delays
-        )
-        bound = _growth_bound(jacobian, sum(map(abs, late)))
+        uncoupled = dynamics.jacobian(net, x, u, [])
+        delayed = sum(abs(dynamics.jacobian(net, x, u, [name]) - uncoupled) for name in net.state_delays)
+        bound = _growth_bound(jacobian, delayed)
         return bound and _simulated_with_delays(net, x, u, scale, bound)
     if spectrum.gershgorin(jacobian - sparse.diags_array(1e-7 * np.abs(jacobian.diagonal()))) <= 0:
         return 0.0
@@ -51,7 +50,7 @@ def corner_growth_rate(net: Network, x: Array, u: Array) -> float:
     steepest = nonsmooth.steepest([above, below])
     if not (bound := _growth_bound(steepest)):
         return 0.0
-    # A cell that excites itself on one side leaves by that side, whatever the others do.
+    # A cell with positive self-feedback on one side is unstable there, whatever its neighbours do.
     excites = (steepest.diagonal()[above.diagonal() != below.diagonal()] > 0).any()
     if excites and spectrum.side(steepest, found := spectrum.abscissa(steepest)) > 0:
         return found.value
@@ -93,7 +92,7 @@ def _simulated_with_delays(net: Network, x: Array, u: Array, scale: Array, bound
             size = max(size, float((run.method.history.distance(x) / scale).max()))
             if size > _GROWN:
                 return min(float(np.log(size / _DISTURBANCE) / end), bound)
-        if size < _GONE:
+        if size < _DECAYED:
             return 0.0
         seen.append((t, size))
         t *= 1.5

@@ -41,9 +41,8 @@ class _Trajectory:
         limits: dict[str, Any] = {"rtol": rtol, "share": min(0.1 * max(rtol / PATH_RTOL, 1), 1)}
         if rtol > PATH_RTOL and not net.cell.equation.smooth:
             # Longer steps overshoot, and would push over a corner a state that only comes near it.
-            leak = np.abs(
-                dynamics.table(net, net.cell.equation.own_slopes, x, u, dynamics.sums(net, x, u))
-            ).max()
+            slopes = dynamics.table(net, net.cell.equation.own_slopes, x, u, dynamics.sums(net, x, u))
+            leak = np.abs(slopes).max()
             limits["max_step"] = 0.5 / leak if leak else np.inf
         if rtol > PATH_RTOL and net.cell.binary:
             # A coarse tolerance is for templates, whose cells all have the scale of their saturation.
@@ -61,12 +60,12 @@ class _Trajectory:
 
     @property
     def own_scale(self) -> Array:
-        """Each state's own peak so far, but no less than can be told from zero beside the array's."""
+        """Each state's own peak so far, with a floor that is in proportion to the whole array's peak."""
         return np.asarray(self.sizes + least_scale(self.net, _FLOOR) / _FLOOR * self.scale)
 
     @property
     def disturbance_scale(self) -> Array:
-        """The sizes of a test disturbance. Outside a shunting array, a bright cell's reaches the dim ones."""
+        """The size of a test disturbance of each state. Only shunting cells keep theirs from spreading."""
         shunting = is_shunting(self.net.cell.equation)
         return self.own_scale if shunting and not self.net.state_delays else self.scale
 
@@ -89,8 +88,7 @@ class _Trajectory:
             self._give_up()
 
     def _give_up(self) -> None:
-        if self.oscillates(at_last=True):
-            raise self.oscillation()
+        self.check_oscillation(giving_up=True)
         if self._chatters():
             raise SimulationError(f"at t = {self.t:.4g} {CHATTERS}")
         motion = "swinging" if self.swings and self.swings[-1] else "moving"
@@ -127,25 +125,23 @@ class _Trajectory:
         real = swing > 1e-4 * (np.abs(last) + _FLOOR * self.own_scale)
         self.swings.append(float((swing / self.own_scale)[real & (path > 4 * swing)].sum()))
 
-    def oscillation(self) -> NotSettled:
-        span = f"between t = {self.t / 1.4**4:.4g} and {self.t:.4g}"
-        return NotSettled(
-            f"the network oscillates: its swing has not shrunk {span}; look at it with simulate", "oscillates"
-        )
-
-    def oscillates(self, at_last: bool = False) -> bool:
-        """Whether the swings have kept their size, for longer than a wave needs to cross the array."""
+    def check_oscillation(self, giving_up: bool = False) -> None:
+        """Raise if the swings have kept their size for longer than a wave needs to cross the array."""
         recent = self.swings[-4:]
         if len(recent) < 4 or not all(recent) or not 0.97 < recent[-1] / recent[0] < 1.5:
-            return False
-        patience = min(200_000, _MOST_WORK / 50 / self.integrator.work) if self.t_max == np.inf else np.inf
-        if self.integrator.stats.steps < patience and not at_last:
-            return False
+            return
+        min_steps = min(200_000, _MOST_WORK / 50 / self.integrator.work) if self.t_max == np.inf else np.inf
+        if self.integrator.stats.steps < min_steps and not giving_up:
+            return
         across = sum(self.net.shape) if len(self.net.topology.layout) > 1 else min(self.net.size, 2000)
         in_transit = 2 * across * max(self.net.state_delays.values(), default=0.0)
-        return (self.t - in_transit) * dynamics.fastest_rate(
-            self.net, self.integrator.x, self.u
-        ) > 10 * across
+        rate = dynamics.fastest_rate(self.net, self.integrator.x, self.u)
+        if (self.t - in_transit) * rate > 10 * across:
+            raise NotSettled(
+                f"the network oscillates: its swing has not shrunk between t = {self.t / 1.4**4:.4g} and "
+                f"{self.t:.4g}; look at it with simulate",
+                "oscillates",
+            )
 
 
 def relax(
@@ -161,7 +157,7 @@ def relax(
 ) -> End:
     """Integrate from the packed state `x0` until Newton's method can finish. Raises `NotSettled`.
 
-    `stable` says that the end is known to be so. `predict` may find the end from a state on the way.
+    With `stable` the end's stability is not tested. `predict` may find the end from a state on the way.
     """
     from cnnsim.solvers.steady.growth import growth_rate
 
@@ -188,7 +184,7 @@ def _follow(
     growing_since, taken = path.t, 0
     while True:
         before, peak, steps = integrator.x.copy(), integrator.peak, integrator.stats.steps
-        # Short windows waste little past the end; long ones are for steps that are lengthening.
+        # A short window runs little past the steady state. A long one lets the step size grow.
         end = path.t * (1.4 if taken > 10 and not integrator.before_switch else 3)
         (path.measure_swing if taken > 300 else path.advance)(end)
         x, scale, taken = integrator.x, path.scale, integrator.stats.steps - steps
@@ -220,5 +216,4 @@ def _follow(
                 "give the cells a leak, or check the signs of the input and the weights",
                 "diverges",
             )
-        if path.oscillates():
-            raise path.oscillation()
+        path.check_oscillation()

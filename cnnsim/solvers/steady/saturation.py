@@ -7,7 +7,6 @@ there. Waves that only ever switch cells one way, as in hole filling, are decide
 Otherwise, cells whose interval never widened keep their output, and only the rest need be followed.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +20,7 @@ from cnnsim.model.cell import Cell
 from cnnsim.model.cells import Parameter
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network, Weights
-from cnnsim.model.values import Array
+from cnnsim.model.values import Array, Shape
 from cnnsim.solvers.steady import output_bounds
 from cnnsim.solvers.steady.bilinear import Bilinear
 from cnnsim.solvers.steady.output_bounds import LINKS
@@ -52,60 +51,34 @@ class Links:
         own, fixed = square.diagonal(), matrix[:, kinds:] @ clamped
         others = sparse.csr_array(square - sparse.diags_array(own))
         others.eliminate_zeros()
-        *leading, columns = (_kinds(n, m) for n, m in zip(shape, small, strict=True))
+        # Along each axis, all cells far from the borders are of the same kind as the middle one.
+        *leading, columns = (
+            np.maximum(np.arange(n).clip(max=m // 2), np.arange(m - n, m))
+            for n, m in zip(shape, small, strict=True)
+        )
         lines = np.arange(kinds).reshape(small)[np.ix_(*leading)][..., 0].ravel()
         record: Array = np.zeros(1, LINKS)
         self._kept = [record]
         record[0] = (
             *(size, shape[-1], min(reach[-1], shape[-1])),
             *(self._keep(part, np.int32) for part in (lines, columns)),
-            *(self._keep(part, float) for part in (own, fixed)),
+            *(self._keep(part) for part in (own, fixed)),
             *(self._table(rows, shape, small, reach) for rows in (others, others.T.tocsr())),
         )
         self.address: int = record.ctypes.data
 
-    def _keep(self, values: Any, dtype: Any) -> int:
+    def _keep(self, values: Any, dtype: Any = float) -> int:
         self._kept.append(array := np.ascontiguousarray(values, dtype))
         return array.ctypes.data
 
-    def _table(
-        self, rows: Any, shape: tuple[int, ...], small: tuple[int, ...], reach: tuple[int, ...]
-    ) -> list[int]:
+    def _table(self, rows: Any, shape: Shape, small: Shape, reach: Shape) -> list[int]:
         places = (np.unravel_index(cells, small) for cells in rows.tocoo().coords)
         offsets: Any = 0
         for start, end, n, m, r in zip(*places, shape, small, reach, strict=True):
             # A step longer than the reach wraps around, and so passes the cells that were left out.
             step = end - start
             offsets = offsets * n + step + np.sign(step) * (abs(step) > r) * (n - m)
-        return [
-            self._keep(rows.indptr, np.int32),
-            self._keep(offsets, np.int32),
-            self._keep(rows.data, float),
-        ]
-
-
-def _kinds(length: int, kept: int) -> Array:
-    """For each place along an axis, the place that stands for it among the `kept` ones."""
-    places = np.arange(length)
-    return np.asarray(np.maximum(np.minimum(places, kept // 2), places - (length - kept)))
-
-
-def links(weights: Weights, clamped: Array) -> Links:
-    """The tables of `weights`, whose virtual cells send `clamped`. A uniform lattice's are remembered."""
-    if isinstance(weights, Stencil) and weights.uniform and weights.lattice.shape[-1] < 1 << 16:
-        offsets = tuple(map(tuple, weights.offsets.tolist()))
-        return _uniform(
-            weights.lattice, offsets, tuple(weights.values[:, 0].tolist()), tuple(clamped.tolist())
-        )
-    return Links(weights, clamped)
-
-
-@functools.lru_cache(maxsize=128)
-def _uniform(
-    lattice: Lattice, offsets: tuple[Any, ...], values: tuple[float, ...], clamped: tuple[float, ...]
-) -> Links:
-    taps = np.array(offsets, int).reshape(len(values), len(lattice.shape))
-    return Links(Stencil(lattice, taps, np.array(values)[:, None]), np.array(clamped))
+        return [self._keep(rows.indptr, np.int32), self._keep(offsets, np.int32), self._keep(rows.data)]
 
 
 def applies(form: Bilinear) -> bool:
@@ -135,18 +108,17 @@ class _Remainder(Cell):
 
 
 class OutputBounds:
-    """What follows from the packed state `x`: its `end` if that is proven, and the cells still `free`."""
+    """The `end` of the run from the packed state `x` if it is proven, and the cells still `free` to move."""
 
     def __init__(self, form: Bilinear, x: Array) -> None:
         assert form.coupling is not None
         self._form, self._outputs, size = form, np.clip(x[0], -1, 1), form.net.size
         self._weights = list(form.net.weights.values())[form.coupling]
-        tables = links(self._weights.scaled(np.ravel(form.gain / form.decay)), form.clamped)
+        tables = Links(self._weights.scaled(np.ravel(form.gain / form.decay)), form.clamped)
         work, self.free = scratch(size), np.zeros(size, bool)
         work[:size] = form.drive / form.decay
-        decided = compiled(output_bounds.decide)(
-            tables.address, self._outputs, self.free[:0], self.free, work
-        )
+        decide = compiled(output_bounds.decide)
+        decided = decide(tables.address, self._outputs, self.free[:0], self.free, work)
         self.end = self._balance(self._outputs)[None] if decided else None
 
     def _balance(self, outputs: Array) -> Array:

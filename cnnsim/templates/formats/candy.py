@@ -67,9 +67,8 @@ def _statements(text: str) -> Iterator[Statement]:
                 if statement:
                     yield statement
                 with at(line):
-                    statement = Statement(
-                        line, known(word, _KEYWORDS, "keyword") if word[1:] else word.lower()
-                    )
+                    keyword = known(word, _KEYWORDS, "keyword") if word[1:] else word.lower()
+                statement = Statement(line, keyword)
             elif statement:
                 statement.values.append((line, word.lower()))
             else:
@@ -215,14 +214,9 @@ def parse(text: str) -> Template:
     uses_input = bool(own["input"].any()) or any(term.signal == "input" for term in terms)
     # The only possible error left is too many couplings, which is reported at the last matrix.
     with at(max((s.line for layer in layers for s in layer.values() if s.keyword in _MATRICES), default=1)):
-        return Template(
-            own["output"],
-            own["input"],
-            biases[0],
-            terms=tuple(terms),
-            layers=tuple(biases[1:]),
-            **_header(text, uses_input),
-        )
+        header = _header(text, uses_input)
+        feedback, control = own["output"], own["input"]
+        return Template(feedback, control, biases[0], terms=tuple(terms), layers=tuple(biases[1:]), **header)
 
 
 def _number(layer: Layer, keyword: str) -> float | None:
@@ -278,11 +272,8 @@ def _function(name: str, layer: Layer, layers: list[Layer]) -> dict[str, Any]:
             raise ValueError(f"the table {name[0]} needs its kind, a count n, and then n pairs x y")
         steps = not _integer(values[0], 0, 1, "a table's kind")
         function = Table(tuple(zip(values[2::2], values[3::2], strict=True)), steps)
-        return (
-            {"function": _mirrored(function), "difference": True}
-            if name[1] == "-"
-            else {"function": function}
-        )
+        difference = name[1] == "-"
+        return {"function": _mirrored(function) if difference else function, "difference": difference}
 
 
 def _mirrored(table: Table) -> Table:
@@ -294,6 +285,5 @@ def _mirrored(table: Table) -> Table:
 def _sum(first: Array, second: Array) -> Array:
     side = max(len(first), len(second))
     with np.errstate(over="ignore"):
-        return finite(
-            sum(np.pad(k, (side - len(k)) // 2) for k in (first, second)), "the sum of the matrices"
-        )
+        total = sum(np.pad(kernel, (side - len(kernel)) // 2) for kernel in (first, second))
+    return finite(total, "the sum of the matrices")

@@ -12,7 +12,9 @@ from cnnsim.model.values import finite
 from cnnsim.templates.formats.parsing import LineError, at, line_of
 from cnnsim.templates.template import Template
 
-_KEYS = ("name", "description", "feedback", "control", "bias", "initial_state", "tags", "metadata")
+#: The keys that are also fields of `Template`.
+_SHARED = ("name", "description", "feedback", "control", "bias")
+_KEYS = (*_SHARED, "initial_state", "tags", "metadata")
 
 
 def parse(text: str) -> Template:
@@ -34,15 +36,8 @@ def parse(text: str) -> Template:
     for name in ("feedback", "control"):
         if name not in fields:
             raise LineError(1, f"{name} is missing")
-    return Template(
-        fields["feedback"],
-        fields["control"],
-        fields.get("bias", 0.0),
-        initial=fields.get("initial_state", 0.0),
-        boundary=0.0,
-        name=fields.get("name", ""),
-        description=fields.get("description", ""),
-    )
+    shared = {name: fields[name] for name in _SHARED if name in fields}
+    return Template(**shared, initial=fields.get("initial_state", 0.0), boundary=0.0)
 
 
 def _value(name: str, value: Any) -> Any:

@@ -37,7 +37,7 @@ def parse(text: str) -> Template:
         tokens = words(re.split("[#%]", row)[0])
         if not values and re.match(r"\s*\w+\s*=\s*\[?\s*[-+.\d]", row):
             raise LineError(line, f"{_EXPECTED}, with no names before them")
-        if not tokens or not (values or _looks_numeric(tokens[0])):
+        if not tokens or not (values or is_number(tokens[0]) or re.match(r"[-+.].*\d", tokens[0])):
             continue
         with at(last := line):
             values += map(decimal, tokens)
@@ -46,7 +46,3 @@ def parse(text: str) -> Template:
     if len(values) < _LENGTH:
         raise LineError(last, f"{_EXPECTED}, and the file ends after {len(values)}")
     return from_gene(values)
-
-
-def _looks_numeric(word: str) -> bool:
-    return is_number(word) or (word[0] in "+-." and any(letter.isdigit() for letter in word))

@@ -70,8 +70,7 @@ def _build(kind: Any, table: Any, text: str, first: int) -> Any:
         with at(line := _line(key, text, first)):
             if (name := known(key, defaults, "key")) in values:
                 raise ValueError(f"{name} is given twice")
-            _check_type(name, value, defaults[name])
-            values[name], lines[name] = _value(name, value, text, line), line
+            values[name], lines[name] = _value(name, value, defaults[name], text, line), line
     for name, default in defaults.items():
         if default is dataclasses.MISSING and name not in values:
             raise LineError(first, f"{name} is missing")
@@ -83,14 +82,11 @@ def _build(kind: Any, table: Any, text: str, first: int) -> Any:
         raise LineError(next(named, first), error) from None
 
 
-def _check_type(name: str, value: Any, default: Any) -> None:
+def _value(name: str, value: Any, default: Any, text: str, line: int) -> Any:
     types = _TYPES.get(name, (type(default),) if isinstance(default, str | bool) else _NUMERIC)
     if type(value) not in types:
         wanted = " or ".join(_WANTED[kind] for kind in types if kind in _WANTED)
         raise ValueError(f"{name}: expected {wanted}, got {value!r:.60}")
-
-
-def _value(name: str, value: Any, text: str, line: int) -> Any:
     if name == "terms":
         within(len(value), MAX_COUPLINGS, "terms")
         starts = [n for n, row in enumerate(text.split("\n"), 1) if re.match(r"(?i)\s*\[\[\s*terms", row)]
