@@ -226,11 +226,8 @@ def noise(
             raise ValueError("temperature: a Design has its own; use design.at(temperature=...), in °C")
         temperature = subject.temperature + zero_Celsius
     temperature = values.positive(300.0 if temperature is None else temperature, "temperature")
-    if (
-        subject is net
-        and options.get("circuit") is None
-        and not (net.cell.physical and len(net.cell.states) == 1)
-    ):
+    behavioural = subject is net and options.get("circuit") is None
+    if behavioural and not (net.cell.physical and len(net.cell.states) == 1):
         raise ValueError(
             f"noise: needs one state in volts, which {type(net.cell).__name__} does not have; "
             "choose a transistor circuit=, or convert a Shunting network with cnnsim.to_membrane"

@@ -90,12 +90,6 @@ def behavioural_cell(net: Network, scaling: Scaling, x0: Array, u0: Array) -> Bl
     return _Builder(net, scaling, x0, u0).build()
 
 
-def capacitance(net: Network, state: int) -> Expr:
-    """The capacitor that holds a `state`: a physical cell's own, and otherwise 1 pF."""
-    own = structure.capacitance_of(net, state)
-    return _exact(CAPACITANCE) if own is None else own
-
-
 class _Builder:
     """Builds the behavioural cell.
 
@@ -106,7 +100,7 @@ class _Builder:
     def __init__(self, net: Network, scaling: Scaling, x0: Array, u0: Array) -> None:
         self.net, self.scaling, self.equation = net, scaling, net.cell.equation
         self.block, self.names = Block(seconds=scaling.seconds, volts=scaling.volts), Names()
-        self.variables = (*self.equation.states, self.equation.input, *self.equation.sums)
+        self.variables = self.equation.variables
         self.label = {s: self.names.new(s.name) for s in (*self.variables, *self.equation.parameters)}
         #: Where a B source reads each signal, and where each additive one is injected.
         self.voltages: dict[Expr, Port] = {}
@@ -137,7 +131,7 @@ class _Builder:
     def state(self, m: int) -> list[tuple[str, str, Expr]]:
         """Add a state's capacitor, leak and bias; return the name, node and current of each other branch."""
         state, pin = self.equation.states[m], self.block.states[m]
-        node, farads = f"n_{pin}", capacitance(self.net, m)
+        node, farads = f"n_{pin}", structure.capacitance_of(self.net, m) or _exact(CAPACITANCE)
         self.block.capacitances.append(float(self.value(farads).min()))
         if farads.has(*self.equation.states):
             self.nonlinear_capacitor(pin, farads)
@@ -220,13 +214,8 @@ class _Builder:
         before = self.parameter(f"v_{label}", np.asarray(first * volts))[1:-1]
         self.add(f"B{near}", f"n_{near} 0", f"v={{v(n_{pin}) - ({before})}}")
         # REL stops the line from setting a breakpoint at every corner of its signal.
-        self.add(
-            f"Tline_{label}",
-            f"n_{near} 0 n_{far} 0",
-            Z0=_LINE_OHMS,
-            TD=delay * self.scaling.seconds,
-            REL="1e9",
-        )
+        seconds = delay * self.scaling.seconds
+        self.add(f"Tline_{label}", f"n_{near} 0 n_{far} 0", Z0=_LINE_OHMS, TD=seconds, REL="1e9")
         self.add(f"Rline_{label}", f"n_{far} 0", number(_LINE_OHMS))
         self.add(f"B{label}", f"n_{label} 0", f"v={{v(n_{far}) + ({before})}}")
         late = self.lines[signal, delay] = sympy.Dummy(real=True)

@@ -77,12 +77,8 @@ def without_statistics(files: Files) -> Files:
 def with_mismatch(files: Files) -> Files:
     """The same corner, in the sections that add mismatch, where the files have them."""
     return tuple(
-        (
-            path,
-            section
-            and (_first_existing(path, [section + ending for ending in _MISMATCH_ENDINGS]) or section),
-        )
-        for path, section in without_statistics(files)
+        (path, _first_existing(path, [name + end for end in _MISMATCH_ENDINGS if name]) or name)
+        for path, name in without_statistics(files)
     )
 
 
@@ -104,11 +100,8 @@ def _section_at(files: Files, k: int, corner: str) -> str | None:
     if not _first_existing(path, _section_names(patterns, "tt")):
         # A section such as SKY130's ll or ss_ll replaces the file's main typical section.
         typical = [_pattern(name) for name in sections(path) if not _is_random(path, name)]
-        main = min(
-            (name for name in typical if _first_existing(path, _section_names([name], "tt"))),
-            key=len,
-            default="",
-        )
+        typical = [name for name in typical if _first_existing(path, _section_names([name], "tt"))]
+        main = min(typical, key=len, default="")
         if main not in [_pattern(other) for file, other in files if file == path]:
             patterns.append(main)
     names = _section_names(patterns, corner)

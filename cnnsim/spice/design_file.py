@@ -42,22 +42,19 @@ def save(design: Design, path: PathLike) -> None:
             "save: a file holds the sizes, not the errors of a fabricated network; save "
             "design.with_errors(design.net), and fabricate the chip again from its seed"
         )
-    net, arrays = design.net, dict[str, Any]()
+    net, cells, arrays = design.net, design.net.topology, dict[str, Any]()
     record = {name: getattr(design, name) for name in _PLAIN_FIELDS}
     if isinstance(design.circuit, Subcircuit):
-        record["circuit"] = dataclasses.replace(
-            design.circuit, path=str(expanded(design.circuit.path).absolute())
-        )
+        file_name = str(expanded(design.circuit.path).absolute())
+        record["circuit"] = dataclasses.replace(design.circuit, path=file_name)
     record |= {
         "cell": net.cell if type(net.cell) in CELLS.values() else None,
         "corner": design.corner,
         "equation": _equation(net),
         "parameters": net.cell.parameters,
-        "topology": net.topology
-        if isinstance(net.topology, Lattice)
-        else [net.size, net.topology.layout, net.topology.clamps],
+        "topology": cells if isinstance(cells, Lattice) else [net.size, cells.layout, cells.clamps],
         "weights": {
-            name: w.kernel if isinstance(w, Stencil) else _csr_arrays(w.matrix)
+            name: w.kernel if isinstance(w, Stencil) else (w.matrix.data, w.matrix.indices, w.matrix.indptr)
             for name, w in net.weights.items()
         },
         "spreads": [pair for pair in design.measured.items() if isinstance(pair[0], Device)],
@@ -92,11 +89,8 @@ def load(path: PathLike, *, cell: Cell | None = None, models: Models | PathLike 
             if header["version"] > FORMAT_VERSION:
                 raise ValueError(f"it has format version {header['version']}; upgrade cnnsim to read it")
             record = _decoded(header["design"], file)
-            topology, weights, fields = (
-                record["topology"],
-                record["weights"],
-                {n: record[n] for n in _PLAIN_FIELDS},
-            )
+            topology, weights = record["topology"], record["weights"]
+            fields = {name: record[name] for name in _PLAIN_FIELDS}
     except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path}: cannot be read as a cnnsim design ({error})") from error
     if (cell := cell or record["cell"]) is None:
@@ -113,15 +107,14 @@ def load(path: PathLike, *, cell: Cell | None = None, models: Models | PathLike 
         raise ValueError(
             f"cell: is not the one that {path} was sized for, whose rate is {record['equation']}"
         )
-    saved = header["models"]
-    library = (
-        Models.from_record(saved) if models is None else _replacement_models(models, saved, record["corner"])
-    )
+    library = _models(models, header["models"], record["corner"])
     return Design(net=net, chip=net, models=library, measured=dict(record["spreads"]), **fields)
 
 
-def _replacement_models(given: Models | PathLike, saved: dict[str, Any], corner: str) -> Models:
-    """The `given` models, checked to have the `saved` devices, for which alone the sizes are valid."""
+def _models(given: Models | PathLike | None, saved: dict[str, Any], corner: str) -> Models:
+    """The `saved` models, or the `given` ones, which must have the same devices for the sizes to be valid."""
+    if given is None:
+        return Models.from_record(saved)
     models = deterministic_models(given)
     for name in ("pdk", "nmos", "pmos", "npn"):
         if saved[name] and (other := getattr(models, name)) and not same_device(saved[name], other):
@@ -136,10 +129,6 @@ def _equation(net: Network) -> str:
     return str(net.cell.equation.written)
 
 
-def _csr_arrays(matrix: Any) -> tuple[Any, ...]:
-    return matrix.data, matrix.indices, matrix.indptr
-
-
 def _encoded(value: Any, arrays: dict[str, Any]) -> Any:
     """`value` as JSON data. Its arrays are added to `arrays`, and referred to by name."""
     if isinstance(value, np.ndarray):
@@ -149,10 +138,8 @@ def _encoded(value: Any, arrays: dict[str, Any]) -> Any:
         value = value._replace(elements=[_as_line(element) for element in value.elements])
     if type(value) in _TYPES.values():
         names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
-        return {
-            "type": type(value).__name__,
-            "fields": {n: _encoded(getattr(value, n), arrays) for n in names},
-        }
+        fields = {name: _encoded(getattr(value, name), arrays) for name in names}
+        return {"type": type(value).__name__, "fields": fields}
     if isinstance(value, dict):
         return {"dict": {key: _encoded(item, arrays) for key, item in value.items()}}
     if isinstance(value, list | tuple):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,13 +15,12 @@ from cnnsim.io.parsing import known
 from cnnsim.model import values
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array
 from cnnsim.spice import devices
 from cnnsim.spice.behavioural import Scaling
 from cnnsim.spice.block import Block
 from cnnsim.spice.circuits import log_domain, ota, sizing, subthreshold, triode
 from cnnsim.spice.circuits.custom import Subcircuit
-from cnnsim.spice.circuits.forms import Form, Reader, refuse
+from cnnsim.spice.circuits.forms import Form, form_of, refuse, refuse_negative
 from cnnsim.spice.circuits.sizing import Task
 from cnnsim.spice.devices import ROOM, Spread
 from cnnsim.spice.models import Device, Models
@@ -29,24 +28,15 @@ from cnnsim.spice.pdks import PDK_NAMES
 from cnnsim.spice.sources import sample
 from cnnsim.spice.wiring import Wiring
 
-
-class _Circuit(NamedTuple):
-    """How a built-in circuit is sized, which equation it computes, and the bound on its state."""
-
-    size: Callable[[Task], tuple[Block, sizing.Resolution | None]]
-    read: Callable[[Reader], Form] = Reader.shunting
-    bound: Callable[[Form, Network, Array, float], float] = sizing.shunting_bound
-
-
-CIRCUITS = {
-    "subthreshold": _Circuit(subthreshold.size),
-    "triode": _Circuit(triode.size),
-    "log-domain": _Circuit(log_domain.size),
-    "ota": _Circuit(ota.size, Reader.chua_yang, sizing.chua_yang_bound),
+#: The function that sizes each built-in circuit.
+CIRCUITS: dict[str, Callable[[Task], tuple[Block, sizing.Resolution | None]]] = {
+    "subthreshold": subthreshold.size,
+    "triode": triode.size,
+    "log-domain": log_domain.size,
+    "ota": ota.size,
 }
-
 #: The range in °C in which device models are usable. Room temperature in kelvin lies outside it.
-_TEMPERATURES = (-200.0, 250.0)
+_COLDEST, _HOTTEST = -200, 250
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -107,10 +97,9 @@ class Design:
         changes: dict[str, Any] = {} if corner is None else {"models": self.models.at(corner)}
         if temperature is not None:
             changes["temperature"] = degrees = values.number(temperature, "temperature")
-            if not _TEMPERATURES[0] <= degrees <= _TEMPERATURES[1]:
-                low, high = _TEMPERATURES
+            if not _COLDEST <= degrees <= _HOTTEST:
                 raise ValueError(
-                    f"temperature: is in °C and must lie from {low:g} to {high:g}, got {degrees:g}"
+                    f"temperature: is in °C and must lie from {_COLDEST} to {_HOTTEST}, got {degrees:g}"
                 )
         if supply is not None:
             if not self._nominal_supply:
@@ -176,7 +165,7 @@ class Design:
 
     def form(self, net: Network) -> Form:
         """The coefficients of `net`, as the built-in circuit reads them."""
-        return CIRCUITS[str(self.circuit)].read(Reader(str(self.circuit), net))
+        return form_of(str(self.circuit), net)
 
     def spreads(self) -> dict[Device, Spread]:
         """The mismatch of each unit transistor, as the library's own Monte Carlo gives it."""
@@ -300,25 +289,27 @@ def _size(
     if isinstance(circuit, Design):
         raise ValueError("circuit: a Design goes first, in place of the network; leave out circuit=")
     name = known(str(circuit), CIRCUITS, "circuit")
-    (size, read, bound), reader = CIRCUITS[name], Reader(name, net)
-    form = read(reader)
-    if read is Reader.shunting:
-        reader.not_negative("input", form.gain * inputs + form.offset)
-        reader.not_negative("start", run.x0 if run else np.zeros(0))
-    reached = run.peak if run else float(f"{bound(form, net, inputs, t_end):.3g}")
+    form, is_shunting = form_of(name, net), name != "ota"
+    drives = form.drive(inputs)
+    if is_shunting:
+        refuse_negative(name, input=drives, start=run.x0 if run else np.zeros(0))
+        bound = sizing.shunting_bound(form, drives, t_end)
+    else:
+        bound = sizing.chua_yang_bound(form, net, drives)
+    reached = run.peak if run else float(f"{bound:.3g}")
     if full_scale and run and reached > 1.01 * full_scale:
         refuse(name, f"its state reaches {reached:g}, above full_scale = {full_scale:g}", "raise full_scale")
     peak = full_scale or reached or 1.0
     if peak == math.inf:
         refuse(name, "a bright cell with no decay grows without limit", "pass full_scale or t_end")
-    if read is Reader.shunting:
+    if is_shunting:
         peak = max(peak, float(net.clamped.max(initial=0) / form.couplings[0].send[-1]))
+    drive = float(np.abs(drives).max())
     if t_end == math.inf:
         # Long enough for the slowest decay or, with none, for the brightest input to reach full scale.
-        drive = float(np.abs(form.gain * inputs + form.offset).max())
         t_end = 1 / least if (least := float(form.decay.min())) else peak / (drive or peak)
-    task = Task(name, net, form, inputs, peak, t_end, library.typical())
-    block, resolution = size(task)
+    task = Task(name, net, form, drive, peak, t_end, library.typical())
+    block, resolution = CIRCUITS[name](task)
     if run and resolution and check_range:
         run.check_resolution(task, resolution)
     return Design(circuit=name, full_scale=peak, sizes=block, **shared)

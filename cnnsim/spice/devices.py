@@ -84,9 +84,8 @@ def curves(models: Models, supply: float, tests: Sequence[Test], temperature: fl
     """The curve of each test, with its control voltage from 0 to the `supply`."""
     spans = [_span(test.device, supply) for test in tests]
     if models.path is None and temperature == ROOM and all(test.device.kind != "weak" for test in tests):
-        return [
-            _generic(test, span * np.linspace(0, 1, _POINTS)) for test, span in zip(tests, spans, strict=True)
-        ]
+        ramp = np.linspace(0, 1, _POINTS)
+        return [_generic(test, span * ramp) for test, span in zip(tests, spans, strict=True)]
     ramp, currents = _sweep(models, tests, supply, _POINTS, temp=temperature)
     return [Curve(span * ramp, amperes) for span, amperes in zip(spans, currents, strict=True)]
 
@@ -125,9 +124,8 @@ def _sweep(
         elements.append(Element(f"V{k}", f"d{k} 0", sign * output))
         elements += stack(models, f"t{k}", f"d{k} {gate} 0", device, series)
     elements += [Element(f"E{gate}", f"{gate} 0 ramp 0", volts) for volts, gate in gates.items()]
-    circuit = Circuit(
-        "Device curves", elements, [models.statement(*dict.fromkeys(t.device.kind for t in tests))]
-    )
+    kinds = dict.fromkeys(test.device.kind for test in tests)
+    circuit = Circuit("Device curves", elements, [models.statement(*kinds)])
     sweep: list[Value] = ["dc", "Vramp", 0, 1.0000001, repr(1 / (points - 1))]
     (plot,) = ngspice.plots(netlist_text(circuit, [sweep], _OPTIONS | options), ["DC transfer"], _TIMEOUT)
     return plot.sweep, np.abs(plot.vectors(f"i(v{k})" for k in range(len(tests))).T)
@@ -138,9 +136,8 @@ def _generic(test: Test, control: Array) -> Curve:
     (device, output, series), model = test, GENERIC[test.device.kind][1]
     if device.kind == "npn":
         thermal = constants.k * (constants.zero_Celsius + ROOM) / constants.e
-        return Curve(
-            control, model["is"] * np.exp(control / thermal) * (1 + (output - control) / model["vaf"])
-        )
+        early = 1 + (output - control) / model["vaf"]
+        return Curve(control, model["is"] * np.exp(control / thermal) * early)
     overdrive = (control - abs(model["vto"])).clip(0)
     drop = np.minimum(output, overdrive)
     return Curve(control, model["kp"] * device.width / device.length / series * (overdrive - drop / 2) * drop)
@@ -156,9 +153,8 @@ class Drawn(NamedTuple):
     @property
     def area(self) -> float:
         """The area of the gates in µm², or of an NPN's emitter in units."""
-        one = (
-            self.device.width or 1.0 if self.device.kind == "npn" else self.device.width * self.device.length
-        )
+        kind, width, length = self.device
+        one = (width or 1.0) if kind == "npn" else width * length
         return one * self.parallel * self.series
 
 
@@ -176,21 +172,16 @@ def measure_sizes(models: Models, supply: float, unit: Test, gate: float, ratios
     tests = [
         Test(unit.device._replace(width=w), unit.output, k) for k in series.tolist() for w in widths.tolist()
     ]
-    currents = np.array([curve.current(gate) for curve in curves(models, supply, tests)]).reshape(
-        len(series), -1
-    )
-    return Sizes(series, widths, currents / currents[0, -1])
+    currents = np.array([curve.current(gate) for curve in curves(models, supply, tests)])
+    return Sizes(series, widths, currents.reshape(len(series), -1) / currents[len(widths) - 1])
 
 
 def draw(models: Models, transistor: Transistor, ratio: float) -> Drawn:
     """The transistors that make `ratio` times the unit device."""
     device, sizes = transistor.device, transistor.sizes
     if device.kind == "npn" and ratio > 1e-9:
-        return (
-            Drawn(device, round(ratio))
-            if models.is_subcircuit("npn")
-            else Drawn(device._replace(width=ratio))
-        )
+        one_size = models.is_subcircuit("npn")
+        return Drawn(device, round(ratio)) if one_size else Drawn(device._replace(width=ratio))
     if ratio <= 1e-9 or ratio == 1:
         return Drawn(device, round(ratio))
     if _scales_with_width(models, device):

@@ -18,7 +18,7 @@ from cnnsim.solvers.simulate import frame_times
 from cnnsim.spice.behavioural import Scaling, behavioural_cell, decade
 from cnnsim.spice.block import Block
 from cnnsim.spice.circuits.custom import Subcircuit
-from cnnsim.spice.circuits.forms import Reader, refuse
+from cnnsim.spice.circuits.forms import refuse, refuse_negative
 from cnnsim.spice.deck import TIMEOUT, Deck
 from cnnsim.spice.designs import CIRCUITS, Design, design_for_run, network_of
 from cnnsim.spice.devices import ROOM, Test
@@ -252,9 +252,7 @@ def _check_run(design: Design, inputs: Array, x0: Array, check_range: bool) -> N
     """Refuse `inputs` or a packed start `x0` that the circuit cannot carry, or was not sized for."""
     name, (low, high) = str(design.circuit), design.input_range
     if design.sizes and name != "ota":
-        form, reader = design.form(design.chip), Reader(name, design.chip)
-        reader.not_negative("input", form.gain * inputs + form.offset)
-        reader.not_negative("start", x0)
+        refuse_negative(name, input=design.form(design.chip).drive(inputs), start=x0)
     remedy = "design it for a wider range, or pass check_range=False, in Python, to see what the circuit does"
     slack = 1e-9 * (high - low)
     if check_range and not low - slack <= inputs.min() <= inputs.max() <= high + slack:

@@ -10,7 +10,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -233,7 +233,11 @@ def _check(path: Path, lines: tuple[str, ...]) -> None:
                 f"{str(path)!r} has {line!r:.80}, on which ngspice hangs; separate the parameters with "
                 "spaces, not commas"
             )
-    _check_numbers(lines, path)
+        if found := _MISREAD.search(_values(line)):
+            remedy = next(itertools.compress(_TYPOS.values(), found.groups()[1:]))
+            raise ValueError(
+                f"{str(path)!r} has {found[1]!r:.40} in {line!r:.60}, which ngspice would misread; {remedy}"
+            )
 
 
 def _file(path: Path) -> _File:
@@ -250,7 +254,7 @@ def _parse(path: Path, data: bytes) -> _File:
     if "\0" in text:
         raise ValueError(f"{str(path)!r} is not UTF-8 text; save it as UTF-8")
     written = _statements(text)
-    lines = [_normalise_characters(line) for line in written]
+    lines = [line if line.isascii() else _MICRO.sub(r"\1u", line.translate(_TYPOGRAPHY)) for line in written]
     found: dict[str | None, list[str]] = {None: []}
     inside, includes = None, set()
     last_end = max((k for k, line in enumerate(lines) if line[:5].lower() == ".endl"), default=0)
@@ -327,11 +331,6 @@ _ANY_TYPO = "|".join(f"({typo})" for typo in _TYPOS)
 _MISREAD = re.compile(rf"=({_NUMBER}(?:{_ANY_TYPO})[^\s)]*)", re.IGNORECASE)
 
 
-def _normalise_characters(line: str) -> str:
-    """`line` with ``u`` for micro, and with plain minus signs and spaces."""
-    return line if line.isascii() else _MICRO.sub(r"\1u", line.translate(_TYPOGRAPHY))
-
-
 def _check_names(lines: list[str], path: Path) -> None:
     """Refuse two names that ngspice would confuse: it turns each non-ASCII byte into an underscore."""
     seen: dict[bytes, str] = {}
@@ -344,16 +343,6 @@ def _check_names(lines: list[str], path: Path) -> None:
                     f"{str(path)!r} has the names {first!r:.40} and {name!r:.40}, which ngspice cannot tell "
                     "apart; spell them in ASCII"
                 )
-
-
-def _check_numbers(lines: Iterable[str], path: Path) -> None:
-    """Refuse a value of which ngspice would read only the start."""
-    for line in lines:
-        if found := _MISREAD.search(_values(line)):
-            remedy = next(itertools.compress(_TYPOS.values(), found.groups()[1:]))
-            raise ValueError(
-                f"{str(path)!r} has {found[1]!r:.40} in {line!r:.60}, which ngspice would misread; {remedy}"
-            )
 
 
 def _values(line: str) -> str:

@@ -88,13 +88,10 @@ class Models:
     pdk: str | None = None
 
     def __post_init__(self) -> None:
-        def keep(name: str, value: object) -> None:
-            object.__setattr__(self, name, value)
-
-        keep("scale", positive(self.scale, "Models.scale"))
-        if self.supply is not None:
-            keep("supply", positive(self.supply, "Models.supply"))
-        keep("grid", values.number(self.grid, "Models.grid"))
+        stored = vars(self)
+        stored["scale"] = positive(self.scale, "Models.scale")
+        stored["supply"] = None if self.supply is None else positive(self.supply, "Models.supply")
+        stored["grid"] = values.number(self.grid, "Models.grid")
         if self.grid < 0:
             raise ValueError(f"Models.grid: expected a step in µm, or 0 for any size, got {self.grid:g}")
         if self.path is None:
@@ -103,16 +100,15 @@ class Models:
                 raise ValueError(
                     "Models.path: a section, scale, parameter or device's name needs the file that has it"
                 )
-            keep("grid", 0.0 if self.grid is _GRID else self.grid)
+            stored["grid"] = 0.0 if self.grid is _GRID else self.grid
         else:
             files = _files(self.path, self.section)
-            keep("path", files if len(files) > 1 else files[0][0])
-            keep("section", None if len(files) > 1 else files[0][1])
+            stored["path"], stored["section"] = (files, None) if len(files) > 1 else files[0]
         modules = [self.osdi] if isinstance(self.osdi, str | os.PathLike) else self.osdi
-        keep("osdi", tuple(map(absolute_path, modules)))
+        stored["osdi"] = tuple(map(absolute_path, modules))
         ngspice.load_modules(self.osdi)
         for name in ("parameters", "mismatch"):
-            keep(name, _parameters(getattr(self, name), self.library, f"Models.{name}"))
+            stored[name] = _parameters(stored[name], self.library, f"Models.{name}")
         for kind in _NAME_PATTERNS:
             if getattr(self, kind) is not None:
                 self._model_name(kind)
@@ -175,10 +171,9 @@ class Models:
 
     def record(self) -> dict[str, Any]:
         """These models as JSON values. A PDK is recorded by its name, so that it opens on another machine."""
-        record = self.__getstate__() | {
-            name: dict(getattr(self, name)) for name in ("parameters", "mismatch")
-        }
+        record = self.__getstate__()
         del record["path"], record["section"]
+        record.update(parameters=dict(self.parameters), mismatch=dict(self.mismatch))
         record["osdi"] = list(map(str, self.osdi))
         if not self.pdk:
             return record | {"files": [[str(path), section] for path, section in self.files]}
@@ -193,11 +188,9 @@ class Models:
 
         try:
             options = dict(record)
-            return (
-                restore_models(**options)
-                if options.get("pdk")
-                else cls(options.pop("files") or None, **options)
-            )
+            if options.get("pdk"):
+                return restore_models(**options)
+            return cls(options.pop("files") or None, **options)
         except (KeyError, TypeError) as error:
             raise ValueError(f"models: {record!r:.80} is not what Models.record() gives: {error}") from None
 

@@ -1,7 +1,5 @@
 """Read a network's coefficients for a built-in circuit, or say why that circuit cannot compute it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -33,6 +31,10 @@ class Form(NamedTuple):
     bias: Array
     couplings: list[Coupling]
 
+    def drive(self, inputs: Array) -> Array:
+        """The `inputs` after each cell's gain and offset."""
+        return np.asarray(self.gain * inputs + self.offset)
+
     @property
     def total(self) -> Array:
         """Each cell's total of the weights on its neighbours' states, in magnitude."""
@@ -49,10 +51,10 @@ class Form(NamedTuple):
         It is at least `typical` over `most`. None if there is no such weight.
         """
         shares = self.couplings[0].matrix.data / self.typical
-        whole = (
-            n for n in range(1, most + 1) if np.allclose(shares * n, np.round(shares * n), 0, tolerance * n)
-        )
-        return next((self.typical / n for n in whole), None)
+        for n in range(1, most + 1):
+            if np.allclose(shares * n, np.round(shares * n), 0, tolerance * n):
+                return self.typical / n
+        return None
 
     @property
     def typical(self) -> float:
@@ -68,45 +70,39 @@ def refuse(
     raise ValueError(f"the {circuit} circuit cannot implement this network: {reason}; {remedy}")
 
 
-@dataclass(frozen=True)
-class Reader:
-    """Reads the coefficients of `net`. Its errors name the `circuit`."""
-
-    circuit: str
-    net: Network
-
-    def shunting(self) -> Form:
-        """The network as linear shunting cells whose state is never negative."""
-        net = self.net
-        gain, offset, decay, shunt, slope = self._coefficients(structure.shunting_coefficients)
-        coupling = self._coupling(0, shunt, np.append(slope, np.full(len(net.topology.clamps), slope.mean())))
-        for what, values in {"boundary": net.clamped, "decay": decay, "weight": coupling.matrix.data}.items():
-            self.not_negative(what, values)
-        if (slope <= 0).any():
-            refuse(self.circuit, f"every cell must inhibit its neighbours, but one sends {slope.min():g} x")
-        return Form(gain, offset, decay, np.zeros(net.size), [coupling])
-
-    def chua_yang(self) -> Form:
-        """The network as Chua-Yang cells with a leak."""
-        net = self.net
-        gain, offset, decay, bias, *factors = self._coefficients(structure.chua_yang_coefficients)
-        if decay.min() <= 0:
-            refuse(self.circuit, f"every cell needs a leak, but one has a decay of {decay.min():g}")
-        plain = np.ones(net.size + len(net.topology.clamps))
-        return Form(gain, offset, decay, bias, [self._coupling(c, f, plain) for c, f in enumerate(factors)])
-
-    def not_negative(self, what: str, values: Array) -> None:
-        """Refuse `values` that a circuit whose currents flow one way cannot carry."""
+def refuse_negative(circuit: str, **signals: Array) -> None:
+    """Refuse negative values, which a `circuit` whose currents flow one way cannot carry."""
+    for name, values in signals.items():
         if (least := values.min(initial=0)) < 0:
-            refuse(self.circuit, f"it has no negative signals, but the least {what} is {least:g}")
+            refuse(circuit, f"it has no negative signals, but the least {name} is {least:g}")
 
-    def _coupling(self, index: int, receive: Array, send: Array) -> Coupling:
-        matrix = list(self.net.weights.values())[index].matrix
-        return Coupling(receive, send, matrix.multiply(receive[:, None]).multiply(send).tocsr())
 
-    def _coefficients(self, recognise: Callable[[Network], list[Array]]) -> list[Array]:
-        try:
-            return recognise(self.net)
-        except structure.WrongForm as error:
-            reason = str(error)
-        refuse(self.circuit, reason)
+def form_of(circuit: str, net: Network) -> Form:
+    """The coefficients of `net`: in the Chua-Yang form for the OTA circuit, and otherwise shunting."""
+    try:
+        return _chua_yang(net) if circuit == "ota" else _shunting(circuit, net)
+    except structure.WrongForm as error:
+        reason = str(error)
+    refuse(circuit, reason)
+
+
+def _shunting(circuit: str, net: Network) -> Form:
+    gain, offset, decay, shunt, slope = structure.shunting_coefficients(net)
+    coupling = _coupling(net, 0, shunt, np.append(slope, np.full(len(net.topology.clamps), slope.mean())))
+    refuse_negative(circuit, boundary=net.clamped, decay=decay, weight=coupling.matrix.data)
+    if (slope <= 0).any():
+        refuse(circuit, f"every cell must inhibit its neighbours, but one sends {slope.min():g} x")
+    return Form(gain, offset, decay, np.zeros(net.size), [coupling])
+
+
+def _chua_yang(net: Network) -> Form:
+    gain, offset, decay, bias, *factors = structure.chua_yang_coefficients(net)
+    if decay.min() <= 0:
+        refuse("ota", f"every cell needs a leak, but one has a decay of {decay.min():g}")
+    plain = np.ones(net.size + len(net.topology.clamps))
+    return Form(gain, offset, decay, bias, [_coupling(net, c, f, plain) for c, f in enumerate(factors)])
+
+
+def _coupling(net: Network, index: int, receive: Array, send: Array) -> Coupling:
+    matrix = list(net.weights.values())[index].matrix
+    return Coupling(receive, send, matrix.multiply(receive[:, None]).multiply(send).tocsr())

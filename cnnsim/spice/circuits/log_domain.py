@@ -7,8 +7,8 @@ currents, which would otherwise swamp a dark pixel's input and make a bright cel
 
 import numpy as np
 
-from cnnsim.spice.block import Block, Elements, Link, Part, Port, Start, Transistor
-from cnnsim.spice.circuits.sizing import COMPLIANCE, Resolution, Task, meter
+from cnnsim.spice.block import Block, Elements, Port, Start, Transistor
+from cnnsim.spice.circuits.sizing import COMPLIANCE, Resolution, Task, meter, shunting_block
 from cnnsim.spice.models import Device
 from cnnsim.spice.printer import Element, number
 
@@ -83,37 +83,26 @@ def size(task: Task) -> tuple[Block, Resolution]:
         Transistor("buffer", "vdd log out", _FOLLOWER),
         Element("Ibuffer", "out 0", _BIAS),
     ]
-    block = Block(
+    weight = Transistor("weight", "to from 0", _NPN, "weight")
+    block = shunting_block(
+        "log",
+        cell,
+        weight,
+        clamp,
+        (Port("base", amperes / send), Port("log", receive * discharge)),
         seconds=_CAPACITANCE * thermal / discharge,
         volts=1 / peak,
-        name="log_cell",
-        parts={
-            "log_cell": Part(["x", "in", "log", "base", "vdd"], cell),
-            "log_weight": Part(["from", "to"], [Transistor("weight", "to from 0", _NPN, "weight")]),
-            "log_clamp": Part(["out", "vdd"], clamp),
-        },
         notes=[
             f"Log-domain cell, sized for states from 0 to {peak:g}. A weight is an NPN of that area.",
             f"One unit of state is {amperes:.4g} A. A small added current keeps the input above 0.",
         ],
         pins={
-            "x": f"the state, at {number(1 / peak)} V per unit",
             "in": "the input current",
             "log": "the capacitor, which holds the logarithm of the state",
             "base": "the same buffered, for the neighbours",
         },
         supplies={"vdd": supply},
-        states=["x"],
         input=Port("in", form.gain * drive, current=True, offset=(form.offset + dark) * drive),
-        links=[
-            Link(
-                "inhibition",
-                Port("base", amperes / send),
-                Port("log", receive * discharge),
-                "log_weight",
-                virtual="log_clamp",
-            )
-        ],
         varying={"decay": form.decay * discharge, "copies": np.array(round(_BIAS / _FULL))},
         units={"input": drive, "decay": discharge},
         start=Start("log", _NPN, sense, amperes, _FLOOR * full, (_FOLLOWER, supply - 0.55, _BIAS)),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import devices
-from cnnsim.spice.block import Elements
+from cnnsim.spice.block import Block, Elements, Link, Part, Port, Transistor
 from cnnsim.spice.circuits.forms import Form, refuse
 from cnnsim.spice.models import Device, Models
 from cnnsim.spice.printer import Element, number
@@ -34,18 +34,13 @@ class Task:
     name: str
     net: Network
     form: Form
-    #: The smallest and the largest input, in two rows.
-    inputs: Array
+    #: The largest input, in magnitude, after the form's gain and offset.
+    drive: float
     #: The largest state, and the longest time that a run lasts.
     peak: float
     t_end: float
     #: The models at the typical corner, without mismatch.
     models: Models
-
-    @property
-    def drive(self) -> float:
-        """The largest input, in magnitude, after the form's gain and offset."""
-        return float(np.abs(self.form.gain * self.inputs + self.form.offset).max())
 
     @property
     def slowest(self) -> Array:
@@ -74,6 +69,24 @@ class Resolution(NamedTuple):
     amplification: float
 
 
+def shunting_block(
+    prefix: str, cell: Elements, weight: Transistor, clamp: Elements, ports: tuple[Port, Port], **fields: Any
+) -> Block:
+    """The `Block` of a shunting circuit, from the contents of a cell, a weight and a virtual cell.
+
+    `ports` are where a cell sends and receives inhibition. The state's pin ``x`` is added to the pins in
+    `fields`, which are otherwise those of `Block`.
+    """
+    fields["pins"] = {"x": f"the state, at {number(fields['volts'])} V per unit", **fields["pins"]}
+    parts = {
+        f"{prefix}_cell": Part([*fields["pins"], "vdd"], cell),
+        f"{prefix}_weight": Part(["from", "to"], [weight]),
+        f"{prefix}_clamp": Part(["out", "vdd"], clamp),
+    }
+    link = Link("inhibition", *ports, f"{prefix}_weight", virtual=f"{prefix}_clamp")
+    return Block(name=f"{prefix}_cell", parts=parts, states=["x"], links=[link], **fields)
+
+
 def meter(volts: float, full: float) -> Elements:
     """Elements that hold the node ``out`` at `volts`, and show its current on ``x``, at 1 V for `full`."""
     return [
@@ -85,17 +98,17 @@ def meter(volts: float, full: float) -> Elements:
     ]
 
 
-def shunting_bound(form: Form, net: Network, inputs: Array, t_end: float) -> float:
+def shunting_bound(form: Form, drives: Array, t_end: float) -> float:
     """The state of a lone bright cell, which is limited only by its decay and its self-inhibition."""
-    drive, own = (form.gain * inputs + form.offset).max(axis=0), form.couplings[0].matrix.diagonal()
+    drive, own = drives.max(axis=0), form.couplings[0].matrix.diagonal()
     with np.errstate(divide="ignore", invalid="ignore"):
         at_rest = 2 * drive / (form.decay + np.sqrt(form.decay**2 + 4 * own * drive))
         return float(np.minimum(at_rest, drive * t_end)[drive > 0].max(initial=0))
 
 
-def chua_yang_bound(form: Form, net: Network, inputs: Array, t_end: float) -> float:
+def chua_yang_bound(form: Form, net: Network, drives: Array) -> float:
     """The state of a cell that all its neighbours drive the same way."""
-    largest = max(np.abs(form.gain * inputs + form.offset).max(), np.abs(net.clamped[1]).max(initial=0))
+    largest = max(np.abs(drives).max(), np.abs(net.clamped[1]).max(initial=0))
     control = abs(form.couplings[1].matrix).sum(axis=1)
     return float(((np.abs(form.bias) + form.total + control * largest) / form.decay).max())
 
@@ -120,14 +133,8 @@ class IdealRun:
         frames = np.broadcast_to(values + extra, (len(t), net.size)).reshape(-1, *net.shape)
         early = np.geomspace(self.fastest / 10, t_end, 60)
         times = np.concatenate([t[:: 1 + len(t) // _MOST_CORNERS], early, np.linspace(0, t_end, 60)])
-        run = simulate(
-            net,
-            Frames(t, frames, "linear"),
-            t_end,
-            x0=net.unpack(x0.copy()),
-            t_eval=np.unique(times.clip(0, t_end)),
-            rtol=1e-5,
-        )
+        times, start = np.unique(times.clip(0, t_end)), net.unpack(x0.copy())
+        run = simulate(net, Frames(t, frames, "linear"), t_end, x0=start, t_eval=times, rtol=1e-5)
         return run.t, np.array([net.pack(state) for state in run.state])
 
     @cached_property

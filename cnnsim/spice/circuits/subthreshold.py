@@ -7,8 +7,8 @@ copies of one unit device, so the threshold voltage cancels, and with it the pro
 
 import numpy as np
 
-from cnnsim.spice.block import Block, Elements, Link, Part, Port, Start, Transistor
-from cnnsim.spice.circuits.sizing import COMPLIANCE, Resolution, Task, meter
+from cnnsim.spice.block import Block, Elements, Port, Start, Transistor
+from cnnsim.spice.circuits.sizing import COMPLIANCE, Resolution, Task, meter, shunting_block
 from cnnsim.spice.devices import Test, draw, measure_sizes
 from cnnsim.spice.models import Device
 from cnnsim.spice.printer import Element, number
@@ -81,42 +81,30 @@ def size(task: Task) -> tuple[Block, Resolution]:
         Transistor("output", "out log 0", _UNIT),
         *meter(sense, amperes * peak),
     ]
+    black = number(_FLOOR * amperes * peak / 100)
     clamp: Elements = [
-        Element(
-            "Istate", "vdd out", f"{{max(level, {number(_FLOOR * amperes * peak / 100)})*{number(weaker)}}}"
-        ),
+        Element("Istate", "vdd out", f"{{max(level, {black})*{number(weaker)}}}"),
         Transistor("output", "out out 0", _UNIT),
     ]
-    link = Link(
-        "inhibition",
-        Port("log", amperes / send),
-        Port("log", receive * amperes / unit),
-        "subthreshold_weight",
-        virtual="subthreshold_clamp",
-    )
-    block = Block(
+    block = shunting_block(
+        "subthreshold",
+        cell,
+        synapse,
+        clamp,
+        (Port("log", amperes / send), Port("log", receive * amperes / unit)),
         seconds=farads * thermal / discharge,
         volts=1 / peak,
-        name="subthreshold_cell",
-        parts={
-            "subthreshold_cell": Part(["x", "in", "log", "vdd"], cell),
-            "subthreshold_weight": Part(["from", "to"], [synapse]),
-            "subthreshold_clamp": Part(["out", "vdd"], clamp),
-        },
         notes=[
             f"Subthreshold cell, sized for states from 0 to {peak:g}.",
             f"One unit NMOS is a weight of {unit:.4g}.",
             f"One unit of state is {amperes:.4g} A. A small added current keeps the input above 0.",
         ],
         pins={
-            "x": f"the state, at {number(1 / peak)} V per unit",
             "in": "the input current",
             "log": "the capacitor, which holds the logarithm of the state",
         },
         supplies={"vdd": supply},
-        states=["x"],
         input=Port("in", form.gain * photocurrent, current=True, offset=(form.offset + dark) * photocurrent),
-        links=[link],
         varying={"decay": form.decay * discharge},
         units={"input": photocurrent, "decay": discharge},
         start=Start("log", _UNIT, sense, amperes, _FLOOR * amperes * peak),

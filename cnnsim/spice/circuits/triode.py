@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnsim.model.values import Array
-from cnnsim.spice.block import Block, Elements, Link, Part, Port, Transistor
-from cnnsim.spice.circuits.sizing import Resolution, Task
+from cnnsim.spice.block import Block, Elements, Port, Transistor
+from cnnsim.spice.circuits.sizing import Resolution, Task, shunting_block
 from cnnsim.spice.devices import Test, as_drawn, measure_sizes
 from cnnsim.spice.models import Device
 from cnnsim.spice.printer import Element, number
@@ -149,41 +149,25 @@ def size(task: Task) -> tuple[Block, Resolution]:
             Element("Istanding", "x 0", f"{{boost*{number(devices.standing)}}}"),
         ]
     amperes = siemens * volts
-    link = Link(
-        "inhibition",
-        Port("gate", volts / send),
-        Port("x", receive * volts / unit),
-        "triode_weight",
-        virtual="triode_clamp",
-    )
-    block = Block(
+    block = shunting_block(
+        "triode",
+        cell,
+        weight,
+        [Element("Vstate", "x 0", "{level}"), *_follower("out", devices.strong)],
+        (Port("gate", volts / send), Port("x", receive * volts / unit)),
         seconds=_CAPACITANCE / siemens,
         volts=volts,
-        name="triode_cell",
-        parts={
-            "triode_cell": Part(["x", "gate", "vdd"], cell),
-            "triode_weight": Part(["from", "to"], [weight]),
-            "triode_clamp": Part(
-                ["out", "vdd"], [Element("Vstate", "x 0", "{level}"), *_follower("out", devices.strong)]
-            ),
-        },
         notes=[
             f"Triode cell, sized for states from 0 to {peak:g}. A weight is an NMOS of its own size.",
             f"The unit NMOS has beta = {devices.beta:.4g} A/V/V.",
         ],
-        pins={
-            "x": f"the state, at {number(volts)} V per unit",
-            "gate": f"the state plus {devices.shift:.4g} V, for the neighbours",
-        },
+        pins={"gate": f"the state plus {devices.shift:.4g} V, for the neighbours"},
         supplies={"vdd": supply},
-        states=["x"],
         input=Port("x", form.gain * amperes, current=True, offset=form.offset * amperes),
-        links=[link],
         varying=varying,
         units={"input": amperes, "decay": siemens},
         # The decay may be a conductance of picosiemens, and a small difference of far larger currents.
         options={"gmin": 1e-18, "abstol": 1e-14, "reltol": 1e-6},
     )
-    return block, Resolution(
-        _RESIDUAL * form.total * peak**2, floor=0.0, tolerance=0.008, amplification=_AMPLIFICATION
-    )
+    dark = _RESIDUAL * form.total * peak**2
+    return block, Resolution(dark, floor=0.0, tolerance=0.008, amplification=_AMPLIFICATION)
