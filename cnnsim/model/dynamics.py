@@ -59,10 +59,9 @@ def jacobian(net: Network, x: Array, u: Array, through: Container[str] | None = 
 
     def blocks(exprs: tuple[Expr, ...], rows: int) -> "csr_array":
         # An infinite slope, such as that of sqrt(x) at rest, is of no use to an implicit solver.
-        slopes = np.nan_to_num(table(net, exprs, x, u, totals), posinf=0, neginf=0).reshape(
-            rows, -1, net.size
-        )
-        return sparse.block_array([[sparse.diags_array(s) for s in row] for row in slopes], format="csr")
+        slopes = np.nan_to_num(table(net, exprs, x, u, totals), posinf=0, neginf=0)
+        diagonals = [[sparse.diags_array(s) for s in row] for row in slopes.reshape(rows, -1, net.size)]
+        return sparse.block_array(diagonals, format="csr")
 
     matrix = blocks(equation.own_slopes, count)
     for c, name in enumerate(net.weights):
@@ -99,9 +98,6 @@ def coupling_rate(net: Network, x: Array, u: Array) -> float:
 
     total = largest(tuple(slope for k, slope in enumerate(equation.own_slopes) if k % (count + 1)))
     for c, weights in enumerate(net.weights.values()):
-        by_sum, by_state = (
-            equation.sum_slopes[c :: len(totals)],
-            equation.send_slopes[c * count : (c + 1) * count],
-        )
-        total += largest(by_sum) * weights.row_sum * largest(by_state)
+        by_sum = largest(equation.sum_slopes[c :: len(totals)])
+        total += by_sum * weights.row_sum * largest(equation.send_slopes[c * count : (c + 1) * count])
     return total

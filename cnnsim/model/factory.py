@@ -38,7 +38,7 @@ def cell_class(base: type[Cell], plan: Callable[..., ClassPlan], *arguments: Any
     """
     fields, attributes, name, wraps = plan(*arguments)
     # make_dataclass takes no metaclass, so an intermediate class carries it.
-    metaclass = _metaclass(*dict.fromkeys(type(kind) for kind in (*wraps, base)))
-    parent = metaclass(base.__name__, (base, *wraps), {"recipe": (base, plan, *arguments)})
+    inherited: Any = dict.fromkeys(type(kind) for kind in (*wraps, base))
+    parent = _metaclass(*inherited)(base.__name__, (base, *wraps), {"recipe": (base, plan, *arguments)})
     name = name or base.__name__
     return dataclasses.make_dataclass(name, fields, bases=(parent,), namespace=attributes, frozen=True)

@@ -41,11 +41,9 @@ class Frames:
     interpolation: str
 
     def __init__(self, t: ArrayLike, values: ArrayLike, interpolation: str = "hold") -> None:
-        if (
-            isinstance(values, list | tuple)
-            and len(shapes := list({np.shape(v) for v in values} - {()})) == 1
-        ):
-            values = [np.broadcast_to(finite(value, "Frames.values"), shapes[0]) for value in values]
+        if isinstance(values, list | tuple) and len(shapes := {np.shape(v) for v in values} - {()}) == 1:
+            (shape,) = shapes
+            values = [np.broadcast_to(finite(value, "Frames.values"), shape) for value in values]
         times, frames = frozen(t, "Frames.t"), frozen(values, "Frames.values")
         if times.ndim != 1 or not times.size or (np.diff(times) <= 0).any():
             raise ValueError(f"Frames.t: expected times that increase, got {times}")
@@ -103,14 +101,12 @@ def pieces(net: Network, input: Input, t_end: float, breakpoints: ArrayLike = ()
     for start, end in itertools.pairwise(edges):
         if not callable(input):
             yield held(net, input, start, end)
-        elif isinstance(input, Frames) and (
-            input.interpolation == "hold" or np.array_equal(input(start), input(end))
-        ):
-            yield held(net, input(start), start, end)
-        elif isinstance(input, Frames):
-            yield _ramp(constant_input(net, input(start)), constant_input(net, input(end)), start, end)
-        else:
+        elif not isinstance(input, Frames):
             yield _varying(net, input, start, end)
+        elif input.interpolation == "hold" or np.array_equal(input(start), input(end)):
+            yield held(net, input(start), start, end)
+        else:
+            yield _ramp(constant_input(net, input(start)), constant_input(net, input(end)), start, end)
 
 
 def held(net: Network, value: Any, start: float, end: float) -> Piece:
@@ -136,20 +132,6 @@ def _varying(net: Network, function: Callable[[float], ArrayLike], start: float,
         return value
 
     return Piece(start, end, u, False)
-
-
-class _Flanks(NamedTuple):
-    """For each peak of the slope: the samples between which it lies, and the size of the bends at them."""
-
-    first: Array
-    last: Array
-    size: Array
-
-    @property
-    def crowded(self) -> Array:
-        """A mask of the flanks that lie so close to another that the samples barely resolve them."""
-        close = self.last[1:] - self.first[:-1] <= 3
-        return np.asarray(np.append(close, False) | np.append(False, close))[: len(self.first)]
 
 
 class _ReducedInput:
@@ -214,10 +196,12 @@ def find_breakpoints(net: Network, function: Callable[[float], Any], edges: Sequ
         unit = min(1.0, peak / signal.width) * math.sqrt(signal.width)
         nearby = np.abs([values[:-2], values[1:-1], values[2:]]).max(axis=0)
         threshold = np.minimum(_BEND_OF_PEAK * unit, _BEND_OF_NEARBY * nearby).clip(1e-12 * peak)
-        flanks = _flanks(t, values, edges, threshold)
-        large = flanks.size > (1e-3 if signal.width == 1 else 3e-2) * unit
-        # If the samples barely resolve a pulse, they may have missed similar ones, so sample more finely.
-        if not (flanks.crowded & large).any() or large.sum() <= before:
+        first, last, size = _flanks(t, values, edges, threshold)
+        close = last[1:] - first[:-1] <= 3
+        crowded = (np.append(close, False) | np.append(False, close))[: len(first)]
+        large = size > (1e-3 if signal.width == 1 else 3e-2) * unit
+        # Flanks that are only a few samples apart may hide similar pulses, so sample more finely.
+        if not (crowded & large).any() or large.sum() <= before:
             break
         if 3 * count > most:
             if large.sum() < 1.5 * before:
@@ -229,14 +213,14 @@ def find_breakpoints(net: Network, function: Callable[[float], Any], edges: Sequ
         taken, count, before = count, 3 * count, int(large.sum())
     return [
         _jump(signal, t[a - 1 : b + 2], values[a - 1 : b + 2])
-        if b == a + 1 and (signal.width == 1 or not crowded)
+        if b == a + 1 and (signal.width == 1 or not is_crowded)
         else float(t[a] + t[b]) / 2
-        for a, b, crowded in zip(flanks.first, flanks.last, flanks.crowded, strict=True)
+        for a, b, is_crowded in zip(first, last, crowded, strict=True)
     ]
 
 
-def _flanks(t: Array, values: Array, edges: Sequence[float], threshold: Array) -> _Flanks:
-    """Where the slope stops rising and falls, or the reverse, between the `edges`. Ignores small bends."""
+def _flanks(t: Array, values: Array, edges: Sequence[float], threshold: Array) -> tuple[Array, ...]:
+    """For each peak of the slope between the `edges`: the samples on either side, and their smaller bend."""
     gaps, piece = np.diff(t), np.searchsorted(edges, t)
     # How far each inner sample lies from the line through its neighbours.
     bends = (values[:-2] * gaps[1:] + values[2:] * gaps[:-1]) / (gaps[1:] + gaps[:-1]) - values[1:-1]
@@ -244,7 +228,7 @@ def _flanks(t: Array, values: Array, edges: Sequence[float], threshold: Array) -
     first, last = bent[:-1], bent[1:]
     turns = ((bends[first] > 0) != (bends[last] > 0)) & (piece[first] == piece[last])
     first, last = first[turns], last[turns]
-    return _Flanks(first + 1, last + 1, np.minimum(np.abs(bends[first]), np.abs(bends[last])))
+    return first + 1, last + 1, np.minimum(np.abs(bends[first]), np.abs(bends[last]))
 
 
 def _jump(signal: _ReducedInput, t: Array, values: Array) -> float:

@@ -49,15 +49,13 @@ class Mixed(Cell):
     def _call(self, part: Cell, method: str, symbols: dict[str, Expr]) -> list[Expr]:
         """Call a method of `part` with the states renamed to those of `part`."""
         own = {name: symbols[name] for name in ("u", *part.couplings) if name in symbols}
-        own |= {
-            name: symbols[ours]
-            for name, ours in zip(part.states, self.states, strict=False)
-            if ours in symbols
-        }
+        states = zip(part.states, self.states, strict=False)
+        own |= {theirs: symbols[ours] for theirs, ours in states if ours in symbols}
         return as_list(call_by_name(getattr(part, method), own))
 
     def _select(self, first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr]:
-        pairs = zip(as_list(first), as_list(second), strict=True)
+        """Each cell's own expressions. The shorter list is filled with zeros."""
+        pairs = itertools.zip_longest(as_list(first), as_list(second), fillvalue=sympy.S.Zero)
         return [a if a == b else sympy.Piecewise((b, self.where > 0.5), (a, True)) for a, b in pairs]
 
     def rate(self, **symbols: Expr) -> list[Expr]:
@@ -65,12 +63,11 @@ class Mixed(Cell):
         spare = [-symbols[name] * (1e6 if self.physical else 1) for name in self.states]
         rates = (self._call(p, "rate", symbols) + spare[len(p.states) :] for p in self._parts())
         # Each term gets its own Piecewise, because residuals are measured against the largest term.
-        return [
-            sympy.Add(
-                *self._select(*zip(*itertools.zip_longest(*map(_terms, pair), fillvalue=0), strict=True))
-            )
-            for pair in zip(*rates, strict=True)
-        ]
+        totals = []
+        for pair in zip(*rates, strict=True):
+            terms = (sympy.Add.make_args(sympy.expand_mul(rate)) for rate in pair)
+            totals.append(sympy.Add(*self._select(*terms)))
+        return totals
 
     def output(self, **symbols: Expr) -> list[Expr]:
         return self._select(*(self._call(part, "output", symbols) for part in self._parts()))
@@ -86,18 +83,13 @@ class Mixed(Cell):
         return self._select(*rows)
 
     def rest(self) -> list[Expr]:
-        spare = [0] * len(self.states)
-        return self._select(*(self._call(p, "rest", {}) + spare[len(p.states) :] for p in self._parts()))
+        return self._select(*(self._call(part, "rest", {}) for part in self._parts()))
 
     def check_input(self, u: Array) -> None:
         second = np.ravel(self.where) > 0.5
         for k, part in enumerate(self._parts()):
             if (own_input := u.ravel()[second == k] if u.size == second.size else u).size:
                 part.check_input(own_input)
-
-
-def _terms(rate: Expr) -> Any:
-    return sympy.Add.make_args(sympy.expand_mul(rate))
 
 
 def _prefixed(side: str, cell: Cell) -> dict[str, Any]:

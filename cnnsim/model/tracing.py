@@ -86,11 +86,6 @@ class Tracer:
     def _sympy_(self) -> Expr:
         return self._expr
 
-    def _apply(self, function: Callable[..., Any], *operands: Any) -> Any:
-        result = function(*map(_plain, operands))
-        scalar = isinstance(result, sympy.Expr) and not result.is_Matrix
-        return Tracer(result, self._trace) if scalar else result
-
     def _equals(self, other: Any) -> Any:
         if not isinstance(other := _plain(other), sympy.Expr | int | float | np.number):
             return False
@@ -140,16 +135,19 @@ def _called_by_sympy() -> bool:
     return str(sys._getframe(2).f_globals.get("__name__")).startswith("sympy.")
 
 
-def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *other: self._apply(function, self, *other)
+def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    """The method of `Tracer` that applies `function` to the expressions, and wraps a scalar result."""
+
+    def method(self: Tracer, *other: Any) -> Any:
+        result = function(*map(_plain, (*other, self) if reflected else (self, *other)))
+        scalar = isinstance(result, sympy.Expr) and not result.is_Matrix
+        return Tracer(result, self._trace) if scalar else result
+
+    return method
 
 
-def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, other: self._apply(function, other, self)
-
-
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-    setattr(Tracer, f"__{_name}__", _forward(getattr(operator, _name)))
-    setattr(Tracer, f"__r{_name}__", _reflected(getattr(operator, _name)))
-for _name in ("neg", "pos", "abs", "lt", "le", "gt", "ge"):
-    setattr(Tracer, f"__{_name}__", _forward(getattr(operator, _name)))
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+for _name in (*_ARITHMETIC, "neg", "pos", "abs", "lt", "le", "gt", "ge"):
+    setattr(Tracer, f"__{_name}__", _operator(getattr(operator, _name)))
+for _name in _ARITHMETIC:
+    setattr(Tracer, f"__r{_name}__", _operator(getattr(operator, _name), reflected=True))

@@ -134,9 +134,8 @@ def join(nets: Sequence[Network]) -> Network:
     source = np.arange(len(shift)) - shift
 
     parameters = {}
-    for name, values in zip(
-        cell.parameters, zip(*(n.parameters for n in distinct), strict=True), strict=True
-    ):
+    for k, name in enumerate(cell.parameters):
+        values = [net.parameters[k] for net in distinct]
         if any(value.ndim or value != values[0] for value in values):
             parameters[name] = join_values(distinct, values)[source]
     matrices = {}
@@ -191,12 +190,10 @@ class Shared:
         """The network of a box of this `shape`, given the box's part of each of the `maps` from `split`."""
         lattice = Lattice(shape, self.boundary)
         cell = self.cell.with_parameters({name: next(maps) for name in self.varying})
-        weights = {
-            name: Stencil(
-                lattice, offsets, np.stack([next(maps).ravel() for _ in offsets]) if w is None else w
-            )
-            for name, (offsets, w) in self.stencils.items()
-        }
+        weights = {}
+        for name, (offsets, shared) in self.stencils.items():
+            values = np.stack([next(maps).ravel() for _ in offsets]) if shared is None else shared
+            weights[name] = Stencil(lattice, offsets, values)
         part = Network(cell, lattice, **weights)
         # Virtual cells have the mean parameters of the whole network, and not of this part.
         vars(part)["clamped"] = self.clamped
