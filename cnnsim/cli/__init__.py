@@ -19,17 +19,8 @@ from cnnsim.cli.template_command import template
 from cnnsim.errors import SimulationError
 
 #: The commands, in the order that ``--help`` lists them.
-COMMANDS: list[Callable[..., None]] = [
-    verify,
-    simulate,
-    netlist,
-    stability,
-    explore,
-    montecarlo,
-    design,
-    corners,
-]
-COMMANDS += [edges, enhance, template, reproduce]
+COMMANDS: list[Callable[..., None]] = [verify, simulate, netlist, stability, explore]
+COMMANDS += [montecarlo, design, corners, edges, enhance, template, reproduce]
 
 
 def _show_version(wanted: bool) -> None:

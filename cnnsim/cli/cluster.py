@@ -14,11 +14,15 @@ _CONNECT_SECONDS = 3
 
 @contextlib.contextmanager
 def connected(address: str | None) -> Iterator[Any]:
-    """Yield a client of the Dask scheduler at `address`, or ``None`` if there is no address."""
+    """Yield a client of the Dask scheduler at `address`, or ``None`` if there is no address.
+
+    Dask arrays that are computed in the block use that scheduler.
+    """
     if address is None:
         yield None
         return
     try:
+        import dask.config
         import distributed
     except ImportError:
         raise ValueError("--scheduler: needs Dask; install it with: pip install 'cnnsim[dask]'") from None
@@ -31,7 +35,11 @@ def connected(address: str | None) -> Iterator[Any]:
         raise ValueError(
             f"--scheduler: no Dask scheduler answers at {address} ({error}); start one with `dask scheduler`"
         ) from None
-    with _quiet("distributed.client"), client:
+    with contextlib.ExitStack() as stack, client, dask.config.set(scheduler=client):
+        # Dask's client logs a traceback when it is closed while it tries to reconnect.
+        logger = logging.getLogger("distributed.client")
+        stack.callback(setattr, logger, "disabled", logger.disabled)
+        logger.disabled = True
         try:
             if not client.nthreads():
                 print(f"cnnsim: waiting for a worker; start one with: dask worker {address}", file=sys.stderr)
@@ -49,14 +57,3 @@ def connected(address: str | None) -> Iterator[Any]:
             raise SimulationError(
                 f"lost the Dask scheduler at {address}; start it again, and repeat the command"
             ) from None
-
-
-@contextlib.contextmanager
-def _quiet(name: str) -> Iterator[None]:
-    """Silence a logger. Dask's client logs a traceback when it is closed while it tries to reconnect."""
-    logger = logging.getLogger(name)
-    before, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = before

@@ -15,6 +15,7 @@ from cnnsim.cli.cluster import connected
 from cnnsim.cli.loading import Transistors, check_for_ngspice, takes_study
 from cnnsim.cli.options import (
     CIRCUIT_OPTIONS,
+    SIZING_OPTIONS,
     Json,
     Scheduler,
     assignments,
@@ -36,7 +37,7 @@ _FILES = ("summary.json", "mean.npy", "std.npy", "spread.png", "yield.csv", "yie
 _NETLIST_CELLS = 4096
 
 
-@takes_study("t_end", "rtol", circuit=CIRCUIT_OPTIONS)
+@takes_study("t_end", "rtol", *CIRCUIT_OPTIONS)
 def montecarlo(
     study: "Study",
     transistors: Transistors | None,
@@ -199,7 +200,7 @@ def _save(folder: Path, study: "Study", found: "MonteCarlo", curve: Any, results
     save_folder(folder, {"format": _FORMAT, "version": 1, **results}, writers, _FILES)
 
 
-@takes_study("t_end", circuit=("circuit", "models", "pdk", "pdk_root"))
+@takes_study("t_end", *SIZING_OPTIONS)
 def design(
     study: "Study",
     transistors: Transistors | None,
@@ -238,7 +239,7 @@ _CORNER_FORMAT = "cnnsim corners"
 _CORNER_FILES = ("summary.json", "corners.csv", "corners.png")
 
 
-@takes_study("t_end", sample=True, circuit=CIRCUIT_OPTIONS)
+@takes_study("t_end", *CIRCUIT_OPTIONS, sample=True)
 def corners(
     study: "Study",
     transistors: Transistors | None,

@@ -1,10 +1,9 @@
 """The commands that process an image or a signal: edges and enhance."""
 
-import contextlib
 import dataclasses
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -78,24 +77,7 @@ def _format_value(value: Any) -> str:
     return ",".join(map(_format_value, value)) if isinstance(value, tuple) else str(value).lower()
 
 
-@contextlib.contextmanager
-def _on_cluster(file: Path | None, scheduler: str | None) -> Iterator[None]:
-    """Run the block's Dask computations on the cluster at `scheduler`, if one is given."""
-    from cnnsim.io.arrays import is_store
-
-    if scheduler is not None and file and not is_store(file):
-        raise ValueError(f"--scheduler: needs a Zarr array as input, got {file}; remove the option")
-    if scheduler is None:
-        yield
-        return
-    with connected(scheduler) as client:
-        import dask.config
-
-        with dask.config.set(scheduler=client):
-            yield
-
-
-def _read_input(file: Path | None, *outputs: Path | None) -> "tuple[Array, int]":
+def _read_input(file: Path | None, scheduler: str | None, *outputs: Path | None) -> "tuple[Array, int]":
     """Check that the `outputs` can be written, and return the array in `file` and its bit depth.
 
     A Zarr array is returned as a Dask array. Any other is masked where the file has no data.
@@ -115,6 +97,8 @@ def _read_input(file: Path | None, *outputs: Path | None) -> "tuple[Array, int]"
         for k, path in enumerate(paths):
             check_store(path, file, *paths[:k])
         return lazy, 32
+    if scheduler is not None:
+        raise ValueError(f"--scheduler: needs a Zarr array as input, got {file}; remove the option")
     array, white, bits = (
         read_picture(file, allow_nan=True) if is_image(file) else (read_array(file, allow_nan=True), 1, 32)
     )
@@ -164,8 +148,8 @@ def edges(
         options["threshold"] = number(threshold, "--threshold")
     check_distinct(output, strength, "--strength")
     method = known(method, METHODS, "method")
-    find, (image, _) = _detector(method, options), _read_input(file, output, strength)
-    with _on_cluster(file, scheduler), progress("Detecting"), together() as staged:
+    find, (image, _) = _detector(method, options), _read_input(file, scheduler, output, strength)
+    with connected(scheduler), progress("Detecting"), together() as staged:
         found = detect(image, find)
         if strength and is_store(strength):
             write_array(strength, find.strength(image))
@@ -216,10 +200,11 @@ def enhance(
     if listing:
         return _list_methods(METHODS, enhancer, as_json)
     method = known(method, METHODS, "method")
-    sharpen, (image, bits) = enhancer(method, **parse_settings(settings)), _read_input(file, output)
+    sharpen = enhancer(method, **parse_settings(settings))
+    image, bits = _read_input(file, scheduler, output)
     if output is None:
         raise ValueError("missing --output: name the file to write, as in -o sharp.png")
-    with _on_cluster(file, scheduler), progress("Enhancing"):
+    with connected(scheduler), progress("Enhancing"):
         result = write_array(output, sharpen(image), bits=bits)
         if is_store(output):
             result = with_fills_masked(result)

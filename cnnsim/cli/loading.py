@@ -1,14 +1,15 @@
 """Load the study, and any transistor circuit, that a command's input file and options describe."""
 
 import dataclasses
+import functools
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import cnnsim
-from cnnsim.cli.options import NETWORK_OPTIONS, RUN_OPTIONS, CircuitOptions, Options, argument
+from cnnsim.cli.options import CIRCUIT_OPTIONS, RUN_OPTIONS, Options, argument
 from cnnsim.io.parsing import quantity
 
 if TYPE_CHECKING:
@@ -42,14 +43,14 @@ class Transistors:
         return design.at(**self.conditions)
 
 
-def load(file: Path | None, options: Options, asked: CircuitOptions) -> tuple["Study", Transistors | None]:
-    """Return the study, and the transistor circuit if one is `asked` for. Its files join `study.files`."""
+def load(file: Path | None, options: Options) -> tuple["Study", Transistors | None]:
+    """Return the study, and the transistor circuit if one is asked for. Its files join `study.files`."""
     from cnnsim.cli.overrides import load_study
 
-    given = {name: f"--{name.replace('_', '-')}" for name, value in vars(asked).items() if value is not None}
+    given = {name: f"--{name.replace('_', '-')}" for name in CIRCUIT_OPTIONS if name in options.given}
     if not given:
         return load_study(file, options), None
-    if asked.circuit is None and asked.design is None:
+    if options.circuit is None and options.design is None:
         raise ValueError(
             f"{next(iter(given.values()))}: the behavioural cell has no transistors; choose a circuit as "
             "well, such as --circuit subthreshold"
@@ -57,27 +58,26 @@ def load(file: Path | None, options: Options, asked: CircuitOptions) -> tuple["S
     for first, second in (("design", "circuit"), ("design", "models"), ("design", "pdk"), ("pdk", "models")):
         if first in given and second in given:
             raise ValueError(f"{given[first]} already sets the transistors; leave out {given[second]}")
-    if asked.pdk_root is not None and asked.pdk is None:
+    if options.pdk_root is not None and options.pdk is None:
         raise ValueError("--pdk-root: needs --pdk; a saved design finds its PDK under $PDK_ROOT")
     from cnnsim.spice.library import included
 
-    conditions, read = _conditions(asked), []
-    if asked.design:
-        saved = cnnsim.spice.load(asked.design)
-        study, models, read = _study_of(saved, file, options), saved.models, [asked.design]
+    conditions, read = _conditions(options), []
+    if options.design:
+        saved = cnnsim.spice.load(options.design)
+        study, models, read = _study_of(saved, file, options), saved.models, [options.design]
         if isinstance(saved.circuit, cnnsim.spice.Subcircuit):
             read += included(saved.circuit.path)
     else:
         saved, study = None, load_study(file, options)
-        models = (
-            cnnsim.spice.Models(asked.models)
-            if asked.pdk is None
-            else cnnsim.spice.pdk(asked.pdk, asked.pdk_root)
-        )
-    if asked.corner is not None:
-        models.at(asked.corner)
+        if options.pdk is None:
+            models = cnnsim.spice.Models(options.models)
+        else:
+            models = cnnsim.spice.pdk(options.pdk, options.pdk_root)
+    if options.corner is not None:
+        models.at(options.corner)
     read += [path for library in models.files for path in included(*library)]
-    transistors = Transistors(saved, asked.circuit or "", models, conditions)
+    transistors = Transistors(saved, options.circuit or "", models, conditions)
     return dataclasses.replace(study, files=(*study.files, *read)), transistors
 
 
@@ -88,13 +88,15 @@ def check_for_ngspice(study: "Study") -> None:
     cnnsim.spice.check_size(study.network)
 
 
-def _conditions(asked: CircuitOptions) -> dict[str, Any]:
-    conditions: dict[str, Any] = {"corner": asked.corner, "temperature": asked.temperature}
-    if asked.supply is not None:
-        conditions["supply"] = quantity(asked.supply, "V", "--supply")
-    if asked.seed is not None:
-        if not re.fullmatch(r"\d+(\s*,\s*\d+)*", words := asked.seed.strip("()[] ")):
-            raise ValueError(f"--seed: expected a whole number, or several such as 0,17; got {asked.seed!r}")
+def _conditions(options: Options) -> dict[str, Any]:
+    conditions: dict[str, Any] = {"corner": options.corner, "temperature": options.temperature}
+    if options.supply is not None:
+        conditions["supply"] = quantity(options.supply, "V", "--supply")
+    if options.seed is not None:
+        if not re.fullmatch(r"\d+(\s*,\s*\d+)*", words := options.seed.strip("()[] ")):
+            raise ValueError(
+                f"--seed: expected a whole number, or several such as 0,17; got {options.seed!r}"
+            )
         conditions["seed"] = [int(word) for word in words.split(",")]
     return {name: value for name, value in conditions.items() if value is not None}
 
@@ -105,9 +107,8 @@ def _study_of(design: "Design", file: Path | None, options: Options) -> "Study":
     from cnnsim.model.cells import CELLS
 
     net = design.net
-    stated = any(getattr(options, name) is not None for name in NETWORK_OPTIONS) or bool(
-        file and file.suffix.lower() == ".toml"
-    )
+    network_options = options.given - {*CIRCUIT_OPTIONS, *RUN_OPTIONS, "gain", "x0", "crop"}
+    stated = network_options or (file and file.suffix.lower() == ".toml")
     if not stated:
         # The cell type decides how an image's grey levels are scaled.
         kind = next(name for name, cell in CELLS.items() if type(net.cell) is cell)
@@ -141,49 +142,32 @@ def _same_network(first: "Network", second: "Network") -> bool:
 Command = Callable[..., None]
 
 
-def takes_study(
-    *run_options: str, sample: bool = False, circuit: Sequence[str] = ()
-) -> Callable[[Command], Command]:
+def takes_study(*optional: str, sample: bool = False) -> Callable[[Command], Command]:
     """Add the input file and the network options to a command, and pass it the `Study` as first argument.
 
-    Parameters
-    ----------
-    *run_options
-        Which of `RUN_OPTIONS` the command accepts.
-    sample
-        Make the file optional, with the sample photograph as the default.
-    circuit
-        Which of `CIRCUIT_OPTIONS` the command accepts, unless it has its own option of that name. If there
-        are any, the command's second argument is their `Transistors`, or ``None`` if none was given.
+    `optional` names the `RUN_OPTIONS` and `CIRCUIT_OPTIONS` to add, unless the command has its own option of
+    that name. With ``"circuit"``, the second argument is the `Transistors`, or ``None`` if none is asked for.
+    With `sample`, the file defaults to the sample photograph.
     """
     help = f"{_FILE} Default: a sample photograph." if sample else _FILE
-    annotation = Annotated[Path | None, argument("FILE", help)]
-    keyword, default = inspect.Parameter.KEYWORD_ONLY, None if sample else inspect.Parameter.empty
-    file = inspect.Parameter("file", keyword, default=default, annotation=annotation)
-    shared = {
-        name: parameter
-        for name, parameter in inspect.signature(Options).parameters.items()
-        if name in run_options or name not in RUN_OPTIONS
-    }
+    keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    default = None if sample else inspect.Parameter.empty
+    file = keyword("file", default=default, annotation=Annotated[Path | None, argument("FILE", help)])
+    left_out, leading = {*RUN_OPTIONS, *CIRCUIT_OPTIONS} - {*optional}, 2 if "circuit" in optional else 1
 
     def decorate(command: Command) -> Command:
-        own = dict(list(inspect.signature(command).parameters.items())[2 if circuit else 1 :])
-        offered = {
-            name: parameter
-            for name, parameter in inspect.signature(CircuitOptions).parameters.items()
-            if name in circuit and name not in own
+        own = dict(list(inspect.signature(command).parameters.items())[leading:])
+        shared = {
+            f.name: keyword(f.name, default=None, annotation=Annotated[f.type, f.metadata["option"]])
+            for f in dataclasses.fields(Options)
+            if f.name not in {*left_out, *own}
         }
 
         def run(file: Path | None, **values: Any) -> None:
             options = Options(**{name: values.pop(name) for name in shared})
-            study, transistors = load(
-                file, options, CircuitOptions(**{name: values.pop(name) for name in offered})
-            )
-            command(study, *([transistors] if circuit else []), **values)
+            command(*load(file, options)[:leading], **values)
 
-        parameters = [
-            parameter.replace(kind=keyword) for parameter in (file, *(own | offered | shared).values())
-        ]
+        parameters = [parameter.replace(kind=file.kind) for parameter in (file, *(own | shared).values())]
         run.__name__, run.__doc__ = command.__name__, command.__doc__
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         vars(run)["__signature__"] = inspect.Signature(parameters)

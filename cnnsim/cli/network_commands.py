@@ -11,32 +11,19 @@ import typer
 
 import cnnsim
 from cnnsim.cli.loading import Transistors, check_for_ngspice, takes_study
-from cnnsim.cli.options import (
-    CIRCUIT_OPTIONS,
-    RUN_OPTIONS,
-    Json,
-    output_option,
-)
-from cnnsim.cli.output import (
-    check_distinct,
-    check_output,
-    check_output_folder,
-    progress,
-    report,
-    write_array,
-)
+from cnnsim.cli.options import CIRCUIT_OPTIONS, RUN_OPTIONS, Json, output_option
+from cnnsim.cli.output import check_distinct, check_output, check_output_folder, progress, report, write_array
 from cnnsim.io.atomic import replacing, together
 from cnnsim.io.parsing import known
 
 if TYPE_CHECKING:
-    from cnnsim.solvers.results import Run
     from cnnsim.study.study import Study
 
 _METHODS = ("auto", "ngspice", "RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")
 _IMAGE_SUFFIXES = (".png", ".tif", ".tiff")
 
 
-@takes_study(*RUN_OPTIONS, circuit=CIRCUIT_OPTIONS)
+@takes_study(*RUN_OPTIONS, *CIRCUIT_OPTIONS)
 def simulate(
     study: "Study",
     transistors: Transistors | None,
@@ -73,7 +60,7 @@ def simulate(
     report(results | {"output": output, "plot": plot}, as_json)
 
 
-def _run(study: "Study", transistors: Transistors | None) -> "Run":
+def _run(study: "Study", transistors: Transistors | None) -> "cnnsim.Run":
     method = known(study.method or "auto", _METHODS, "method")
     if transistors:
         if method not in ("auto", "ngspice"):
@@ -91,9 +78,7 @@ def _run(study: "Study", transistors: Transistors | None) -> "Run":
         return cnnsim.simulate(net, *problem, method=method, progress=advance, **settings)
 
 
-def _save(run: "Run", study: "Study", path: Path) -> None:
-    from cnnsim.io.images import write_image
-
+def _save(run: "cnnsim.Run", study: "Study", path: Path) -> None:
     suffix, last = path.suffix.lower(), run.state[-1]
     if suffix == ".npz":
         run.save(path)
@@ -102,17 +87,17 @@ def _save(run: "Run", study: "Study", path: Path) -> None:
     elif suffix == ".npy":
         write_array(path, last)
     elif study.network.cell.binary:
-        write_image(path, study.network.output(last).reshape(run.axes.layout), signed=True)
+        cnnsim.write_image(path, study.network.output(last).reshape(run.axes.layout), signed=True)
     else:
         if suffix == ".png":
             # Include the resting level in the range, or a nearly flat state would show only rounding noise.
             last = study.network.pack(last)
             low, high = min(last.min(), 0), max(last.max(), 0)
             last = (last - low) / (high - low or 1)
-        write_image(path, last.reshape(run.axes.layout))
+        cnnsim.write_image(path, last.reshape(run.axes.layout))
 
 
-@takes_study("t_end", circuit=CIRCUIT_OPTIONS)
+@takes_study("t_end", *CIRCUIT_OPTIONS)
 def netlist(
     study: "Study",
     transistors: Transistors | None,
@@ -129,7 +114,7 @@ def netlist(
         print(str(deck).rstrip("\n"))
 
 
-@takes_study(sample=True, circuit=CIRCUIT_OPTIONS)
+@takes_study(*CIRCUIT_OPTIONS, sample=True)
 def verify(
     study: "Study",
     transistors: Transistors | None,

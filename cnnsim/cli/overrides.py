@@ -49,11 +49,7 @@ def _override(tables: Table, options: Options) -> Table:
         raise ValueError(f"--cell {options.cell} contradicts the study's {kind} cell; change it in the file")
     for option, example in (("gain", "10nA"), ("strength", "2uS")):
         # A plain 2 could mean twice the default microampere, or two amperes.
-        if (
-            kind == "membrane"
-            and (text := getattr(options, option)) not in (None, "0")
-            and not has_unit(text)
-        ):
+        if kind == "membrane" and (text := vars(options)[option]) not in (None, "0") and not has_unit(text):
             raise ValueError(f"--{option} {text}: for a membrane it needs a unit, as in --{option} {example}")
     tables["cell"] |= _fields(kind, options)
     tables["weights"] |= _weights(kind, tables["weights"], options)
@@ -91,7 +87,7 @@ def _weights(kind: str, old: Table, options: Options) -> Table:
     couplings = CELLS[kind].couplings
     for option in ("kernel", "radius", "strength", "feedback", "control"):
         coupling = option if option in ("feedback", "control") else "inhibition"
-        if getattr(options, option) is not None and coupling not in couplings:
+        if option in options.given and coupling not in couplings:
             raise ValueError(f"--{option} does not apply to a {kind} cell, which has {', '.join(couplings)}")
     if options.kernel is not None and options.radius is not None:
         raise ValueError("--kernel and --radius both set the inhibition weights; give one of them")

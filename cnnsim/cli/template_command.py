@@ -51,7 +51,7 @@ def template(
     """Apply a Chua-Yang template to an image, and write the steady state."""
     import numpy as np
 
-    from cnnsim.io.arrays import is_image
+    from cnnsim.io.arrays import is_image, read_stored
     from cnnsim.io.images import SUFFIXES, write_image
     from cnnsim.templates import pictures
     from cnnsim.templates.template import MAPS
@@ -70,16 +70,24 @@ def template(
             raise ValueError(f"{source} needs {MAPS[name]}; give it with --{name}")
     sign = -1 if invert else 1
     if boundary is not None:
-        chosen = dataclasses.replace(chosen, boundary=_boundary(boundary, sign))
-    u = _picture(image, sign, grey, pictures.signed, files)
+        names = {"reflect": "reflect", "nearest": "nearest", "wrap": "wrap", "black": sign, "white": -sign}
+        level = _number(boundary)
+        edge: Any = names[known(boundary, names, "--boundary")] if level is None else level
+        chosen = dataclasses.replace(chosen, boundary=edge)
+
+    def read(path: Path, convert: _Convert) -> "Array":
+        files.append(path)
+        picture: Array = np.atleast_2d(read_stored(path, signed=True, masks=True))
+        return sign * picture if is_image(path) else convert(picture, str(path), grey)
 
     def number_or_image(text: str | Path | None, option: str, convert: _Convert) -> Any:
         if text is None or (isinstance(text, str) and (level := _number(text)) is not None):
             return None if text is None else level
-        if (picture := _picture(Path(text), sign, grey, convert, files)).shape != u.shape:
+        if (picture := read(Path(text), convert)).shape != u.shape:
             raise ValueError(f"{option}: {text} has the shape {picture.shape}, but {image} has {u.shape}")
         return picture
 
+    u = read(image, pictures.signed)
     start = u if x0 and x0.lower() == "input" else number_or_image(x0, "--x0", pictures.start_picture)
     offsets = number_or_image(
         bias, "--bias", functools.partial(pictures.bias_map, picture="bias" in chosen.needs)
@@ -97,29 +105,11 @@ def template(
     report(results | {"grey": y.size - black - white, "output": output}, as_json)
 
 
-def _picture(path: Path, sign: int, grey: bool, convert: _Convert, files: list[Path]) -> "Array":
-    """Read `path` and append it to `files`. The values of an array file are passed through `convert`."""
-    import numpy as np
-
-    from cnnsim.io.arrays import is_image, read_stored
-
-    files.append(path)
-    picture: Array = np.atleast_2d(read_stored(path, signed=True, masks=True))
-    return sign * picture if is_image(path) else convert(picture, str(path), grey)
-
-
 def _number(text: str) -> float | None:
     try:
         return float(text)
     except ValueError:
         return None
-
-
-def _boundary(text: str, sign: int) -> str | float:
-    if (level := _number(text)) is not None:
-        return level
-    name = known(text, ("reflect", "nearest", "wrap", "black", "white"), "--boundary")
-    return {"black": sign, "white": -sign}.get(name, name)
 
 
 def _list(as_json: bool) -> None:

@@ -89,9 +89,8 @@ class LimitedRun:
 def duration(net: Network, u: Array, x0: Array) -> float:
     """A round duration that is long enough to show `net` settle, blow up or oscillate a few times."""
     limited = LimitedRun(net, u, x0, seconds=10)
-    rests = limited.settles(
-        0.03, steps=(100 if net.cell.equation.smooth else 400) * (3 if net.size <= FEW_CELLS else 1)
-    )
+    steps = (100 if net.cell.equation.smooth else 400) * (3 if net.size <= FEW_CELLS else 1)
+    rests = limited.settles(0.03, steps)
     if rests and np.array_equal(limited.stepper.x, x0):
         return 1e-5 if net.cell.physical else 10.0
     t = limited.t * (0.5 if rests else 1.25)
@@ -160,8 +159,10 @@ def eigenvalues(jacobian: Any) -> tuple[Array, bool]:
     """Return all eigenvalues and True, or Ritz values and False for a large or ill-conditioned matrix."""
     # The scaled matrix is close to normal, so rounding and projection disturb its eigenvalues least.
     matrix = spectrum.Blocks(jacobian).scaled
-    if (size := matrix.shape[0]) <= _DENSE and (found := spectrum.dense(matrix.toarray(), size)).trusted:
-        return found.values, True
+    if (size := matrix.shape[0]) <= _DENSE:
+        values, _, trusted = spectrum.dense(matrix.toarray(), size)
+        if trusted:
+            return values, True
     return np.linalg.eigvals(_arnoldi(matrix)), False
 
 

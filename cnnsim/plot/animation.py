@@ -108,10 +108,7 @@ class CellView:
     def show(self, k: int) -> None:
         """Move to frame `k`."""
         values = self._frames[k] / self._unit
-        if values.ndim == 2:
-            self._artist.set_data(block_means(values, _MAX_SIDE))
-        else:
-            self._artist.set_data(*envelope(values, _MAX_SIDE))
+        self._artist.set_data((block_means if values.ndim == 2 else envelope)(values, _MAX_SIDE))
         tick, seconds = prefixed(self._t, "s" if self._physical else None)
         layer = f", layer {self._layout[0] // 2}" * (len(self._layout) == 3)
         self._stamp.set_text(f"t = {self._t[k] / tick:.4g} {seconds}".strip() + layer)
@@ -199,15 +196,8 @@ class Dashboard:
         """The figure at one frame of the run."""
         self._view.show(frame)
         self._now.set_data(*(np.asarray(values)[frame : frame + 1] for values in self._line.get_data()))
-        moving: tuple[Sequence[Artist], ...] = (
-            self._view.moving,
-            [self._line, self._now],
-            [self._dots, self._edge, self._note],
-        )
-        panels = [
-            np.asarray(c.render(parts, key))
-            for c, parts, key in zip(self._canvases, moving, self._keys, strict=True)
-        ]
+        moving: Any = self._view.moving, [self._line, self._now], [self._dots, self._edge, self._note]
+        panels = [*map(np.asarray, map(Canvas.render, self._canvases, moving, self._keys))]
         file = io.BytesIO()
         Image.fromarray(np.hstack(panels)).save(file, "png", compress_level=1)
         return file.getvalue()

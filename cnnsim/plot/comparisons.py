@@ -17,8 +17,7 @@ _MARKERS, _DASHES = "os^vDP*", ("-", "--", ":")
 def ranking_figure(labels: Sequence[str], series: Mapping[str, Array], measure: str) -> Figure:
     """Error bars, one row per label. Each of the `series` holds a row of (mean, low, high) per label."""
     rows, n = np.arange(len(labels)), len(series)
-    figure = new_figure(7, min(1.1 + len(labels) * (0.25 + 0.08 * n) + 0.11 * n, 30))
-    axes = figure.subplots()
+    figure, axes = new_figure(7, min(1.1 + len(labels) * (0.25 + 0.08 * n) + 0.11 * n, 30))
     marks: list[Any] = []
     for k, estimates in enumerate(series.values()):
         mean, low, high = estimates.T
@@ -41,10 +40,11 @@ def plot_panels(title: str, panels: Sequence[Any]) -> Figure:
     """One pair of axes for each `cnnsim.reproduce.Panel`."""
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = math.ceil(len(panels) / columns)
-    figure = new_figure(max(4.6 * columns, 6.5), 3.6 * rows + 0.4)
+    figure, grid = new_figure(max(4.6 * columns, 6.5), 3.6 * rows + 0.4, rows, columns, squeeze=False)
+    for axes in grid.flat[len(panels) :]:
+        axes.remove()
     figure.suptitle(textwrap.fill(title, max(50 * columns, 70)))
-    for place, panel in enumerate(panels, 1):
-        axes = figure.add_subplot(rows, columns, place)
+    for axes, panel in zip(grid.flat, panels, strict=False):
         for k, (name, (x, y)) in enumerate(panel.curves.items()):
             marker = _MARKERS[k % len(_MARKERS)] if np.size(x) <= 25 else ""
             axes.plot(x, y, label=name, marker=marker, markersize=3.5, linestyle=_DASHES[k // 10 % 3])
@@ -60,9 +60,8 @@ def plot_table(title: str, rows: Sequence[Sequence[str]]) -> Figure:
     """A table of text. The first of the `rows` is its heading."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["   ".join(map(str.ljust, row, widths)) for row in rows]
-    figure = new_figure(max(0.078 * len(lines[0]) + 0.5, 6.5), 0.18 * len(lines) + 0.9)
+    figure, axes = new_figure(max(0.078 * len(lines[0]) + 0.5, 6.5), 0.18 * len(lines) + 0.9)
     figure.suptitle(textwrap.fill(title, 70))
-    axes = figure.add_subplot()
     axes.axis("off")
     axes.text(0, 1, "\n".join(lines), family="monospace", size=9, va="top", linespacing=1.4, parse_math=False)
     return figure

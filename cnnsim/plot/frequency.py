@@ -14,8 +14,7 @@ def response_figure(
     impulse: Array, k: Array, gains: Array, axis: int, cutoff: float | None, ripple: float, physical: bool
 ) -> Figure:
     """The centred `impulse` response, beside the `gains` along each axis and the passband of one `axis`."""
-    figure = new_figure(11, 4.2)
-    left, right = figure.subplots(1, 2)
+    figure, (left, right) = new_figure(11, 4.2, 1, 2)
     unit = "V per unit of input" if physical else "normalised"
     _draw_impulse(left, impulse, f"response ({unit})")
     for index, (gain, (name, style)) in enumerate(zip(gains, _DIRECTIONS[-len(gains) :], strict=True)):
@@ -41,10 +40,8 @@ def _draw_impulse(axes: Axes, impulse: Array, label: str) -> None:
     radius = int(np.abs(np.argwhere(np.abs(impulse) > peak / 1000) - centre).max(initial=1)) + 1
     shown = np.pad(impulse, radius)[tuple(slice(c, c + 2 * radius + 1) for c in centre)]
     if shown.ndim == 2:
-        edge = radius + 0.5
-        draw_cells(
-            axes, shown, label, cmap="RdBu_r", vmin=-peak, vmax=peak, extent=(-edge, edge, edge, -edge)
-        )
+        extent = (radius + 0.5) * np.array([-1, 1, 1, -1])
+        draw_cells(axes, shown, label, cmap="RdBu_r", vmin=-peak, vmax=peak, extent=extent)
         axes.set(xlabel="columns from the impulse", ylabel="rows from the impulse")
         return
     stems = axes.stem(np.arange(-radius, radius + 1), shown, basefmt="0.6")
@@ -55,8 +52,7 @@ def _draw_impulse(axes: Axes, impulse: Array, label: str) -> None:
 
 def bode_figure(frequency: Array, gain: Array, physical: bool) -> Figure:
     """A Bode diagram of the cells with the highest, median and lowest peak gain. Frequency is axis 0."""
-    figure = new_figure(7, 5.5)
-    top, bottom = figure.subplots(2, 1, sharex=True)
+    figure, (top, bottom) = new_figure(7, 5.5, 2, 1, sharex=True)
     curves = gain.reshape(len(frequency), -1).T
     peaks = np.abs(curves).max(axis=1)
     order = np.argsort(-peaks)[: max(1, np.count_nonzero(peaks))]
@@ -73,12 +69,10 @@ def bode_figure(frequency: Array, gain: Array, physical: bool) -> Figure:
 
 def density_figure(frequency: Array, density: Array, title: str, physical: bool) -> Figure:
     """The square root of a noise power `density`, on logarithmic axes."""
-    figure = new_figure(7, 4)
-    axes = figure.subplots()
+    figure, axes = new_figure(7, 4)
     axes.loglog(frequency, np.sqrt(density), color="0.15")
-    label_axes(
-        axes, _frequency_label(physical), f"noise ({'V/√Hz' if physical else 'normalised'})", title=title
-    )
+    unit = "V/√Hz" if physical else "normalised"
+    label_axes(axes, _frequency_label(physical), f"noise ({unit})", title=title)
     return figure
 
 

@@ -1,5 +1,6 @@
 """Figures of hardware studies: Monte Carlo spread, yield, sensitivity, power and process corners."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,9 +16,8 @@ from cnnsim.plot.panels import draw_cells, draw_quantity, engineering, label_axe
 
 def spread_figure(mean: Array, std: Array, title: str, physical: bool) -> Figure:
     """Each cell's mean and standard deviation over the chips."""
-    figure = new_figure(11, 4.4)
+    figure, (left, right) = new_figure(11, 4.4, 1, 2)
     figure.suptitle(title)
-    left, right = figure.subplots(1, 2)
     draw_quantity(left, mean, "mean", "V" if physical else None)
     draw_quantity(right, std, "standard deviation", "V" if physical else None, cmap="magma", vmin=0)
     return figure
@@ -25,8 +25,7 @@ def spread_figure(mean: Array, std: Array, title: str, physical: bool) -> Figure
 
 def yield_figure(sigma: Array, share: Array, low: Array, high: Array, target: float | None) -> Figure:
     """The yield against the mismatch, with its confidence band."""
-    figure = new_figure(6.4, 4.2)
-    axes = figure.subplots()
+    figure, axes = new_figure(6.4, 4.2)
     axes.fill_between(100 * sigma, 100 * low, 100 * high, alpha=0.25, label="95% interval")
     axes.plot(100 * sigma, 100 * share, "o-", label="yield")
     if target is not None:
@@ -42,8 +41,7 @@ def yield_figure(sigma: Array, share: Array, low: Array, high: Array, target: fl
 
 def sensitivity_figure(ranking: Mapping[str, tuple[float, float]], by_input: Array, physical: bool) -> Figure:
     """Bars for each quantity's mismatch and common error, beside the derivative by each cell's input."""
-    figure = new_figure(11, 4)
-    left, right = figure.subplots(1, 2)
+    figure, (left, right) = new_figure(11, 4, 1, 2)
     changes, rows = np.reshape(list(ranking.values()), (-1, 2)) / 100, np.arange(len(ranking))
     unit, label = engineering(np.append(changes, 0), "change of the objective", "V" if physical else None)
     left.barh(rows - 0.2, changes[:, 0] / unit, 0.4, label="spread for 1% mismatch")
@@ -59,8 +57,7 @@ def sensitivity_figure(ranking: Mapping[str, tuple[float, float]], by_input: Arr
 
 def power_figure(t: Array, source: Array, dissipation: Array | None, energies: Array) -> Figure:
     """The total power in watts at the times `t` in seconds, beside each cell's energy in joules."""
-    figure = new_figure(11, 4)
-    left, right = figure.subplots(1, 2)
+    figure, (left, right) = new_figure(11, 4, 1, 2)
     tick, time_label = engineering(t, "time", "s")
     watts = source if dissipation is None else np.append(source, dissipation)
     watt, label = engineering(watts, "total power", "W")
@@ -92,18 +89,15 @@ def corners_figure(rows: Sequence[Any], title: str) -> Figure:
     shades = matplotlib.colormaps["plasma"](np.linspace(0.05, 0.8, len(temperatures)))
     colours = dict(zip(temperatures, shades, strict=True))
     markers = {supply: _MARKERS[k % len(_MARKERS)] for k, supply in enumerate(supplies)}
-    slots = [(temperature, supply) for temperature in temperatures for supply in supplies]
-    places = [
-        corners.index(row.corner)
-        + 0.7 * ((slots.index((row.temperature, row.supply)) + 0.5) / len(slots) - 0.5)
-        for row in rows
-    ]
-    figure = new_figure(11, 7)
+    slots = list(itertools.product(temperatures, supplies))
+    shifts = {slot: 0.7 * ((k + 0.5) / len(slots) - 0.5) for k, slot in enumerate(slots)}
+    figure, grid = new_figure(11, 7, 2, 2)
     figure.suptitle(title)
-    for axes, (field, name, unit) in zip(figure.subplots(2, 2).flat, _PANELS, strict=True):
+    for axes, (field, name, unit) in zip(grid.flat, _PANELS, strict=True):
         values = np.array([getattr(row, field) or 0 for row in rows])
         scale, label = (0.01, f"{name} (% of peak)") if unit == "%" else engineering(values, name, unit)
-        for row, place in zip(rows, places, strict=True):
+        for row in rows:
+            place = corners.index(row.corner) + shifts[row.temperature, row.supply]
             if row.status != "ok":
                 axes.plot(place, 0.96, "x", color="C3", transform=axes.get_xaxis_transform())
             elif (value := getattr(row, field)) is not None:

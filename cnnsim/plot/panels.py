@@ -24,9 +24,10 @@ class _ShownOnce(Figure):
         return super()._repr_html_()
 
 
-def new_figure(width: float, height: float) -> Figure:
-    """A figure of this size in inches, which ``plt.show()`` shows and which appears once in a notebook."""
-    return plt.figure(figsize=(width, height), layout="constrained", FigureClass=_ShownOnce)
+def new_figure(width: float, height: float, *grid: int, **options: Any) -> tuple[Figure, Any]:
+    """``plt.subplots(*grid, **options)`` at this size in inches, for a figure that a notebook shows once."""
+    figure = plt.figure(figsize=(width, height), layout="constrained", FigureClass=_ShownOnce)
+    return figure, figure.subplots(*grid, **options)
 
 
 def prefixed(values: Array, unit: str | None) -> tuple[float, str]:

@@ -1,6 +1,6 @@
 """Figures of small networks: the phase portrait and the bifurcation diagram."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.plot.panels import engineering, label_axes, legend_beside, new_figure
 
@@ -20,51 +21,30 @@ _GREYS = {-1: "0.97", -2: "0.8", -3: "0.9", _BORDER: "0.65"}
 _MOST_NAMED = 8
 
 
-def portrait_figure(
-    grid: tuple[Array, Array],
-    flow: Array,
-    energy: tuple[str, Array] | None,
-    labels: Array,
-    legend: Mapping[int, str],
-    *,
-    points: Array,
-    kinds: Sequence[str],
-    continuum: Array,
-    orbit: Array | None,
-    names: Sequence[str],
-    physical: bool,
-    sliced: bool,
-) -> Figure:
-    """Streamlines over shaded basins and the contours of the `energy`, given with its name.
+def portrait_figure(basins: Any, flow: Array, energy: tuple[str, Array] | None, names: list[str]) -> Figure:
+    """Streamlines over the shaded regions of an `analysis.Basins`, and contours of the named `energy`.
 
-    Parameters
-    ----------
-    grid, flow
-        The evenly spaced values along x and y, and both rates with shape ``(2, len(y), len(x))``.
-    labels, legend
-        For each start, the index of the point that it reaches or a negative number; and what each means.
-    points, kinds, continuum, orbit
-        Rows of (x, y): equilibria with their stability, those that are not isolated, and an oscillation.
-    sliced
-        Whether the network has more states than these two.
+    `flow` holds both rates, with shape ``(2, len(y), len(x))``. `names` label the two axes.
     """
-    figure = new_figure(8.6 if energy is not None else 7.6, 5.4)
-    axes = figure.subplots()
-    scales = [engineering(v, name, "V" if physical else None) for v, name in zip(grid, names, strict=True)]
+    found, pair, grid = basins.equilibria, list(basins.states), (basins.x, basins.y)
+    size, volts = len(found.problem.origin), "V" if found.problem.net.cell.physical else None
+    points, kinds = found.states[:, pair], [point.stability for point in found]
+    figure, axes = new_figure(8.6 if energy is not None else 7.6, 5.4)
+    scales = [engineering(v, name, volts) for v, name in zip(grid, names, strict=True)]
     units, titles = zip(*scales, strict=True)
     x, y = (np.linspace(v[0], v[-1], len(v)) / unit for v, unit in zip(grid, units, strict=True))
     # Only the starts on a basin's border lead to an unstable point; they need no colour of their own.
-    borders = [label for label in legend if label >= 0 and kinds[label] == "unstable"]
-    labels = np.where(np.isin(labels, borders), _BORDER, labels)
-    legend = {label: legend.get(label, "to an unstable point") for label in np.unique(labels).tolist()}
+    borders = [label for label, kind in enumerate(kinds) if kind == "unstable"]
+    labels = np.where(np.isin(basins.labels, borders), _BORDER, basins.labels)
+    legend = {k: "to an unstable point" if k == _BORDER else basins._name(k) for k in np.unique(labels)}
     patches = _shade(axes, x, y, labels, legend)
     if energy is not None:
         _contour(axes, x, y, *energy)
     across, up = (np.ma.masked_invalid(rate / unit) for rate, unit in zip(flow, units, strict=True))
     axes.streamplot(x, y, across, up, color="0.35", linewidth=0.6, density=0.9, arrowsize=0.8)
-    if orbit is not None:
-        axes.plot(*(orbit / units).T, color="C3", linewidth=1.2, label="oscillation", zorder=3)
-    if len(continuum):
+    if (orbit := basins._orbit) is not None:
+        axes.plot(*(orbit[:, pair] / units).T, color="C3", linewidth=1.2, label="oscillation", zorder=3)
+    if len(continuum := found.continuum.reshape(-1, size)[:, pair]):
         axes.plot(*(continuum / units).T, ".", color="C4", markersize=4, label="continuum", zorder=3)
     for kind, face in _FACES.items():
         if chosen := [k for k, other in enumerate(kinds) if other == kind]:
@@ -77,10 +57,8 @@ def portrait_figure(
             place = tuple(points[label] / units)
             axes.annotate(str(label), place, (7, 6), textcoords="offset points", weight="bold", zorder=6)
     axes.set(xlabel=titles[0], ylabel=titles[1], xlim=x[[0, -1]], ylim=y[[0, -1]])
-    axes.set_title(
-        "a slice through the state space; equilibria and oscillations are projected" * sliced,
-        fontsize="medium",
-    )
+    if size > 2:
+        axes.set_title("a slice of the states; equilibria and oscillations are projected", size="medium")
     handles = [*axes.get_legend_handles_labels()[0], Line2D([], [], color="0.35", lw=0.6, label="flow")]
     figure.legend(handles=handles + patches, loc="outside right upper", frameon=False, fontsize="small")
     return figure
@@ -112,31 +90,15 @@ def _contour(axes: Axes, x: Array, y: Array, name: str, energy: Array) -> None:
     axes.figure.colorbar(lines, ax=axes, label=label, format="%.3g")
 
 
-def bifurcation_figure(
-    values: Array,
-    branches: Sequence[tuple[Array, Array, Array]],
-    swing: Array,
-    continua: Sequence[Array],
-    changes: Array,
-    *,
-    parameter: tuple[str, str | None],
-    state: tuple[str, str | None],
-) -> Figure:
-    """One state against a parameter.
-
-    Parameters
-    ----------
-    branches
-        For each, the parameter's values, the state, and whether it is stable.
-    swing, continua
-        For each of `values`, an oscillation's lowest and highest state or NaN, and states on a continuum.
-    parameter, state
-        A name and a unit; None is normalised, and an empty unit is left out.
-    """
-    figure = new_figure(7.5, 4.5)
-    axes = figure.subplots()
-    tick, xlabel = (1.0, parameter[0]) if parameter[1] == "" else engineering(values, *parameter)
-    unit, ylabel = engineering(np.concatenate([[0], *continua, *(b[1] for b in branches)]), *state)
+def bifurcation_figure(diagram: Any, state: int, name: str) -> Figure:
+    """Entry `state` of an `analysis.Bifurcation`, which is called `name`, against the parameter."""
+    net, values, swing = diagram.equilibria[0].problem.net, diagram.values, diagram.swing[..., state]
+    branches = [(branch.values, branch.states[:, state], branch.stable) for branch in diagram.branches]
+    continua = [e.continuum.reshape(-1, diagram.swing.shape[-1])[:, state] for e in diagram.equilibria]
+    figure, axes = new_figure(7.5, 4.5)
+    tick, xlabel = _parameter_axis(net, diagram.parameter, values)
+    levels = np.concatenate([[0], *continua, *(b[1] for b in branches)])
+    unit, ylabel = engineering(levels, name, "V" if net.cell.physical else None)
     for along, states, stable in branches:
         marker = "." * (len(along) == 1)
         # The dashed part reaches to the first stable point, so that the curve has no gap.
@@ -154,8 +116,19 @@ def bifurcation_figure(
     for value, states in zip(values, continua, strict=True):
         if len(states):
             axes.plot(np.full(len(states), value / tick), states / unit, ".", color="C4", label="continuum")
-    for value in changes:
+    for value in diagram.changes:
         axes.axvline(value / tick, color="0.5", linestyle=":", linewidth=1, label="bifurcation")
     label_axes(axes, xlabel, ylabel, xlim=values[[0, -1]] / tick)
     legend_beside(axes)
     return figure
+
+
+def _parameter_axis(net: Network, name: str, values: Array) -> tuple[float, str]:
+    """`engineering` for a parameter of `net`. The label has no unit if that is not known."""
+    if name in net.weights:
+        return 1.0, f"factor on {name}"
+    input = "A" if getattr(net.cell, "v_excite", None) is None else "S"
+    unit = "V" if name.startswith("v_") else {"input": input, "capacitance": "F", "leak": "S"}.get(name)
+    if not net.cell.physical:
+        return engineering(values, name, None)
+    return engineering(values, name, unit) if unit else (1.0, name)

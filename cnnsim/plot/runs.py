@@ -1,7 +1,7 @@
 """Figures of simulation results: a transient, a state, settling, modes and a verification."""
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -34,8 +34,8 @@ def run_figure(
     cells = shown.flat[_sample_cells(frames[-1, shown.ravel(), 0], 6)]
     places = np.transpose(np.unravel_index(cells, layout)).tolist()
     tick, seconds = prefixed(t, "s" if physical else None)
-    figure = new_figure(11, 4 * len(states))
-    for k, (left, right) in enumerate(figure.subplots(len(states), 2, squeeze=False)):
+    figure, grid = new_figure(11, 4 * len(states), len(states), 2, squeeze=False)
+    for k, (left, right) in enumerate(grid):
         waveforms, last = frames[:, cells, k], frames[-1, shown, k]
         unit, label = engineering(np.append(waveforms, last), states[k], "V" if physical else None)
         draw_cells(left, last / unit, label)
@@ -55,8 +55,8 @@ def state_figure(
 ) -> Figure:
     """One panel for each of the `states`. The arguments are those of `run_figure`."""
     values = state.reshape(*layout, len(states))
-    figure = new_figure(5.6 * len(states), 4.2)
-    for k, axes in enumerate(figure.subplots(1, len(states), squeeze=False)[0]):
+    figure, grid = new_figure(5.6 * len(states), 4.2, 1, len(states), squeeze=False)
+    for k, axes in enumerate(grid.flat):
         draw_quantity(axes, middle_layer(values[..., k]), states[k], "V" if physical else None)
         axes.set_title("".join(_layer_title(layout)))
     return figure
@@ -74,78 +74,64 @@ def _sample_cells(values: Array, count: int) -> Array:
     return np.array(list(dict.fromkeys(int(np.abs(values - level).argmin()) for level in levels)))
 
 
-def _draw_approach(
-    axes: Axes, t: Array, distance: Array, time: float, tolerance: float, physical: bool
-) -> None:
-    """The distance from the equilibrium over time, with the settling `time` marked."""
-    tick, label = engineering(t, "time", "s" if physical else None)
-    note = f"within {100 * tolerance:g}% at t = {time / tick:.3g}"
-    axes.semilogy(t / tick, np.maximum(distance, 1e-16), color="0.15")
-    axes.plot(time / tick, tolerance, "o", color="C3", label=note)
+def _draw_approach(axes: Axes, settling: Any) -> None:
+    """The distance from the equilibrium over time, with the settling time marked."""
+    tick, label = engineering(settling.t, "time", "s" if settling.axes.physical else None)
+    note = f"within {100 * settling.tolerance:g}% at t = {settling.time / tick:.3g}"
+    axes.semilogy(settling.t / tick, np.maximum(settling.distance, 1e-16), color="0.15")
+    axes.plot(settling.time / tick, settling.tolerance, "o", color="C3", label=note)
     label_axes(axes, label, "largest distance from steady state / peak")
     axes.legend(frameon=False)
 
 
-def settling_figure(t: Array, distance: Array, arrival: Array, tolerance: float, physical: bool) -> Figure:
-    """The distance from the steady state over time, beside each cell's settling time, `arrival`."""
-    figure = new_figure(11, 4)
-    left, right = figure.subplots(1, 2)
-    _draw_approach(left, t, distance, float(arrival.max()), tolerance, physical)
-    draw_quantity(right, arrival, "settling time", "s" if physical else None, cmap="magma")
+def settling_figure(settling: Any) -> Figure:
+    """The figure of an `analysis.Settling`."""
+    figure, (left, right) = new_figure(11, 4, 1, 2)
+    _draw_approach(left, settling)
+    arrival = settling.map.reshape(settling.axes.layout)
+    draw_quantity(right, arrival, "settling time", "s" if settling.axes.physical else None, cmap="magma")
     return figure
 
 
 def modes_figure(eigenvalues: Array, shapes: Array, physical: bool) -> Figure:
     """One panel for each mode's shape, four to a row."""
     rows, columns = -(-len(shapes) // 4), min(len(shapes), 4)
-    figure = new_figure(4.2 * columns, 3.3 * rows)
-    for k, (value, shape) in enumerate(zip(eigenvalues, shapes, strict=True)):
-        axes = figure.add_subplot(rows, columns, k + 1)
+    figure, grid = new_figure(4.2 * columns, 3.3 * rows, rows, columns, squeeze=False)
+    for axes in grid.flat[len(shapes) :]:
+        axes.remove()
+    for axes, value, shape in zip(grid.flat, eigenvalues, shapes, strict=False):
         draw_cells(axes, shape, "amplitude", cmap="RdBu_r", vmin=-1, vmax=1)
         axes.set_title(f"λ = {value:.5g}{' /s' * physical}")
     return figure
 
 
-def verification_figure(
-    title: str,
-    physical: bool,
-    limit: float,
-    *,
-    input: Array,
-    state: Array | None = None,
-    edges: Array | None = None,
-    approach: tuple[Array, Array, float] | None = None,
-    t: Array | None = None,
-    waves: Sequence[Array] = (),
-    box: tuple[slice, ...] | None = None,
-    labels: tuple[str, str] = ("state", "limit"),
-) -> Figure:
-    """The six panels of a verification. A panel without data says "not run".
-
-    `waves` are the window's transients at the times `t`, from cnnsim and then from ngspice, and `limit` is
-    their allowed deviation. `labels` name the waves and that limit. `box` is the window's position.
-    """
-    figure = new_figure(14, 8.2)
+def verification_figure(report: Any, title: str, limit: float) -> Figure:
+    """The six panels of a `Verification`, whose transients may differ by `limit`."""
+    net, settling, circuit = report.stability.net, report.settling, report.circuit
+    layout, physical = net.topology.layout, net.cell.physical
+    figure, grid = new_figure(14, 8.2, 2, 3)
     figure.suptitle(title)
-    (given, steady, outline), (overlay, difference, convergence) = figure.subplots(2, 3)
+    (given, steady, outline), (overlay, difference, convergence) = grid
+    input = np.broadcast_to(report.stability.u, net.size).reshape(layout)
     draw_cells(given, input, "input (SI units)" if physical else "input", cmap="gray")
     given.set_title("input")
-    if box and input.ndim == len(box) == 2:
-        y, x = box
+    if circuit and circuit.window.box and len(layout) == 2:
+        y, x = circuit.window.box
         frame = Rectangle((x.start - 0.5, y.start - 0.5), x.stop - x.start, y.stop - y.start)
         frame.set(fill=False, edgecolor="C1", linewidth=2)
         given.add_patch(frame)
         given.set_title("input, and the window given to ngspice")
-    if state is not None and edges is not None and approach:
-        draw_quantity(steady, state, "state", "V" if physical else None)
-        draw_cells(outline, edges.astype(np.float32), "edge", cmap="gray_r", vmin=0, vmax=1)
-        for colour_bar in list(outline.child_axes):
+    if settling:
+        draw_quantity(steady, settling.state.reshape(*layout, -1)[..., 0], "state", "V" if physical else None)
+        edges = report.edges.reshape(layout).astype(np.float32)
+        draw_cells(outline, edges, "edge", cmap="gray_r", vmin=0, vmax=1)
+        for colour_bar in outline.child_axes:
             colour_bar.set_visible(False)
-        _draw_approach(convergence, *approach, 0.01, physical)
-    if t is not None:
-        _draw_waves(overlay, difference, t, waves, physical, limit, labels)
+        _draw_approach(convergence, settling)
+    if circuit:
+        _draw_waves(overlay, difference, circuit, limit)
     names = ("steady state", "edges", "waveforms in the window", "ngspice against the ODE", "convergence")
-    for axes, name in zip((steady, outline, overlay, difference, convergence), names, strict=True):
+    for axes, name in zip(grid.flat[1:], names, strict=True):
         axes.set_title(name)
         if not axes.has_data():
             axes.text(0.5, 0.5, "not run", ha="center", color="0.4", transform=axes.transAxes)
@@ -153,22 +139,18 @@ def verification_figure(
     return figure
 
 
-def _draw_waves(
-    overlay: Axes,
-    difference: Axes,
-    t: Array,
-    waves: Sequence[Array],
-    physical: bool,
-    limit: float,
-    labels: tuple[str, str],
-) -> None:
+def _draw_waves(overlay: Axes, difference: Axes, circuit: Any, limit: float) -> None:
+    net, t = circuit.window.net, circuit.ours.t
+    physical, outputs = net.cell.physical, bool(circuit.design and net.cell.binary)
+    states = (run.state for run in (circuit.ours, circuit.theirs) if run)
+    waves = [(net.output(x) if outputs else x).reshape(len(t), net.size, -1)[..., 0] for x in states]
     ours = waves[0]
     swing = np.abs(ours - ours[0]).max() or 1.0
     cells = np.sort(_sample_cells(ours[-1], 5))
     moving = np.flatnonzero(np.abs(ours - ours[-1]).max(axis=1) > 0.01 * swing)
     shown = t <= (1.3 * t[moving[-1] + 1] if moving.size else t[-1])
     tick, time_label = engineering(t[shown], "time", "s" if physical else None)
-    unit, label = engineering(ours, labels[0], "V" if physical else None)
+    unit, label = engineering(ours, "output" if outputs else "state", "V" if physical else None)
     overlay.plot(t[shown] / tick, ours[shown][:, cells] / unit)[0].set_label("ODE")
     if len(waves) > 1:
         marked = np.unique(np.searchsorted(t, np.linspace(0, t[shown][-1], 25)))
@@ -176,7 +158,9 @@ def _draw_waves(
         overlay.plot(t[marked] / tick, theirs, "o", mfc="none", color="0.15", ms=4)[0].set_label("ngspice")
         gap = np.abs(waves[1] - ours).max(axis=1) / swing
         difference.semilogy(t[1:] / tick, np.maximum(gap[1:], 1e-16), color="0.15")
-        difference.axhline(limit, color="C3", linestyle="--", label=labels[1])
+        difference.axhline(
+            limit, color="C3", linestyle="--", label="limit at rest" if circuit.design else "limit"
+        )
         label_axes(difference, time_label, "largest deviation / peak")
         difference.legend(frameon=False, loc="center right")
     label_axes(overlay, time_label, label)

@@ -90,11 +90,5 @@ class Study:
         u, part = self.input, Network(cell, lattice, **kernels)
         if net.nominal is not net:
             part.made_from(dataclasses.replace(self, network=net.nominal).crop(window).network)
-        return dataclasses.replace(
-            self,
-            network=part,
-            input=Frames(u.t, [cut(v) for v in u.values], u.interpolation)
-            if isinstance(u, Frames)
-            else cut(u),
-            x0=None if self.x0 is None else cut(self.x0),
-        )
+        u = Frames(u.t, [cut(v) for v in u.values], u.interpolation) if isinstance(u, Frames) else cut(u)
+        return dataclasses.replace(self, network=part, input=u, x0=None if self.x0 is None else cut(self.x0))

@@ -82,9 +82,10 @@ def lyapunov_function(net: Network, input: Input) -> LyapunovFunction:
             ("distance", "the largest |ln(x/x*)|", contraction.conditions(form, rest), _ratio_distance),
         ]
     else:
+        premises = theorems.symmetric_feedback(form, rest).conditions
         options = [
-            ("energy", "the Chua-Yang energy", theorems.feedback_energy_conditions(form), _feedback_energy),
-            ("distance", "the largest |x - x*|", theorems.row_sum_conditions(form), _plain_distance),
+            ("energy", "the Chua-Yang energy", premises, _feedback_energy),
+            ("distance", "the largest |x - x*|", theorems.row_sums(form, rest).conditions, _plain_distance),
         ]
     failures, missed = theorems.unmet(*(option[2] for option in options)), []
     for (name, description, _, function), failure in zip(options, failures, strict=True):
@@ -125,9 +126,8 @@ def _potential(form: Bilinear, x: Array) -> Array:
 
 def _feedback_energy(form: Bilinear, x: Array) -> Array:
     y = form.f(x)
-    return np.asarray(
-        (y * (form.decay * y / 2 - form.drive) / form.gain).sum(axis=1) - _coupling_energy(form, y)
-    )
+    own = y * (form.decay * y / 2 - form.drive) / form.gain
+    return np.asarray(own.sum(axis=1) - _coupling_energy(form, y))
 
 
 def _non_negative(x: Array) -> Array:

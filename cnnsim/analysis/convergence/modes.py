@@ -87,10 +87,8 @@ def slowest_modes(net: Network, input: Input, k: int = 4, *, x0: ArrayLike | Non
         shape[members] = vector / vector[np.abs(vector).argmax()]
     if not values.imag.any():
         values, shapes = values.real, shapes.real
-    states = len(net.cell.states)
-    shapes = (
-        shapes.reshape(-1, states, net.size).swapaxes(1, 2).reshape(-1, *net.shape, *[states] * (states > 1))
-    )
+    state_shape = net.unpack(net.pack(None)).shape
+    shapes = shapes.reshape(len(shapes), -1, net.size).swapaxes(1, 2).reshape(-1, *state_shape)
     return Modes(values, shapes, Axes.of(net))
 
 
@@ -116,7 +114,10 @@ def _block_modes(blocks: spectrum.Blocks, members: Array, k: int) -> tuple[Array
 
 
 def _sparse_modes(block: Any, k: int) -> tuple[Array, Array]:
-    """At least the `k` largest eigenpairs of a symmetric block, by shift-and-invert."""
+    """At least the `k` largest eigenpairs of a symmetric block, by shift-and-invert.
+
+    Plain ARPACK is slower once it too searches for repeated eigenvalues, above all on a uniform array.
+    """
     size, top = block.shape[0], spectrum.largest(block).high
     memory.require(60 * size * np.log2(size) + 200 * size * k, "slowest_modes", "use a smaller array")
     gap = 1e-4 * abs(top) + 1e-8 * abs(block).sum(axis=1).min()
@@ -131,7 +132,7 @@ def _sparse_modes(block: Any, k: int) -> tuple[Array, Array]:
     operator = linalg.LinearOperator(block.shape, lambda v: deflate(solve(deflate(v))), dtype=float)
     while True:
         wanted, start = 1 if len(inverted) else k, rng.standard_normal(size)
-        more, shapes = linalg.eigsh(operator, wanted, ncv=min(size, max(30, 3 * wanted)), v0=start, tol=1e-6)
+        more, shapes = linalg.eigsh(operator, wanted, ncv=min(size, max(12, 3 * wanted)), v0=start, tol=1e-6)
         if len(inverted) and more[0] <= (1 + 1e-6) * np.sort(inverted)[-k]:
             return top + gap - 1 / inverted, vectors
         inverted, vectors = np.r_[inverted, more], np.hstack([vectors, shapes])

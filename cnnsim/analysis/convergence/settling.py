@@ -48,9 +48,7 @@ class Settling:
         """A Matplotlib figure of the distance over time, and of the map."""
         from cnnsim.plot.runs import settling_figure
 
-        return settling_figure(
-            self.t, self.distance, self.map.reshape(self.axes.layout), self.tolerance, self.axes.physical
-        )
+        return settling_figure(self)
 
     def __repr__(self) -> str:
         return f"Settling(time={self.time:.4g}{' s' * self.axes.physical}, tolerance={self.tolerance:g})"

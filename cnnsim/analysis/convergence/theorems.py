@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from cnnsim.model.inputs import Input, constant_input
-from cnnsim.model.lattice import Stencil
+from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network, Weights
 from cnnsim.model.values import Array, count
 from cnnsim.solvers.iterate import discrete_map
@@ -38,9 +38,7 @@ class Theorem(NamedTuple):
 
     def __str__(self) -> str:
         if self.holds:
-            return f"{self.name}: {self.conclusion}. It needs:" + "".join(
-                f"\n  - {c}" for c in self.conditions
-            )
+            return "\n  - ".join([f"{self.name}: {self.conclusion}. It needs:", *map(str, self.conditions)])
         return f"{self.name} needs: {unmet(self.conditions)[0]}"
 
 
@@ -67,7 +65,7 @@ def try_theorems(form: Bilinear, x0: Array) -> list[Theorem]:
     additive = form.coupling is not None and not form.shunt.any()
     tried = []
     for theorem in (
-        (_row_sums, _acyclic, _symmetric_feedback) if additive else (_contraction, _acyclic, _energy)
+        (row_sums, _acyclic, symmetric_feedback) if additive else (_contraction, _acyclic, _energy)
     ):
         tried.append(theorem(form, x0))
         if tried[-1].holds:
@@ -87,9 +85,8 @@ def _acyclic(form: Bilinear, x0: Array) -> Theorem:
     conditions, starts = [at_least_zero("decay", form.decay, strictly=True)], "every start"
     if form.weights:
         matrix = form.weights.matrix[:, : form.net.size]
-        looped = (
-            np.bincount(labels := csgraph.connected_components(matrix, connection="strong")[1])[labels] > 1
-        )
+        labels = csgraph.connected_components(matrix, connection="strong")[1]
+        looped = np.bincount(labels)[labels] > 1
         if form.chua_yang:
             looped |= form.gain * matrix.diagonal() >= form.decay * (1 - _MARGIN)
             claim = "no cell acts on itself, except directly and more weakly than it decays"
@@ -125,8 +122,8 @@ def _energy(form: Bilinear, x0: Array) -> Theorem:
     return Theorem("Energy theorem (Pontecorvo 3.4.2)", "convergent", _ENERGY_CONCLUSION, conditions)
 
 
-def row_sum_conditions(form: Bilinear) -> list[Condition]:
-    """The conditions under which Chua-Yang trajectories approach each other in the maximum norm."""
+def row_sums(form: Bilinear, x0: Array) -> Theorem:
+    """The theorem by which Chua-Yang trajectories approach each other in the maximum norm."""
     worst = 0.0
     if weights := form.weights:
         own = form.gain * weights.diagonal
@@ -134,33 +131,26 @@ def row_sum_conditions(form: Bilinear) -> list[Condition]:
         total = np.abs(form.gain) * magnitudes.apply(np.ones(form.net.size), 0 * form.clamped)
         with np.errstate(all="ignore"):
             worst = float(((total - np.maximum(-own, 0)) / form.decay).max())
-    return [
+    conditions = [
         Condition("f is the clip", form.chua_yang),
         at_least_zero("decay", form.decay, strictly=True),
         Condition(
             "each cell's absolute feedback sums to less than 1", worst < 1 - _MARGIN, f"most {worst:.4g}"
         ),
     ]
-
-
-def _row_sums(form: Bilinear, x0: Array) -> Theorem:
     conclusion = "one equilibrium attracts every start"
-    return Theorem("Row-sum contraction", "globally stable", conclusion, row_sum_conditions(form))
+    return Theorem("Row-sum contraction", "globally stable", conclusion, conditions)
 
 
-def feedback_energy_conditions(form: Bilinear) -> list[Condition]:
-    """The conditions under which the Chua-Yang energy never rises."""
-    return [
+def symmetric_feedback(form: Bilinear, x0: Array) -> Theorem:
+    """The theorem by which the Chua-Yang energy never rises."""
+    conditions = [
         Condition("f is the clip", form.chua_yang),
         at_least_zero("decay", form.decay, strictly=True),
         at_least_zero("the gain of feedback", form.gain, strictly=True),
         symmetry(form.weights),
     ]
-
-
-def _symmetric_feedback(form: Bilinear, x0: Array) -> Theorem:
-    name = "Symmetric feedback (Chua and Yang 1988)"
-    return Theorem(name, "convergent", _ENERGY_CONCLUSION, feedback_energy_conditions(form))
+    return Theorem("Symmetric feedback (Chua and Yang 1988)", "convergent", _ENERGY_CONCLUSION, conditions)
 
 
 def symmetry(weights: Weights | None) -> Condition:
@@ -169,9 +159,7 @@ def symmetry(weights: Weights | None) -> Condition:
     if isinstance(weights, Stencil) and weights.uniform:
         # With a uniform kernel, a small lattice shows every boundary effect that a large one has.
         shape = tuple(min(n, 4 * r + 3) for n, r in zip(weights.lattice.shape, weights.reach, strict=True))
-        weights = Stencil(
-            type(weights.lattice)(shape, weights.lattice.boundary), weights.offsets, weights.values
-        )
+        weights = Stencil(Lattice(shape, weights.lattice.boundary), weights.offsets, weights.values)
     if weights:
         matrix = weights.matrix[:, : weights.matrix.shape[0]]
         if (difference := abs(matrix - matrix.T).tocoo()).nnz:

@@ -62,28 +62,15 @@ class Basins:
         """A Matplotlib figure of the flow, the energy where there is one, the equilibria and their basins."""
         from cnnsim.plot.phase_plane import portrait_figure
 
-        found, problem, pair = self.equilibria, self.equilibria.problem, list(self.states)
+        problem, pair = self.equilibria.problem, list(self.states)
         net, rows = problem.net, self.starts.reshape(self.labels.size, -1) - problem.origin
-        flow = Batch([problem], np.zeros(len(rows), int)).rate(rows)[:, pair]
+        flow = Batch([problem], np.zeros(len(rows), int)).rate(rows).T[pair].reshape(2, *self.labels.shape)
         try:
             function = lyapunov_function(net, net.shaped(problem.u))
             energy = function.name, function(self.starts)
         except ValueError:
             energy = None
-        return portrait_figure(
-            (self.x, self.y),
-            flow.T.reshape(2, *self.labels.shape),
-            energy,
-            self.labels,
-            {label: self._name(label) for label in self.shares},
-            points=found.states[:, pair],
-            kinds=[point.stability for point in found],
-            continuum=found.continuum.reshape(-1, rows.shape[1])[:, pair],
-            orbit=None if self._orbit is None else self._orbit[:, pair],
-            names=[state_name(net, index) for index in pair],
-            physical=net.cell.physical,
-            sliced=rows.shape[1] > 2,
-        )
+        return portrait_figure(self, flow, energy, [state_name(net, index) for index in pair])
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{self._name(label)}: {share:.1%}" for label, share in self.shares.items())

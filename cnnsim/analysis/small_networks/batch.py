@@ -142,7 +142,10 @@ class Batch:
 
 @np.errstate(all="ignore")
 def newton(batch: Batch, starts: Array, steps: int = 80) -> tuple[Array, Array]:
-    """Run damped Newton steps from each start. Return the end points and their relative residuals."""
+    """Run damped Newton steps from each start. Return the end points and their relative residuals.
+
+    Unlike `solvers.newton.newton`, which succeeds or fails as a whole, each row stops and is judged alone.
+    """
     ends, left = starts.copy(), np.full(len(starts), np.inf)
     rows, y, limit = np.arange(len(starts)), starts, batch.divergence_limit(starts)
     for _ in range(steps):

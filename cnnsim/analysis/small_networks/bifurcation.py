@@ -1,6 +1,5 @@
 """How a small network's equilibria move, appear and lose stability as one parameter changes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
@@ -58,17 +57,7 @@ class Bifurcation:
         """A Matplotlib figure of one entry of ``state.ravel()`` against the parameter."""
         from cnnsim.plot.phase_plane import bifurcation_figure
 
-        net = self.equilibria[0].problem.net
-        name, size = state_name(net, state), self.swing.shape[-1]
-        return bifurcation_figure(
-            self.values,
-            [(branch.values, branch.states[:, state], branch.stable) for branch in self.branches],
-            self.swing[..., state],
-            [found.continuum.reshape(-1, size)[:, state] for found in self.equilibria],
-            self.changes,
-            parameter=_quantity(net, self.parameter),
-            state=(name, "V" if net.cell.physical else None),
-        )
+        return bifurcation_figure(self, state, state_name(self.equilibria[0].problem.net, state))
 
     def __repr__(self) -> str:
         changes = ", ".join(f"{value:.4g}" for value in self.changes)
@@ -111,7 +100,13 @@ def bifurcation(
     values = frozen(values, "values")
     if values.ndim != 1 or values.size < 2 or (np.diff(values) <= 0).any():
         raise ValueError(f"values: expected at least two that increase, got {values}")
-    vary = _variation(net, input, parameter)
+    u = net.shaped(constant_input(net, input))
+    if parameter == "input":
+        u = u / u.flat[np.abs(u).argmax()] if u.any() else np.ones(())
+
+    def vary(value: float) -> Problem:
+        return Problem.of(*varied(net, u, parameter, value))
+
     # Search the same range at every value. A change of range could look like a bifurcation.
     first, last = vary(values[0]), vary(values[-1])
     reach, one_signed = np.maximum(first.reach, last.reach), first.one_signed and last.one_signed
@@ -128,9 +123,8 @@ def bifurcation(
     found = solve(values.tolist())
     given = tuple(found.values())
     for _ in range(_ROUNDS):
-        found |= solve(
-            [v for step in _changing_intervals(found) for v in np.linspace(*step, _PARTS + 1)[1:-1].tolist()]
-        )
+        inner = (np.linspace(*step, _PARTS + 1)[1:-1].tolist() for step in _changing_intervals(found))
+        found |= solve([value for part in inner for value in part])
     changes: list[list[float]] = []
     for low, high in _changing_intervals(found):
         # A value exactly on a bifurcation differs from both neighbours, so join adjacent intervals.
@@ -142,16 +136,7 @@ def bifurcation(
     for row, path in zip(swing, map(orbit, given), strict=True):
         if path is not None:
             row[:] = path.min(axis=0), path.max(axis=0)
-    return Bifurcation(
-        parameter, values, given, swing, np.reshape(changes, (-1, 2)).mean(axis=1), _link(found)
-    )
-
-
-def _variation(net: Network, input: ArrayLike, parameter: str) -> Callable[[float], Problem]:
-    u = net.shaped(constant_input(net, input))
-    if parameter == "input":
-        u = u / u.flat[np.abs(u).argmax()] if u.any() else np.ones(())
-    return lambda value: Problem.of(*varied(net, u, parameter, value))
+    return Bifurcation(parameter, values, given, swing, np.reshape(changes, (-1, 2)).mean(1), _link(found))
 
 
 def _changing_intervals(found: dict[float, Equilibria]) -> list[tuple[float, float]]:
@@ -191,14 +176,3 @@ def _link(found: dict[float, Equilibria]) -> tuple[Branch, ...]:
         before, complete = now, found[value].well_sampled
     rows = ([(value, p.state.ravel(), p.stability == "stable") for value, p in curve] for curve in curves)
     return tuple(Branch(*map(np.array, zip(*curve, strict=True))) for curve in rows)
-
-
-def _quantity(net: Network, parameter: str) -> tuple[str, str | None]:
-    """The parameter's name on an axis, and its unit if that is known."""
-    if parameter in net.weights:
-        return f"factor on {parameter}", ""
-    if not net.cell.physical:
-        return parameter, None
-    input = "A" if getattr(net.cell, "v_excite", None) is None else "S"
-    units = {"input": input, "capacitance": "F", "leak": "S"}
-    return parameter, "V" if parameter.startswith("v_") else units.get(parameter, "")

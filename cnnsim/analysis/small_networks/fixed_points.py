@@ -141,10 +141,8 @@ def search(problems: Sequence[Problem], starts: int, span: ArrayLike | None, see
         approximate = _solve_from_guesses(problems, unfinished, unresolved, unsearched, starts, limits, seed)
         confirmed, more = confirm(system, approximate.y, approximate.which)
         problems = _rescaled(problems, _concatenate(roots, more))
-        approximate = approximate.take(~confirmed)
-        points = _concatenate(
-            roots, more, screen(system, approximate, approximate.error * 2 * _SAME_SINGULAR / _SAME)
-        )
+        rest = approximate.take(~confirmed)
+        points = _concatenate(roots, more, screen(system, rest, rest.error * 2 * _SAME_SINGULAR / _SAME))
         proven = np.arange(len(points.y)) < len(roots.y) + len(more.y)
     low, high = ranges[:, points.which]
     rows = np.flatnonzero(((low - points.error <= points.y) & (points.y <= high + points.error)).all(axis=1))
@@ -220,8 +218,7 @@ def _solve_from_guesses(
         guesses.append(np.vstack([random, small, large[:: 1 + 4 * len(large) // starts]]))
     batch, y = Batch(problems, np.repeat(chosen, [len(rows) for rows in guesses])), np.concatenate(guesses)
     if y.shape[1] > 4 and starts > 1 and len(unsearched.y):
-        # With many states, saddles far outnumber stable points. Integrating some starts first finds the
-        # latter.
+        # With many states, saddles far outnumber stable points. Integrating some starts finds those.
         rows = np.flatnonzero(np.concatenate([np.isin(range(len(g)), range(1, starts, 3)) for g in guesses]))
         ends = follow(batch[rows], y[rows], 1e30, lambda rows: np.zeros(len(rows), bool), 48)
         y[rows] = np.where(np.isnan(ends), y[rows], ends)
@@ -276,18 +273,12 @@ def _classify(batch: Batch, y: Array, proven: Array) -> tuple[Array, list[Kind],
     """Each equilibrium's eigenvalues and stability, and whether it is singular or on a continuum."""
     size, (jacobian, rate_scale) = batch.size(y), batch.slopes(y)
     # A proven equilibrium has an invertible Jacobian, so its slopes alone can set the scale.
-    rate_scale = np.where(
-        proven[:, None], np.einsum("kij,kj->ki", np.abs(jacobian), size) + 1e-290, rate_scale
-    )
+    rate_scale[proven] = np.einsum("kij,kj->ki", np.abs(jacobian), size)[proven] + 1e-290
     near = nonsmooth.sides(batch.problems[0].net.cell.equation, y, 1e-8 * size)
-    sides, jumps = (
-        [batch.slopes(v)[0] for v in near],
-        nonsmooth.rates_remain([batch.rate(v) for v in near], rate_scale),
-    )
-    jacobians = np.array([jacobian, *sides])
-    _, singular_values, directions = np.linalg.svd(
-        (jacobians * size[:, None] / rate_scale[..., None])[:, ~proven]
-    )
+    jumps = nonsmooth.rates_remain([batch.rate(v) for v in near], rate_scale)
+    jacobians = np.array([jacobian, *(batch.slopes(v)[0] for v in near)])
+    scaled = jacobians * size[:, None] / rate_scale[..., None]
+    _, singular_values, directions = np.linalg.svd(scaled[:, ~proven])
     weakest = singular_values[..., -1].argmin(axis=0), np.arange((~proven).sum())
     singular, on_continuum, null = np.zeros(len(y), bool), np.zeros(len(y), bool), np.zeros(y.shape)
     singular[~proven], null[~proven] = singular_values[*weakest, -1] < _SINGULAR, directions[*weakest, -1]
@@ -304,12 +295,10 @@ def _classify(batch: Batch, y: Array, proven: Array) -> tuple[Array, list[Kind],
     eigenvalues, unsure = np.sort_complex(values)[..., ::-1], jumps | ~trusted.all(axis=0)
     row_scale = rate_scale / size
     growth = eigenvalues[..., 0].real / (_SINGULAR * row_scale.min(axis=1) + 1e-13 * row_scale.max(axis=1))
-    kinds = np.select([unsure, growth.min(axis=0) > 1, growth.max(axis=0) < -1], [0, 1, 2])
+    signs = np.select([unsure, growth.min(axis=0) > 1, growth.max(axis=0) < -1], [0, 1, -1])
     # That margin hides a slow state beside a much faster one, so retest with a margin for each row.
-    for row in np.flatnonzero(proven & ~jumps & (kinds == 0)):
-        signs = {
-            spectrum.side(side, spectrum.abscissa(side)) for side in map(sparse.csr_array, jacobians[:, row])
-        }
-        kinds[row] = 1 if signs == {1} else 2 if signs == {-1} else 0
-    names: tuple[Kind, ...] = ("undecided", "unstable", "stable")
-    return eigenvalues[0], [names[kind] for kind in kinds], singular, on_continuum
+    for row in np.flatnonzero(proven & ~jumps & (signs == 0)):
+        found = {spectrum.side(m, spectrum.abscissa(m)) for m in map(sparse.csr_array, jacobians[:, row])}
+        signs[row] = found.pop() if len(found) == 1 else 0
+    names: dict[int, Kind] = {0: "undecided", 1: "unstable", -1: "stable"}
+    return eigenvalues[0], [names[sign] for sign in signs], singular, on_continuum

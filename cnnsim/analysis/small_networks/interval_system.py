@@ -117,17 +117,15 @@ class IntervalSystem:
         for row, p in zip(self.corners, problems, strict=True):
             for m, exprs in enumerate(self._formulas.corners):
                 if exprs:
-                    row[m :: self._states, : len(exprs)] = dynamics.table(
-                        p.net, exprs, p.net.pack(None), p.u
-                    ).T
+                    values = dynamics.table(p.net, exprs, p.net.pack(None), p.u)
+                    row[m :: self._states, : len(exprs)] = values.T
 
     def _ranges(self, boxes: Array, which: Array) -> Ranges:
         """The ranges of the cell's symbols, the neighbour sums included."""
         shape = (2, len(which), self._cells)
         known = {symbol: np.broadcast_to(values[which], shape) for symbol, values in self._given.items()}
-        ranges = Ranges(
-            known | {x: boxes[..., m :: self._states] for m, x in enumerate(self._equation.states)}
-        )
+        known |= {x: boxes[..., m :: self._states] for m, x in enumerate(self._equation.states)}
+        ranges = Ranges(known)
         for c, (symbol, send) in enumerate(zip(self._equation.sums, self._formulas.sends, strict=True)):
             if not self._weights[c].any():
                 ranges.known[symbol] = np.zeros((2, 1, 1))
@@ -144,7 +142,7 @@ class IntervalSystem:
         return rates
 
     def _jacobian(self, values: Ranges, which: Array) -> Array:
-        slopes = Ranges({e: value for e, value in values.known.items() if e.is_Symbol}, slopes=True)
+        slopes = Ranges(values.known, slopes=True)
         formulas, cells, states = self._formulas, np.arange(self._cells), self._states
         jacobian = np.zeros((2, len(which), self._cells * states, self._cells * states))
         for m, n in itertools.product(range(states), repeat=2):
@@ -166,9 +164,8 @@ class IntervalSystem:
             top, bottom, part = ranges(a), ranges(b), boxes[..., m :: self._states]
             # If both a and b can be zero, a + state * b = 0 does not limit the state.
             free = (top[0] <= 0) & (top[1] >= 0) & (bottom[0] <= 0) & (bottom[1] >= 0)
-            part[:] = intersect(
-                part, np.where(free, np.nan, -multiply(top, intervals.reciprocal(bottom))[::-1])
-            )
+            solutions = -multiply(top, intervals.reciprocal(bottom))[::-1]
+            part[:] = intersect(part, np.where(free, np.nan, solutions))
         boxes[0, ((rates[0] > 0) | (rates[1] < 0)).any(axis=1)] = np.inf
         return boxes
 
@@ -180,7 +177,10 @@ class IntervalSystem:
         ``|x - c| ≤ d``.
         """
         count, size = boxes.shape[1:]
-        centre = self._centre(boxes, which)
+        # Expand about the middle of each box, or about zero if a tiny or huge box contains it.
+        width = (boxes[1] - boxes[0]) / self.unit[which]
+        rests = (boxes[0] <= 0) & (boxes[1] >= 0) & ((width < 1e-9) | (width > 1e6))
+        centre = np.where(rests, 0.0, boxes.mean(axis=0))
         radius, error = np.abs(boxes - centre).max(axis=0), (size + 4) * EPSILON
         ranges = self._ranges(boxes, which)
         self._rates(ranges, count)
@@ -210,12 +210,6 @@ class IntervalSystem:
         half += EPSILON * np.abs(centre - step)
         image = intervals.outward(np.array([centre - step - half, centre - step + half]))
         return Step(image, regular, spread, rounding, influence)
-
-    def _centre(self, boxes: Array, which: Array) -> Array:
-        """The point to expand about: the middle of each box, or zero if a tiny or huge box contains it."""
-        width = (boxes[1] - boxes[0]) / self.unit[which]
-        rests = (boxes[0] <= 0) & (boxes[1] >= 0) & ((width < 1e-9) | (width > 1e6))
-        return np.where(rests, 0.0, boxes.mean(axis=0))
 
 
 def intersect(boxes: Array, limits: Array) -> Array:

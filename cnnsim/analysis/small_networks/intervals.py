@@ -87,7 +87,7 @@ class Ranges:
     """
 
     def __init__(self, known: Mapping[Expr, Array], slopes: bool = False) -> None:
-        self.known, self._slopes = dict(known), slopes
+        self.known, self._slopes = {e: value for e, value in known.items() if e.is_Symbol}, slopes
         #: Where a formula evaluated so far may jump, have a pole or be undefined.
         self.singular: Array = np.zeros((1, 1), bool)
 
@@ -113,7 +113,8 @@ class Ranges:
             return functools.reduce(np.maximum if kind is sympy.Max else np.minimum, map(self, expr.args))
         if kind in _INCREASING:
             function, start = _INCREASING[kind]
-            value = function(self._clip_to_domain(start, self(expr.args[0])))
+            self._mark_singular(self(expr.args[0])[0] < start)
+            value = function(np.maximum(self(expr.args[0]), start))
             # Keep the upper limit positive after an underflow, since it may be multiplied by infinity.
             value[1] += 1e-300 * (kind is sympy.exp)
             return outward(value, _LIBRARY_ULPS)
@@ -134,11 +135,6 @@ class Ranges:
 
     def _mark_singular(self, where: Array) -> None:
         self.singular = self.singular | where
-
-    def _clip_to_domain(self, start: float, a: Array) -> Array:
-        """The part of `a` in a domain that begins at `start`."""
-        self._mark_singular(a[0] < start)
-        return np.maximum(a, start)
 
     def _power(self, base: Array, exponent: Expr) -> Array:
         if exponent.is_negative:
@@ -170,16 +166,13 @@ class Ranges:
         for formula, condition in expr.args:
             surely, possibly = self._truth(condition)
             # A piece that is not used in a box must not count as singular there.
-            piece, used = Ranges(self._symbols(), self._slopes), remaining & possibly
+            piece, used = Ranges(self.known, self._slopes), remaining & possibly
             value = piece(formula)
             self._mark_singular(used & (piece.singular | ~surely))
             joined = np.array([np.minimum(limits[0], value[0]), np.maximum(limits[1], value[1])])
             limits, remaining = np.where(used, joined, limits), remaining & ~surely
         self._mark_singular(remaining)
         return np.where(remaining, _constant(-np.inf, np.inf), limits)
-
-    def _symbols(self) -> dict[Expr, Array]:
-        return {expr: value for expr, value in self.known.items() if expr.is_Symbol}
 
     def _truth(self, condition: Expr) -> tuple[Array, Array]:
         """Whether `condition` holds at every point of each box, and whether it may hold at some point."""

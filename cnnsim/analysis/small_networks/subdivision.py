@@ -26,20 +26,13 @@ class Points(NamedTuple):
         return Points(self.y[rows], self.error[rows], self.which[rows])
 
 
-class Cover(NamedTuple):
-    """Boxes that together hold every equilibrium."""
-
-    #: Boxes that each hold exactly one equilibrium. Several may hold the same one.
-    roots: Points
-    #: Small boxes in which an equilibrium could be neither proven nor ruled out.
-    unresolved: Points
-    #: Boxes that were still open when the search reached its limit.
-    unsearched: Points
-
-
 @np.errstate(all="ignore")
-def cover(system: IntervalSystem, boxes: Array, most: int) -> Cover:
-    """Search one box for each problem. A problem's search stops when it has more than `most` open boxes."""
+def cover(system: IntervalSystem, boxes: Array, most: int) -> tuple[Points, Points, Points]:
+    """Search one box for each problem. A problem's search stops when it has more than `most` open boxes.
+
+    Every equilibrium lies in one of the three sets of boxes returned: those that hold exactly one (several
+    may hold the same), small ones where none could be proven or ruled out, and those that were still open.
+    """
     count = boxes.shape[1]
     which, visits = np.arange(count), np.zeros(count, int)
     small, left = [(boxes[:, :0], which[:0])], []
@@ -55,7 +48,7 @@ def cover(system: IntervalSystem, boxes: Array, most: int) -> Cover:
     left.append((boxes, which))
     boxes, which = _joined(small)
     proven, roots = _certify(system, boxes, which)
-    return Cover(roots, _points(boxes, which).take(~proven), _points(*_joined(left)))
+    return roots, _points(boxes, which).take(~proven), _points(*_joined(left))
 
 
 @np.errstate(all="ignore")
@@ -123,9 +116,8 @@ def _refine(
     small.append((boxes[:, kept & finished], which[kept & finished]))
 
     after = _widths(boxes, unit)
-    shrinks = (after.sum(axis=1) < 0.6 * before.sum(axis=1)) | (
-        step.regular & (after < before / 4).any(axis=1)
-    )
+    shrinks = after.sum(axis=1) < 0.6 * before.sum(axis=1)
+    shrinks |= step.regular & (after < before / 4).any(axis=1)
     again, halved = kept & ~finished & shrinks, kept & ~finished & ~shrinks
     influence = np.where(narrow & ~step.regular[:, None], 0, step.influence + 1e-3 * np.minimum(after, 1))
     # Split first along a state that spans many decades, because the other bounds are useless until then.

@@ -39,10 +39,13 @@ class Check(NamedTuple):
     tolerance: float | None = None
 
 
+def _judge(name: str, deviation: float, tolerance: float, detail: str) -> Check:
+    return Check(name, "passed" if deviation <= tolerance else "failed", detail, deviation, tolerance)
+
+
 def compare(name: str, ours: Array, theirs: Array, tolerance: float, scale: Array, detail: str) -> Check:
     """Compare packed states, after any leading axes, relative to each state's `scale`."""
-    deviation = float((np.abs(ours - theirs) / scale).max())
-    return Check(name, "passed" if deviation <= tolerance else "failed", detail, deviation, tolerance)
+    return _judge(name, float((np.abs(ours - theirs) / scale).max()), tolerance, detail)
 
 
 def _not_run(reason: str, *names: str) -> list[Check]:
@@ -56,7 +59,7 @@ def compare_edges(name: str, net: Network, ours: Array, theirs: Array, scale: Ar
     edges = first.values > first.threshold
     wrong = int((decided & (edges != (second.values > first.threshold))).sum())
     detail = f"{wrong:,} of {edges.sum():,} edge cells differ; {(~decided).sum():,} ties left out"
-    return Check(name, "failed" if wrong else "passed", detail, wrong, 0)
+    return _judge(name, wrong, 0, detail)
 
 
 def integration(report: Stability, x0: Array) -> tuple[list[Check], Settling | None]:
@@ -196,17 +199,11 @@ def transistor_circuit(
     except SimulationError as error:
         return [Check(name, "failed", str(error))], None
     ours = simulate(net, input, theirs.t[-1], x0=start, t_eval=theirs.t)
+    record = Circuit(window, deck, ours, theirs, design)
     if settled is None:
-        check = Check(name, "failed", f"{design!r} is still moving at t = {theirs.t[-1]:g}")
-    else:
-        off = circuit_settling.error(net, ours.state[-1:], theirs.state[-1:])
-        detail = (
-            f"{design!r}, {circuit_settling.error(net, ours.state, theirs.state):.1%} off in the transient"
-        )
-        check = Check(
-            name, "passed" if off <= TRANSISTORS_AT_REST else "failed", detail, off, TRANSISTORS_AT_REST
-        )
-    return [check], Circuit(window, deck, ours, theirs, design)
+        return [Check(name, "failed", f"{design!r} is still moving at t = {theirs.t[-1]:g}")], record
+    off, worst = (circuit_settling.error(net, ours.state[k:], theirs.state[k:]) for k in (-1, 0))
+    return [_judge(name, off, TRANSISTORS_AT_REST, f"{design!r}, {worst:.1%} off in the transient")], record
 
 
 def _run_ngspice(deck: spice.Deck, ours: Run) -> Run:

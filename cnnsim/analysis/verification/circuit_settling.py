@@ -77,15 +77,10 @@ def run_to_rest(
         if distance[t >= 0.75 * t_end].max() <= tolerance / 10:
             # The mean removes the ringing that the trapezoidal rule leaves on currents.
             rest = None if watts is None else watts[t >= 0.9 * t_end].mean(axis=0)
-            return Approach(deck, run, _settling_instant(t, distance, tolerance), rest)
+            outside = np.flatnonzero(distance > tolerance)
+            pair = [outside[-1] + 1, outside[-1]] if outside.size else [0]
+            return Approach(deck, run, float(np.interp(tolerance, distance[pair], t[pair])), rest)
     return Approach(deck, run, None, None)
-
-
-def _settling_instant(t: Array, distance: Array, tolerance: float) -> float:
-    if not (outside := np.flatnonzero(distance > tolerance)).size:
-        return 0.0
-    pair = [outside[-1] + 1, outside[-1]]
-    return float(np.interp(tolerance, distance[pair], t[pair]))
 
 
 def error(net: Network, ideal: Array, found: Array) -> float:

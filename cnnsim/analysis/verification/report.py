@@ -1,5 +1,6 @@
 """`verify`, and the report that it returns."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,24 +82,9 @@ class Verification:
         """A Matplotlib figure: input, steady state, edges, both simulators' waveforms, and convergence."""
         from cnnsim.plot.runs import verification_figure
 
-        report, circuit = self.stability, self.circuit
-        net, layout, limit = report.net, report.net.topology.layout, checks.IN_TRANSIENT
-        parts: dict[str, Any] = {"input": np.broadcast_to(report.u, net.size).reshape(layout)}
-        if self.settling and self.edges is not None:
-            parts["state"] = self.settling.state.reshape(*layout, -1)[..., 0]
-            parts["edges"] = self.edges.reshape(layout)
-            parts["approach"] = (self.settling.t, self.settling.distance, self.settling.time)
-        if circuit:
-            part, outputs = circuit.window.net, bool(circuit.design and net.cell.binary)
-            runs = (run.state for run in (circuit.ours, circuit.theirs) if run)
-            waves = (part.output(state) if outputs else state for state in runs)
-            parts["waves"] = [wave.reshape(len(wave), part.size, -1)[..., 0] for wave in waves]
-            if circuit.design:
-                limit = checks.TRANSISTORS_AT_REST
-                parts["labels"] = ("output" if outputs else "state", "limit at rest")
-            parts |= {"t": circuit.ours.t, "box": circuit.window.box}
-        title = f"{type(net.cell).__name__} array: {report.verdict}; {self._outcome()}"
-        return verification_figure(title, net.cell.physical, limit, **parts)
+        limit = checks.TRANSISTORS_AT_REST if self.circuit and self.circuit.design else checks.IN_TRANSIENT
+        title = f"{type(self.stability.net.cell).__name__} array: {self.stability.verdict}; {self._outcome()}"
+        return verification_figure(self, title, limit)
 
     def save(self, folder: PathLike) -> list[Path]:
         """Write the summary, figure, netlist, steady state and edge map into `folder`; return their paths.
@@ -117,10 +103,8 @@ class Verification:
         return save_folder(Path(folder), self.summary(), writers, FILES)
 
     def _outcome(self) -> str:
-        counts = {
-            status: sum(c.status == status for c in self.checks) for status in ("failed", "passed", "not run")
-        }
-        return ", ".join(f"{n} {status}" for status, n in counts.items() if n)
+        counts = Counter[str](check.status for check in self.checks)
+        return ", ".join(f"{counts[s]} {s}" for s in ("failed", "passed", "not run") if counts[s])
 
     def __repr__(self) -> str:
         lines = [repr(self.stability.net)]
@@ -184,7 +168,7 @@ def verify(
         raise ValueError("models and conditions: the behavioural cell has no transistors; choose a circuit")
     elif circuit is not None and side == 0:
         raise ValueError("window: 0 leaves ngspice out, and with it the circuit; leave out one of the two")
-    notify = progress or (lambda _: None)
+    notify, conditions = progress or (lambda _: None), conditions or {}
     u, start = report.u, net.pack(x0)
     if side:
         # Refuse a window that is too large before the slow checks run.
@@ -197,7 +181,7 @@ def verify(
     more, simulated = [Check("ODE vs ngspice", "not run", "the window is 0")], None
     if design:
         whole = Window(net, np.arange(net.size), None)
-        more, simulated = checks.transistor_circuit(whole, u, start, edit, design, conditions or {})
+        more, simulated = checks.transistor_circuit(whole, u, start, edit, design, conditions)
     elif side != 0:
         priority = np.broadcast_to(np.abs(u), net.size) if edges is None else edges.ravel()
         part = checks.choose_window(net, priority, side, transistors=circuit is not None)
@@ -205,6 +189,6 @@ def verify(
             more, simulated = checks.circuit(part, u, start, edit)
         else:
             sizing = {"circuit": circuit, "models": models}
-            more, simulated = checks.transistor_circuit(part, u, start, edit, sizing, conditions or {})
+            more, simulated = checks.transistor_circuit(part, u, start, edit, sizing, conditions)
     notify(1.0)
     return Verification((*results, *more), report, settling, edges, simulated)

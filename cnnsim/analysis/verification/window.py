@@ -34,10 +34,8 @@ def busiest(net: Network, priority: Array, side: int) -> Window:
             lengths[axis] = min(net.shape[axis], max(1, int(room ** (1 / (len(lengths) - done)) + 1e-9)))
             room //= lengths[axis]
         score = ndimage.uniform_filter(priority.reshape(net.shape), lengths, np.float32, mode="constant")
-        centre = np.unravel_index(np.argmax(score), net.shape)
-        corner = np.clip(
-            np.array(centre) - np.array(lengths) // 2, 0, np.subtract(net.shape, lengths)
-        ).tolist()
+        centre = np.array(np.unravel_index(np.argmax(score), net.shape))
+        corner = np.clip(centre - np.array(lengths) // 2, 0, np.subtract(net.shape, lengths)).tolist()
         box = tuple(slice(start, start + n) for start, n in zip(corner, lengths, strict=True))
         cells = np.ravel_multi_index(tuple(np.mgrid[box]), net.shape).ravel()
         return Window(_part(net, cells, box), cells, box)
@@ -52,21 +50,16 @@ def busiest(net: Network, priority: Array, side: int) -> Window:
 
 def _part(net: Network, cells: Array, box: tuple[slice, ...] | None) -> Network:
     """The network of these cells. For a fabricated chip, its nominal network is cut in the same way."""
-    part = _nodes(net, cells) if box is None else _box(net, box)
+    if box is not None:
+        shared, maps = split(net)
+        part = shared.network(tuple(axis.stop - axis.start for axis in box), (values[box] for values in maps))
+    else:
+        assert isinstance(net.topology, Nodes)
+        columns = np.r_[cells, net.size : net.size + len(net.topology.clamps)]
+        layout = net.topology.layout if len(cells) == net.size else cells.shape
+        nodes = Nodes([net.topology.labels[i] for i in cells], layout, net.topology.clamps)
+        matrices = {name: weights.matrix[cells][:, columns] for name, weights in net.weights.items()}
+        pairs = zip(net.cell.parameters, net.parameters, strict=True)
+        cell = net.cell.with_parameters({name: value[cells] for name, value in pairs if value.ndim})
+        part = Network(cell, nodes, **matrices)
     return part if net.nominal is net else part.made_from(_part(net.nominal, cells, box))
-
-
-def _box(net: Network, box: tuple[slice, ...]) -> Network:
-    shared, maps = split(net)
-    return shared.network(tuple(axis.stop - axis.start for axis in box), (values[box] for values in maps))
-
-
-def _nodes(net: Network, cells: Array) -> Network:
-    assert isinstance(net.topology, Nodes)
-    columns = np.r_[cells, net.size : net.size + len(net.topology.clamps)]
-    layout = net.topology.layout if len(cells) == net.size else cells.shape
-    nodes = Nodes([net.topology.labels[i] for i in cells], layout, net.topology.clamps)
-    matrices = {name: weights.matrix[cells][:, columns] for name, weights in net.weights.items()}
-    pairs = zip(net.cell.parameters, net.parameters, strict=True)
-    cell = net.cell.with_parameters({name: value[cells] for name, value in pairs if value.ndim})
-    return Network(cell, nodes, **matrices)

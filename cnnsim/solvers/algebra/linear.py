@@ -26,11 +26,8 @@ def linear_solver(matrix: Any, rtol: float, sizes: Array | None = None) -> Calla
     iterate = size > _DIRECT_SIZE and diagonal.all()
     units = np.ones(size) if sizes is None else np.maximum(sizes / sizes.max(), 1e-30)
     diagonal = diagonal * units
-    scaled = (
-        sparse.csr_array(sparse.diags_array(1 / diagonal) @ matrix @ sparse.diags_array(units))
-        if iterate
-        else None
-    )
+    if iterate:
+        scaled = sparse.csr_array(sparse.diags_array(1 / diagonal) @ matrix @ sparse.diags_array(units))
 
     @functools.cache
     def factors() -> Any:

@@ -36,14 +36,6 @@ class Extreme(NamedTuple):
     exact: bool
 
 
-class Dense(NamedTuple):
-    """A stack of matrices' eigenvalues, their eigenvectors if requested, and whether each is reliable."""
-
-    values: Array
-    vectors: Any
-    trusted: Array
-
-
 class Blocks:
     """A `matrix` with the entries between strongly connected blocks removed, which keeps its eigenvalues.
 
@@ -85,11 +77,14 @@ class Blocks:
             yield size, members, size < 10 or len(members) * size**2 <= MOST_DENSE**3
 
 
-def dense(stack: Array, k: int, measure: Callable[[Array], Array] = np.real, vectors: bool = False) -> Dense:
+def dense(
+    stack: Array, k: int, measure: Callable[[Array], Array] = np.real, vectors: bool = False
+) -> tuple[Array, Any, Array]:
     """Solve a stack of matrices. Trust each if a perturbation leaves its `k` top eigenvalues unchanged.
 
     Eigenvalues are ranked by `measure`, and the perturbation is some hundred times the rounding error. Unlike
     a condition number, this test accepts a double eigenvalue and ignores sensitive ones of lower rank.
+    Returns the eigenvalues, the eigenvectors or None, and whether each matrix is trusted.
     """
     values, shapes = np.linalg.eig(stack) if vectors else (np.linalg.eigvals(stack), None)
     roots = np.sqrt(np.abs(stack).sum(axis=-1, keepdims=True))
@@ -97,7 +92,7 @@ def dense(stack: Array, k: int, measure: Callable[[Array], Array] = np.real, vec
     disturbed = np.linalg.eigvals(stack + roots * noise * roots.swapaxes(-1, -2))
     ours, theirs = (np.sort(measure(found))[..., -k:] for found in (values, disturbed))
     allowed = 5e-5 * np.abs(ours) + 1e-9 * roots.min(axis=-2) ** 2
-    return Dense(values, shapes, (np.abs(ours - theirs) <= allowed).all(axis=-1))
+    return values, shapes, (np.abs(ours - theirs) <= allowed).all(axis=-1)
 
 
 def abscissa(matrix: Any) -> Extreme:
@@ -295,12 +290,8 @@ def _lanczos(apply: Callable[[Array], Array], size: int) -> Iterator[tuple[int, 
         norm = max(norm, abs(diagonal[-1]), off_diagonal[-1])
         exhausted = off_diagonal[-1] <= 1e-12 * norm
         if exhausted or step % 10 == 0:
-            (top,) = eigvalsh_tridiagonal(
-                np.array(diagonal) / norm,
-                np.array(off_diagonal[1:-1]) / norm,
-                select="i",
-                select_range=(step - 1, step - 1),
-            )
+            bands = np.array(diagonal) / norm, np.array(off_diagonal[1:-1]) / norm
+            (top,) = eigvalsh_tridiagonal(*bands, select="i", select_range=(step - 1, step - 1))
             estimates.append(float(top * norm))
             if exhausted:
                 yield _MOST_STEPS, estimates[-1], 0.0
