@@ -50,7 +50,8 @@ def test_the_server_is_private_shows_the_study_and_cleans_up(tmp_path, tmp_path_
             started = ask(f"{api}/kernels?{token}", {"name": notebook["metadata"]["kernelspec"]["name"]})
             client = BlockingKernelClient(connection_file=str(tmp_path / f"kernel-{started['id']}.json"))
             client.load_connection_file()
-            client.start_channels()
+            # On a busy machine the kernel misses the first heartbeat, and the client would give up.
+            client.start_channels(hb=False)
             client.wait_for_ready(120)
             asked = {"found": "[explorer.model_id, explorer.network.cell.decay]"}
             reply = client.execute("", user_expressions=asked, reply=True, timeout=60)
