@@ -1,9 +1,9 @@
 """A recomputed table or figure of a thesis, and the checks of its printed claims."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -61,6 +61,25 @@ class Exhibit:
         if self.panels:
             return comparisons.plot_panels(title, self.panels)
         return comparisons.plot_table(title, [COLUMNS, *(claim.row() for claim in self.claims)])
+
+
+#: What the code for one exhibit yields: its claims, its panels and the text of its note.
+Parts: TypeAlias = Iterator[Claim | Panel | str]
+
+
+def collect(source: str, title: str, parts: Parts) -> Exhibit:
+    """Sort `parts` by kind into an `Exhibit`. Line breaks and indentation in the note become spaces."""
+    found = list(parts)
+    claims, panels = [p for p in found if isinstance(p, Claim)], [p for p in found if isinstance(p, Panel)]
+    words = [word for text in found if isinstance(text, str) for word in text.split()]
+    return Exhibit(source, title, claims, panels, " ".join(words))
+
+
+def panel(
+    title: str, x_label: str, y_label: str, x: ArrayLike, curves: Mapping[str, ArrayLike], *, log: str = ""
+) -> Panel:
+    """A `Panel` whose `curves` share their `x` values. `log` names the logarithmic axes, as in ``"xy"``."""
+    return Panel(title, x_label, y_label, {n: (x, y) for n, y in curves.items()}, "x" in log, "y" in log)
 
 
 def near(label: str, printed: float, recomputed: float, *, rel: float = 0, within: float = 0) -> Claim:

@@ -5,7 +5,7 @@ import pytest
 
 from cnnsim.edges import Pontecorvo
 from cnnsim.metrics import noisy, patchwork
-from cnnsim.reproduce.exhibit import leading, near, ranked
+from cnnsim.reproduce.exhibit import collect, leading, near, ranked
 from cnnsim.reproduce.pontecorvo import chapter4, chapter5, chapter6, experiments
 
 
@@ -30,7 +30,7 @@ def test_chapter_4_fails_only_where_it_contradicts_its_own_equations():
 
 
 def test_table_5_1():
-    table = chapter5.table_5_1()
+    table = collect("Table 5.1", "", chapter5.table_5_1())
     found = [claim.recomputed for claim in table.claims if claim.label.endswith("I0 = 10")]
     assert found == pytest.approx([0.617, 0.235, 0.175, 0.116, 0.0771, 0.0573], rel=0.1)
     assert found == pytest.approx([0.6114, 0.2361, 0.1679, 0.1169, 0.0776, 0.0579], rel=0.03)
@@ -46,7 +46,7 @@ def test_the_columns_of_table_5_1_differ_only_in_scale():
 
 
 def test_table_5_2():
-    table = chapter5.table_5_2()
+    table = collect("Table 5.2", "", chapter5.table_5_2())
     assert (len(table.claims), failures([table])) == (36, [])
 
 
@@ -78,7 +78,8 @@ def test_a_factor_of_2_8_leaves_next_to_no_bias():
 
 
 def test_appendix_a_predicts_the_simulated_array():
-    claims = [claim for exhibit in chapter5.appendix_a() for claim in exhibit.claims]
+    appendix = chapter5.densities(), chapter5.hit_rates(), chapter5.detection_rates()
+    claims = [claim for parts in appendix for claim in collect("Appendix A", "", parts).claims]
     gaps = np.reshape([claim.recomputed for claim in claims], (3, 3))
     # The densities, HR, and PD and FA, for Gaussian, uniform and multiplicative noise.
     np.testing.assert_array_less(gaps, [[0.01, 0.02, 0.01], [0.02, 0.07, 0.04], [0.02, 0.02, 0.02]])

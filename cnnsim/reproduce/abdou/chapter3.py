@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +12,8 @@ from cnnsim.edges import Detector
 from cnnsim.metrics import detection_statistics, ideal_edge, orientation_error
 from cnnsim.metrics.edge_experiment import WindowSampler, sampler_for
 from cnnsim.model.values import Array
-from cnnsim.reproduce.abdou.chapter2 import DIAGONAL, DIFFERENTIAL, EDGES, OPERATORS, TEMPLATES
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, near, ranked
+from cnnsim.reproduce.abdou.chapter2 import DIAGONAL, DIFFERENTIAL, EDGES, OPERATORS, ORIENTED, TEMPLATES
+from cnnsim.reproduce.exhibit import Claim, Exhibit, Parts, collect, near, panel, ranked
 
 # The means on a vertical and a diagonal edge, and the variance.
 TABLE_3_1 = {"Roberts": ((1, -1), (1, 0), 2), "Sobel": ((4, 0), (3, 3), 12), "Prewitt": ((3, 0), (2, 2), 6)}
@@ -26,16 +27,16 @@ TABLE_3_2 = {
 
 
 def exhibits() -> list[Exhibit]:
-    """Tables 3.1 and 3.2, Figures 3.1 to 3.3, and the orientation's density."""
     gradients = {name: DIFFERENTIAL[name] for name in TABLE_3_1}
-    vertical, diagonal = ["Roberts", "Sobel", "Prewitt"], ["Roberts", "Prewitt", "Sobel"]
-    templates = [["Compass", "Kirsch", best] for best in ("3-level", "5-level")]
+    orders = {"vertical": [["Roberts", "Sobel", "Prewitt"]], "diagonal": [["Roberts", "Prewitt", "Sobel"]]}
+    templates = {"vertical": [["Compass", "Kirsch", best] for best in ("3-level", "5-level")]}
     return [
-        *_tables(),
-        _densities(),
-        _curves("Figure 3.2", gradients, {"vertical": [vertical], "diagonal": [diagonal]}),
-        _curves("Figure 3.3", TEMPLATES, {"vertical": templates}),
-        _orientation(),
+        collect("Table 3.1", "Moments of the differential operators", _table_3_1()),
+        collect("Table 3.2", "Moments of the template operators", _table_3_2()),
+        collect("Figure 3.1", "Densities of the output", _densities()),
+        collect("Figure 3.2", "Detection against false detection", _curves(gradients, orders)),
+        collect("Figure 3.3", "Detection against false detection", _curves(TEMPLATES, templates)),
+        collect("Equation 3.37", "Error in the orientation of a vertical edge", _orientation()),
     ]
 
 
@@ -55,81 +56,51 @@ def _same(label: str, printed: ArrayLike, found: Array) -> Claim:
     return Claim(label, next(texts), next(texts), bool(np.allclose(printed, found)))
 
 
-def _tables() -> list[Exhibit]:
-    first, second = [], []
+def _table_3_1() -> Parts:
     for name, (vertical, diagonal, variance) in TABLE_3_1.items():
         means, covariance = moments(name)
-        first += [
-            _same(f"{name}, means, vertical", vertical, means),
-            _same(f"{name}, means, diagonal", diagonal, moments(name, DIAGONAL)[0]),
-            _same(f"{name}, covariance", variance * np.eye(2), covariance),
-        ]
+        yield _same(f"{name}, means, vertical", vertical, means)
+        yield _same(f"{name}, means, diagonal", diagonal, moments(name, DIAGONAL)[0])
+        yield _same(f"{name}, covariance", variance * np.eye(2), covariance)
+    yield "The thesis prints standard deviations under the heading of covariance; they are squared here."
+
+
+def _table_3_2() -> Parts:
     for name, (printed, row) in TABLE_3_2.items():
         means, covariance = moments(name)
-        second += [_same(f"{name}, means", printed, means), _same(f"{name}, covariance", row, covariance[0])]
-    note = "The thesis prints standard deviations under the heading of covariance; they are squared here."
-    return [
-        Exhibit("Table 3.1", "Moments of the differential operators", first, note=note),
-        Exhibit(
-            "Table 3.2", "Moments of the template operators", second, note="The covariance is circulant."
-        ),
-    ]
+        yield _same(f"{name}, means", printed, means)
+        yield _same(f"{name}, covariance", row, covariance[0])
+    yield "The covariance is circulant."
 
 
-def _densities() -> Exhibit:
+def _densities() -> Parts:
     found, strength = detection_statistics("prewitt", snr=10), np.linspace(0, 6, 200)
-    curves = {
-        name: (strength, p) for name, p in zip(("edge", "no edge"), found.densities(strength), strict=True)
-    }
     on, off = found.densities(found.bayes().threshold or 0)
-    return Exhibit(
-        "Figure 3.1",
-        "Densities of the output",
-        [near("Likelihood ratio at the threshold of least error (eq. 3.8)", 1, float(on / off), within=1e-4)],
-        [Panel("Prewitt, vertical edge, SNR 10", "Output", "Probability density", curves)],
-        "The thesis gives a sketch; these are eqs. 3.22 and 3.23.",
-    )
+    yield near("Likelihood ratio at the threshold of least error (eq. 3.8)", 1, float(on / off), within=1e-4)
+    curves = dict(zip(("edge", "no edge"), found.densities(strength), strict=True))
+    yield panel("Prewitt, vertical edge, SNR 10", "Output", "Probability density", strength, curves)
+    yield "The thesis gives a sketch; these are eqs. 3.22 and 3.23."
 
 
-def _curves(source: str, operators: Mapping[str, Detector], orders: Mapping[str, list[list[str]]]) -> Exhibit:
-    panels, claims, pf = [], [], np.linspace(0, 1, 201) ** 2
-    for snr in (1, 10):
-        for kind, rankings in orders.items():
-            rocs = {
-                name: detection_statistics(each, snr=snr, angle=EDGES[kind]).roc()
-                for name, each in operators.items()
-            }
-            curves = {name: (pf, np.interp(pf, roc.fa, roc.pd)) for name, roc in rocs.items()}
-            title = f"{kind} edge, SNR {snr}"
-            panels.append(
-                Panel(f"A {title}", "Probability of false detection", "Probability of detection", curves)
-            )
-            claims += [
-                ranked(f"Area under the curve, {title}", {name: rocs[name].area for name in order})
-                for order in rankings
-            ]
-    method = "Simulated, with all eight masks." if operators is TEMPLATES else "In closed form."
-    return Exhibit(source, "Detection against false detection", claims, panels, method)
+def _curves(operators: Mapping[str, Detector], orders: Mapping[str, list[list[str]]]) -> Parts:
+    pf = np.linspace(0, 1, 201) ** 2
+    for snr, kind in product((1, 10), orders):
+        rocs = {n: detection_statistics(op, snr=snr, angle=EDGES[kind]).roc() for n, op in operators.items()}
+        curves = {name: np.interp(pf, roc.fa, roc.pd) for name, roc in rocs.items()}
+        title = f"{kind} edge, SNR {snr}"
+        yield panel(f"A {title}", "Probability of false detection", "Probability of detection", pf, curves)
+        for order in orders[kind]:
+            yield ranked(f"Area under the curve, {title}", {name: rocs[name].area for name in order})
+    yield "Simulated, with all eight masks." if operators is TEMPLATES else "In closed form."
 
 
-def _orientation() -> Exhibit:
+def _orientation() -> Parts:
     errors, snrs = np.linspace(-math.pi, math.pi, 181), [1, 2, 5, 10, 20, 50]
-    found = {snr: orientation_error("prewitt", snr=snr) for snr in (1, 10)}
-    curves = {f"SNR {snr}": (np.degrees(errors), each.density(errors)) for snr, each in found.items()}
-    right = {
-        name: (snrs, [orientation_error(each, snr=snr).within(math.pi / 8) for snr in snrs])
-        for name, each in OPERATORS.items()
-        if "magnitude" not in name
-    }
-    a = math.sqrt(3) / 2
+    found, a = {snr: orientation_error("prewitt", snr=snr) for snr in (1, 10)}, math.sqrt(3) / 2
     printed = math.exp(-a * a) / math.tau + a * (1 + math.erf(a / 2)) / (2 * math.sqrt(math.pi))
-    return Exhibit(
-        "Equation 3.37",
-        "Error in the orientation of a vertical edge",
-        [near("Density at no error, Prewitt, SNR 1", printed, float(found[1].density(0)), within=1e-6)],
-        [
-            Panel("Prewitt", "Error (degrees)", "Probability density (per radian)", curves),
-            Panel("Eqs. 3.40 and 3.41", "SNR", "Probability of an error under 22.5°", right, log_x=True),
-        ],
-        "As printed the density integrates to 0.77. The argument of its erf should be √2 a cos γ.",
-    )
+    yield near("Density at no error, Prewitt, SNR 1", printed, float(found[1].density(0)), within=1e-6)
+    curves = {f"SNR {snr}": each.density(errors) for snr, each in found.items()}
+    yield panel("Prewitt", "Error (degrees)", "Probability density (per radian)", np.degrees(errors), curves)
+    right = {n: [orientation_error(n, snr=snr).within(math.pi / 8) for snr in snrs] for n in ORIENTED}
+    yield panel("Eqs. 3.40 and 3.41", "SNR", "Probability of an error under 22.5°", snrs, right, log="x")
+    yield "As printed the density integrates to 0.77. The argument of its erf should be √2 a cos γ."

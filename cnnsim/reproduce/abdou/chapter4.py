@@ -1,6 +1,5 @@
 """Chapter 4: thresholds learnt by the Ho-Kashyap algorithm, and the probabilities that they give."""
 
-from collections.abc import Iterator
 from functools import cache
 from itertools import product
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from cnnsim.edges import Operator
 from cnnsim.metrics import DetectionStatistics, detection_statistics
 from cnnsim.reproduce.abdou.chapter2 import DIAGONAL, EDGES, OPERATORS, ideal_output
-from cnnsim.reproduce.exhibit import Claim, Exhibit, near
+from cnnsim.reproduce.exhibit import Exhibit, Parts, collect, near
 
 CASES = list(product(EDGES, (1, 10)))
 # For each of the cases: the relative threshold, and the theory's PD and PF in percent.
@@ -45,48 +44,41 @@ def statistics(name: str, edge: str, snr: float) -> tuple[DetectionStatistics, f
     return detection_statistics(operator, snr=snr, angle=angle, trials=trials), ideal_output(operator, angle)
 
 
-def _claims() -> Iterator[tuple[Claim, Claim, Claim, float]]:
-    for name, entries in TABLE_4_1.items():
-        for (edge, snr), (relative, pd, pf) in zip(CASES, entries, strict=True):
-            (found, scale), label = statistics(name, edge, snr), f"{name}, {edge}, SNR {snr}"
-            point, learnt = found.at(relative * scale), found.ho_kashyap(2000)
-            # The standard error of a threshold halfway between the means of two sets of 20 prototypes.
-            rng = np.random.default_rng(0)
-            variance = sum(kind.draw(2000, rng).var() for kind in (found.edge, found.no_edge))
-            error = np.sqrt(variance / 20) / 2 / scale
-            yield (
-                near(f"{label}, PD (%)", pd, 100 * point.pd, within=0.6),
-                near(f"{label}, PF (%)", pf, 100 * point.pf, within=0.6),
-                near(label, relative, (learnt.threshold or 0) / scale, within=3 * error),
-                abs(learnt.pf + learnt.pd - 1),
-            )
-
-
 def exhibits() -> list[Exhibit]:
-    """Table 4.1: the probabilities at its thresholds, and the thresholds learnt again."""
-    pd, pf, thresholds, gaps = zip(*_claims(), strict=True)
-    printed = np.median([abs(pd + pf - 100) for row in TABLE_4_1.values() for _, pd, pf in row]) / 100
-    balance = near(
-        "Median gap between PF and 1 - PD (eq. 4.21)", float(printed), float(np.median(gaps)), within=0.02
-    )
     return [
-        Exhibit(
-            "Table 4.1",
-            "Probabilities in theory, at the printed thresholds",
-            [claim for pair in zip(pd, pf, strict=True) for claim in pair],
-            note="Thresholds are multiples of the noise-free output. Compass and Kirsch agree only with "
-            "their first four masks, as here, not the eight of eq. 3.34. For Prewitt on a vertical edge the "
-            "columns of theory and experiment are swapped back. The 5-level pair for a diagonal edge at "
-            "SNR 1 belongs to a threshold of 1.22, not 1.27. The experiment columns, each of 250 random "
-            "draws, are left out.",
-        ),
-        Exhibit(
-            "Table 4.1, thresholds",
-            "Relative thresholds learnt by the Ho-Kashyap algorithm",
-            [*thresholds, balance],
-            note="Ours are learnt from 2000 prototypes of each kind, the thesis's from 20. They agree if "
-            "within three standard errors of the midpoint between two means of 20. The 0.79 for Kirsch "
-            "does not, and stands apart from its 0.69 for a vertical edge. At SNR 1 most of ours are "
-            "higher than printed, which leaves misses more likely than false alarms.",
-        ),
+        collect("Table 4.1", "Probabilities in theory, at the printed thresholds", _probabilities()),
+        collect("Table 4.1, thresholds", "Relative thresholds learnt by the Ho-Kashyap algorithm", _learnt()),
     ]
+
+
+def _probabilities() -> Parts:
+    for name, row in TABLE_4_1.items():
+        for (edge, snr), (relative, pd, pf) in zip(CASES, row, strict=True):
+            found, scale = statistics(name, edge, snr)
+            point = found.at(relative * scale)
+            yield near(f"{name}, {edge}, SNR {snr}, PD (%)", pd, 100 * point.pd, within=0.6)
+            yield near(f"{name}, {edge}, SNR {snr}, PF (%)", pf, 100 * point.pf, within=0.6)
+    yield """Thresholds are multiples of the noise-free output. Compass and Kirsch agree only with their first
+        four masks, as here, not the eight of eq. 3.34. For Prewitt on a vertical edge the columns of theory
+        and experiment are swapped back. The 5-level pair for a diagonal edge at SNR 1 belongs to a threshold
+        of 1.22, not 1.27. The experiment columns, each of 250 random draws, are left out."""
+
+
+def _learnt() -> Parts:
+    gaps = []
+    for name, row in TABLE_4_1.items():
+        for (edge, snr), (relative, pd, pf) in zip(CASES, row, strict=True):
+            found, scale = statistics(name, edge, snr)
+            point, rng = found.ho_kashyap(2000), np.random.default_rng(0)
+            variance = sum(kind.draw(2000, rng).var() for kind in (found.edge, found.no_edge))
+            # The standard error of a threshold halfway between the means of two sets of 20 prototypes.
+            error = np.sqrt(variance / 20) / 2 / scale
+            ours = (point.threshold or 0) / scale
+            yield near(f"{name}, {edge}, SNR {snr}", relative, ours, within=3 * error)
+            gaps.append((abs(pd + pf - 100), abs(point.pf + point.pd - 1)))
+    percent, share = np.median(gaps, axis=0)
+    yield near("Median gap between PF and 1 - PD (eq. 4.21)", percent / 100, share, within=0.02)
+    yield """Ours are learnt from 2000 prototypes of each kind, the thesis's from 20. They agree if within
+        three standard errors of the midpoint between two means of 20. The 0.79 for Kirsch does not, and
+        stands apart from its 0.69 for a vertical edge. At SNR 1 most of ours are higher than printed, which
+        leaves misses more likely than false alarms."""

@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 from cnnsim.edges import Detector, Directional, Pontecorvo
 from cnnsim.metrics import ROC, localisation, noise_sigma, noisy, nsr, patchwork, roc, step
 from cnnsim.model.values import Array
-from cnnsim.reproduce.exhibit import Claim, Exhibit, Panel, leading, near, ranked
+from cnnsim.reproduce.exhibit import Claim, Parts, leading, near, panel, ranked
 
 SAMPLES, EDGE, MEAN, CONTRAST = 200, 100, 10.0, 0.25
 STEP = step(SAMPLES, mean=MEAN, contrast=CONTRAST, position=EDGE)
@@ -21,23 +21,17 @@ ENRS, TRIALS = range(-10, 26, 5), 6000
 rectangular = partial(Pontecorvo, weights="rectangular")
 
 
-def sigma(enr: float, noise: str = "gaussian", *, contrast: float = CONTRAST) -> float:
+def sigma(enr: float, noise: str = "gaussian", **levels: Any) -> float:
     """The true standard deviation of the noise in `signals`."""
-    return noise_sigma(step(SAMPLES, mean=MEAN, contrast=contrast).image, noise, enr=enr)
+    return noise_sigma(step(SAMPLES, **levels).image, noise, enr=enr)
 
 
-def signals(
-    enr: float,
-    noise: str = "gaussian",
-    *,
-    trials: int,
-    contrast: float = CONTRAST,
-    mean: float = MEAN,
-    seed: int = 0,
-) -> Array:
-    """Noisy steps, one to a row. A seed gives the same draws at every `enr`, so curves are smooth."""
-    clean = step(SAMPLES, mean=mean, contrast=contrast).image
-    return noisy(clean, noise, enr=enr, trials=trials, seed=seed)
+def signals(enr: float, noise: str = "gaussian", *, trials: int, seed: int = 0, **levels: Any) -> Array:
+    """Noisy steps, one to a row. A seed gives the same draws at every `enr`, so curves are smooth.
+
+    `levels` are the ``mean`` and ``contrast`` of `step`, whose defaults are the thesis's.
+    """
+    return noisy(step(SAMPLES, **levels).image, noise, enr=enr, trials=trials, seed=seed)
 
 
 @dataclass(frozen=True)
@@ -63,14 +57,12 @@ class Scores:
         """The claim that `measure` at `enr` increases in the order of `names`."""
         return ranked(f"{measure} at {enr} dB", self.at(measure, enr, *names))
 
-    def panels(self, x_label: str = "ENR (dB)", *, log_x: bool = False) -> list[Panel]:
+    def panels(self, x_label: str = "ENR (dB)", *, log: str = "") -> Parts:
         """The thesis's three plots, one for each measure."""
         titles = "Hit rate", "Edge standard deviation", "Edge bias"
-        labels = "HR", "ESD (samples)", "EB (samples)"
-        return [
-            Panel(title, x_label, label, {n: (self.x, self.curve(measure, n)) for n in self.tables}, log_x)
-            for measure, title, label in zip(MEASURES, titles, labels, strict=True)
-        ]
+        for measure, title, unit in zip(MEASURES, titles, ("", " (samples)", " (samples)"), strict=True):
+            curves = {name: self.curve(measure, name) for name in self.tables}
+            yield panel(title, x_label, measure + unit, self.x, curves, log=log)
 
 
 def score_table(positions: Iterable[Array]) -> Array:
@@ -78,16 +70,9 @@ def score_table(positions: Iterable[Array]) -> Array:
     return np.array([localisation(each, EDGE) for each in positions])
 
 
-def sweep(
-    detectors: Mapping[str, Any],
-    enrs: Sequence[float] = ENRS,
-    noise: str = "gaussian",
-    *,
-    trials: int = TRIALS,
-    contrast: float = CONTRAST,
-) -> Scores:
-    """Score the `detectors` on the same noisy steps, at each edge-to-noise ratio."""
-    sets = (signals(enr, noise, trials=trials, contrast=contrast) for enr in enrs)
+def sweep(detectors: Mapping[str, Any], enrs: Sequence[float] = ENRS, **options: Any) -> Scores:
+    """Score the `detectors` on the same `signals`, made with `options`, at each edge-to-noise ratio."""
+    sets = (signals(enr, **{"trials": TRIALS} | options) for enr in enrs)
     tables = [score_table(each.locate(rows) for each in detectors.values()) for rows in sets]
     return Scores(enrs, dict(zip(detectors, np.swapaxes(tables, 0, 1), strict=True)))
 
@@ -102,10 +87,10 @@ def unbiased_decay(detector: Pontecorvo, rows: Array) -> float:
     return 0.0 if bias(0.0) >= 0 else float(brentq(bias, 0.0, 4 * MEAN, xtol=1e-4, rtol=1e-3))
 
 
-def trade_off(source: str, title: str, detectors: Mapping[str, Directional]) -> Exhibit:
+def trade_off(detectors: Mapping[str, Directional]) -> Parts:
     """The claim that both HR and ESD rise along `detectors`, which run from broad weights to narrow."""
     scores = sweep(detectors)
-    return Exhibit(source, title, [scores.ranked("HR", 10), scores.ranked("ESD", 5)], scores.panels())
+    yield from (scores.ranked("HR", 10), scores.ranked("ESD", 5), *scores.panels())
 
 
 SCENE = patchwork()
@@ -128,13 +113,12 @@ def image_roc(detector: Detector, image: Array) -> ROC:
 
 def nsr_claims(
     figure: str, image: Array, detectors: Mapping[str, Any], values: Sequence[float], threshold: Any = None
-) -> list[Claim]:
+) -> Parts:
     """Check each detector's printed NSR in `values`, and which is least, at `threshold` or its own best."""
-    ours, claims = {}, []
+    ours = {}
     for (name, detector), printed in zip(detectors.items(), values, strict=True):
         strength = detector.strength(image)
         level = roc(strength, SCENE.truth).best_threshold if threshold is None else threshold
         ours[name] = value = nsr(strength > level, SCENE.truth)
-        claims.append(near(f"{figure}: NSR, {name}", printed, value, rel=0.25))
-    best = list(detectors)[np.argmin(values)]
-    return [*claims, leading(f"{figure}: least NSR", [best], ours, low=True)]
+        yield near(f"{figure}: NSR, {name}", printed, value, rel=0.25)
+    yield leading(f"{figure}: least NSR", [list(detectors)[np.argmin(values)]], ours, low=True)
