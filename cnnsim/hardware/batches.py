@@ -18,6 +18,12 @@ from cnnsim.parallel.executors import MAX_SPAN
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.simulate import simulate
 
+if TYPE_CHECKING:
+    from cnnsim.hardware.design_chips import DesignChips
+    from cnnsim.spice import Design
+
+#: How many failed chips are listed by seed.
+MAX_LISTED = 100
 # If the ideal array has no edge to set the threshold, a step of this share of its peak counts as an edge.
 _FALSE_EDGE = 0.1
 
@@ -89,14 +95,6 @@ def deviation(ideal: Array, chips: Array) -> Array:
     return np.asarray((np.abs(chips - ideal).max(axis=2) / np.where(peak, peak, 1)).max(axis=1))
 
 
-if TYPE_CHECKING:
-    from cnnsim.hardware.design_chips import DesignChips
-    from cnnsim.spice import Design
-
-#: How many failed chips are listed by seed.
-MAX_LISTED = 100
-
-
 class Statistics(NamedTuple):
     """Running statistics of some chips. Checkpoints store the fields in this order.
 
@@ -152,12 +150,6 @@ class Experiment:
     t_end: float | None
     options: dict[str, Any]
     ngspice: bool = False
-
-    def reason(self, error: SimulationError) -> str:
-        """The reason to report for a chip that failed with `error`. A missing ngspice is raised again."""
-        if isinstance(error, NgspiceMissing):
-            raise error
-        return "ngspice failed" if self.ngspice else str(getattr(error, "reason", "diverges"))
 
     def solve(self, net: Network, chips: Network, design: "Design | None" = None) -> Array:
         """The packed end state of each of `chips`, which are copies of `net` side by side.
@@ -219,23 +211,16 @@ class Batches:
         try:
             joined = side_by_side(self.process, seeds)
             chips = self.experiment.solve(net, joined, self.lot.chip(joined, seeds[0]) if self.lot else None)
+        except NgspiceMissing:
+            raise
         except SimulationError as error:
             if len(numbers) > 1:
                 return functools.reduce(Statistics.merged, (self(range(k, k + 1)) for k in numbers))
-            nothing, reason = np.zeros_like(self.ideal), self.experiment.reason(error)
-            return Statistics(
-                0, nothing, nothing, 0, Counter([reason]), [*numbers], (True, np.inf, -numbers[0])
-            )
+            reason = "ngspice failed" if self.experiment.ngspice else getattr(error, "reason", "diverges")
+            zero = np.zeros_like(self.ideal)
+            return Statistics(0, zero, zero, 0, Counter([reason]), [*numbers], (True, np.inf, -numbers[0]))
         fails = ~passes(self.criterion, net, self.ideal, chips)
         ranks = zip(fails.tolist(), deviation(self.ideal, chips).tolist(), (-k for k in numbers), strict=True)
         mean, failed = chips.mean(axis=0), [numbers[k] for k in np.flatnonzero(fails)]
-        squares = np.square(chips - mean).sum(axis=0)
-        return Statistics(
-            len(numbers),
-            mean,
-            squares,
-            len(numbers) - len(failed),
-            Counter(),
-            failed[:MAX_LISTED],
-            max(ranks),
-        )
+        squares, passed = np.square(chips - mean).sum(axis=0), len(numbers) - len(failed)
+        return Statistics(len(numbers), mean, squares, passed, Counter(), failed[:MAX_LISTED], max(ranks))

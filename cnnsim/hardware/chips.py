@@ -87,10 +87,9 @@ class Process:
         share(share(self.stuck, "stuck") + share(self.dead, "dead"), "stuck + dead")
         if self.stuck_at is not None and not (self.stuck and np.size(self.stuck_at)):
             raise ValueError(f"stuck_at: needs one state or more, and stuck above 0; got {self.stuck_at!r}")
-        if self.swing is not None and (
-            np.shape(self.swing) != (2,) or np.diff(finite(self.swing, "swing")) <= 0
-        ):
-            raise ValueError(f"swing: expected (lowest, highest) of the state, got {self.swing!r}")
+        swing = self.swing
+        if swing is not None and (np.shape(swing) != (2,) or np.diff(finite(swing, "swing")) <= 0):
+            raise ValueError(f"swing: expected (lowest, highest) of the state, got {swing!r}")
 
     def draw(self, seeds: Sequence[Seed]) -> dict[str, Array]:
         """Draw the values that differ from the network's, one chip per seed along the second-to-last axis.
@@ -132,26 +131,22 @@ class Process:
 
     def _vary(self, name: str, nominal: Array, seeds: Sequence[Seed], offset: bool = True) -> Array:
         change = np.zeros((len(seeds), *[1] * nominal.ndim))
-        if (spread := self.mismatch.get(name)) is not None:
+        if (law := self.mismatch.get(name)) is not None:
+            sigma = law.sigma(nominal) if isinstance(law, Pelgrom) else share(law, f"mismatch[{name!r}]")
             change = _normal(f"mismatch {name}", nominal.shape, seeds)
-            change *= (
-                spread.sigma(nominal) if isinstance(spread, Pelgrom) else share(spread, f"mismatch[{name!r}]")
-            )
+            change *= sigma
         if name in self.gradients:
             slope = self._gradient(name, seeds)
             if name in self.net.weights and nominal.ndim == 1:
                 slope = np.repeat(slope, np.diff(self.net.weights[name].matrix.indptr), axis=1)
             change = change + (1 + change) * (slope[:, None] if nominal.ndim == 2 else slope)
-        if change.min(initial=0) < _MIN_FACTOR - 1:
-            change = np.maximum(change, _MIN_FACTOR - 1)
         values = aligned((*nominal.shape[:-1], len(seeds), nominal.shape[-1]))
-        values[:] = np.moveaxis(change, 0, -2)
+        values[:] = np.moveaxis(np.maximum(change, _MIN_FACTOR - 1, out=change), 0, -2)
         values += 1
         values *= nominal[..., None, :]
         if offset and name in self.offsets:
-            values += np.moveaxis(self._offset(name, nominal.shape, seeds), 0, -2) * (
-                nominal[..., None, :] != 0 if name in self.net.weights else 1
-            )
+            present = nominal[..., None, :] != 0 if name in self.net.weights else 1
+            values += np.moveaxis(self._offset(name, nominal.shape, seeds), 0, -2) * present
             if self._must_not_be_negative(name):
                 np.maximum(values, _MIN_FACTOR * nominal[..., None, :], out=values)
         return values
@@ -276,9 +271,7 @@ def fabricate(
 
 def _chip(net: Network, values: dict[str, Array], k: int) -> Network:
     own = {name: value[..., k, :] if value.ndim else value for name, value in values.items()}
-    weights = {
-        name: old.with_values(own.pop(name)) if name in own else old for name, old in net.weights.items()
-    }
+    weights = {name: w.with_values(own.pop(name)) if name in own else w for name, w in net.weights.items()}
     cell = altered(net.cell, {name: net.shaped(value) for name, value in own.items()})
     return Network(cell, net.topology, **weights)
 
@@ -289,11 +282,8 @@ def side_by_side(process: Process, seeds: Sequence[Seed]) -> Network:
     if count == 1:
         return _chip(net, values, 0)
     # A boundary cell takes the mean parameters of its chip, and only `join` gives each chip its own.
-    sent = {
-        symbol.name
-        for send in net.cell.equation.sends + net.cell.equation.rest
-        for symbol in send.free_symbols
-    }
+    equation = net.cell.equation
+    sent = {symbol.name for send in equation.sends + equation.rest for symbol in send.free_symbols}
     sent |= {"input_gain", "input_offset"} if "u" in sent else set()
     lattice = net.topology
     if not isinstance(lattice, Lattice) or len(net.shape) == 3 or (lattice.clamps and sent & values.keys()):
@@ -304,15 +294,12 @@ def side_by_side(process: Process, seeds: Sequence[Seed]) -> Network:
     weights: dict[str, Weights] = {}
     for name, old in net.weights.items():
         assert isinstance(old, Stencil)
-        new = (
-            values.pop(name) if name in values else old.values if old.uniform else np.tile(old.values, count)
-        )
-        weights[name] = Stencil(
-            stack, np.pad(old.offsets, ((0, 0), (1, 0))), new.reshape(len(new), -1 if len(new) else 1)
-        )
+        new = values.pop(name, None)
+        if new is None:
+            new = old.values if old.uniform else np.tile(old.values, count)
+        offsets = np.pad(old.offsets, ((0, 0), (1, 0)))
+        weights[name] = Stencil(stack, offsets, new.reshape(len(new), -1 if len(new) else 1))
     pairs = zip(net.cell.parameters, net.parameters, strict=True)
-    cell = net.cell.with_parameters(
-        {name: np.tile(v, count).reshape(stack.shape) for name, v in pairs if v.ndim}
-    )
+    cell = net.cell.with_parameters({n: np.tile(v, count).reshape(stack.shape) for n, v in pairs if v.ndim})
     drawn = {name: value.reshape(stack.shape) if value.ndim else value for name, value in values.items()}
     return Network(altered(cell, drawn), stack, **weights)

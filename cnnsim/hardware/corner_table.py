@@ -95,11 +95,8 @@ class Corners:
         seconds, watts = EngFormatter("s", places=1), EngFormatter("W", places=1)
         width = max(len(name) for name in ("corner", *(row.corner for row in self.rows)))
         columns = "{:>9} {:>10} {:>10} {:>11}".format
-        lines = [
-            self._headline(),
-            f"{'corner':{width}} {'°C':>5} {'V':>5} "
-            + columns("at rest", "transient", "settling", "per cell"),
-        ]
+        headings = columns("at rest", "transient", "settling", "per cell")
+        lines = [self._headline(), f"{'corner':{width}} {'°C':>5} {'V':>5} {headings}"]
         for row in self.rows:
             figures = f"  {row.status}"
             if row.settling_time is not None:
@@ -107,11 +104,9 @@ class Corners:
                 errors = f"{row.rest_error:.2%}", f"{row.transient_error:.2%}"
                 figures = columns(*errors, seconds(row.settling_time), power)
             lines.append(f"{row.corner:{width}} {row.temperature:5g} {row.supply:5g} {figures}")
-        worst = self.worst
-        finding = (
-            f"{worst.rest_error:.2%} at rest" if worst.status == "ok" else f"{worst.status}; {worst.detail}"
-        )
-        return "\n".join([*lines, f"Worst: {worst.conditions}: {finding}"])
+        row = self.worst
+        finding = f"{row.rest_error:.2%} at rest" if row.status == "ok" else f"{row.status}; {row.detail}"
+        return "\n".join([*lines, f"Worst: {row.conditions}: {finding}"])
 
 
 def corners(
@@ -149,13 +144,11 @@ def corners(
     check_executor(executor)
     spice.check_size(net := design.net)
     u = net.shaped(constant_input(net, input))
-    default_supplies = (
-        [round(ratio * design.supply, 9) for ratio in _SUPPLY_RATIOS] if design.supply else [None]
-    )
+    volts = [round(ratio * design.supply, 9) for ratio in _SUPPLY_RATIOS] if design.supply else [None]
     axes = (
         _values(corners, design.models.corners, "corners"),
         _values(temperatures, _TEMPERATURES, "temperatures"),
-        _values(supplies, default_supplies, "supplies"),
+        _values(supplies, volts, "supplies"),
     )
     # Check every value before the first run.
     for name, values in zip(("corner", "temperature", "supply"), axes, strict=True):
@@ -165,8 +158,8 @@ def corners(
     lengths = circuit_settling.run_lengths(net, u, x0) if t_end is None else (positive(t_end, "t_end"),)
     if design.seed:
         design.spreads()
-    options = {"x0": x0, "check_range": check_range, "timeout": timeout}
-    work, points = functools.partial(_row, design, u, rest, lengths, options), list(itertools.product(*axes))
+    work = functools.partial(_row, design, u, rest, lengths, x0=x0, check_range=check_range, timeout=timeout)
+    points = list(itertools.product(*axes))
     rows = []
     with contextlib.closing(in_order(work, points, executor)) as results:
         for row in results:
@@ -184,14 +177,8 @@ def _values(given: Any, default: Iterable[Any], name: str) -> list[Any]:
     return values
 
 
-def _row(
-    design: spice.Design,
-    u: Array,
-    rest: Array,
-    lengths: tuple[float, ...],
-    options: dict[str, Any],
-    point: tuple[str, float, float | None],
-) -> Corner:
+def _row(design: spice.Design, u: Array, rest: Array, lengths: Any, point: Any, **options: Any) -> Corner:
+    """Run `design` at one `point`, which is a corner, a temperature and a supply."""
     design, net = design.at(*point), design.net
     row = functools.partial(Corner, design.corner, design.temperature, round(design.supply, 9))
     try:
@@ -207,10 +194,7 @@ def _row(
     if (left := circuit_settling.error(net, rest[None], ideal.state[-1:])) > _AT_REST:
         detail = f"even the equation is {left:.0%} from rest at t_end = {run.t[-1]:g}, in the network's time"
         return row("did not settle", detail=detail)
-    return row(
-        "ok",
-        circuit_settling.error(net, rest[None], run.state[-1:]),
-        circuit_settling.error(net, ideal.state, run.state),
-        settled * design.seconds,
-        None if watts is None else float(watts.mean()),
-    )
+    at_rest = circuit_settling.error(net, rest[None], run.state[-1:])
+    transient = circuit_settling.error(net, ideal.state, run.state)
+    power = None if watts is None else float(watts.mean())
+    return row("ok", at_rest, transient, settled * design.seconds, power)

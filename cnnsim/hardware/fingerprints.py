@@ -105,7 +105,9 @@ def _parts(value: Any) -> Any:
         inner = value.__wrapped__ if inspect.ismemberdescriptor(inner) else inner
         return [inner] if _installed(type(value).__module__) else [inner, type(value), _attributes(value)]
     if isinstance(value, Cell):
-        return type(value), _cell_attributes(value)
+        # A number has the same digest as a float and as an array with no axes.
+        fields = {n: v[()] if isinstance(v, np.ndarray) else v for n, v in attributes(value).items()}
+        return type(value), fields
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
         return type(value), fields | _circuit_files(value)
@@ -117,11 +119,6 @@ def _parts(value: Any) -> Any:
     if isinstance(reduced, str):
         return [reduced]
     return [list(part) if isinstance(part, Iterator) else part for part in reduced]
-
-
-def _cell_attributes(cell: Cell) -> dict[str, Any]:
-    """The cell's attributes. A number has the same digest as a float and as an array with no axes."""
-    return {name: v[()] if isinstance(v, np.ndarray) else v for name, v in attributes(cell).items()}
 
 
 def _circuit_files(value: Any) -> dict[str, Any]:
@@ -156,15 +153,8 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
         if isinstance(module, types.ModuleType) and not _installed(module.__name__)
         for name in names & vars(module).keys()
     }
-    return [
-        function.__code__,
-        function.__defaults__,
-        function.__kwdefaults__,
-        closure,
-        used_globals,
-        members,
-        _attributes(function),
-    ]
+    defaults = function.__defaults__, function.__kwdefaults__
+    return [function.__code__, *defaults, closure, used_globals, members, _attributes(function)]
 
 
 def _attributes(value: Any) -> dict[str, Any]:

@@ -12,16 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
 from cnnsim.errors import NotSettled
-from cnnsim.hardware.batches import (
-    Batches,
-    Criterion,
-    Experiment,
-    Partials,
-    SameEdges,
-    Statistics,
-    Within,
-    add_partial,
-)
+from cnnsim.hardware.batches import Batches, Criterion, Experiment, SameEdges, Statistics, Within, add_partial
 from cnnsim.hardware.checkpoints import Checkpoint
 from cnnsim.hardware.chips import Pelgrom, Process, fabricate
 from cnnsim.io.atomic import PathLike
@@ -179,9 +170,8 @@ def monte_carlo(
         raise ValueError("t_end: ngspice runs a transient of each chip; give its length")
     if unknown := flaws.keys() - Process.__dataclass_fields__.keys() - {"net"}:
         raise ValueError(f"monte_carlo: {unknown.pop()!r} is no argument of monte_carlo or of fabricate")
-    if isinstance(criterion, type) or not (
-        isinstance(criterion, SameEdges | Within | None) or callable(criterion)
-    ):
+    criterion = SameEdges() if criterion is None else criterion
+    if isinstance(criterion, type) or not (isinstance(criterion, SameEdges | Within) or callable(criterion)):
         raise ValueError(f"criterion: expected SameEdges(), Within(0.05) or a function, got {criterion!r}")
     if (design or t_end is not None) and t_max is not None:
         raise ValueError("t_max: applies only to settling, so leave it out with t_end or a design")
@@ -199,7 +189,7 @@ def monte_carlo(
     experiment = Experiment(input, start, t_end, circuit if ngspice else options, ngspice)
     size = 1 if ngspice else min(max(1, _BATCH_CELLS // net.size), _BATCH_CHIPS)
     study = {"kind": "monte carlo", "network": net, "input": input, "flaws": flaws, "seed": seed, "x0": start}
-    study |= {"criterion": criterion or SameEdges(), "t_end": t_end, "options": (experiment.options, size)}
+    study |= {"criterion": criterion, "t_end": t_end, "options": (experiment.options, size)}
     # Stored checkpoints include this empty list in their fingerprint.
     saved = Checkpoint(checkpoint, study | {"simulator": (ngspice, [])} | ({"design": lot} if lot else {}))
     try:
@@ -210,7 +200,7 @@ def monte_carlo(
     if lot and lot.mismatch:
         # This is cached in the design, so that the workers do not each measure it again.
         lot.design.spreads()
-    batches = Batches(process, experiment, seed, ideal, criterion or SameEdges(), size, lot)
+    batches = Batches(process, experiment, seed, ideal, criterion, size, lot)
     total = _run_batches(batches, runs, executor, saved, progress or (lambda _: None))
     spread = np.sqrt(total.squares / max(total.settled - 1, 1)).T.reshape(net.unpack(ideal.copy()).shape)
     return MonteCarlo(
@@ -234,7 +224,7 @@ def _run_batches(
 ) -> Statistics:
     """Run all chips. Only whole batches are saved, so that a longer study can resume from a shorter one."""
     stored = ((n, Statistics(*fields)) for n, fields in saved.state or ())
-    partials: Partials = tuple((n, s._replace(unsettled=Counter(s.unsettled))) for n, s in stored)
+    partials = tuple((n, s._replace(unsettled=Counter(s.unsettled))) for n, s in stored)
     size, done = batches.size, sum(n for n, _ in partials)
     if done * size > runs:
         raise ValueError(

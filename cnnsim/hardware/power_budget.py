@@ -35,7 +35,7 @@ class Budget:
     """
 
     source: Array
-    dissipation: Array | None
+    dissipation: Array | None = None
     axes: Axes
 
     @property
@@ -66,17 +66,21 @@ class Power(Budget):
         For a design the last two are ``None``, because the supply currents do not separate them.
     energy_map
         Each cell's part of `energy`.
-    rest, settling_time
-        The budget at the equilibrium, and the seconds it takes to get there; ``None`` if `t_end` was given.
+    rest
+        The budget at the equilibrium; ``None`` if `t_end` was given.
     """
 
     t: Array
     t_end: float
     energy_map: Array
-    heat: float | None
-    stored: float | None
+    heat: float | None = None
+    stored: float | None = None
     rest: Budget | None
-    settling_time: float | None
+
+    @property
+    def settling_time(self) -> float | None:
+        """The seconds that it takes to reach the equilibrium; ``None`` if `t_end` was given."""
+        return self.t_end if self.rest else None
 
     @property
     def energy(self) -> float:
@@ -154,8 +158,6 @@ def power(
     else:
         times, frames = np.zeros(1), start[None]
     before, after = (net.pack(frame[..., 0])[0] for frame in (start, frames[-1]))
-    stored = currents.stored_energy(net, circuit, before, after)
-    energy_map, heat = frames[-1, ..., 1].copy(), float(frames[-1, ..., 2].sum())
     flows = np.empty((2, len(times), *net.shape))
     for k, t in enumerate(times):
         flows[:, k] = budget(frames[k, ..., 0], t)
@@ -165,11 +167,10 @@ def power(
         axes=axes,
         t=times,
         t_end=t_end,
-        energy_map=energy_map,
-        heat=heat,
-        stored=float(stored.sum()),
+        energy_map=frames[-1, ..., 1].copy(),
+        heat=float(frames[-1, ..., 2].sum()),
+        stored=float(currents.stored_energy(net, circuit, before, after).sum()),
         rest=rest,
-        settling_time=t_end if rest else None,
     )
 
 
@@ -189,12 +190,10 @@ def _design_power(
     spice.check_size(net := network_of(design))
     if not design.block().supplies:
         raise ValueError("power: the subcircuit has no supplies to meter; name them in Subcircuit.supplies")
-    axes, seconds, rest = Axes.of(net), design.seconds, None
+    axes, rest = Axes.of(net), None
     if t_end is None:
         if not 1e-4 <= positive(tolerance, "tolerance") < 1:
-            raise ValueError(
-                f"tolerance: for a design it must be at least 1e-4 and below 1, got {tolerance:g}"
-            )
+            raise ValueError(f"tolerance: for a design, must be at least 1e-4 and below 1, got {tolerance:g}")
         lengths = circuit_settling.run_lengths(design.net, input, x0)
         _, _, t_end, watts = circuit_settling.run_to_rest(design, input, lengths, tolerance=tolerance, x0=x0)
         if t_end is None or watts is None:
@@ -209,18 +208,8 @@ def _design_power(
         deck = spice.netlist(design, input, t_end, x0=x0, breakpoints=breakpoints, metered=True)
         run, source, joules = deck.power(t_eval)
         times = run.t
-    return Power(
-        source=source,
-        dissipation=None,
-        axes=axes,
-        t=times * seconds,
-        t_end=t_end * seconds,
-        energy_map=joules,
-        heat=None,
-        stored=None,
-        rest=rest,
-        settling_time=t_end * seconds if rest else None,
-    )
+    times, t_end = times * design.seconds, t_end * design.seconds
+    return Power(source=source, axes=axes, t=times, t_end=t_end, energy_map=joules, rest=rest)
 
 
 def _metered(net: Network, watts: tuple[Expr, ...]) -> Network:
@@ -233,9 +222,5 @@ def _metered(net: Network, watts: tuple[Expr, ...]) -> Network:
 
 @functools.cache
 def _with_energies(equation: Equation, watts: tuple[Expr, ...]) -> Equation:
-    return dataclasses.replace(
-        equation,
-        states=equation.states + _ENERGY_STATES,
-        rates=equation.rates + watts,
-        rest=equation.rest + (sympy.S.Zero,) * len(_ENERGY_STATES),
-    )
+    states, rest = equation.states + _ENERGY_STATES, (*equation.rest, sympy.S.Zero, sympy.S.Zero)
+    return dataclasses.replace(equation, states=states, rates=equation.rates + watts, rest=rest)

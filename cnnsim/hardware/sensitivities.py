@@ -16,7 +16,7 @@ from cnnsim.model.graph import Wiring
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Network, Weights
-from cnnsim.model.values import Array, number
+from cnnsim.model.values import Array, not_negative
 from cnnsim.solvers.settle import settle
 
 #: The spread of every state takes one solve for each, so its time grows with the square of their number.
@@ -115,11 +115,7 @@ class Sensitivity:
         """The standard deviations under independent errors with these relative sigmas, as in `fabricate`."""
         if not isinstance(mismatch, Mapping):
             raise ValueError(f"mismatch: expected a dict such as {{'input': 0.01}}, got {mismatch!r:.60}")
-        sigmas = {
-            self._check_name(name): number(sigma, f"mismatch[{name!r}]") for name, sigma in mismatch.items()
-        }
-        if (least := min(sigmas.values(), default=0)) < 0:
-            raise ValueError(f"mismatch: a standard deviation cannot be negative, got {least:g}")
+        sigmas = {self._check_name(n): not_negative(v, f"mismatch[{n!r}]") for n, v in mismatch.items()}
         parts = {
             name: sigma * float(np.sqrt(_variance(self._adjoint, name)(self._multiplier)[0]))
             for name, sigma in sigmas.items()
@@ -225,10 +221,8 @@ def _variance(adjoint: Adjoint, name: str) -> Callable[[Array], Array]:
     """The function from multipliers to their objectives' variances under a relative mismatch of 1."""
     net = adjoint.net
     if name in adjoint.parameters:
-        slopes, squares = (
-            adjoint.by_parameter(name),
-            np.broadcast_to(adjoint.parameters[name][1] ** 2, net.size),
-        )
+        slopes = adjoint.by_parameter(name)
+        squares = np.broadcast_to(adjoint.parameters[name][1] ** 2, net.size)
     else:
         signals, cells = adjoint.weight_signals(name, net.weights[name])
         terms = (signals * net.weights[name].values) ** 2

@@ -99,7 +99,12 @@ def sweep(
     study = {"kind": "sweep", "network": net, "input": u, "values": list(grid.items()), "measure": measure}
     saved = Checkpoint(checkpoint, study | {"x0": x0})
     found: list[dict[str, Any]] = saved.state or []
-    work = functools.partial(_measure_rows, net, u, measure or functools.partial(_default_measure, x0), grid)
+
+    def work(rows: range) -> list[dict[str, Any]]:
+        places = (np.unravel_index(row, [len(axis) for axis in grid.values()]) for row in rows)
+        points = ({name: grid[name][k] for name, k in zip(grid, place, strict=True)} for place in places)
+        return [_measure_point(net, u, measure or functools.partial(_default_measure, x0), p) for p in points]
+
     large = net.size > 32768 or size == 1
     with contextlib.closing(in_spans(work, range(len(found), size), executor, large)) as spans, saved:
         for _, figures in spans:
@@ -107,14 +112,6 @@ def sweep(
             saved.keep(found)
     points = (dict(zip(grid, point, strict=True)) for point in itertools.product(*grid.values()))
     return Table([point | figures for point, figures in zip(points, found, strict=True)])
-
-
-def _measure_rows(
-    net: Network, u: Array, measure: Measure, grid: dict[str, list[Any]], rows: range
-) -> list[dict[str, Any]]:
-    places = (np.unravel_index(row, [len(values) for values in grid.values()]) for row in rows)
-    points = ({name: grid[name][k] for name, k in zip(grid, place, strict=True)} for place in places)
-    return [_measure_point(net, u, measure, point) for point in points]
 
 
 def _default_measure(x0: ArrayLike | None, net: Network, u: Array) -> dict[str, float]:

@@ -1,9 +1,8 @@
 """How much mismatch, and how few bits, a network can tolerate at a given yield."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -63,16 +62,12 @@ def _largest(mismatch: Mismatch) -> float:
 def _scaled(mismatch: Mismatch, sigma: float) -> dict[str, float | Pelgrom]:
     factor = sigma / _largest(mismatch)
     return {
-        name: dataclasses.replace(v, coefficient=v.coefficient * factor)
-        if isinstance(v, Pelgrom)
-        else v * factor
+        name: replace(v, coefficient=v.coefficient * factor) if isinstance(v, Pelgrom) else v * factor
         for name, v in mismatch.items()
     }
 
 
-def _study(
-    net: NetOrDesign, input: Input, mismatch: Mismatch | None, checkpoint: Any = None, **study: Any
-) -> MonteCarlo:
+def _study(net: NetOrDesign, input: Input, mismatch: Any, checkpoint: Any = None, **study: Any) -> MonteCarlo:
     return monte_carlo(net, input, mismatch, checkpoint=checkpoint and folder(checkpoint), **study)
 
 
@@ -98,15 +93,13 @@ def yield_curve(
     return YieldCurve(points, *(np.array(column) for column in zip(*rows, strict=True)))
 
 
-def _meets_target(
-    target: float, net: NetOrDesign, input: Input, mismatch: Mismatch | None, **study: Any
-) -> bool:
-    """Whether the lower end of the yield's 95% interval reaches `target`."""
+def _meets_target(target: float, *arguments: Any, **study: Any) -> bool:
+    """Whether the lower end of the yield's 95% interval reaches `target`. The rest is for `_study`."""
     if positive(target, "target") >= 1:
         raise ValueError(f"target: must be a share below 1, such as 0.99; got {target:g}")
     if (runs := study.get("runs", RUNS)) < (needed := math.ceil(math.log(0.025) / math.log(target))):
         raise ValueError(f"runs: a yield of {target:g} cannot be shown with {runs}; use at least {needed}")
-    return _study(net, input, mismatch, **study).interval()[0] >= target
+    return _study(*arguments, **study).interval()[0] >= target
 
 
 def largest_mismatch(
@@ -145,7 +138,7 @@ def fewest_bits(
     """
     if study.pop("bits", None) is not None:
         raise ValueError("bits: fewest_bits searches for this value; leave it out")
-    return next(
-        (n for n in range(1, _MAX_BITS + 1) if _meets_target(target, net, input, mismatch, bits=n, **study)),
-        None,
-    )
+    for bits in range(1, _MAX_BITS + 1):
+        if _meets_target(target, net, input, mismatch, bits=bits, **study):
+            return bits
+    return None

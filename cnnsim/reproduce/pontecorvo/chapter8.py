@@ -1,5 +1,7 @@
 """Chapter 8: the shunting detector against the differentiator and Deriche's operator."""
 
+from typing import Any
+
 import numpy as np
 
 from cnnsim.edges import Deriche, Differentiator, Directional, Pontecorvo
@@ -26,7 +28,7 @@ _DERICHE_FIRST = DERICHE, SMOOTHED, PLAIN, DIFFERENTIATOR
 _PLAIN_FIRST = PLAIN, SMOOTHED, DERICHE
 #: For each noise: the printed order of the detectors on a step, the ENR and the NSRs of the image that is
 #: shown, and the order of the areas on the image at some ENRs.
-_PRINTED = {
+_PRINTED: dict[str, Any] = {
     "multiplicative": (_SHUNTING_FIRST, 5, (12.30, 8.63, 2.24, 4.22), {15: _PLAIN_FIRST}),
     "gaussian": (_DERICHE_FIRST, 10, (5.23, 4.64, 3.91, 4.47), {0: _DERICHE_FIRST, 15: (PLAIN,)}),
     "uniform": (_DERICHE_FIRST[:2], 10, (4.31, 4.38, 2.81, 4.93), {0: _DERICHE_FIRST, 15: _PLAIN_FIRST}),

@@ -72,7 +72,8 @@ def score_table(positions: Iterable[Array]) -> Array:
 
 def sweep(detectors: Mapping[str, Any], enrs: Sequence[float] = ENRS, **options: Any) -> Scores:
     """Score the `detectors` on the same `signals`, made with `options`, at each edge-to-noise ratio."""
-    sets = (signals(enr, **{"trials": TRIALS} | options) for enr in enrs)
+    options.setdefault("trials", TRIALS)
+    sets = (signals(enr, **options) for enr in enrs)
     tables = [score_table(each.locate(rows) for each in detectors.values()) for rows in sets]
     return Scores(enrs, dict(zip(detectors, np.swapaxes(tables, 0, 1), strict=True)))
 
