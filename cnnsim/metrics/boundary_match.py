@@ -34,6 +34,7 @@ class Match(NamedTuple):
 
     @property
     def f_measure(self) -> float:
+        """The harmonic mean of `precision` and `recall`."""
         return 2 * self.paired / (self.found + self.true) if self.found + self.true else 1.0
 
 
@@ -84,7 +85,7 @@ def thinned(marks: Array) -> Array:
     """The rows and columns of the pixels that are left after thinning (Guo and Hall 1989, algorithm A1).
 
     The result equals that of scikit-image's ``thin``. That filters the whole image in each pass, which
-    doubles the time of `compare`; this visits only the marked pixels.
+    quadruples the time of `compare`; this visits only the marked pixels.
     """
     width, flat = marks.shape[1] + 2, np.pad(marks, 1).astype(np.uint8).ravel()
     cells, offsets, idle = np.flatnonzero(flat), _NEIGHBOURS @ [[width], [1]], 0

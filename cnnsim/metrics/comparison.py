@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
-from functools import cache
-from itertools import product
+from dataclasses import dataclass, fields
+from functools import cache, partial
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
@@ -129,34 +129,34 @@ def compare(
     name, score = _measure(measure)
     rule = known(threshold, ("best", "own"), "threshold")
     rule = "every" if score is _MEASURES["roc-area"] else rule
-    cases = [
-        _Case.checked(*pair, (seed, k))
-        for k, pair in enumerate(product(named_scenes.values(), levels.values()))
-    ]
+    makers, truths = zip(*starmap(_case, product(named_scenes.values(), levels.values())), strict=True)
     lots = [each if isinstance(each, Lot) else detector(each) for each in named_detectors.values()]
+
+    def draw(j: int, purpose: int, trial: int) -> Any:
+        # Images are made again from their seeds, to save memory.
+        stream = np.random.SeedSequence(seed, spawn_key=(purpose, trial, j))
+        return makers[j](seed=np.random.default_rng(stream))
 
     def instance(lot: Lot | Detector, purpose: int, trial: int) -> Detector:
         chip = np.random.SeedSequence(seed, spawn_key=(purpose, trial)).generate_state(1)
         return detector(lot.make(int(chip[0]))) if isinstance(lot, Lot) else lot
 
     rounds = min(_ROUNDS, trials) if rule == "best" else trials
-    thresholds = np.full((len(lots), len(cases), rounds), np.nan)
-    scores = np.empty((len(lots), len(cases), trials))
+    thresholds = np.full((len(lots), len(truths), rounds), np.nan)
+    scores = np.empty((len(lots), len(truths), trials))
     unsettled = np.zeros(scores.shape[:2], int)
     for i, j, r in np.ndindex(thresholds.shape) if rule == "best" else ():
-        case, draws = cases[j], range(r * tuning, (r + 1) * tuning)
-        require(48 * tuning * case.truth.size, f"tuning on {tuning} images", "lower tuning")
+        require(48 * tuning * truths[j].size, f"tuning on {tuning} images", "lower tuning")
         maps = []
-        for k in draws:
+        for k in range(r * tuning, (r + 1) * tuning):
             with suppress(NotSettled):
-                maps.append(instance(lots[i], _TUNING, k).strength(case.draw(_TUNING, k)))
+                maps.append(instance(lots[i], _TUNING, k).strength(draw(j, _TUNING, k)))
         if maps:
-            thresholds[i, j, r] = best_threshold(np.array(maps, float), case.truth, score)
+            thresholds[i, j, r] = best_threshold(np.array(maps, float), truths[j], score)
     for k, (i, lot) in product(range(trials), enumerate(lots)):
         operator = instance(lot, _SCORING, k)
-        for j, case in enumerate(cases):
-            image = case.draw(_SCORING, k)
-            cut = thresholds[i, j, k % rounds]
+        for j, truth in enumerate(truths):
+            image, cut = draw(j, _SCORING, k), thresholds[i, j, k % rounds]
             try:
                 if rule == "every":
                     found = operator.strength(image)
@@ -164,48 +164,30 @@ def compare(
                     found = operator(image) if np.isnan(cut) else operator.strength(image) > cut
             except NotSettled:
                 unsettled[i, j] += 1
-                value = _unsettled_score(score, case.truth)
+                # A user's measure may be negative, so 0 could be a reward.
+                value = 0.0 if score in _MEASURES.values() else min(0.0, score(~truth, truth))
             else:
-                value = score(found, case.truth)
+                value = score(found, truth)
             scores[i, j, k] = number(value, f"measure of {list(named_detectors)[i]!r}")
     labels = tuple(named_detectors), tuple(product(named_scenes, levels))
     return Ranking(*labels, scores, thresholds, name, rule, confidence, unsettled)
 
 
-def _unsettled_score(score: Measure, truth: Array) -> float:
-    """The score of a run that gave no map. A user's measure may be negative, so 0 could be a reward."""
-    return 0.0 if score in _MEASURES.values() else min(0.0, score(~truth, truth))
-
-
-@dataclass(frozen=True)
-class _Case:
-    """A scene under one noise. Its images are regenerated from their seeds, to save memory."""
-
-    image: Array
-    truth: Array
-    noise: Mapping[str, Any]
-    seed: tuple[int, int]
-
-    @classmethod
-    def checked(cls, scene: Any, noise: Any, seed: tuple[int, int]) -> "_Case":
-        if not isinstance(scene, Scene):
-            raise ValueError(f"scenes: expected a Scene(image, truth), got {scene!r:.60}")
-        truth = edge_map(scene.truth, "truth")
-        if truth.shape != np.shape(scene.image) or not truth.any():
-            raise ValueError(
-                f"scenes: truth needs an edge and the image's shape {np.shape(scene.image)}, "
-                f"got {truth.sum()} edge pixels in shape {truth.shape}"
-            )
-        if not isinstance(noise, Mapping):
-            raise ValueError(f"noises: expected options of noisy, such as {{'enr': 10}}, got {noise!r:.60}")
-        case = cls(scene.image, truth, {}, seed)
-        case = replace(case, noise={known(key, _LEVELS, "option of a noise"): v for key, v in noise.items()})
-        case.draw(_SCORING, 0)
-        return case
-
-    def draw(self, purpose: int, trial: int) -> Array:
-        stream = np.random.SeedSequence(self.seed[0], spawn_key=(purpose, trial, self.seed[1]))
-        return noisy(self.image, **self.noise, seed=np.random.default_rng(stream))
+def _case(scene: Any, noise: Any) -> tuple[Callable[..., Array], Array]:
+    """Check a scene and a noise. Return a function from a ``seed`` to a noisy image, and the true edges."""
+    if not isinstance(scene, Scene):
+        raise ValueError(f"scenes: expected a Scene(image, truth), got {scene!r:.60}")
+    truth = edge_map(scene.truth, "truth")
+    if truth.shape != np.shape(scene.image) or not truth.any():
+        raise ValueError(
+            f"scenes: truth needs an edge and the image's shape {np.shape(scene.image)}, "
+            f"got {truth.sum()} edge pixels in shape {truth.shape}"
+        )
+    if not isinstance(noise, Mapping):
+        raise ValueError(f"noises: expected options of noisy, such as {{'enr': 10}}, got {noise!r:.60}")
+    make = partial(noisy, scene.image, **{known(k, _LEVELS, "option of a noise"): noise[k] for k in noise})
+    make(seed=0)
+    return make, truth
 
 
 def _measure(measure: str | Measure) -> tuple[str, Measure]:
@@ -232,9 +214,7 @@ def _labelled(given: Any, what: str, label: Callable[[Any, int], str]) -> dict[s
 
 def _detector_label(method: Any, k: int) -> str:
     for title, (_, kind, preset) in METHODS.items():
-        if type(method).__name__ == kind and all(
-            getattr(method, key, None) == v for key, v in preset.items()
-        ):
+        if type(method).__name__ == kind and all(getattr(method, n, None) == v for n, v in preset.items()):
             usual = detector(title)
             options = {f.name: repr(getattr(method, f.name)) for f in fields(usual) if f.init and f.repr}
             changed = [f"{key}={v}" for key, v in options.items() if v != repr(getattr(usual, key))]

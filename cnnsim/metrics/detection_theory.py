@@ -1,6 +1,7 @@
 """How well a detector finds an ideal edge and its direction (Abdou 1978, chapters 2 and 3)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,14 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from cnnsim import edges
-from cnnsim.metrics.edge_experiment import (
-    Edge,
-    Experiment,
-    Reading,
-    WindowSampler,
-    image_sampler,
-    sampler_for,
-)
+from cnnsim.metrics.edge_experiment import Edge, Experiment, WindowSampler, image_sampler, sampler_for
 from cnnsim.metrics.threshold_design import (
     CLOSED_FORM,
     SIMULATION,
@@ -57,7 +51,7 @@ def edge_response(
     places = np.broadcast(finite(angle, "angle"), finite(displacement, "displacement"))
     shown, sampler = [Edge(float(a), float(d), height, level) for a, d in places], sampler_for(chosen)
 
-    def readings(read: Reading) -> Array:
+    def readings(read: Callable[[Array], Array]) -> Array:
         return np.reshape([sampler.clean(read, edge) for edge in shown], places.shape)
 
     orientation = getattr(chosen, "orientation", None)

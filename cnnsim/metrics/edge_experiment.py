@@ -207,9 +207,8 @@ class Experiment:
     def edge(self, detector: Detector, sampler: Sampler) -> Edge:
         """The edge to test. With no `displacement`, a short run finds where the detector responds most."""
         level = 10 * max(self.sigma, self.height) if self.background is None else self.background
-        edge = Edge(
-            number(self.angle, "angle"), self.displacement or 0, self.height, number(level, "background")
-        )
+        angle, level = number(self.angle, "angle"), number(level, "background")
+        edge = Edge(angle, self.displacement or 0, self.height, level)
         if self.displacement is not None or isinstance(detector, Operator):
             return edge
         # Many detectors respond most beside the edge. A shunting array's response changes sign on it.
@@ -240,6 +239,5 @@ class Experiment:
         if gain is None or abs(sampler.outputs(np.ones(shape))).max() > 1e-9 * gain:
             return None
         x, y = sampler.outputs(replace(edge, background=0).image(shape))
-        return Gradient(x, y, gain * self.sigma, sampler.rule), Gradient(
-            0, 0, gain * self.sigma, sampler.rule
-        )
+        sigma = gain * self.sigma
+        return Gradient(x, y, sigma, sampler.rule), Gradient(0, 0, sigma, sampler.rule)

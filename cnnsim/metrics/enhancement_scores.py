@@ -1,17 +1,9 @@
 """Measures of edge enhancement (Pontecorvo 1998, section 9.3)."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.model.values import Array, count, finite
-
-
-class _Steps(NamedTuple):
-    peak_to_peak: Array
-    bright: Array
-    dark: Array
 
 
 def edge_enhancement_product(enhanced: ArrayLike, scene: ArrayLike, *, radius: int = 5) -> float:
@@ -35,10 +27,8 @@ def edge_enhancement_product(enhanced: ArrayLike, scene: ArrayLike, *, radius: i
     >>> edge_enhancement_product([2, 1, 5, 4], [2, 2, 4, 4], radius=1)
     1.0
     """
-    steps = _steps(enhanced, scene, radius, "enhanced")
-    q = np.zeros(len(steps.dark))
-    np.divide(steps.bright - steps.dark, steps.peak_to_peak, out=q, where=steps.peak_to_peak > 0)
-    q = q.clip(0, 1)
+    peaks, bright, dark = _steps(enhanced, scene, radius, "enhanced")
+    q = np.divide(bright - dark, peaks, out=np.zeros(len(dark)), where=peaks > 0).clip(0, 1)
     return float(np.mean(4 * q * (1 - q)))
 
 
@@ -49,10 +39,10 @@ def relative_edge_enhancement(
 
     It is divided by the same ratio in `original`, by default the `scene`. See `edge_enhancement_product`.
     """
-    after = _steps(enhanced, scene, radius, "enhanced")
-    before = _steps(scene if original is None else original, scene, radius, "original")
-    gain = _ratio(after.peak_to_peak, before.peak_to_peak, "original: the peaks of a step are equal")
-    loss = _ratio(before.bright - before.dark, after.bright - after.dark, "enhanced: a step has equal sides")
+    peaks, bright, dark = _steps(enhanced, scene, radius, "enhanced")
+    peaks0, bright0, dark0 = _steps(scene if original is None else original, scene, radius, "original")
+    gain = _ratio(peaks, peaks0, "original: the peaks of a step are equal")
+    loss = _ratio(bright0 - dark0, bright - dark, "enhanced: a step has equal sides")
     return float(np.mean(gain * loss))
 
 
@@ -78,7 +68,8 @@ def _ratio(top: Array, bottom: Array, problem: str) -> Array:
     return np.asarray(top / bottom)
 
 
-def _steps(image: ArrayLike, scene: ArrayLike, radius: int, name: str) -> _Steps:
+def _steps(image: ArrayLike, scene: ArrayLike, radius: int, name: str) -> tuple[Array, Array, Array]:
+    """For each step: the difference of its peaks, its bright background and its dark background."""
     values, levels, r = finite(image, name), finite(scene, "scene"), count(radius, "radius", 1)
     if not levels.ndim or values.shape[-levels.ndim :] != levels.shape:
         raise ValueError(f"{name}: shape {values.shape} does not fit the scene's shape {levels.shape}")
@@ -96,4 +87,4 @@ def _steps(image: ArrayLike, scene: ArrayLike, radius: int, name: str) -> _Steps
             f"scene: has no step with {2 * r} equal pixels on each side; give the noise-free picture, "
             "or a smaller radius"
         )
-    return _Steps(above.max(axis=1) - below.min(axis=1), bright.mean(axis=1), dark.mean(axis=1))
+    return above.max(axis=1) - below.min(axis=1), bright.mean(axis=1), dark.mean(axis=1)

@@ -74,10 +74,8 @@ def _distances(stack: Array, truth: Array) -> Array:
     # tree is up to 40 times as fast.
     if 10 * (len(places) + np.count_nonzero(truth)) > truth.size:
         return np.asarray(distance_transform_edt(~truth)).ravel()[places]
-    points, targets = (
-        np.transpose(np.unravel_index(k, truth.shape)) for k in (places, np.flatnonzero(truth))
-    )
-    return np.asarray(KDTree(targets, balanced_tree=False).query(points)[0])
+    points = np.transpose(np.unravel_index(places, truth.shape))
+    return np.asarray(KDTree(np.argwhere(truth), balanced_tree=False).query(points)[0])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -223,10 +221,8 @@ def merit_curve(
     ratios = np.array([positive(ratio, "snr") for ratio in finite(snr, "snr").ravel()])
     edge, shape = _check_geometry(edge, None)
     edge, shape = _check_geometry(edge, array_shape(operator) or [n + 2 * margin for n in shape])
-    clean, (across, along) = (
-        pratt_edge(edge, shape=shape, height=height).image,
-        _edge_coordinates(edge, shape),
-    )
+    clean = pratt_edge(edge, shape=shape, height=height).image
+    across, along = _edge_coordinates(edge, shape)
     if min(shape) - 2 * margin < 4:
         raise ValueError(f"margin: {margin} leaves fewer than 4 rows or columns of shape {shape} to score")
     scored = np.pad(np.ones([n - 2 * margin for n in shape], bool), margin)

@@ -172,9 +172,8 @@ class DetectionStatistics:
         if self.method == CLOSED_FORM:
             return values
         values = values if values.size else np.zeros(1)
-        return np.asarray(
-            np.r_[values[0] - max(abs(values[0]), 1), (values[1:] + values[:-1]) / 2, values[-1]]
-        )
+        below_all = values[0] - max(abs(values[0]), 1)
+        return np.asarray(np.r_[below_all, (values[1:] + values[:-1]) / 2, values[-1]])
 
     def _minimise(self, cost: Callable[[Array], Array]) -> OperatingPoint:
         grid = self._candidates()
@@ -188,9 +187,8 @@ class DetectionStatistics:
 
     def __repr__(self) -> str:
         t, pd, pf, method = self.minimax()
-        return (
-            f"DetectionStatistics(by {method}: PD {pd:.4f} and PF {pf:.4f} at the minimax threshold {t:.4g})"
-        )
+        rates = f"PD {pd:.4f} and PF {pf:.4f}"
+        return f"DetectionStatistics(by {method}: {rates} at the minimax threshold {t:.4g})"
 
 
 class Training(NamedTuple):
