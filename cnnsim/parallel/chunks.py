@@ -34,7 +34,7 @@ def overlapping(
     An element may affect only those within `reach` of it along each axis. `function` runs on one thread. It
     gets NumPy blocks, which it must not change, and returns an array of their shape. Blocks are not padded at
     the array's border, but along a `periodic` axis with several chunks they wrap around. The result has the
-    chunks of the first array, except that chunks shorter than twice the `reach` are merged.
+    chunks of the first array, except that chunks shorter than twice the `reach` are enlarged.
     """
     import dask.array as da
 
@@ -78,22 +78,13 @@ def check_known_shape(array: Lazy) -> None:
 
 def _layout(array: Lazy, reach: int | Sequence[int]) -> tuple[tuple[tuple[int, ...], ...], dict[int, int]]:
     """The chunks to work in, and their overlap along each axis."""
+    from dask.array.overlap import ensure_minimum_chunksize
+
     check_known_shape(array)
     reaches = np.broadcast_to(reach, array.ndim).tolist()
-    chunks = tuple(_merge_small(sizes, max(2 * r, 1)) for sizes, r in zip(array.chunks, reaches, strict=True))
+    least = [min(max(2 * r, 1), length) for r, length in zip(reaches, array.shape, strict=True)]
+    chunks = tuple(map(ensure_minimum_chunksize, least, array.chunks))
     return chunks, {axis: r if len(chunks[axis]) > 1 else 0 for axis, r in enumerate(reaches)}
-
-
-def _merge_small(sizes: Sequence[int], minimum: int) -> tuple[int, ...]:
-    """`sizes`, with neighbours merged until none is below `minimum`."""
-    merged = [0]
-    for size in sizes:
-        if merged[-1] >= minimum:
-            merged.append(0)
-        merged[-1] += size
-    if len(merged) > 1 and merged[-1] < minimum:
-        merged[-2:] = [sum(merged[-2:])]
-    return tuple(merged)
 
 
 def _on_one_thread(function: Callable[..., Any], *blocks: Any) -> Any:

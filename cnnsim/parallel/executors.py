@@ -155,11 +155,6 @@ def in_order(
     return _run(function, lambda _: tasks, executor, large=False)
 
 
-def _timed(function: Callable[[range], Result], span: range) -> tuple[range, Result, float]:
-    start = time.perf_counter()
-    return span, function(span), time.perf_counter() - start
-
-
 def in_spans(
     function: Callable[[range], Result], items: range, executor: Workers, large: bool
 ) -> Generator[tuple[range, Result], None, None]:
@@ -180,9 +175,11 @@ def in_spans(
             yield range(start, start + length)
             start += length
 
-    with contextlib.closing(
-        _run(functools.partial(_timed, function), make_tasks, executor, large)
-    ) as results:
+    def timed(span: range) -> tuple[range, Result, float]:
+        start = time.perf_counter()
+        return span, function(span), time.perf_counter() - start
+
+    with contextlib.closing(_run(timed, make_tasks, executor, large)) as results:
         for span, result, seconds in results:
             seconds_per_item = max(seconds / len(span), 1e-9)
             yield span, result
