@@ -42,4 +42,4 @@ def main():
         "diffrax, lax.map in batches": peer(lambda f, w: jax.lax.map(f, w, batch_size=50)),
     }
     race_header()
-    race("1,000 chips of 32²", 2, ours, rivals, reference=np.asarray(rivals["diffrax, lax.map"](1e-11)))
+    race("1,000 chips of 32²", ours, rivals, reference=np.asarray(rivals["diffrax, lax.map"](1e-11)))

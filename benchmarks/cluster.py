@@ -40,13 +40,12 @@ def main():
         cost = (time.process_time() - start) / TASKS
     alone, both = (min(seconds for seconds, _ in side) for side in zip(*rounds, strict=True))
     same = all(result == expected for pair in rounds for _, result in pair)
-    header("Work", "One worker", "Two workers", "Ratio", "Target", "Same bits as one process")
+    header("Work", "One worker", "Two workers", "Ratio", "Same bits as one process")
     row(
         f"{RUNS:,} chips of 64×64",
         show(alone),
         show(both),
         f"{alone / both:.2f}×",
-        "1.7×",
         "yes" if same else "NO",
     )
     print()

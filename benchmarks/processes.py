@@ -85,7 +85,7 @@ def commands(folder):
 
 
 def main():
-    header("Process", "Time", "Peak memory", "Target")
+    header("Process", "Time", "Peak memory")
     with tempfile.TemporaryDirectory() as name:
         folder, photo = Path(name), cnnsim.sample_image()
         cnnsim.write_image(folder / "photo.png", photo)
@@ -93,22 +93,21 @@ def main():
         cnnsim.write_image(folder / "large.png", photo.repeat(4, 0).repeat(4, 1))
         before, os.environ["CNNSIM_CACHE"] = os.environ.get("CNNSIM_CACHE", ""), str(folder / "cache")
         simulate = ("-m", "cnnsim", "simulate", folder / "small.png", "-o", folder / "run.npz")
-        row("`import cnnsim`", *measure("-c", "import cnnsim"), "0.3 s")
-        row("`cnnsim --help`", *measure("-m", "cnnsim", "--help"), "0.3 s")
-        row("`cnnsim simulate`, 64², first run", *measure(*simulate, repeat=1), "10 s")
-        row("The same, again", *measure(*simulate), "1.5 s")
+        row("`import cnnsim`", *measure("-c", "import cnnsim"))
+        row("`cnnsim --help`", *measure("-m", "cnnsim", "--help"))
+        row("`cnnsim simulate`, 64², first run", *measure(*simulate, repeat=1))
+        row("The same, again", *measure(*simulate))
         os.environ["CNNSIM_CACHE"] = str(folder / "another cache")
         verify = ("-m", "cnnsim", "verify", "-o", folder / "out")
-        row("`cnnsim verify`, 512², first run", *measure(*verify, repeat=1), "15 s")
-        row("The same, again", *measure(*verify, repeat=3), "15 s")
-        row("`cnnsim verify`, 2048²", *measure(*verify, folder / "large.png", repeat=1), "1 GB")
+        row("`cnnsim verify`, 512², first run", *measure(*verify, repeat=1))
+        row("The same, again", *measure(*verify, repeat=3))
+        row("`cnnsim verify`, 2048²", *measure(*verify, folder / "large.png", repeat=1))
         row(
             "`cnnsim stability`, 512²",
             *measure("-m", "cnnsim", "stability", folder / "photo.png", repeat=3),
-            "5 s",
         )
-        row("`cnnsim netlist`, 64²", *measure("-m", "cnnsim", "netlist", folder / "small.png", repeat=3), "")
-        row("Ctrl-C to exit, 4096²", interruption(), "", "1 s")
+        row("`cnnsim netlist`, 64²", *measure("-m", "cnnsim", "netlist", folder / "small.png", repeat=3))
+        row("Ctrl-C to exit, 4096²", interruption(), "")
         os.environ["CNNSIM_CACHE"] = before
         print()
         commands(folder)

@@ -9,9 +9,9 @@ from benchmarks.timing import RING8, error, race_header, row, seconds, show
 TOLERANCE = 1e-8
 
 
-def report(work, peer, target, theirs, ours, errors):
+def report(work, peer, theirs, ours, errors):
     slow, fast = seconds(theirs, ours)
-    row(work, peer, show(slow), show(fast), f"{slow / fast:,.0f}×", f"{target}×", errors)
+    row(work, peer, show(slow), show(fast), f"{slow / fast:,.0f}×", errors)
 
 
 def shunting(decay):
@@ -30,7 +30,7 @@ def shunting(decay):
             yield x
 
     reference = ours(1e-11)
-    for name, damping, target in (("eq. 4.3 in NumPy", 1, 100), ("the same, damped", 0.8, 15)):
+    for name, damping in (("eq. 4.3 in NumPy", 1), ("the same, damped", 0.8)):
         # The peer is told how many sweeps it needs, and spends nothing on testing for convergence.
         sweeps = next(k for k, x in enumerate(iterates(damping), 1) if error(x, reference) <= TOLERANCE)
 
@@ -43,7 +43,6 @@ def shunting(decay):
         report(
             f"Steady state, 1024², a = {decay}",
             f"{name}, {sweeps} sweeps",
-            target,
             theirs,
             lambda r=rtol: ours(r),
             errors,

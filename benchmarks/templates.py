@@ -34,7 +34,7 @@ def peer(template, u, x0):
 
 
 def main():
-    header("Template", "Cells", "celnn's steps", "celnn", "cnnsim", "Ratio", "Target")
+    header("Template", "Cells", "celnn's steps", "celnn", "cnnsim", "Ratio")
     for size in (64, 512):
         for name, u, x0, right in cases(size):
             template = templates.load(name)
@@ -50,4 +50,4 @@ def main():
             assert np.array_equal(theirs() > 0, right)
             assert np.array_equal(ours() > 0, right)
             slow, fast = seconds(theirs, ours)
-            row(f"`{name}`", f"{size}²", steps, show(slow), show(fast), f"{slow / fast:.0f}×", "20×")
+            row(f"`{name}`", f"{size}²", steps, show(slow), show(fast), f"{slow / fast:.0f}×")

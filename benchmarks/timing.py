@@ -41,10 +41,10 @@ def error(found, reference):
 
 
 def race_header():
-    header("Work", "Peer", "Peer's time", "cnnsim", "Ratio", "Target", "Errors (peer, cnnsim)")
+    header("Work", "Peer", "Peer's time", "cnnsim", "Ratio", "Errors (peer, cnnsim)")
 
 
-def race(work, target, ours, peers, reference):
+def race(work, ours, peers, reference):
     """Time the fastest of `peers` against `ours` at the loosest `rtol` that is no less accurate."""
     errors = {name: error(peer(), reference) for name, peer in peers.items()}
     name = next(iter(peers))
@@ -65,6 +65,5 @@ def race(work, target, ours, peers, reference):
         show(theirs),
         show(mine),
         f"{ratio:,.{ratio < 100:d}f}×",
-        f"{target:,}×" if target else "",
         accuracy,
     )

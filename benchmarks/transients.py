@@ -13,11 +13,11 @@ END, DECAY = [5.0], 0.1
 rng = np.random.default_rng(0)
 
 
-def against(work, target, net, u, rivals, times=END, tight=1e-10, judge=None):
+def against(work, net, u, rivals, times=END, tight=1e-10, judge=None):
     def ours(rtol):
         return cnnsim.simulate(net, u, times[-1], t_eval=times, rtol=rtol).state
 
-    race(work, target, ours, rivals, reference=np.asarray((judge or next(iter(rivals.values())))(tight)))
+    race(work, ours, rivals, reference=np.asarray((judge or next(iter(rivals.values())))(tight)))
 
 
 def shunting(side, kernel=RING8, activation="linear", decay=DECAY):
@@ -25,11 +25,11 @@ def shunting(side, kernel=RING8, activation="linear", decay=DECAY):
     return cnnsim.Network(cell, cnnsim.Lattice((side, side)), inhibition=kernel), rng.random((side, side))
 
 
-def with_diffrax(work, target, side, kernel=RING8, activation="linear", times=END):
+def with_diffrax(work, side, kernel=RING8, activation="linear", times=END):
     net, u = shunting(side, kernel, activation)
     f = {"linear": lambda x: x, "tanh": jnp.tanh}[activation]
     peer = peers.diffrax_solve(lambda x, u: u - (DECAY + peers.correlate(f(x), kernel)) * x, u, times)
-    against(work, target, net, u, {"diffrax": peer}, times)
+    against(work, net, u, {"diffrax": peer}, times)
 
 
 def plain_scipy(u):
@@ -38,20 +38,20 @@ def plain_scipy(u):
 
 def with_scipy():
     net, u = shunting(512)
-    against("Shunting 3×3, 512²", 20, net, u, {"solve_ivp + ndimage": plain_scipy(u)})
+    against("Shunting 3×3, 512²", net, u, {"solve_ivp + ndimage": plain_scipy(u)})
 
 
 def with_ngspice():
     net, u = shunting(32)
     deck = cnnsim.spice.netlist(net, u, END[0])
     deck.options["reltol"] = peers.RTOL
-    against("Shunting 3×3, 32²", 1000, net, u, {"ngspice": lambda: deck.run(END).state}, judge=plain_scipy(u))
+    against("Shunting 3×3, 32²", net, u, {"ngspice": lambda: deck.run(END).state}, judge=plain_scipy(u))
 
 
 def radius_five():
     kernel = rng.random((11, 11))
     kernel[5, 5] = 0
-    with_diffrax("Radius 5, 512²", 2, 512, kernel / kernel.sum())
+    with_diffrax("Radius 5, 512²", 512, kernel / kernel.sum())
 
 
 def per_cell_weights():
@@ -61,7 +61,7 @@ def per_cell_weights():
     peer = peers.diffrax_solve(
         lambda x, u, *w: u - (DECAY + peers.correlate(x, RING8, w)) * x, u, END, *planes
     )
-    against("Per-cell weights, 512²", 2, net, u, {"diffrax": peer})
+    against("Per-cell weights, 512²", net, u, {"diffrax": peer})
 
 
 def chua_yang():
@@ -78,7 +78,7 @@ def chua_yang():
         )
         for solver in (diffrax.Bosh3, diffrax.Tsit5)
     }
-    against("Chua-Yang, 512²", 2, net, u, rivals, tight=1e-9)
+    against("Chua-Yang, 512²", net, u, rivals, tight=1e-9)
 
 
 def graph(size=100_000, degree=8):
@@ -98,10 +98,10 @@ def graph(size=100_000, degree=8):
         ),
         "solve_ivp + sparse": peers.solve_ivp(lambda x, u: u - (DECAY + matrix @ x) * x, u, END),
     }
-    against("Random graph, 10⁵ cells", 2, net, u, rivals)
+    against("Random graph, 10⁵ cells", net, u, rivals)
 
 
-def stiff(work, target, decay, strength=1):
+def stiff(work, decay, strength=1):
     net, u = shunting(128, strength * RING8, decay=decay)
     u, matrix = u * (decay + strength - 1), net.matrix("inhibition")
 
@@ -112,22 +112,22 @@ def stiff(work, target, decay, strength=1):
         return u - (decay + ndimage.correlate(x, strength * RING8)) * x
 
     peer = peers.solve_ivp(rate, u, END, method="BDF", jac=jacobian)
-    against(work, target, net, u, {"solve_ivp BDF": peer}, tight=1e-9)
+    against(work, net, u, {"solve_ivp BDF": peer}, tight=1e-9)
 
 
 def main():
     race_header()
-    with_diffrax("Shunting 3×3, 512²", 4, 512)
-    with_diffrax("Shunting 3×3, 2048²", 8, 2048)
-    with_diffrax("Shunting 3×3, 32²", 1.5, 32)
+    with_diffrax("Shunting 3×3, 512²", 512)
+    with_diffrax("Shunting 3×3, 2048²", 2048)
+    with_diffrax("Shunting 3×3, 32²", 32)
     with_scipy()
     with_ngspice()
-    with_diffrax("Shunting 3×3, 512², 101 frames", None, 512, times=np.linspace(0, 5, 101))
+    with_diffrax("Shunting 3×3, 512², 101 frames", 512, times=np.linspace(0, 5, 101))
     radius_five()
-    with_diffrax("tanh activation, 512²", 2, 512, activation="tanh")
+    with_diffrax("tanh activation, 512²", 512, activation="tanh")
     per_cell_weights()
     chua_yang()
     graph()
-    stiff("Stiff, decays 1e4 apart, 128²", 3, 10 ** rng.uniform(0, 4, (128, 128)))
-    stiff("Stiff, decays 1e8 apart, 128²", None, 10 ** rng.uniform(0, 8, (128, 128)))
-    stiff("Stiff in its inhibition (1e4), 128²", None, np.ones((128, 128)), strength=1e4)
+    stiff("Stiff, decays 1e4 apart, 128²", 10 ** rng.uniform(0, 4, (128, 128)))
+    stiff("Stiff, decays 1e8 apart, 128²", 10 ** rng.uniform(0, 8, (128, 128)))
+    stiff("Stiff in its inhibition (1e4), 128²", np.ones((128, 128)), strength=1e4)
