@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cnnsim.model.activations import Expr
+from cnnsim.model.lookup import table_arguments
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 
@@ -101,3 +102,14 @@ def coupling_rate(net: Network, x: Array, u: Array) -> float:
         by_sum = largest(equation.sum_slopes[c :: len(totals)])
         total += by_sum * weights.row_sum * largest(equation.send_slopes[c * count : (c + 1) * count])
     return total
+
+
+def outside_tables(net: Network, x: Array, u: Array) -> str:
+    """Which argument of a look-up is at or past the end of its table, in words; empty if none is."""
+    equation = net.cell.equation
+    for (name, low, high), argument in table_arguments(equation.sends + equation.rates):
+        values, margin = table(net, (argument,), x, u, sums(net, x, u))[0], 1e-6 * (high - low)
+        if (beyond := (values < low + margin) | (values > high - margin)).any():
+            where = tuple(map(int, np.unravel_index(beyond.argmax(), net.shape)))
+            return f"{name} of cell {where} is outside its table, which spans {low:.4g} to {high:.4g}"
+    return ""

@@ -12,6 +12,7 @@ import sympy
 from sympy.printing.numpy import NumPyPrinter
 
 from cnnsim.model.activations import Expr, clip
+from cnnsim.model.lookup import SPLINES, Row, as_program
 from cnnsim.model.values import Array
 
 
@@ -51,10 +52,22 @@ class _Printer(NumPyPrinter):  # type: ignore[misc]
 
 
 def _numpy_function(arguments: Sequence[Expr], exprs: Sequence[Expr]) -> Callable[..., list[Any]]:
-    modules = [{"numpy": np, "scipy": scipy, "functools": functools}]
+    steps, results = as_program(exprs)
+    namespace: dict[str, Any] = {"numpy": np, "scipy": scipy, "functools": functools}
+    for k, (name, value) in enumerate(steps):
+        if isinstance(value, Row):
+            namespace[f"look_up{name}"] = functools.partial(SPLINES[value.key], value.orders)
+            steps[k] = name, sympy.Function(f"look_up{name}")(*value.arguments)
+    printer = _Printer({"strict": True, "user_functions": {name: name for name in namespace}})
     try:
         function: Callable[..., list[Any]] = sympy.lambdify(
-            arguments, list(exprs), modules, _Printer({"strict": True}), use_imps=False, docstring_limit=0
+            arguments,
+            results,
+            [namespace],
+            printer,
+            use_imps=False,
+            cse=lambda e: (steps, e),
+            docstring_limit=0,
         )
     except NotImplementedError as error:
         raise unsupported(error) from None

@@ -184,6 +184,8 @@ class Integrator:
         """`Method.take_steps`, which raises if the step shrinks to nothing."""
         self.method.take_steps(times, frames, attempts)
         if self.t < self.control.end and must_stop(self.control):
+            if outside := dynamics.outside_tables(self.net, self.x, self.method.piece.u(self.t)):
+                raise SimulationError(f"at t = {self.t:.6g}, {outside}")
             peak = np.abs(self.x).max()
             if self.net.cell.equation.jumps and peak < 1e9:
                 raise SimulationError(f"at t = {self.t:.6g} {CHATTERS}")

@@ -15,6 +15,7 @@ from cnnsim.backends.step_control import (
     next_step,
     state_error,
 )
+from cnnsim.model import dynamics
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
@@ -116,7 +117,8 @@ class Explicit(Method):
         """Evaluate the first stage, which otherwise is the last of the step before."""
         norms = self.sweeper.evaluate()
         if not all(map(math.isfinite, norms["absolute"].tolist())):
-            raise ValueError(NOT_FINITE)
+            u = self.piece.u(self.control.t)
+            raise ValueError(dynamics.outside_tables(self.net, self.x, u) or NOT_FINITE)
         np.maximum(self.peak, norms["peak"], out=self.peak)
         self.evaluations += 1
 

@@ -33,7 +33,7 @@ from cnnsim.spice.wiring import Wiring
 _FEW_STATES = 256
 _MOST_DELAYS = 1e5
 #: Device models are not smooth enough for the tolerances of the behavioural cell.
-_DEVICE_OPTIONS = {"reltol": 1e-5, "trtol": 1, "abstol": 1e-12, "chgtol": 1e-15}
+DEVICE_OPTIONS = {"reltol": 1e-5, "trtol": 1, "abstol": 1e-12, "chgtol": 1e-15}
 _SEED = re.compile(r"\.opt.*\sseed\s*=", re.IGNORECASE)
 
 
@@ -96,8 +96,8 @@ def netlist(
     scaling = Scaling.of(net, start, waveform)
     if design:
         _check_run(design, waveform.values, start, check_range)
-        wiring = _wire_design(design, metered)
-        block, held = wiring.block, _initial_volts(design, wiring.block, start)
+        wiring = wire_design(design, metered)
+        block, held = wiring.block, initial_volts(design, wiring.block, start)
         scaling = replace(scaling, seconds=block.seconds, volts=block.volts)
         # The transistors in a user's subcircuit get the library's own mismatch.
         loaded = design.models.with_mismatch() if design.seed and not design.sizes else design.models
@@ -107,21 +107,22 @@ def netlist(
         block = behavioural_cell(net, scaling, start, first if first.size > 1 else first.reshape(()))
         wiring, statement = Wiring(net, block, net.clamped), ""
         held = dict(zip(block.states, start * block.volts, strict=True))
-    ratio, cells = design.supply_ratio if design else 1.0, wiring.cells
+    ratio, cells = design.supply_ratio if design else 1.0, wiring.labels
     supplies = [
         Element(f"V{name}", f"{name} 0", supply_value(supply, ratio, t_end, block.seconds, scaling.fastest))
         for name, supply in block.supplies.items()
     ]
+    instances, ideal_weights = wiring.elements((design and design.seed) or ())
     sources, inputs = wiring.inputs(waveform, scaling.fastest)
     return Deck(
         description=Circuit(
             str(title or f"{type(net.cell).__name__} network of {' x '.join(map(str, net.shape))} cells"),
-            supplies + wiring.elements + sources + wiring.ideal_weights,
-            [statement, block.definitions, *wiring.subcircuits.values()],
+            supplies + instances + sources + ideal_weights,
+            [statement, block.definitions, *wiring.subcircuits],
             _header(net, block, design),
             block.subcircuit,
         ),
-        options=_options(block, scaling, t_end, start.size) | (_design_options(design) if design else {}),
+        options=_options(block, scaling, t_end, start.size) | (design_options(design) if design else {}),
         probes=[f"v({state.lower()}_{cell})" for state in block.states for cell in cells],
         supplies=[name.lower() for name in block.supplies] if metered else None,
         inputs=inputs,
@@ -196,7 +197,7 @@ def simulate(
 def _options(block: Block, scaling: Scaling, t_end: float, states: int) -> dict[str, float | str]:
     """Tolerances in proportion to the signal, so that accuracy does not depend on the units."""
     if not block.ideal:
-        return {**_DEVICE_OPTIONS, **block.options}
+        return {**DEVICE_OPTIONS, **block.options}
     reltol = 1e-9 if states <= _FEW_STATES else 1e-8
     # Three decades below the peak are within the margin of reltol; dimmer cells need lower floors.
     volts = scaling.signal * scaling.volts * np.clip(1e3 * scaling.dimmest, 1e-6, 1)
@@ -264,12 +265,12 @@ def _check_run(design: Design, inputs: Array, x0: Array, check_range: bool) -> N
         )
 
 
-def _wire_design(design: Design, metered: bool) -> Wiring:
+def wire_design(design: Design, metered: bool) -> Wiring:
     """The array of `design`, with its device mismatch and with the errors of its fabricated network."""
     block, net, chip = design.block(), design.net, design.chip
     shared: dict[str, Any] = {"models": design.models, "metered": metered}
     if design.seed:
-        shared |= {"seed": design.seed, "spreads": design.spreads()}
+        shared["spreads"] = design.spreads()
     if chip is net or not design.sizes:
         return Wiring(chip, block, chip.clamped, **shared)
     nominal, actual, units, port = design.form(net), design.form(chip), block.units, block.input
@@ -302,7 +303,7 @@ def _wire_design(design: Design, metered: bool) -> Wiring:
     return Wiring(net, replace(block, varying=varying, input=port), clamped, errors=errors, **shared)
 
 
-def _design_options(design: Design) -> dict[str, Any]:
+def design_options(design: Design) -> dict[str, Any]:
     """The ``.options`` that set the temperature and the seed of `design`."""
     # A model file may set its own temperature, so the default is only safe without files.
     is_default = design.temperature == ROOM and design.sizes and not design.models.files
@@ -318,7 +319,7 @@ def _design_options(design: Design) -> dict[str, Any]:
     return chosen
 
 
-def _initial_volts(design: Design, block: Block, x0: Array) -> dict[str, Array]:
+def initial_volts(design: Design, block: Block, x0: Array) -> dict[str, Array]:
     """The volts on each pin that start the circuit in the packed state `x0`, at its present corner."""
     if (start := block.start) is None:
         return dict(zip(block.states, x0 * block.volts, strict=True))

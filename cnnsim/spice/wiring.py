@@ -1,10 +1,10 @@
 """Wire an array from a `Block`: its cells, weights and input sources, and each transistor's mismatch."""
 
+import functools
 import math
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,30 +22,62 @@ def labels(net: Network) -> list[str]:
     return ["_".join(map(str, index)) for index in np.ndindex(net.shape)]
 
 
-def mismatch(
-    label: str,
-    transistors: Sequence[Transistor],
-    drawn: Sequence[Drawn],
-    spreads: Mapping[Device, Spread],
-    seed: Sequence[int],
-) -> dict[str, float]:
-    """The errors of the transistors in one instance: ``dvt_<name>`` in volts, ``dk_<name>`` as a fraction.
+class Variant(NamedTuple):
+    """A part with its transistors drawn in one set of sizes."""
 
-    They depend only on the `seed` and the instance's `label`, so a chip is the same under any conditions.
-    """
-    rng, errors = np.random.default_rng([zlib.crc32(label.encode()), len(seed), *seed]), dict[str, float]()
-    for transistor, one, normal in zip(transistors, drawn, rng.normal(size=(len(drawn), 2)), strict=True):
-        if one.parallel:
-            # Pelgrom's law: the variance is inversely proportional to the area.
-            scale = math.sqrt(Drawn(transistor.device).area / one.area)
-            sigmas = zip(("dvt", "dk"), spreads[transistor.device], normal.tolist(), strict=True)
-            errors |= {f"{kind}_{transistor.name}": scale * sigma * z for kind, sigma, z in sigmas if sigma}
-    return errors
+    name: str
+    pins: Sequence[str]
+    #: Its definition, unless that is in a user's file or is the behavioural cell.
+    subcircuit: Subckt | None
+    #: The parameters that an instance is given, and the standard deviation of those that are random errors.
+    parameters: list[str]
+    sigmas: dict[str, float]
+    #: The area of its MOSFETs' gates, in µm².
+    gate_area: float = 0.0
+
+
+class Instances(NamedTuple):
+    """Placed parts: the index of each one's variant, and its value of each parameter."""
+
+    variants: list[Variant]
+    index: Array
+    values: dict[str, Array]
+
+    def errors(self, seed: Sequence[int], stream: int) -> dict[str, Array]:
+        """Each instance's random errors, in standard deviations. A chip has the same under any conditions."""
+        names = list(dict.fromkeys(name for variant in self.variants for name in variant.sigmas))
+        rng = np.random.Generator(np.random.SFC64([stream, len(seed), *seed]))
+        return dict(zip(names, rng.standard_normal((len(names), len(self.index))), strict=True))
+
+    def parameters(self, errors: Mapping[str, Array]) -> list[tuple[Variant, dict[str, float]]]:
+        """Each instance's variant and parameters."""
+        columns = {name: column.tolist() for name, column in (self.values | dict(errors)).items()}
+        # PySpice sorts an instance's parameters, and the text must be the same with or without it.
+        factors = [sorted((dict.fromkeys(v.parameters, 1.0) | v.sigmas).items()) for v in self.variants]
+        return [
+            (self.variants[k], {name: factor * columns[name][i] for name, factor in factors[k]})
+            for i, k in enumerate(self.index.tolist())
+        ]
+
+
+class Synapses(NamedTuple):
+    """The weights of one coupling. A sender beyond the last cell is a virtual cell."""
+
+    receivers: Array
+    senders: Array
+    #: Each weight as the circuit takes it, and the factor by which a fabricated chip's current is off.
+    values: Array
+    factors: Array
+    #: None for ideal G sources.
+    instances: Instances | None
+    #: The signal of each virtual cell, and its part, or None for voltage sources.
+    levels: Array
+    virtual: Instances | None
 
 
 @dataclass(eq=False)
 class Wiring:
-    """The elements of the array of `net`, in which each cell is the `block`."""
+    """The array of `net` in which each cell is the `block`, as arrays of instances and as elements."""
 
     net: Network
     block: Block
@@ -55,37 +87,76 @@ class Wiring:
     models: Models = field(default_factory=Models)
     #: For each coupling, the factor by which each weight of a fabricated chip is off. Empty for no errors.
     errors: Sequence[Array] = ()
-    #: The mismatch of each unit transistor, and the seed of the chip. There is no mismatch without a seed.
+    #: The mismatch of each unit transistor. Without it, all transistors match.
     spreads: Mapping[Device, Spread] = field(default_factory=dict)
-    seed: Sequence[int] = ()
     #: Whether each cell draws its supplies through its own current meters.
     metered: bool = False
 
     def __post_init__(self) -> None:
-        block, self.cells = self.block, labels(self.net)
-        #: The cells, the virtual cells and the weights that are subcircuits.
-        self.elements: list[Element] = []
-        #: The weights that are G sources.
-        self.ideal_weights: list[Element] = []
-        #: One subcircuit for each part and each set of sizes in which it is used.
-        self.subcircuits: dict[tuple[str, tuple[Drawn, ...]], Subckt] = {}
-        self._variants = dict.fromkeys(block.parts, 0)
-        #: The area of all MOSFET gates, in µm².
-        self.gate_area = 0.0
-        varying = {
-            name: np.broadcast_to(values, len(self.cells)).tolist() for name, values in block.varying.items()
-        }
-        for i, cell in enumerate(self.cells):
+        block, size = self.block, self.net.size
+        self._variants: dict[tuple[str, tuple[Drawn, ...]], Variant] = {}
+        varying = {name: np.broadcast_to(values, size) for name, values in block.varying.items()}
+        self.cells = self._place([block.name], np.zeros(size, int), varying)
+        self.synapses = [self._connect(link, c) for c, link in enumerate(block.links)]
+
+    @functools.cached_property
+    def labels(self) -> list[str]:
+        """See `labels`."""
+        return labels(self.net)
+
+    @property
+    def groups(self) -> list[Instances | None]:
+        """The cells, then each coupling's weights and virtual cells. The position is the random stream."""
+        return [self.cells, *(group for s in self.synapses for group in (s.instances, s.virtual))]
+
+    @property
+    def subcircuits(self) -> list[Subckt]:
+        """One for each part and each set of sizes in which it is used."""
+        return [variant.subcircuit for variant in self._variants.values() if variant.subcircuit]
+
+    @property
+    def gate_area(self) -> float:
+        """The area of all MOSFET gates, in µm²."""
+        groups = filter(None, self.groups)
+        return float(sum(np.array([v.gate_area for v in g.variants])[g.index].sum() for g in groups))
+
+    def elements(self, seed: Sequence[int] = ()) -> tuple[list[Element], list[Element]]:
+        """The instances of the chip with this `seed`, and the weights that are G sources."""
+        block, cells, elements, ideal = self.block, self.labels, list[Element](), list[Element]()
+        placed = iter(g.parameters(g.errors(seed, k)) if g else [] for k, g in enumerate(self.groups))
+
+        def add(label: str, one: tuple[Variant, dict[str, float]], nodes: dict[str, str], cell: str) -> None:
+            wired = " ".join(nodes.get(pin) or self._supply(pin, cell) for pin in one[0].pins)
+            elements.append(Element(f"X{label}", wired, one[0].name, one[1]))
+
+        for cell, one in zip(cells, next(placed), strict=True):
             for supply in block.supplies if self.metered else ():
-                self.elements.append(Element(f"V{supply}_{cell}", f"{supply} {supply}_{cell}", "0"))
-            nodes = {pin: f"{pin}_{cell}" for pin in block.pins}
-            self._place(f"cell_{cell}", block.name, nodes, cell, {name: v[i] for name, v in varying.items()})
-        for c, (link, weights) in enumerate(zip(block.links, self.net.weights.values(), strict=True)):
-            self._add_weights(link, weights.matrix.tocoo(), c)
+                elements.append(Element(f"V{supply}_{cell}", f"{supply} {supply}_{cell}", "0"))
+            add(f"cell_{cell}", one, {pin: f"{pin}_{cell}" for pin in block.pins}, cell)
+        for link, synapses in zip(block.links, self.synapses, strict=True):
+            weights, virtual, size = next(placed), next(placed), len(cells)
+            senders = cells + [f"clamp{k}" for k in range(len(synapses.levels))]
+            nodes = [f"{link.send.pin if j < size else link.name}_{name}" for j, name in enumerate(senders)]
+            for j in np.unique(synapses.senders[synapses.senders >= size]):
+                if virtual:
+                    add(nodes[j], virtual[j - size], {"out": nodes[j]}, "")
+                else:
+                    elements.append(Element(f"V{nodes[j]}", f"{nodes[j]} 0", synapses.levels[j - size]))
+            for k, (i, j, value, factor) in enumerate(zip(*(a.tolist() for a in synapses[:4]), strict=True)):
+                name, node = f"{link.name}_{cells[i]}_from_{senders[j]}", f"{link.receive.pin}_{cells[i]}"
+                if not link.synapse:
+                    ideal.append(Element(f"G{name}", f"0 {node} {nodes[j]} 0", value))
+                    continue
+                if factor != 1:
+                    # The weight keeps the size that was designed, and its current is off by this factor.
+                    elements.append(Element(f"V{name}", f"{node} {name}", "0"))
+                    elements.append(Element(f"F{name}", f"{node} 0 V{name}", factor - 1))
+                add(name, weights[k], {"from": nodes[j], "to": node if factor == 1 else name}, cells[i])
+        return elements, ideal
 
     def inputs(self, waveform: Waveform, fastest: float) -> tuple[list[Element], list[tuple[str, float]]]:
         """The sources that apply `waveform`, and the name and gain of each cell's own source."""
-        net, port, cells, seconds = self.net, self.block.input, self.cells, self.block.seconds
+        net, port, cells, seconds = self.net, self.block.input, self.labels, self.block.seconds
         if port is None:
             return [], []
         t, values = waveform.corners(RISE * fastest)
@@ -111,67 +182,73 @@ class Wiring:
     def _supply(self, name: str, cell: str | None) -> str:
         return f"{name}_{cell}" if self.metered and cell else name
 
-    def _add_weights(self, link: Link, entries: Any, coupling: int) -> None:
-        """Add the weights of one coupling, and the virtual cells that they connect to."""
-        cells, size, clamped = self.cells, len(self.cells), self.clamped[coupling]
-        senders = cells + [f"clamp{k}" for k in range(len(clamped))]
-        nodes = [f"{link.send.pin if j < size else link.name}_{sender}" for j, sender in enumerate(senders)]
-        sent = np.broadcast_to(link.send.gain, len(senders))
-        for j in np.unique(entries.col[entries.col >= size]):
-            level = clamped[j - size] * sent[j]
-            if link.virtual:
-                self._place(nodes[j], link.virtual, {"out": nodes[j]}, None, {"level": level})
-            else:
-                self.elements.append(Element(f"V{nodes[j]}", f"{nodes[j]} 0", level))
+    def _connect(self, link: Link, coupling: int) -> Synapses:
+        size, clamped = self.net.size, self.clamped[coupling]
+        entries = list(self.net.weights.values())[coupling].matrix.tocoo()
+        sent = np.broadcast_to(link.send.gain, size + len(clamped))
         values = entries.data * np.broadcast_to(link.receive.gain, size)[entries.row] / sent[entries.col]
-        errors = self.errors[coupling] if self.errors else np.ones(len(values))
-        columns = (column.tolist() for column in (entries.row, entries.col, values, errors))
-        for i, j, value, error in zip(*columns, strict=True):
-            name, node = f"{link.name}_{cells[i]}_from_{senders[j]}", f"{link.receive.pin}_{cells[i]}"
-            if not link.synapse:
-                self.ideal_weights.append(Element(f"G{name}", f"0 {node} {nodes[j]} 0", value))
-            elif value:
-                if error != 1:
-                    # The weight keeps the size that was designed, and its current is off by this factor.
-                    self.elements.append(Element(f"V{name}", f"{node} {name}", "0"))
-                    self.elements.append(Element(f"F{name}", f"{node} 0 V{name}", error - 1))
-                part, weight = (link.inverse, -value) if link.inverse and value < 0 else (link.synapse, value)
-                pins = {"from": nodes[j], "to": node if error == 1 else name}
-                self._place(name, part, pins, cells[i], {"weight": weight})
-
-    def _place(
-        self, label: str, part: str, nodes: Mapping[str, str], cell: str | None, values: Mapping[str, float]
-    ) -> None:
-        """Add an instance of `part` with these parameter `values`, on the supplies of `cell`."""
-        pins, elements = self.block.parts.get(part) or (nodes, None)
-        if elements is not None:
-            # A value that only sets the size of transistors is built into the subcircuit, and not passed.
-            transistors = [element for element in elements if isinstance(element, Transistor)]
-            drawn = tuple(draw(self.models, t, values.get(t.times, 1.0)) for t in transistors)
-            self.gate_area += sum(one.area for one in drawn if one.device.kind != "npn")
-            formulas = " ".join(str(element.value) for element in elements if isinstance(element, Element))
-            values = {name: value for name, value in values.items() if name in formulas}
-            if self.seed:
-                values |= mismatch(label, transistors, drawn, self.spreads, self.seed)
-            if (part, drawn) not in self.subcircuits:
-                self.subcircuits[part, drawn] = self._define(part, drawn, list(values))
-            part = self.subcircuits[part, drawn].name
-        wired = " ".join(nodes.get(pin) or self._supply(pin, cell) for pin in pins)
-        # PySpice sorts an instance's parameters, and the text must be the same with or without it.
-        self.elements.append(Element(f"X{label}", wired, part, dict(sorted(values.items()))))
-
-    def _define(self, part: str, drawn: Sequence[Drawn], parameters: list[str]) -> Subckt:
-        """The subcircuit of `part` with its transistors `drawn` in these sizes."""
-        (pins, elements), sizes, body = self.block.parts[part], iter(drawn), list[Element | str]()
-        for element in elements or ():
-            body += (
-                self._transistor(element, next(sizes), parameters)
-                if isinstance(element, Transistor)
-                else [element]
+        factors = self.errors[coupling] if self.errors else np.ones(len(values))
+        kept = (values != 0) | (not link.synapse)
+        rows, columns, values, factors = (a[kept] for a in (entries.row, entries.col, values, factors))
+        levels, instances, virtual = clamped * sent[size:], None, None
+        if link.synapse and len(values):
+            parts, inverted = [link.synapse, link.inverse or ""], (values < 0) & bool(link.inverse)
+            instances = self._place(
+                parts, inverted.astype(int), {"weight": np.where(inverted, -values, values)}
             )
-        self._variants[part] += 1
-        name = part if self._variants[part] == 1 else f"{part}_{self._variants[part]}"
-        return Subckt(name, pins, dict.fromkeys(parameters, 0), body)
+        if link.virtual and (columns >= size).any():
+            virtual = self._place([link.virtual], np.zeros(len(levels), int), {"level": levels})
+        return Synapses(rows, columns, values, factors, instances, levels, virtual)
+
+    def _place(self, parts: Sequence[str], which: Array, values: dict[str, Array]) -> Instances:
+        """Instances of ``parts[which]`` with these parameter `values`."""
+        sizing = [n for n in values if any(t.times == n for part in parts for t in self._transistors(part))]
+        code = which
+        for name in sizing:
+            code = np.unique(
+                code * len(which) + np.unique(values[name], return_inverse=True)[1], return_inverse=True
+            )[1]
+        _, first, index = np.unique(code, return_index=True, return_inverse=True)
+        # In the order of first use. Values that are drawn alike share a variant.
+        found = {
+            i: self._variant(parts[which[i]], {n: float(v[i]) for n, v in values.items()})
+            for i in np.sort(first)
+        }
+        variants = {variant.name: variant for variant in found.values()}
+        rank = {name: k for k, name in enumerate(variants)}
+        return Instances(
+            list(variants.values()), np.array([rank[found[i].name] for i in first])[index], values
+        )
+
+    def _transistors(self, part: str) -> list[Transistor]:
+        elements = self.block.parts[part].elements if part in self.block.parts else None
+        return [element for element in elements or () if isinstance(element, Transistor)]
+
+    def _variant(self, part: str, values: Mapping[str, float]) -> Variant:
+        pins, elements = self.block.parts.get(part) or (list(self.block.pins), None)
+        if elements is None:
+            return Variant(part, pins, None, list(values), {})
+        transistors = self._transistors(part)
+        drawn = tuple(draw(self.models, t, values.get(t.times, 1.0)) for t in transistors)
+        if (part, drawn) not in self._variants:
+            # A value that only sets the size of transistors is built into the subcircuit, and not passed.
+            formulas = " ".join(str(element.value) for element in elements if isinstance(element, Element))
+            parameters, sigmas = [name for name in values if name in formulas], dict[str, float]()
+            for t, one in zip(transistors, drawn, strict=True):
+                if one.parallel and t.device in self.spreads:
+                    # Pelgrom's law: the variance is inversely proportional to the area.
+                    scale = math.sqrt(Drawn(t.device).area / one.area)
+                    pairs = zip(("dvt", "dk"), self.spreads[t.device], strict=True)
+                    sigmas |= {f"{kind}_{t.name}": scale * sigma for kind, sigma in pairs if sigma}
+            sizes, body = iter(drawn), list[Element | str]()
+            for e in elements:
+                body += self._transistor(e, next(sizes), list(sigmas)) if isinstance(e, Transistor) else [e]
+            earlier = sum(name == part for name, _ in self._variants)
+            name = f"{part}_{earlier + 1}" if earlier else part
+            subcircuit = Subckt(name, pins, dict.fromkeys([*parameters, *sigmas], 0), body)
+            area = sum(one.area for one in drawn if one.device.kind != "npn")
+            self._variants[part, drawn] = Variant(name, pins, subcircuit, parameters, sigmas, area)
+        return self._variants[part, drawn]
 
     def _transistor(self, transistor: Transistor, drawn: Drawn, parameters: list[str]) -> list[Element]:
         """The fingers of a transistor, and the sources that apply any mismatch of its threshold and gain."""

@@ -11,11 +11,13 @@ from sympy.printing.pycode import PythonCodePrinter
 from cnnsim.jit.cache import load
 from cnnsim.model.activations import Expr
 from cnnsim.model.equation import unsupported
+from cnnsim.model.lookup import Row, as_program
 
 _HEAD = """\
 import math
-from numpy import dtype, int64
+from numpy import dtype, float64, int64
 from cnnsim.backends.cpu import entry
+from cnnsim.backends.cpu.splines import spline_function
 from cnnsim.jit import elementary
 from cnnsim.jit.cache import cached_cfunc
 from cnnsim.jit.primitives import OPTIONS, pointer
@@ -49,6 +51,9 @@ class _Printer(PythonCodePrinter):  # type: ignore[misc]
         return f"real(elementary.{type(expr).__name__}({self._print(expr.args[0])}))"
 
     _print_exp = _print_expm1 = _print_tanh = _own
+
+    def _print_Indexed(self, expr: Expr) -> str:
+        return f"{expr.base}[{expr.indices[0]}]"
 
     def _print_sign(self, expr: Expr) -> str:
         x = self._print(expr.args[0])
@@ -111,8 +116,17 @@ def _loop(name: str, symbols: Sequence[Expr], exprs: Sequence[Expr], constants: 
     # Users' names never reach the source.
     plain = {symbol: sympy.Symbol(f"v{k}", real=True) for k, symbol in enumerate(symbols)}
     show: Any = _Printer({"fully_qualified_modules": True, "strict": True}).doprint
+    steps, results = as_program([expr.xreplace(plain) for expr in exprs if expr is not None])
+    tables, assignments = "", []
     try:
-        values = [expr is not None and show(expr.xreplace(plain)) for expr in exprs]
+        for step, value in steps:
+            if isinstance(value, Row):
+                tables += f"{name}{step} = spline_function({value.key!r}, {value.orders})\n"
+                arguments = "".join(f"float64({show(argument)}), " for argument in value.arguments)
+                assignments.append(f"{step} = {name}{step}(({arguments}))")
+            else:
+                assignments.append(f"{step} = {show(value)}")
+        values = [expr is not None and show(results.pop(0)) for expr in exprs]
     except NotImplementedError as error:
         raise unsupported(error) from None
     pointers = [f"    line{k} = pointer(table[{k}], real)" for k in range(len(symbols) + len(exprs))]
@@ -121,12 +135,12 @@ def _loop(name: str, symbols: Sequence[Expr], exprs: Sequence[Expr], constants: 
     def loop(fixed: Sequence[Expr]) -> list[str]:
         before = [f"v{k} = line{k}[0]" for k, symbol in enumerate(symbols) if symbol in fixed]
         inside = [f"v{k} = line{k}[i]" for k, symbol in enumerate(symbols) if symbol not in fixed]
-        return [*before, "for i in range(n):", *_indented(inside + stores)]
+        return [*before, "for i in range(n):", *_indented(inside + assignments + stores)]
 
     body = (
         ["if uniform:", *_indented(loop(constants)), "else:", *_indented(loop(()))] if constants else loop(())
     )
-    return _LOOP.format(name=name, pointers="\n".join(pointers), body="\n".join(_indented(body)))
+    return tables + _LOOP.format(name=name, pointers="\n".join(pointers), body="\n".join(_indented(body)))
 
 
 def _indented(lines: list[str]) -> list[str]:
