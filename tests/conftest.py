@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+import cnnsim
 from cnnsim import spice
 
 matplotlib.use("Agg")
@@ -60,3 +61,11 @@ def client():
         Client(cluster, set_as_default=False) as made,
     ):
         yield made
+
+
+@pytest.fixture(scope="session")
+def subthreshold_design(pdk_root):
+    """A 6×6 array on GF180MCU. Its tables take some seconds to make, and are then cached."""
+    kernel = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]]) / 8
+    net = cnnsim.Network(cnnsim.Shunting(0.3), cnnsim.Lattice((6, 6)), inhibition=kernel)
+    return spice.design(net, (0, 1), circuit="subthreshold", models=spice.pdk("gf180mcu", pdk_root))

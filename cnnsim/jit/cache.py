@@ -38,6 +38,30 @@ def run(*args):
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
+def cache_folder() -> Path:
+    """The folder that ``CNNSIM_CACHE`` names, or else the user's cache folder."""
+    return Path(os.environ.get("CNNSIM_CACHE") or platformdirs.user_cache_dir("cnnsim"))
+
+
+def read_entry(path: Path) -> Any:
+    """What `write_entry` stored, or None if the file is missing or damaged."""
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    checksum, pickled = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+    return pickle.loads(pickled) if hashlib.sha256(pickled).digest() == checksum else None
+
+
+def write_entry(path: Path, value: Any) -> None:
+    """Store `value` in the cache, if its folder can be written."""
+    pickled = serialize.dumps(value)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with replacing(path) as temporary:
+            temporary.write_bytes(hashlib.sha256(pickled).digest() + pickled)
+
+
 class _DiskCache(caching.NullCache):  # type: ignore[misc]
     """The machine code of a function of a module that `load` made, with a file for each signature."""
 
@@ -49,29 +73,17 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
         versions = numba.__version__, llvmlite.__version__, np.__version__, sys.implementation.cache_tag
         processor = registry.cpu_target.target_context.codegen().magic_tuple()
         digest = hashlib.sha256(repr((str(signature), versions, processor)).encode()).hexdigest()
-        folder = Path(os.environ.get("CNNSIM_CACHE") or platformdirs.user_cache_dir("cnnsim"))
-        return folder / f"{self._name}.{digest[:24]}.nbc"
+        return cache_folder() / f"{self._name}.{digest[:24]}.nbc"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         target_context.refresh()
-        try:
-            data = self._path(sig).read_bytes()
-        except OSError:
-            return None
-        checksum, pickled = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
-        if hashlib.sha256(pickled).digest() != checksum:
-            return None
-        return compiler.CompileResult._rebuild(target_context, *pickle.loads(pickled))
+        found = read_entry(self._path(sig))
+        return found and compiler.CompileResult._rebuild(target_context, *found)
 
     def save_overload(self, sig: Any, result: Any) -> None:
         # Such code holds addresses that are valid only in this process.
-        if result.library.has_dynamic_globals:
-            return
-        path, pickled = self._path(sig), serialize.dumps(result._reduce())
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with replacing(path) as temporary:
-                temporary.write_bytes(hashlib.sha256(pickled).digest() + pickled)
+        if not result.library.has_dynamic_globals:
+            write_entry(self._path(sig), result._reduce())
 
 
 def cached_jit(function: Callable[..., Any]) -> Any:

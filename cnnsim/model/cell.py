@@ -75,6 +75,8 @@ class Cell:
     delays: ClassVar[Mapping[str, str]] = {}
     #: Whether states are volts and time is seconds; otherwise both are normalised.
     physical: ClassVar[bool] = False
+    #: How many of the last `states` a start may leave out, for `operating_point` to find.
+    internal_states: ClassVar[int] = 0
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -112,6 +114,10 @@ class Cell:
     def pinned(self) -> tuple[Any, Any] | None:
         """A mask of the cells whose first state is stuck, whatever ``x0`` is, and its value; or None."""
         return None
+
+    def operating_point(self, net: Any, x: Array, u: Array | None) -> Array:
+        """The packed start `x` of `net` with its `internal_states` at rest under the input `u`, if known."""
+        return x
 
     def check_input(self, u: Array) -> None:
         """Raise ``ValueError`` for an input that has no meaning for this cell."""

@@ -73,7 +73,7 @@ def _interpolation(count: int) -> Array:
     ends = np.zeros((2, count + 2))
     ends[0, :5] = ends[1, -5:] = 1, -4, 6, -4, 1
     rows = sum(weight * np.eye(count, count + 2, k) for k, weight in enumerate((1 / 6, 4 / 6, 1 / 6)))
-    return np.linalg.inv(np.vstack([rows, ends]))[:, :count]
+    return np.asarray(np.linalg.inv(np.vstack([rows, ends]))[:, :count])
 
 
 class Lookup(sympy.Function):  # type: ignore[misc]

@@ -207,12 +207,16 @@ class Network:
             values[:, k] = self.cell.equation.formulas(exprs)(means, *x, clamp.input, *sums)
         return values
 
-    def pack(self, state: ArrayLike | None, name: str = "x0") -> Array:
-        """Convert a state from the user's shape and values to packed form. ``None`` is the resting state."""
-        count = len(self.rest)
-        packed = np.zeros((count, self.size))
-        if state is not None:
-            array = finite(state, name)
+    def pack(self, state: ArrayLike | None, name: str = "x0", u: Array | None = None) -> Array:
+        """Convert a state from the user's shape and values to packed form. ``None`` is the resting state.
+
+        Internal states that it leaves out are put at their operating point under the input `u`.
+        """
+        count = total = len(self.rest)
+        packed, array = np.zeros((count, self.size)), None if state is None else finite(state, name)
+        if array is None or array.shape in ((), self.shape, self.topology.layout) or array.shape[-1] != total:
+            count -= self.cell.internal_states
+        if array is not None:
             if count > 1 and array.ndim and array.shape[-1] != count:
                 raise ValueError(
                     f"{name}: the last axis must hold the {count} states, got shape {array.shape}"
@@ -220,16 +224,17 @@ class Network:
             parts: Sequence[Array] = (
                 np.unstack(array, axis=-1) if count > 1 and array.ndim else [array] * count
             )
-            for row, part, rest in zip(packed, parts, self.rest, strict=True):
+            for row, part, rest in zip(packed, parts, self.rest, strict=False):
                 np.subtract(self.per_cell(part, name), rest, out=row)
         if pinned := self.cell.pinned():
             mask, level = (self.per_cell(part, "pinned") for part in pinned)
             np.copyto(packed[0], level - self.rest[0], where=mask > 0)
-        return packed
+        return self.cell.operating_point(self, packed, u) if count < total else packed
 
-    def start(self, x0: ArrayLike | None) -> Array:
+    def start(self, x0: ArrayLike | None, u: Array | None = None) -> Array:
         """Like `pack`, but the result may be read-only, so that the resting state takes no memory."""
-        return self._at_rest if x0 is None and not self.cell.pinned() else self.pack(x0)
+        plain = x0 is None and not self.cell.pinned() and not self.cell.internal_states
+        return self._at_rest if plain else self.pack(x0, u=u)
 
     @cached_property
     def _at_rest(self) -> Array:

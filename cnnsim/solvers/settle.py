@@ -73,7 +73,8 @@ def settle(
     >>> settle(net, 5.0).state.round(4)
     array([1.3508, 1.3508, 1.3508])
     """
-    u, x, rtol = constant_input(net, input), net.start(x0), tolerance(rtol)
+    u, rtol = constant_input(net, input), tolerance(rtol)
+    x = net.start(x0, u)
     t_max = math.inf if t_max in (None, math.inf) else positive(t_max, "t_max")
     if not 1e-12 <= (path_rtol := positive(path_rtol, "path_rtol")) <= 1e-3:
         raise ValueError(f"path_rtol: must lie between 1e-12 and 1e-3, got {path_rtol:g}")

@@ -86,8 +86,8 @@ def simulate(
         max_step = t_end / 100 if function else math.inf
     elif max_step != math.inf and t_end / positive(max_step, "max_step") > _MOST_STEPS:
         raise ValueError(f"max_step: {max_step:g} would take over {_MOST_STEPS:.0e} steps to reach t_end")
-    times, x = frame_times(net, t_end, t_eval), net.start(x0)
-    schedule = list(pieces(net, input, t_end, breakpoints))
+    times, schedule = frame_times(net, t_end, t_eval), list(pieces(net, input, t_end, breakpoints))
+    x = net.start(x0, schedule[0].u(0.0))
 
     options: dict[str, Any] = {"atol": atol, "max_step": max_step, "dtype": real}
     if method == "auto" or (isinstance(method, str) and method.lower() in TABLEAUS):

@@ -2,6 +2,7 @@
 
 from cnnsim.errors import NgspiceMissing
 from cnnsim.spice.analyses import NoiseSpectrum, Response, ac, noise, operating_point
+from cnnsim.spice.characterisation.checked import characterise
 from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.deck import Deck, run_all
 from cnnsim.spice.design_file import load
@@ -25,6 +26,7 @@ __all__ = [
     "Subcircuit",
     "ac",
     "available",
+    "characterise",
     "check_size",
     "design",
     "fit",

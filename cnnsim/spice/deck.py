@@ -33,6 +33,14 @@ class Metered(NamedTuple):
     joules: Array
 
 
+class Readout(NamedTuple):
+    """The vectors from which a transient's states are read, their volts at time 0, and the conversion."""
+
+    vectors: Sequence[str]
+    start: Array
+    to_state: Callable[[Array], Array]
+
+
 def _sampled(transient: tuple[Any, ...], times: Array, start: Array) -> tuple[Array, int]:
     """Run ngspice, and return only the probes at `times` and the number of steps, which is less to send."""
     result = ngspice.transient(*transient)
@@ -72,6 +80,8 @@ class Deck:
     starts: dict[str, float]
     #: Whether the other nodes start at 0 V, rather than at their operating point for the `starts`.
     uic: bool
+    #: How to read a transient, if not from the `probes`.
+    readout: Readout | None = None
 
     @property
     def circuit(self) -> Any:
@@ -105,7 +115,7 @@ class Deck:
         for name in self.supplies:
             volts, total, amperes = np.split(result.vectors(self._meters(name)), [1, 2], axis=1)
             watts += volts * (amperes - (total + amperes.sum(axis=1, keepdims=True)) / net.size)
-        run = read((result.at(times, self.probes, start), len(result.sweep)))
+        run = read((result.at(times, transient[1], start), len(result.sweep)))
         sampled = np.column_stack([np.interp(run.t * seconds, result.sweep, cell) for cell in watts.T])
         joules = np.reshape(np.trapezoid(watts, result.sweep, axis=0), net.shape)
         return Metered(run, sampled.reshape(-1, *net.shape), joules)
@@ -117,13 +127,15 @@ class Deck:
         times = frame_times(net, self.t_end, t_eval)
         timeout = None if timeout is None else positive(timeout, "timeout")
 
+        vectors, start, to_state = self.readout or (self.probes, self.x0.ravel() * volts, self.to_state)
+
         def read(result: tuple[Array, int]) -> Run:
-            frames, stats = self.to_state(result[0]), Stats("ngspice", steps=result[1])
+            frames, stats = to_state(result[0]), Stats("ngspice", steps=result[1])
             frames[times == 0] = self.x0
             return Run(t=times, state=net.unpack(frames), source=net.output, stats=stats, axes=Axes.of(net))
 
-        transient = (str(self), self.probes, self.t_end * seconds, timeout)
-        return functools.partial(_sampled, transient, times * seconds, self.x0.ravel() * volts), read
+        transient = (str(self), vectors, self.t_end * seconds, timeout)
+        return functools.partial(_sampled, transient, times * seconds, start), read
 
     def save(self, path: PathLike) -> None:
         """Write the netlist to the file `path`, which ``ngspice -b`` can run."""
@@ -148,7 +160,11 @@ class Deck:
             notes=["ngspice does not check the error of its first step, so this corner keeps it short."],
             extra=[Element("Vfirststep", "firststep 0", pwl([0, first], [0, 0]))],
             initial={node: volts for node, volts in self.starts.items() if volts or not self.uic},
-            saved=[*self.probes, *(vector for name in self.supplies or () for vector in self._meters(name))],
+            saved=[
+                *self.probes,
+                *(self.readout.vectors if self.readout else ()),
+                *(vector for name in self.supplies or () for vector in self._meters(name)),
+            ],
         )
 
     def _meters(self, supply: str) -> list[str]:

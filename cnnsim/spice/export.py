@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sympy
 from numpy.typing import ArrayLike
+from scipy.interpolate import make_interp_spline
 
 from cnnsim.io.atomic import PathLike
 from cnnsim.model.inputs import Input
@@ -19,7 +20,7 @@ from cnnsim.spice.behavioural import Scaling, behavioural_cell, decade
 from cnnsim.spice.block import Block
 from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.circuits.forms import refuse, refuse_negative
-from cnnsim.spice.deck import TIMEOUT, Deck
+from cnnsim.spice.deck import TIMEOUT, Deck, Readout
 from cnnsim.spice.designs import CIRCUITS, Design, design_for_run, network_of
 from cnnsim.spice.devices import ROOM, Test
 from cnnsim.spice.library import contents
@@ -98,6 +99,7 @@ def netlist(
         _check_run(design, waveform.values, start, check_range)
         wiring = wire_design(design, metered)
         block, held = wiring.block, initial_volts(design, wiring.block, start)
+        readout = _readout(design, wiring, held)
         scaling = replace(scaling, seconds=block.seconds, volts=block.volts)
         # The transistors in a user's subcircuit get the library's own mismatch.
         loaded = design.models.with_mismatch() if design.seed and not design.sizes else design.models
@@ -105,7 +107,7 @@ def netlist(
     else:
         first = waveform.values[0]
         block = behavioural_cell(net, scaling, start, first if first.size > 1 else first.reshape(()))
-        wiring, statement = Wiring(net, block, net.clamped), ""
+        wiring, statement, readout = Wiring(net, block, net.clamped), "", None
         held = dict(zip(block.states, start * block.volts, strict=True))
     ratio, cells = design.supply_ratio if design else 1.0, wiring.labels
     supplies = [
@@ -132,6 +134,7 @@ def netlist(
         x0=start,
         starts={f"{pin}_{cell}": float(row[i]) for pin, row in held.items() for i, cell in enumerate(cells)},
         uic=block.ideal,
+        readout=readout,
     )
 
 
@@ -317,6 +320,27 @@ def design_options(design: Design) -> dict[str, Any]:
             )
         chosen["seed"] = str(1 + zlib.crc32(repr(design.seed).encode()) % (2**31 - 2))
     return chosen
+
+
+def _readout(design: Design, wiring: Wiring, held: dict[str, Array]) -> Readout | None:
+    """Read a state that a MOSFET carries as its channel current, and add its mismatch to the `held` start.
+
+    The meter on its drain also shows the current through its capacitances, which is large while it turns on.
+    """
+    if (start := wiring.block.start) is None or start.follower:
+        return None
+    (curve,), cells = design.curves(Test(start.device, start.output)), wiring.cells
+    errors = cells.errors(design.seed or (), 0)
+    shift, gain = (
+        cells.variants[0].sigmas.get(name, 0) * errors.get(name, 0.0) for name in ("dvt_output", "dk_output")
+    )
+    held[start.pin] = held[start.pin] + shift
+    logarithm = make_interp_spline(curve.volts, np.log(curve.amperes.clip(1e-30)), 1)
+
+    def to_state(volts: Array) -> Array:
+        return np.asarray(np.exp(logarithm(volts - shift)) * (1 + gain) / start.amperes)[:, None]
+
+    return Readout([f"v({start.pin}_{cell})" for cell in wiring.labels], held[start.pin], to_state)
 
 
 def initial_volts(design: Design, block: Block, x0: Array) -> dict[str, Array]:

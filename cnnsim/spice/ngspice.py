@@ -192,6 +192,16 @@ def plots(text: str, titles: Sequence[str], timeout: float | None) -> list[Plot]
     return chosen
 
 
+def scripted(text: str, script: Sequence[Sequence[str]], timeout: float) -> list[Plot]:
+    """Run a netlist without analyses, and return the plot of each list of commands that ends in one."""
+    lines = [line for commands in script for line in (*commands, "write deck.raw", "destroy all")]
+    control = "\n".join(["", ".control", "set appendwrite", *lines, "quit", ".endc", ".end", ""])
+    status, found, messages = _run(control.join(text.rsplit("\n.end\n", 1)), timeout)
+    if status is None or len(found) != len(script) or not all(np.isfinite(p.samples).all() for p in found):
+        raise SimulationError(f"ngspice could not measure the circuit (exit status {status}): {messages}")
+    return found
+
+
 def _with_klu(text: str) -> str:
     """The netlist with the KLU matrix solver, unless it chooses the older one.
 

@@ -40,14 +40,22 @@ class Instances(NamedTuple):
     """Placed parts: the index of each one's variant, and its value of each parameter."""
 
     variants: list[Variant]
-    index: Array
+    variant: Array
     values: dict[str, Array]
+
+    def distinct(self, names: Sequence[str]) -> tuple[Array, Array]:
+        """The first instance with each combination of variant and these parameters, and which each has."""
+        code = self.variant
+        for name in names:
+            rank = np.unique(self.values[name], return_inverse=True)[1]
+            code = np.unique(code * len(rank) + rank, return_inverse=True)[1]
+        return np.unique(code, return_index=True, return_inverse=True)[1:]
 
     def errors(self, seed: Sequence[int], stream: int) -> dict[str, Array]:
         """Each instance's random errors, in standard deviations. A chip has the same under any conditions."""
         names = list(dict.fromkeys(name for variant in self.variants for name in variant.sigmas))
         rng = np.random.Generator(np.random.SFC64([stream, len(seed), *seed]))
-        return dict(zip(names, rng.standard_normal((len(names), len(self.index))), strict=True))
+        return dict(zip(names, rng.standard_normal((len(names), len(self.variant))), strict=True))
 
     def parameters(self, errors: Mapping[str, Array]) -> list[tuple[Variant, dict[str, float]]]:
         """Each instance's variant and parameters."""
@@ -56,7 +64,7 @@ class Instances(NamedTuple):
         factors = [sorted((dict.fromkeys(v.parameters, 1.0) | v.sigmas).items()) for v in self.variants]
         return [
             (self.variants[k], {name: factor * columns[name][i] for name, factor in factors[k]})
-            for i, k in enumerate(self.index.tolist())
+            for i, k in enumerate(self.variant.tolist())
         ]
 
 
@@ -118,7 +126,7 @@ class Wiring:
     def gate_area(self) -> float:
         """The area of all MOSFET gates, in µm²."""
         groups = filter(None, self.groups)
-        return float(sum(np.array([v.gate_area for v in g.variants])[g.index].sum() for g in groups))
+        return float(sum(np.array([v.gate_area for v in g.variants])[g.variant].sum() for g in groups))
 
     def elements(self, seed: Sequence[int] = ()) -> tuple[list[Element], list[Element]]:
         """The instances of the chip with this `seed`, and the weights that are G sources."""
@@ -203,15 +211,10 @@ class Wiring:
     def _place(self, parts: Sequence[str], which: Array, values: dict[str, Array]) -> Instances:
         """Instances of ``parts[which]`` with these parameter `values`."""
         sizing = [n for n in values if any(t.times == n for part in parts for t in self._transistors(part))]
-        code = which
-        for name in sizing:
-            code = np.unique(
-                code * len(which) + np.unique(values[name], return_inverse=True)[1], return_inverse=True
-            )[1]
-        _, first, index = np.unique(code, return_index=True, return_inverse=True)
+        first, index = Instances([], which, values).distinct(sizing)
         # In the order of first use. Values that are drawn alike share a variant.
         found = {
-            i: self._variant(parts[which[i]], {n: float(v[i]) for n, v in values.items()})
+            i: self._variant(parts[int(which[i])], {n: float(v[i]) for n, v in values.items()})
             for i in np.sort(first)
         }
         variants = {variant.name: variant for variant in found.values()}

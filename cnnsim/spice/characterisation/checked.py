@@ -1,0 +1,164 @@
+"""`characterise`: measures a design, checks the result against ngspice, and caches it."""
+
+import functools
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cnnsim.errors import SimulationError
+from cnnsim.jit.cache import cache_folder, read_entry, write_entry
+from cnnsim.model.network import Network
+from cnnsim.model.values import finite, positive
+from cnnsim.solvers.results import Run
+from cnnsim.solvers.simulate import simulate
+from cnnsim.spice import ngspice
+from cnnsim.spice.characterisation.bench import Bench, Family
+from cnnsim.spice.characterisation.measuring import Measurer
+from cnnsim.spice.characterisation.network import Chips, Model
+from cnnsim.spice.characterisation.nodes import Survey
+from cnnsim.spice.characterisation.window import check_inputs, settling_duration, window_design
+from cnnsim.spice.deck import run_all
+from cnnsim.spice.designs import Design
+from cnnsim.spice.export import netlist, wire_design
+from cnnsim.spice.library import contents
+
+#: The error allowed at the end of a test run, as a fraction of that allowed along it.
+_AT_REST = 0.3
+#: If the tables fail their check, they are made again with the next factor on their tolerances.
+_STRICTNESS = (1.0, 0.1)
+
+
+class Deviation(NamedTuple):
+    """The worst cell's error on a `pattern`, over the run's peak: at any time, and at the end."""
+
+    pattern: str
+    trajectory: float
+    end: float
+
+
+def characterise(
+    design: Design, *, tolerance: float = 0.01, state_range: tuple[float, float] | None = None
+) -> Network:
+    """Measure the parts of `design` in ngspice, and return the whole array as an ordinary network.
+
+    Its first state is that of the design's network, in the same units. Any further states are voltages
+    inside the cell, which start at their operating point. The tables are cached, and all chips of a design
+    share them.
+
+    Parameters
+    ----------
+    design
+        A circuit at its corner, temperature and supply. With a seed, the result is that chip.
+    tolerance
+        How far the result may be from ngspice on its test patterns, as a fraction of each run's peak. At the
+        end of a run it may be 0.3 times as far.
+    state_range
+        States that the tables must cover, beyond those that inputs in the design's range lead to.
+
+    Raises
+    ------
+    SimulationError
+        If the result is further from ngspice than that, or if ngspice fails.
+    """
+    return characterised_chips(design, tolerance, state_range)[0].network(design.seed)
+
+
+def characterised_chips(
+    design: Design, tolerance: float = 0.01, state_range: tuple[float, float] | None = None
+) -> tuple[Chips, list[Deviation]]:
+    """What makes the network of any chip, and its check. Mismatch is measured only if `design` has a seed."""
+    if not isinstance(design, Design):
+        raise ValueError(f"characterise: expected what spice.design returns, got {design!r:.60}")
+    tolerance = positive(tolerance, "tolerance")
+    job = _Job(
+        design, () if state_range is None else tuple(finite(state_range, "state_range").ravel().tolist())
+    )
+    for strictness in _STRICTNESS:
+        model, deviations = job.cached(strictness)
+        worst = max(deviations, key=lambda d: max(d.trajectory, d.end / _AT_REST))
+        if worst.trajectory <= tolerance and worst.end <= _AT_REST * tolerance:
+            return Chips(model, job.wiring, job.families, design.chip), deviations
+    raise SimulationError(
+        f"characterise: on {worst.pattern} the tables are {worst.trajectory:.2%} from ngspice, and "
+        f"{worst.end:.2%} at the end; the limits are {tolerance:.2%} and {_AT_REST * tolerance:.2%}; "
+        "raise tolerance, or use spice.simulate"
+    )
+
+
+class _Job:
+    """One design's characterisation. Each ngspice run is made only if a result is not in the cache."""
+
+    def __init__(self, design: Design, state_range: tuple[float, ...]) -> None:
+        self.design, self.state_range, self.window = design, state_range, window_design(design)
+        self.wiring, self.small = wire_design(design, False), wire_design(self.window, False)
+        for name, supply in self.wiring.block.supplies.items():
+            if not isinstance(supply, int | float | np.number):
+                raise ValueError(
+                    f"characterise: needs constant supplies, and {name} varies; use spice.simulate"
+                )
+        groups = zip(self.wiring.groups, self.small.groups, strict=True)
+        self.families = [Family.of([g for g in pair if g]) if pair[0] else None for pair in groups]
+        self.levels: list[list[float]] = [
+            [] if s.virtual else s.levels.tolist() for s in self.wiring.synapses
+        ]
+        self.duration = settling_duration(self.window)
+        self.deck = netlist(self.window, design.input_range[1], self.duration)
+        self.inputs = check_inputs(self.window, self.duration)
+        self.times = 3 * self.duration * np.linspace(0, 1, 201)[1:] ** 2
+
+    def cached(self, strictness: float) -> tuple[Model, list[Deviation]]:
+        """The model and its check, from the memory, from the disk, or measured now."""
+        design, program, here = self.design, Path(ngspice.executable()), Path(__file__)
+        circuit = [] if isinstance(design.circuit, str) else contents(design.circuit.path)
+        parts = [family and ([case.key for case in family.cases], family.ranges) for family in self.families]
+        code = [
+            path.read_bytes()
+            for path in [*sorted(here.parent.glob("*.py")), here.parents[2] / "model/lookup.py"]
+        ]
+        described = [
+            str(self.deck),
+            circuit,
+            design.models.contents(),
+            parts,
+            self.levels,
+            design.input_range,
+        ]
+        described += [self.state_range, strictness, program, program.stat().st_mtime, code]
+        key = hashlib.sha256(repr(described).encode()).hexdigest()[:24]
+        if key not in design.measured:
+            if (found := read_entry(path := cache_folder() / f"tables.{key}.pickle")) is None:
+                model = self._measurer(strictness).model(key)
+                write_entry(path, found := (model, self._compare(model)))
+            design.measured[key] = found
+        model, deviations = design.measured[key]
+        return model, deviations
+
+    def _measurer(self, strictness: float) -> Measurer:
+        definitions = [text for text in self.deck.description.definitions if isinstance(text, str)]
+        supplies = {
+            name: volts * self.design.supply_ratio for name, volts in self.small.block.supplies.items()
+        }
+        bench = Bench(definitions, supplies, self.deck.options | {"reltol": 1e-6})
+        ranges = self.state_range, self.levels
+        return Measurer(self.window, self.small, self.families, bench, self._survey, *ranges, strictness)
+
+    @functools.cached_property
+    def _survey(self) -> Survey:
+        return Survey.run(self.window, self.small, self.duration)
+
+    @functools.cached_property
+    def _references(self) -> list[Run]:
+        return run_all([netlist(self.window, u, self.times[-1]) for u in self.inputs.values()], self.times)
+
+    def _compare(self, model: Model) -> list[Deviation]:
+        net, times, deviations = self.window.net, self.times, []
+        array = Chips(model, self.small, self.families, net).network(self.window.seed)
+        for (pattern, u), reference in zip(self.inputs.items(), self._references, strict=True):
+            theirs = reference.state.reshape(len(times), net.size, -1)
+            ours = simulate(array, u, times[-1], t_eval=times).state.reshape(len(times), net.size, -1)
+            peak = np.abs(theirs - [rest.mean() for rest in net.rest]).max(axis=(0, 1), initial=1e-300)
+            errors = (np.abs(ours[..., : len(peak)] - theirs) / peak).max(axis=(1, 2))
+            deviations.append(Deviation(pattern, float(errors.max()), float(errors[-1])))
+        return deviations

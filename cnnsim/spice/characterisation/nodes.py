@@ -1,0 +1,157 @@
+"""Finds which nodes of a cell are states, and the range of every voltage and current that drives it."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cnnsim.model.inputs import Frames
+from cnnsim.model.values import Array
+from cnnsim.spice import ngspice
+from cnnsim.spice.characterisation.bench import Bench, Case, Family, Probe, Source
+from cnnsim.spice.characterisation.window import extreme_inputs
+from cnnsim.spice.designs import Design
+from cnnsim.spice.export import netlist
+from cnnsim.spice.wiring import Wiring
+
+MOST_STATES = 6
+#: Tables reach this fraction of the observed range beyond it, but at most so many volts beyond the supplies.
+_MARGIN, _BEYOND_RAILS = 0.2, 0.15
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a run of the window shows. Each signal has a row for each time and a column for each cell."""
+
+    #: The voltage of each pin and internal node, and the current from the input and ideal weights.
+    volts: dict[str, Array]
+    amperes: dict[str, Array]
+    #: The rows at which a pattern ends.
+    ends: Array
+    #: The seconds of the ideal network's shortest time constant.
+    fastest: float
+    rails: tuple[float, float]
+
+    @classmethod
+    def run(cls, window: Design, wiring: Wiring, duration: float) -> "Survey":
+        """Run the `window` in ngspice through its `extreme_inputs`."""
+        patterns, block, cells = extreme_inputs(window), wiring.block, wiring.labels
+        frames = Frames(duration * np.arange(len(patterns)), patterns)
+        deck = netlist(window, frames, duration * len(patterns))
+        deck.description.definitions = [*deck.description.definitions, ".save all\n"]
+        # Only the ranges are needed.
+        deck.options.update(reltol=1e-4, trtol=7)
+        plot = ngspice.transient(str(deck), [], deck.t_end * block.seconds, None)
+        inner = (re.fullmatch(r"v\(xcell_0(\.[^#]+)\)", name) for name in plot.names)
+        patterns_of = {pin: f"v({pin.lower()}_{{}})" for pin in block.pins}
+        patterns_of |= {
+            m[1]: f"v(xcell_{{}}{m[1]})" for m in sorted(filter(None, inner), key=lambda m: len(m[1]))
+        }
+        names = set(plot.names)
+        volts = {
+            node: plot.vectors(name.format(cell) for cell in cells)
+            for node, name in patterns_of.items()
+            if all(name.format(cell) in names for cell in cells)
+        }
+        times, amperes = plot.sweep / block.seconds, dict[str, Array]()
+        if block.input and block.input.current:
+            u = np.array(patterns)[(times // duration).astype(int).clip(0, len(patterns) - 1)]
+            amperes[block.input.pin] = u * block.input.gain + block.input.offset
+        for link, synapses in zip(block.links, wiring.synapses, strict=True):
+            if not link.synapse:
+                sent = np.hstack([volts[link.send.pin], np.tile(synapses.levels, (len(times), 1))])
+                total = amperes.setdefault(link.receive.pin, np.zeros((len(times), len(cells))))
+                np.add.at(total.T, synapses.receivers, (sent[:, synapses.senders] * synapses.values).T)
+        ends = np.searchsorted(times, frames.t + 0.98 * duration) - 1
+        supplies = [0, *(volts * window.supply_ratio for volts in block.supplies.values())]
+        rails = (min(supplies), max(supplies)) if supplies[1:] else (-np.inf, np.inf)
+        return cls(volts, amperes, ends, deck.scaling.fastest * block.seconds, rails)
+
+    def source(self, node: str, current: bool = False, also: tuple[float, ...] = ()) -> Source:
+        """A source that covers what `node` saw in the run and the values `also`, with a margin."""
+        values = (self.amperes if current else self.volts)[node]
+        low, high = float(min(values.min(), *also, np.inf)), float(max(values.max(), *also, -np.inf))
+        margin = _MARGIN * (high - low) or 1e-3 * (abs(high) or (1e-9 if current else 1))
+        lowest, highest = (
+            (-np.inf, np.inf) if current else (min(low, self.rails[0]), max(high, self.rails[1]))
+        )
+        ends = max(low - margin, lowest - _BEYOND_RAILS), min(high + margin, highest + _BEYOND_RAILS)
+        settled = np.append(values[self.ends], also)
+        return Source(node, *ends, current, (settled.min() - margin / 4, settled.max() + margin / 4))
+
+    def points(self, sources: list[Source], by: str) -> Array:
+        """Operating points from the ends of the patterns, spread over the range of the node `by`.
+
+        The first is a typical one.
+        """
+        order = np.argsort(self.volts[by][self.ends].ravel())
+        chosen = order[(np.array([0.6, 0, 0.1, 0.25, 0.4, 0.75, 0.9, 1]) * (len(order) - 1)).astype(int)]
+        signals = ((self.amperes if s.current else self.volts)[s.node] for s in sources)
+        return np.column_stack([signal[self.ends].ravel()[chosen] for signal in signals])
+
+
+def cell_sources(survey: Survey, wiring: Wiring, states: list[Source]) -> list[Source]:
+    """The `states`, and then a source for each drive that does not simply flow into a state's node."""
+    port, held = wiring.block.input, {state.node for state in states}
+    drives = [survey.source(node, current=True) for node in survey.amperes if node not in held]
+    return states + drives + ([survey.source(port.pin)] if port and not port.current else [])
+
+
+def find_states(
+    bench: Bench, family: Family, survey: Survey, wiring: Wiring, states: list[Source], slow: float
+) -> list[Source]:
+    """`states`, followed by every other node whose time constant passes `slow` seconds."""
+    port, case = wiring.block.input, family.at(family.cases[-1], {})
+    candidates: list[str] = []
+    known = [s.node for s in states] + ([port.pin] if port and not port.current else [])
+    for node, volts in survey.volts.items():
+        # A node that is constant, or a fixed voltage away from another, is tied to it by a source.
+        if all(
+            np.ptp(volts - other, axis=0).max() > 1e-7
+            for other in [0, *(survey.volts[n] for n in known + candidates)]
+        ):
+            candidates.append(node)
+    while candidates:
+        slowest = _slowest(bench, case, survey, cell_sources(survey, wiring, states), candidates, slow)
+        if slowest is None:
+            break
+        states = [*states, survey.source(candidates.pop(slowest))]
+        if len(states) > MOST_STATES:
+            raise ValueError(
+                f"characterise: the cell has more than {MOST_STATES} slow nodes, among them "
+                f"{', '.join(state.node.lstrip('.') for state in states)}; use spice.simulate"
+            )
+    return states
+
+
+def _slowest(
+    bench: Bench, case: Case, survey: Survey, sources: list[Source], nodes: list[str], slow: float
+) -> int | None:
+    """Which node's impedance changes most with the frequency, if any changes enough to be a state."""
+    corner = 1 / (2 * np.pi * slow)
+    points, probes = survey.points(sources, sources[0].node), [Probe(node) for node in nodes]
+    response = bench.small_signal([case], sources, points, probes, nodes, (1e-6 * corner, corner))
+    static, fast = np.diagonal(response[:, :, 0], axis1=-2, axis2=-1).swapaxes(0, 1)
+    # For one pole this is its time constant over the limit.
+    slowness = np.abs(static - fast) / (np.abs(fast) + 1e-3)
+    # In a feedback loop all nodes seem slow. The one with the highest impedance sets the pace.
+    rank = (slowness * np.abs(static) * (slowness > 1)).max(axis=0)
+    return int(rank.argmax()) if rank.any() else None
+
+
+def loaded(
+    bench: Bench, survey: Survey, wiring: Wiring, families: Sequence[Family | None], held: list[str]
+) -> Bench:
+    """The bench with a typical cell's outgoing weights on each output that is not among the `held` nodes."""
+    loads = []
+    for link, synapses, family in zip(wiring.block.links, wiring.synapses, families, strict=True):
+        if family and synapses.instances and link.send.pin not in held:
+            cases, index = family.classify(synapses.instances)
+            sender = np.bincount(synapses.senders)[: wiring.net.size].argmax()
+            volts = float(np.median(survey.volts[link.receive.pin][survey.ends]))
+            loads += [
+                (link.send.pin, family.at(cases[k], {}), volts) for k in index[synapses.senders == sender]
+            ]
+    return dataclasses.replace(bench, loads=loads)

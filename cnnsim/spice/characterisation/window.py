@@ -1,0 +1,127 @@
+"""A few cells of a design as a design of their own, and the patterns on which ngspice runs them."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from cnnsim.errors import SimulationError
+from cnnsim.model.graph import Nodes
+from cnnsim.model.inputs import Frames
+from cnnsim.model.lattice import Lattice, Stencil
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.integrator import Integrator
+from cnnsim.spice.designs import Design
+
+#: The window's side on a line, a plane and a box.
+_SIDES = {1: 8, 2: 4, 3: 3}
+#: The dim field, as a fraction of the input range.
+_DIM = 0.05
+
+
+def window_design(design: Design) -> Design:
+    """The cells in one corner of the nominal array, each with all its weights in the sizes that they have.
+
+    A weight from a cell outside the window is connected to one inside it instead.
+    """
+    net = design.net if design.sizes else design.chip
+    shape = net.shape if isinstance(net.topology, Lattice) else (net.size,)
+    reach = np.max([(0,) * len(shape), *(w.reach for w in net.weights.values() if isinstance(w, Stencil))], 0)
+    fan_in = (
+        1 if isinstance(net.topology, Lattice) else max((w.fan_in for w in net.weights.values()), default=1)
+    )
+    box = tuple(np.minimum(shape, np.maximum(max(_SIDES[len(shape)], fan_in), 2 * reach + 1)).tolist())
+    cells = np.asarray(np.ravel_multi_index(np.indices(box).reshape(len(box), -1), shape))
+
+    def rewired(matrix: Any) -> Any:
+        rows, inside = matrix[cells].tocoo(), {cell: k for k, cell in enumerate(cells.tolist())}
+        dense = np.zeros((len(cells), len(cells) + len(net.topology.clamps)))
+        entries = zip(rows.row.tolist(), rows.col.tolist(), rows.data.tolist(), strict=True)
+        for i, j, weight in sorted(entries, key=lambda entry: entry[1] not in inside):
+            if j >= net.size:
+                dense[i, j - net.size + len(cells)] = weight
+                continue
+            k = int(np.ravel_multi_index(np.unravel_index(j, shape), box, mode="wrap"))
+            while dense[i, k]:
+                k = (k + 1) % len(cells)
+            dense[i, k] = weight
+        return sparse.csr_array(dense)
+
+    def cropped(values: Any) -> Any:
+        return np.r_[values[cells], values[net.size :]] if np.ndim(values) else values
+
+    cell = net.cell.with_parameters(dict(zip(net.cell.parameters, map(cropped, net.parameters), strict=True)))
+    nodes = Nodes(range(len(cells)), box, net.topology.clamps)
+    small = Network(cell, nodes, **{name: rewired(w.matrix) for name, w in net.weights.items()})
+    if block := design.sizes:
+        assert block.input
+        port = block.input._replace(gain=cropped(block.input.gain), offset=cropped(block.input.offset))
+        links = [
+            link._replace(
+                send=link.send._replace(gain=cropped(link.send.gain)),
+                receive=link.receive._replace(gain=cropped(link.receive.gain)),
+            )
+            for link in block.links
+        ]
+        varying = {name: cropped(values) for name, values in block.varying.items()}
+        block = dataclasses.replace(block, input=port, links=links, varying=varying)
+    return dataclasses.replace(design, net=small, chip=small, sizes=block, seed=design.seed and (0,))
+
+
+def _spot(window: Design) -> Array:
+    spot = np.zeros(window.net.topology.layout)
+    spot[tuple(min(2, n - 1) for n in spot.shape)] = 1
+    return spot
+
+
+def _inputs(window: Design, pattern: Array) -> Array:
+    return np.asarray(np.interp(pattern, [0, 1], window.input_range)).ravel()
+
+
+def extreme_inputs(window: Design) -> list[Array]:
+    """Inputs that, one after another, take every node to the ends of its range."""
+    spot, rng = _spot(window), np.random.default_rng(0)
+    patterns = [
+        0 * spot + 1,
+        spot,
+        1 - spot,
+        0 * spot,
+        rng.random(spot.shape).round(),
+        rng.random(spot.shape),
+    ]
+    return [_inputs(window, pattern) for pattern in patterns]
+
+
+def check_inputs(window: Design, duration: float) -> dict[str, Array | Frames]:
+    """The patterns on which the tables are checked."""
+    indices, (low, high) = np.indices(window.net.topology.layout), window.input_range
+    dark, grey = np.clip(0, low, high), np.random.default_rng(1).uniform(0.5, 1, window.net.size)
+    step = np.where(indices[-1] >= indices.shape[-1] // 2, 0.9, 0.2)
+    return {
+        "a checkerboard": _inputs(window, 0.95 - 0.9 * (indices.sum(axis=0) % 2)),
+        "a lone spot": _inputs(window, np.roll(_spot(window), -1, axis=-1)),
+        "a dim field": dark + _DIM * grey * (high - dark if high > dark else low - dark),
+        "a step": _inputs(window, step),
+        "a step that reverses": Frames([0, duration], [_inputs(window, step), _inputs(window, 1.1 - step)]),
+    }
+
+
+def settling_duration(window: Design) -> float:
+    """A round time in which the ideal window nearly settles on a lone spot, or reaches its full scale."""
+    net = window.net
+    run = Integrator(net, _inputs(window, _spot(window)), net.pack(None), rtol=1e-5)
+    run.find_time_scale(attempts=16)
+    try:
+        while (
+            run.stats.steps < 300 and run.t < 1e12 and run.peak.max() < 0.95 * (window.full_scale or math.inf)
+        ):
+            before = run.x.copy()
+            run.advance(1.2 * run.t)
+            if np.abs(run.x - before).max() <= 0.02 * run.peak.max():
+                break
+    except SimulationError:
+        pass
+    return float(f"{run.t:.2g}") if run.peak.any() else 10 * (1e-6 if net.cell.physical else 1)
