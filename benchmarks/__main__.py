@@ -11,6 +11,7 @@ GROUPS = (
     "steady",
     "chips",
     "circuits",
+    "table_accuracy",
     "scaling",
     "processes",
     "cluster",

@@ -113,7 +113,7 @@ class Scene(NamedTuple):
 def compute_scene(net: Network, u: Array, x0: Array | None, times: Array, effort: float = 1.0) -> Scene:
     """Simulate `net` over `times` and judge its stability. `effort` multiplies the time limits."""
     allowance = effort * max(net.size / _CELLS, 1)
-    limited = LimitedRun(net, u, net.pack(x0), _RUN_SECONDS * allowance)
+    limited = LimitedRun(net, u, net.pack(x0, u=u), _RUN_SECONDS * allowance)
     run, notes = limited.run(times), []
     if (cut := len(run.t) < len(times)) and limited.failure:
         notes.append(f"The run is shown up to t = {limited.t:.4g}: {limited.failure.finding}.")

@@ -40,10 +40,13 @@ def rate(net: Network, x: Array, u: Array) -> Array:
 
 
 def residual(net: Network, x: Array, u: Array) -> float:
-    """The largest rate divided by the largest term in it, for the state where this ratio is highest."""
+    """The largest rate divided by the largest term in it, for the state where this ratio is highest.
+
+    Internal states are left out, since their currents may be a single term.
+    """
     equation, totals = net.cell.equation, sums(net, x, u)
     worst = 0.0
-    for expr, terms in zip(equation.rates, equation.terms, strict=True):
+    for expr, terms in zip(equation.rates[: len(x) - net.cell.internal_states], equation.terms, strict=False):
         speed, *sizes = (float(np.abs(v).max()) for v in net.evaluate((expr, *terms), x, u, totals))
         worst = max(worst, speed / max(sizes) if speed else 0.0)
     return worst

@@ -64,7 +64,7 @@ class Spline:
         )
         points = np.stack(np.broadcast_arrays(*arguments), axis=-1)
         values = NdBSpline(knots, self.coefficients, 3, extrapolate=False)(points, nu=tuple(orders))
-        return np.moveaxis(values, -1, 0)
+        return np.asarray(np.moveaxis(values, -1, 0))
 
 
 @functools.cache

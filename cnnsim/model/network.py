@@ -260,7 +260,7 @@ class Network:
         return np.broadcast_to(output, parts[0].shape).reshape(shape).astype(state.dtype)
 
     def __repr__(self) -> str:
-        fields = ((f.name, getattr(self.cell, f.name)) for f in dataclasses.fields(self.cell))
+        fields = ((f.name, getattr(self.cell, f.name)) for f in dataclasses.fields(self.cell) if f.repr)
         shown = ", ".join(f"{n}={'<per cell>' if isinstance(v, np.ndarray) else repr(v)}" for n, v in fields)
         where = self.topology if isinstance(self.topology, Lattice) else f"{self.size} cells"
         return f"Network({type(self.cell).__name__}({shown}), {where})"

@@ -156,7 +156,9 @@ def require_finite(x: Array, steps: int) -> Array:
 def start(net: Network, u: Array, x0: ArrayLike | None) -> Array:
     """The packed state from which the iteration starts."""
     return (
-        np.broadcast_to(u, (1, net.size)) if x0 is None and isinstance(net.cell, Shunting) else net.pack(x0)
+        np.broadcast_to(u, (1, net.size))
+        if x0 is None and isinstance(net.cell, Shunting)
+        else net.pack(x0, u=u)
     )
 
 

@@ -99,7 +99,7 @@ def netlist(
         _check_run(design, waveform.values, start, check_range)
         wiring = wire_design(design, metered)
         block, held = wiring.block, initial_volts(design, wiring.block, start)
-        readout = _readout(design, wiring, held)
+        readout = _readout(design, wiring, start, held)
         scaling = replace(scaling, seconds=block.seconds, volts=block.volts)
         # The transistors in a user's subcircuit get the library's own mismatch.
         loaded = design.models.with_mismatch() if design.seed and not design.sizes else design.models
@@ -322,12 +322,13 @@ def design_options(design: Design) -> dict[str, Any]:
     return chosen
 
 
-def _readout(design: Design, wiring: Wiring, held: dict[str, Array]) -> Readout | None:
-    """Read a state that a MOSFET carries as its channel current, and add its mismatch to the `held` start.
+def _readout(design: Design, wiring: Wiring, x0: Array, held: dict[str, Array]) -> Readout | None:
+    """Read a state that is a transistor's current from its control voltage, which the neighbours get too.
 
-    The meter on its drain also shows the current through its capacitances, which is large while it turns on.
+    The meter on its output also shows the current through its capacitances, which is large while it turns on.
+    The transistor's mismatch is added to the `held` start.
     """
-    if (start := wiring.block.start) is None or start.follower:
+    if (start := wiring.block.start) is None:
         return None
     (curve,), cells = design.curves(Test(start.device, start.output)), wiring.cells
     errors = cells.errors(design.seed or (), 0)
@@ -340,7 +341,9 @@ def _readout(design: Design, wiring: Wiring, held: dict[str, Array]) -> Readout 
     def to_state(volts: Array) -> Array:
         return np.asarray(np.exp(logarithm(volts - shift)) * (1 + gain) / start.amperes)[:, None]
 
-    return Readout([f"v({start.pin}_{cell})" for cell in wiring.labels], held[start.pin], to_state)
+    pin = wiring.block.links[0].send.pin
+    first = curve.voltage((x0[0] * start.amperes).clip(start.floor)) + shift
+    return Readout([f"v({pin}_{cell})" for cell in wiring.labels], first, to_state)
 
 
 def initial_volts(design: Design, block: Block, x0: Array) -> dict[str, Array]:

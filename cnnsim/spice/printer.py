@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, SupportsFloat, TypeAlias
 import sympy
 
 from cnnsim.model.activations import Expr
+from cnnsim.model.lookup import Lookup, Shared
 
 #: A number, or text that is already in ngspice's syntax, such as a model's name or a formula.
 Value: TypeAlias = float | str
@@ -258,6 +259,8 @@ def _spell(character: re.Match[str]) -> str:
 def expression(expr: Expr) -> str:
     """`expr` as a formula for a B source, with each symbol written as its name."""
     kind = type(expr).__name__
+    if isinstance(expr, Lookup | Shared):
+        raise ValueError("SPICE cannot express the tables of a characterised network; pass its Design")
     if expr.is_Symbol:
         return str(expr.name)
     if expr in (sympy.true, sympy.false):

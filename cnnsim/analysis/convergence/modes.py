@@ -172,7 +172,7 @@ def lyapunov_exponent(
     if isinstance(report.end, NotSettled) and report.end.reason == "diverges":
         raise report.end
 
-    reference = Integrator(net, report.u, net.pack(x0), rtol=_EXPONENT_RTOL)
+    reference = Integrator(net, report.u, net.pack(x0, u=report.u), rtol=_EXPONENT_RTOL)
     t = reference.find_time_scale(limit / 10, 20 * _STEPS_BETWEEN)
     # An interval spans several steps, but is short enough for the separation to stay small.
     rate = dynamics.fastest_rate(net, reference.x, report.u)

@@ -81,7 +81,7 @@ def settling_time(
     if not 1e-6 <= positive(tolerance, "tolerance") < 1:
         raise ValueError(f"tolerance: must be at least 1e-6 and below 1, got {tolerance:g}")
     rest = net.pack(settle(net, input, x0=x0).state)
-    found = approach(net, u, net.pack(x0), rest, tolerance, depth=min(tolerance / 30, 1e-4))
+    found = approach(net, u, net.pack(x0, u=u), rest, tolerance, depth=min(tolerance / 30, 1e-4))
     if found.distance[-1] > tolerance:
         raise NotSettled(
             "the run lies on the border between two basins, so its end depends on the solver's tolerance; "

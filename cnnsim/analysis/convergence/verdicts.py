@@ -132,7 +132,16 @@ class Stability:
 
     @cached_property
     def _abscissa(self) -> spectrum.Extreme | None:
-        return None if self.jacobian is None else spectrum.abscissa(self.jacobian)
+        if self.jacobian is None:
+            return None
+        # The eigenvalues of a large array of cells with several states are out of reach, so bound them.
+        if (states := len(self.net.rest)) > 1 and self.net.size * states > spectrum.MOST_DENSE:
+            bound = spectrum.Extreme(spectrum.cell_bound(self.jacobian, states), False)
+            if self.net.cell.internal_states and bound.value < 0:
+                return bound
+            found = spectrum.abscissa(self.jacobian)
+            return found if found.exact else min(found, bound)
+        return spectrum.abscissa(self.jacobian)
 
     @property
     def abscissa(self) -> float | None:
@@ -249,7 +258,8 @@ def stability(
     ('globally stable', -1.0)
     """
     # Copy the arrays, because the report reads them later.
-    u, begin = constant_input(net, input).copy(), None if x0 is None else net.unpack(net.pack(x0))
+    u = constant_input(net, input).copy()
+    begin = None if x0 is None else net.unpack(net.pack(x0, u=u))
     return Stability(net, u, begin, None if t_max is None else positive(t_max, "t_max"))
 
 

@@ -100,6 +100,39 @@ def abscissa(matrix: Any) -> Extreme:
     return _extreme(Blocks(matrix), modulus=False)
 
 
+def cell_bound(matrix: Any, states: int) -> float:
+    """An upper bound on the abscissa of the Jacobian of cells with so many `states`, in linear time.
+
+    Gershgorin's discs ignore signs, and so fail on a feedback loop inside a cell. Here each cell is first
+    diagonalised, and the discs are then scaled by a few steps of the power method (Collatz and Wielandt).
+    """
+    count, entries = matrix.shape[0] // states, sparse.coo_array(matrix)
+    (m, i), (n, j), blocks = (
+        np.divmod(entries.row, count),
+        np.divmod(entries.col, count),
+        np.zeros((count, states, states)),
+    )
+    np.add.at(blocks, (i[i == j], m[i == j], n[i == j]), entries.data[i == j])
+    vectors = np.linalg.eig(blocks)[1]
+    vectors[np.linalg.cond(vectors) > 1e10] = np.eye(states)
+    left, right = (
+        sparse.block_array(
+            [[sparse.diags_array(entry) for entry in row] for row in stack.transpose(1, 2, 0)], format="csr"
+        )
+        for stack in (np.linalg.inv(vectors), vectors)
+    )
+    similar = left @ matrix @ right
+    own, others = similar.diagonal().real, abs(similar - sparse.diags_array(similar.diagonal()))
+    weights, bound = np.ones(len(own)), np.inf
+    for _ in range(40):
+        received = others @ weights
+        bound = min(bound, float((own + received / weights).max()))
+        # This converges to the Perron vector, for which the bound is tightest.
+        weights = (weights + received / (bound - own + 1e-9 * np.abs(own) + 1e-300)) / 2
+        weights = weights / weights.max() + 1e-100
+    return bound
+
+
 def radius(matrix: Any) -> Extreme:
     """The largest modulus of any eigenvalue, with the same accuracy as `abscissa`."""
     return _extreme(Blocks(matrix), modulus=True)

@@ -27,7 +27,8 @@ def growth_rate(net: Network, x: Array, u: Array, scale: Array) -> float:
         delayed = sum(abs(dynamics.jacobian(net, x, u, [name]) - uncoupled) for name in net.state_delays)
         bound = _growth_bound(jacobian, delayed)
         return bound and _simulated_with_delays(net, x, u, scale, bound)
-    if spectrum.gershgorin(jacobian - sparse.diags_array(1e-7 * np.abs(jacobian.diagonal()))) <= 0:
+    slack = jacobian - sparse.diags_array(1e-7 * np.abs(jacobian.diagonal()))
+    if spectrum.gershgorin(slack) <= 0 or (len(x) > 1 and spectrum.cell_bound(slack, len(x)) <= 0):
         return 0.0
     value, exact = found = spectrum.abscissa(jacobian)
     if exact or value <= 0:

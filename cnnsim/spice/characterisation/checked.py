@@ -117,7 +117,7 @@ class _Job:
             path.read_bytes()
             for path in [*sorted(here.parent.glob("*.py")), here.parents[2] / "model/lookup.py"]
         ]
-        described = [
+        described: list[object] = [
             str(self.deck),
             circuit,
             design.models.contents(),

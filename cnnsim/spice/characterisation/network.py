@@ -176,11 +176,11 @@ def _inverse(matrix: list[list[Expr]]) -> list[list[Expr]]:
 class Characterised(Cell):
     """A transistor cell as tables. Its fields hold each cell's amount of the tables' modes."""
 
-    input_gain_: Parameter = 1.0
-    input_offset_: Parameter = 0.0
+    input_gain_: Parameter = dataclasses.field(default=1.0, repr=False)
+    input_offset_: Parameter = dataclasses.field(default=0.0, repr=False)
     #: 1 for a stuck cell, and its state.
-    pinned_mask: Parameter | None = None
-    pinned_level: Parameter | None = None
+    pinned_mask: Parameter | None = dataclasses.field(default=None, repr=False)
+    pinned_level: Parameter | None = dataclasses.field(default=None, repr=False)
 
     model: ClassVar[Model]
 
@@ -238,7 +238,9 @@ def _plan(model: Model) -> ClassPlan:
     names += sorted({symbol.name for symbol in ideal} - {*model.states})
     attributes = {"model": model, "states": model.states, "couplings": tuple(tables.couplings)}
     attributes |= {"physical": model.physical, "internal_states": len(model.states) - len(model.rest)}
-    return ClassPlan([(name, Parameter, 0.0) for name in names], attributes)
+    return ClassPlan(
+        [(name, Parameter, dataclasses.field(default=0.0, repr=False)) for name in names], attributes
+    )
 
 
 class Chips:
