@@ -14,6 +14,7 @@ from cnnsim.io.atomic import PathLike
 from cnnsim.io.parsing import known
 from cnnsim.model import values
 from cnnsim.model.inputs import Input
+from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network
 from cnnsim.spice import devices
 from cnnsim.spice.behavioural import Scaling
@@ -23,8 +24,10 @@ from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.circuits.forms import Form, form_of, refuse, refuse_negative
 from cnnsim.spice.circuits.sizing import Task
 from cnnsim.spice.devices import ROOM, Spread
+from cnnsim.spice.library import contents
 from cnnsim.spice.models import Device, Models
 from cnnsim.spice.pdks import PDK_NAMES
+from cnnsim.spice.rails import DECOUPLING, Rails, chosen_supplies
 from cnnsim.spice.sources import sample
 from cnnsim.spice.wiring import Wiring
 
@@ -57,6 +60,8 @@ class Design:
         In °C.
     seed
         The seed of the devices' random mismatch, or ``None`` for no mismatch.
+    rails
+        The ``ohms``, ``farads`` and ``supplies`` that `with_rails` set, or ``None`` for ideal supplies.
     """
 
     net: Network
@@ -71,6 +76,7 @@ class Design:
     #: The present supply divided by the one that it was sized for.
     supply_ratio: float = 1.0
     seed: tuple[int, ...] | None = None
+    rails: Rails | None = None
     #: A cache of device curves and mismatch from ngspice, shared by all conditions of one design.
     measured: dict[Any, Any] = field(default_factory=dict)
 
@@ -122,6 +128,40 @@ class Design:
         ):
             raise ValueError(f"with_errors: expected a fabricated {self.net!r}, got {chip!r:.100}")
         return dataclasses.replace(self, chip=chip)
+
+    def with_rails(
+        self, ohms: float, *, farads: float = DECOUPLING, supplies: str | Sequence[str] | None = None
+    ) -> "Design":
+        """The same sizes, with each supply on a resistive mesh that is fed from all edges of the array.
+
+        A cell, its weights and a built-in circuit's photocurrent draw from the mesh at that cell. Ground
+        stays ideal, unless a `Subcircuit` has it as a supply of 0 V. So do the supplies of virtual cells.
+
+        Parameters
+        ----------
+        ohms
+            The resistance between neighbouring cells, and from each side of the array to the cells along it.
+        farads
+            Each cell's decoupling capacitance, from each of these supplies to ground.
+        supplies
+            The names of the supplies that have rails; by default all constant ones, and so no clocks.
+
+        Raises
+        ------
+        ValueError
+            If the network is a graph, which has no geometry, or if one of the supplies is a ``.global`` node.
+        """
+        if not isinstance(self.net.topology, Lattice):
+            raise ValueError("with_rails: needs a Lattice, because a graph does not say where its cells lie")
+        wired, lines = self.block().supplies, list[str]()
+        given = getattr(self.circuit, "supplies", wired)
+        if isinstance(self.circuit, Subcircuit):
+            lines = [*contents(self.circuit.path), *self.models.contents()]
+        # A netlist spells the name of a user's supply more plainly.
+        nodes = dict(zip(given, wired, strict=True))
+        chosen = tuple(nodes[name] for name in chosen_supplies(given, supplies, lines))
+        rails = Rails(values.positive(ohms, "ohms"), values.positive(farads, "farads"), chosen)
+        return dataclasses.replace(self, rails=rails)
 
     @property
     def corner(self) -> str:
@@ -190,7 +230,8 @@ class Design:
     def __repr__(self) -> str:
         name = getattr(self.circuit, "name", self.circuit)
         cells, (low, high) = "×".join(map(str, self.net.shape)), self.input_range
-        return f"Design({name}, {cells} cells, input {low:g} to {high:g}; {self.conditions})"
+        cells += f" cells on rails of {self.rails.ohms:g} Ω" if self.rails else " cells"
+        return f"Design({name}, {cells}, input {low:g} to {high:g}; {self.conditions})"
 
 
 def design(

@@ -240,6 +240,8 @@ def _header(net: Network, block: Block, design: Design | None) -> list[str]:
     index = "_".join("ijk"[: len(net.shape)])
     lines += ["", f"Cell {index}, counted from 0, is Xcell_{index}. Its nodes:"]
     lines += [f"  {pin}_{index}: {meaning}" for pin, meaning in block.pins.items()]
+    for supply in design.rails.supplies if design and design.rails else ():
+        lines += [f"  {supply}_{index}: its supply, on a mesh of resistors that {supply} feeds at the edges"]
     lines += ["", "Its sources:"]
     if port := block.input:
         kind = "a current into" if port.current else "the voltage of"
@@ -271,7 +273,7 @@ def _check_run(design: Design, inputs: Array, x0: Array, check_range: bool) -> N
 def wire_design(design: Design, metered: bool) -> Wiring:
     """The array of `design`, with its device mismatch and with the errors of its fabricated network."""
     block, net, chip = design.block(), design.net, design.chip
-    shared: dict[str, Any] = {"models": design.models, "metered": metered}
+    shared: dict[str, Any] = {"models": design.models, "metered": metered, "rails": design.rails}
     if design.seed:
         shared["spreads"] = design.spreads()
     if chip is net or not design.sizes:

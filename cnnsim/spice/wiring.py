@@ -14,6 +14,7 @@ from cnnsim.spice.block import Block, Link, Transistor
 from cnnsim.spice.devices import Drawn, Spread, draw, stack
 from cnnsim.spice.models import Device, Models
 from cnnsim.spice.printer import Element, Subckt
+from cnnsim.spice.rails import Rails, mesh_node
 from cnnsim.spice.sources import RISE, Waveform, input_sources, source_value
 
 
@@ -99,6 +100,7 @@ class Wiring:
     spreads: Mapping[Device, Spread] = field(default_factory=dict)
     #: Whether each cell draws its supplies through its own current meters.
     metered: bool = False
+    rails: Rails | None = None
 
     def __post_init__(self) -> None:
         block, size = self.block, self.net.size
@@ -111,6 +113,11 @@ class Wiring:
     def labels(self) -> list[str]:
         """See `labels`."""
         return labels(self.net)
+
+    @property
+    def on_rails(self) -> tuple[str, ...]:
+        """The supplies that reach the cells through resistive rails."""
+        return self.rails.supplies if self.rails else ()
 
     @property
     def groups(self) -> list[Instances | None]:
@@ -139,7 +146,8 @@ class Wiring:
 
         for cell, one in zip(cells, next(placed), strict=True):
             for supply in block.supplies if self.metered else ():
-                elements.append(Element(f"V{supply}_{cell}", f"{supply} {supply}_{cell}", "0"))
+                feed = mesh_node(supply, cell, True) if supply in self.on_rails else supply
+                elements.append(Element(f"V{supply}_{cell}", f"{feed} {supply}_{cell}", "0"))
             add(f"cell_{cell}", one, {pin: f"{pin}_{cell}" for pin in block.pins}, cell)
         for link, synapses in zip(block.links, self.synapses, strict=True):
             weights, virtual, size = next(placed), next(placed), len(cells)
@@ -160,6 +168,8 @@ class Wiring:
                     elements.append(Element(f"V{name}", f"{node} {name}", "0"))
                     elements.append(Element(f"F{name}", f"{node} 0 V{name}", factor - 1))
                 add(name, weights[k], {"from": nodes[j], "to": node if factor == 1 else name}, cells[i])
+        if self.rails:
+            elements += self.rails.elements(self.net.topology.layout, cells, self.metered)
         return elements, ideal
 
     def inputs(self, waveform: Waveform, fastest: float) -> tuple[list[Element], list[tuple[str, float]]]:
@@ -188,7 +198,7 @@ class Wiring:
         return elements, [(source.name, gain) for source, gain in zip(sources, gains, strict=True)]
 
     def _supply(self, name: str, cell: str | None) -> str:
-        return f"{name}_{cell}" if self.metered and cell else name
+        return f"{name}_{cell}" if cell and (self.metered or name in self.on_rails) else name
 
     def _connect(self, link: Link, coupling: int) -> Synapses:
         size, clamped = self.net.size, self.clamped[coupling]

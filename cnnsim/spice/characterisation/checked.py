@@ -71,6 +71,8 @@ def characterised_chips(
     """What makes the network of any chip, and its check. Mismatch is measured only if `design` has a seed."""
     if not isinstance(design, Design):
         raise ValueError(f"characterise: expected what spice.design returns, got {design!r:.60}")
+    if design.rails:
+        raise ValueError("characterise: the tables do not cover resistive rails; use spice.simulate")
     tolerance = positive(tolerance, "tolerance")
     job = _Job(
         design, () if state_range is None else tuple(finite(state_range, "state_range").ravel().tolist())
