@@ -70,6 +70,10 @@ def montecarlo(
     target: Annotated[
         str | None, typer.Option(metavar="FRACTION", help="Find the mismatch and bits that give this yield.")
     ] = None,
+    simulator: Annotated[
+        str | None,
+        circuit_option("NAME", "cnnsim, on characterised devices (the default without flaws), or ngspice."),
+    ] = None,
     output: Annotated[Path | None, output_option("A folder for the results and figures.")] = None,
     scheduler: Scheduler = None,
     checkpoint: Annotated[
@@ -91,11 +95,13 @@ def montecarlo(
     if transistors:
         from cnnsim.hardware.design_chips import has_mismatch
 
-        check_for_ngspice(study)
+        devices_vary = has_mismatch(transistors.models)
+        if simulator == "ngspice" or sigmas or has_flaws or not devices_vary:
+            check_for_ngspice(study)
         design = transistors.design(study, study.t_end)
-        devices_vary = has_mismatch(design)
     sigmas = sigmas or ({} if has_flaws or devices_vary else dict.fromkeys(net.weights, 0.02))
-    options |= {"runs": runs, "seed": seed, "x0": study.x0, "t_end": study.t_end, "rtol": study.rtol or 1e-6}
+    options |= {"runs": runs, "seed": seed, "x0": study.x0, "t_end": study.t_end, "rtol": study.rtol}
+    options["simulator"] = simulator
     options["criterion"] = None if within is None else cnnsim.hardware.Within(_number(within, "--within"))
     problem = (design or net, study.input, sigmas)
 

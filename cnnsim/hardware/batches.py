@@ -151,10 +151,10 @@ class Experiment:
     options: dict[str, Any]
     ngspice: bool = False
 
-    def solve(self, net: Network, chips: Network, design: "Design | None" = None) -> Array:
+    def solve(self, net: Network, chips: Network, circuit: "Design | Network | None" = None) -> Array:
         """The packed end state of each of `chips`, which are copies of `net` side by side.
 
-        If there is a `design`, it is the circuit of the one chip, and is run in its place.
+        A `circuit` is the one chip's design or characterised network, and is run in its place.
         """
         count = chips.size // net.size
 
@@ -177,9 +177,10 @@ class Experiment:
             run: Any = simulate
             if self.ngspice:
                 from cnnsim.spice import simulate as run
-            found = run(design or chips, input, self.t_end, x0=x0, t_eval=[self.t_end], **self.options)
+            found = run(circuit or chips, input, self.t_end, x0=x0, t_eval=[self.t_end], **self.options)
             state = found.state[0]
-        return np.asarray(np.moveaxis(state.reshape(count, net.size, -1), 2, 1) - rest)
+        # A characterised cell has internal states after those of `net`.
+        return np.asarray(np.moveaxis(state.reshape(count, net.size, -1), 2, 1)[:, : len(rest)] - rest)
 
 
 def _rest(net: Network) -> Array:
@@ -210,13 +211,15 @@ class Batches:
         net, seeds = self.process.net, [(self.seed, k) for k in numbers]
         try:
             joined = side_by_side(self.process, seeds)
-            chips = self.experiment.solve(net, joined, self.lot.chip(joined, seeds[0]) if self.lot else None)
+            circuit = self.lot.circuit(joined, seeds[0]) if self.lot else None
+            chips = self.experiment.solve(net, joined, circuit)
         except NgspiceMissing:
             raise
         except SimulationError as error:
             if len(numbers) > 1:
                 return functools.reduce(Statistics.merged, (self(range(k, k + 1)) for k in numbers))
-            reason = "ngspice failed" if self.experiment.ngspice else getattr(error, "reason", "diverges")
+            reason = getattr(error, "reason", "left the tables" if self.lot else "diverges")
+            reason = "ngspice failed" if self.experiment.ngspice else reason
             zero = np.zeros_like(self.ideal)
             return Statistics(0, zero, zero, 0, Counter([reason]), [*numbers], (True, np.inf, -numbers[0]))
         fails = ~passes(self.criterion, net, self.ideal, chips)

@@ -6,18 +6,20 @@ from typing import Any, NamedTuple
 from numpy.typing import ArrayLike
 
 from cnnsim.analysis.verification.circuit_settling import rest_time
+from cnnsim.analysis.verification.whole_chip import tables_for
 from cnnsim.hardware.chips import Process
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
+from cnnsim.spice.characterisation.network import Chips
 from cnnsim.spice.designs import Design, design_for_run
 from cnnsim.spice.devices import ROOM
-from cnnsim.spice.ngspice import check_size
+from cnnsim.spice.models import Models
 
 
-def has_mismatch(design: Design) -> bool:
-    """Whether the design's models have device mismatch that a seed can draw."""
+def has_mismatch(models: Models) -> bool:
+    """Whether the `models` have device mismatch that a seed can draw."""
     try:
-        design.models.with_mismatch()
+        models.with_mismatch()
     except ValueError:
         return False
     return True
@@ -29,16 +31,34 @@ class DesignChips(NamedTuple):
     design: Design
     mismatch: bool
     flaws: bool
+    #: The characterised design, unless the chips run in ngspice.
+    tables: Chips | None = None
 
     def chip(self, fabricated: Network, seed: tuple[int, int]) -> Design:
         """The chip of this `seed`, whose flaws are those of the `fabricated` network."""
         design = self.design.at(seed=seed) if self.mismatch else self.design
         return design.with_errors(fabricated) if self.flaws else design
 
-    def reference(self) -> Design:
-        """The design to compare chips with. Its conditions are typical, so a corner's error counts too."""
-        typical = self.design.models.typical()
-        return dataclasses.replace(self.design, models=typical, temperature=ROOM, supply_ratio=1.0, seed=None)
+    def circuit(self, fabricated: Network, seed: tuple[int, int]) -> Design | Network:
+        """What to simulate for that `chip`: its design, or its network on the tables."""
+        return self.tables.network(seed) if self.tables else self.chip(fabricated, seed)
+
+    def reference(self, x0: ArrayLike | None) -> Design | Network:
+        """The circuit to compare chips with. Its conditions are typical, so a corner's error counts too."""
+        models = self.design.models.typical()
+        typical = dataclasses.replace(
+            self.design, models=models, temperature=ROOM, supply_ratio=1.0, seed=None
+        )
+        if not self.tables:
+            return typical
+        is_typical = typical.conditions == dataclasses.replace(self.design, seed=None).conditions
+        return (self.tables if is_typical else tables_for(typical, x0)).network(None)
+
+    def measured(self, x0: ArrayLike | None, ngspice: bool) -> "DesignChips":
+        """These chips with all that they share measured, so that no worker measures it again."""
+        if self.mismatch:
+            self.design.spreads()
+        return self if ngspice else self._replace(tables=tables_for(self.design.at(seed=0), x0))
 
 
 def prepare_design(
@@ -53,7 +73,7 @@ def prepare_design(
 
     Without a `design`, the circuit that `options` name is sized once for all chips.
     """
-    check_size(net := process.net)
+    net = process.net
     flaws, t_end = bool(process.draw([0])), rest_time(net.nominal, input, x0) if t_end is None else t_end
     if design is None:
         sizing = {name: value for name, value in options.items() if name != "timeout"}
@@ -62,4 +82,4 @@ def prepare_design(
     elif not flaws:
         # All chips would be the same without device mismatch, so this refuses models that have none.
         design.models.with_mismatch()
-    return DesignChips(design, has_mismatch(design), flaws), t_end, options
+    return DesignChips(design, has_mismatch(design.models), flaws), t_end, options

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 RUNS = 1000
 # A batch has at most this many cells, so that it fits in the processor's cache, and this many chips.
 _BATCH_CELLS, _BATCH_CHIPS = 32768, 512
+# The tables of a characterised design are accurate to about 0.1%, so they need no tighter tolerance.
+_RTOL, _TABLES_RTOL = 1e-6, 1e-4
 _NGSPICE_OPTIONS = ("circuit", "models", "full_scale", "check_range", "timeout")
 
 
@@ -110,7 +112,7 @@ def monte_carlo(
     x0: ArrayLike | None = None,
     t_end: float | None = None,
     t_max: float | None = None,
-    rtol: float = 1e-6,
+    rtol: float | None = None,
     simulator: str | None = None,
     executor: Workers = None,
     checkpoint: PathLike | None = None,
@@ -133,14 +135,17 @@ def monte_carlo(
         `SameEdges` (the default), `Within`, or ``f(state, ideal)`` that returns whether a chip works.
     x0, t_max, rtol
         As for `cnnsim.settle`. `t_max` only limits the search; to require an answer by a time, use `t_end`.
+        `rtol` is 1e-6 by default, and 1e-4 for a design.
     t_end
         Compare the states at this time, and not at rest. For a design, the default is three times the ideal
         array's settling time.
     simulator
+        ``"cnnsim"``, the default, runs the chips of a design on the tables of `spice.characterise`, which are
+        measured once. A chip that leaves the tables counts as a failure, and is listed in `unsettled`.
         ``"ngspice"`` runs each chip's netlist to `t_end`, and takes ``circuit``, ``models``, ``full_scale``,
         ``check_range`` and ``timeout`` as `cnnsim.spice.simulate` does. All chips have the sizes of one
-        circuit, and the device mismatch of its models if they have any. It is the default for a design,
-        and ``"cnnsim"`` is for a network.
+        circuit, and the device mismatch of its models if they have any. It is the default for a design
+        with `mismatch` or other flaws on top, because those change the parts that the tables describe.
     executor
         A `concurrent.futures` executor or a ``dask.distributed.Client``; by default this machine's cores.
     checkpoint
@@ -159,15 +164,7 @@ def monte_carlo(
         from cnnsim.spice.designs import network_of
 
         design, net = net, network_of(net)
-    simulator = ("ngspice" if design else "cnnsim") if simulator is None else simulator
-    ngspice = known(simulator, ("cnnsim", "ngspice"), "simulator") == "ngspice"
-    if design and not ngspice:
-        raise ValueError("simulator: only 'ngspice' runs the transistors of a design; leave it out")
     circuit = {name: value for name in _NGSPICE_OPTIONS if (value := flaws.pop(name, ...)) is not ...}
-    if circuit and not ngspice:
-        raise ValueError(f"{next(iter(circuit))}: needs simulator='ngspice'")
-    if ngspice and not design and t_end is None:
-        raise ValueError("t_end: ngspice runs a transient of each chip; give its length")
     if unknown := flaws.keys() - Process.__dataclass_fields__.keys() - {"net"}:
         raise ValueError(f"monte_carlo: {unknown.pop()!r} is no argument of monte_carlo or of fabricate")
     criterion = SameEdges() if criterion is None else criterion
@@ -177,6 +174,12 @@ def monte_carlo(
         raise ValueError("t_max: applies only to settling, so leave it out with t_end or a design")
     flaws = {name: value for name, value in (flaws | {"mismatch": mismatch}).items() if value is not None}
     runs, seed, process = count(runs, "runs", 1), count(seed, "seed"), Process(net, **flaws)
+    ngspice = _uses_ngspice(simulator, design, process)
+    if circuit and not ngspice:
+        raise ValueError(f"{next(iter(circuit))}: needs simulator='ngspice'")
+    if ngspice and not design and t_end is None:
+        raise ValueError("t_end: ngspice runs a transient of each chip; give its length")
+    rtol = (_TABLES_RTOL if design else _RTOL) if rtol is None else rtol
     options = {"rtol": rtol} | ({} if t_max is None else {"t_max": t_max})
     start = None if x0 is None else net.pack(x0)
     # Making one chip checks the flaws early, and derives the flawed equation before the threads need it.
@@ -187,19 +190,19 @@ def monte_carlo(
 
         lot, t_end, circuit = prepare_design(design, process, input, t_end, x0, circuit)
     experiment = Experiment(input, start, t_end, circuit if ngspice else options, ngspice)
-    size = 1 if ngspice else min(max(1, _BATCH_CELLS // net.size), _BATCH_CHIPS)
+    size = 1 if ngspice or design else min(max(1, _BATCH_CELLS // net.size), _BATCH_CHIPS)
     study = {"kind": "monte carlo", "network": net, "input": input, "flaws": flaws, "seed": seed, "x0": start}
     study |= {"criterion": criterion, "t_end": t_end, "options": (experiment.options, size)}
     # Stored checkpoints include this empty list in their fingerprint.
-    saved = Checkpoint(checkpoint, study | {"simulator": (ngspice, [])} | ({"design": lot} if lot else {}))
+    saved = Checkpoint(
+        checkpoint, study | {"simulator": (ngspice, [])} | ({"design": lot[:3]} if lot else {})
+    )
+    lot = lot and lot.measured(x0, ngspice)
     try:
         with serial_blas:
-            (ideal,) = experiment.solve(net, net, lot.reference() if lot else None)
+            (ideal,) = experiment.solve(net, net, lot.reference(x0) if lot else None)
     except NotSettled as error:
         raise NotSettled(f"before any mismatch, {error}", error.reason, error.period) from error
-    if lot and lot.mismatch:
-        # This is cached in the design, so that the workers do not each measure it again.
-        lot.design.spreads()
     batches = Batches(process, experiment, seed, ideal, criterion, size, lot)
     total = _run_batches(batches, runs, executor, saved, progress or (lambda _: None))
     spread = np.sqrt(total.squares / max(total.settled - 1, 1)).T.reshape(net.unpack(ideal.copy()).shape)
@@ -215,8 +218,26 @@ def monte_carlo(
         failed_seeds=[(seed, k) for k in total.failed],
         worst_seed=(seed, -total.worst[2]),
         worst_deviation=total.worst[1],
-        _lot=lot if design or (lot and lot.mismatch) else None,
+        _lot=lot._replace(tables=None) if lot and (design or lot.mismatch) else None,
     )
+
+
+def _uses_ngspice(simulator: str | None, design: "Design | None", process: Process) -> bool:
+    """Whether the chips run in ngspice. Raises if the chosen simulator cannot run them."""
+    needed = bool(design and process.draw([0]))
+    if simulator is None:
+        simulator = "ngspice" if needed else "cnnsim"
+    ngspice = known(simulator, ("cnnsim", "ngspice"), "simulator") == "ngspice"
+    if needed and not ngspice:
+        raise ValueError(
+            "simulator: only 'ngspice' adds flaws to a design, since the tables hold only the devices' own "
+            "mismatch; leave out the simulator or the flaws"
+        )
+    if ngspice:
+        from cnnsim.spice.ngspice import check_size
+
+        check_size(process.net)
+    return ngspice
 
 
 def _run_batches(
@@ -231,7 +252,7 @@ def _run_batches(
             f"runs: the checkpoint already sums {done * size:,} chips, which is more than {runs:,}; "
             "ask for as many or more, or name another file"
         )
-    large = size == 1 and not batches.experiment.ngspice
+    large = 2 * batches.process.net.size > _BATCH_CELLS and not batches.experiment.ngspice
     with (
         contextlib.closing(in_spans(batches.span, range(done, runs // size), executor, large)) as spans,
         saved,

@@ -96,7 +96,8 @@ def test_verify_fails_a_design_whose_supply_is_too_low(design):
 
 
 def test_montecarlo_draws_the_pdks_mismatch_and_no_default_flaw(design, capsys):
-    assert main(["montecarlo", "u.npy", "--design", "chip.npz", "--runs", "2", "--json", "-o", "out"]) == 0
+    line = "montecarlo u.npy --design chip.npz --runs 2 --simulator ngspice --json -o out"
+    assert main(line.split()) == 0
     figures = json.loads(capsys.readouterr().out)
     assert (figures["mismatch"], figures["device_mismatch"]) == ({}, True)
     assert figures["largest_std"] > 0
@@ -115,7 +116,7 @@ def test_options_that_cannot_apply_are_refused(design, capsys):
         f"netlist u.npy {PDK} --corner hot": "there is no 'hot'",
         f"netlist u.npy {PDK} --pdk-root .": "there is no sm141064.ngspice under",
         f"verify u.npy {PDK} --window 0": "leaves ngspice out",
-        f"montecarlo large.npy {PDK}": "too large for ngspice",
+        f"montecarlo large.npy {PDK} --simulator ngspice": "too large for ngspice",
         "corners u.npy": "needs --design",
         "design u.npy -o new.npz": "needs a circuit",
     }.items():

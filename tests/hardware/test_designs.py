@@ -57,18 +57,17 @@ def test_chips_are_not_trimmed_to_their_own_errors(sizing):
 
 def test_chip_k_is_the_design_with_that_seed_on_any_executor(design, client, tmp_path):
     hot, path = design.at("ss", 85), tmp_path / "study.checkpoint"
-    found = hardware.monte_carlo(hot, U, runs=2, seed=5, t_end=20, executor=client, checkpoint=path)
+    study = {"runs": 2, "seed": 5, "t_end": 20, "checkpoint": path, "simulator": "ngspice"}
+    found = hardware.monte_carlo(hot, U, executor=client, **study)
     chips = np.array([spice.simulate(hot.at(seed=(5, k)), U, 20).state[-1] for k in range(2)])
     assert found.mean == pytest.approx(chips.mean(axis=0), rel=1e-12)
     assert found.std == pytest.approx(chips.std(axis=0, ddof=1), rel=1e-9)
     assert found.std.min() > 0
     assert np.array_equal(found.ideal, spice.simulate(design, U, 20).state[-1])
     assert (found.worst_chip().seed, found.worst_chip().corner) == (found.worst_seed, "ss")
-    assert np.array_equal(
-        hardware.monte_carlo(hot, U, runs=2, seed=5, t_end=20, checkpoint=path).std, found.std
-    )
+    assert np.array_equal(hardware.monte_carlo(hot, U, **study).std, found.std)
     with pytest.raises(ValueError, match="another design"):
-        hardware.monte_carlo(design, U, runs=2, seed=5, t_end=20, checkpoint=path)
+        hardware.monte_carlo(design, U, **study)
 
 
 def test_flaws_go_on_top_of_the_devices_mismatch(design):
@@ -88,7 +87,7 @@ def test_models_without_mismatch_give_chips_only_the_named_flaws(leaky):
     with pytest.raises(ValueError, match="no device mismatch"):
         hardware.monte_carlo(generic, U, runs=1)
     with pytest.raises(ValueError, match="only 'ngspice'"):
-        hardware.monte_carlo(generic, U, simulator="cnnsim")
+        hardware.monte_carlo(generic, U, {"decay": 0.2}, simulator="cnnsim")
     with pytest.raises(ValueError, match="a Design has its own"):
         hardware.monte_carlo(generic, U, {"decay": 0.2}, circuit="triode")
     with pytest.raises(ValueError, match="with_errors"):
