@@ -24,8 +24,9 @@ from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.circuits.forms import Form, form_of, refuse, refuse_negative
 from cnnsim.spice.circuits.sizing import Task
 from cnnsim.spice.devices import ROOM, Spread
-from cnnsim.spice.library import contents
-from cnnsim.spice.models import Device, Models
+from cnnsim.spice.library import Library, contents
+from cnnsim.spice.models import Device, LibraryDevice, Models
+from cnnsim.spice.own_mismatch import Copier
 from cnnsim.spice.pdks import PDK_NAMES
 from cnnsim.spice.rails import DECOUPLING, Rails, chosen_supplies
 from cnnsim.spice.sources import sample
@@ -208,12 +209,24 @@ class Design:
         return form_of(str(self.circuit), net)
 
     def spreads(self) -> dict[Device, Spread]:
-        """The mismatch of each unit transistor, as the library's own Monte Carlo gives it."""
-        units = self.sizes.devices if self.sizes else []
-        for device in units:
-            if device not in self.measured:
-                self.measured[device] = devices.spread(self.models, self._nominal_supply, device)
-        return {device: self.measured[device] for device in units}
+        """The mismatch of each unit transistor, as the library's own Monte Carlo gives it.
+
+        A user's subcircuit has no unit transistors. The mismatch of its own is measured, and kept for later.
+        """
+        if not self.sizes:
+            Wiring(self.chip, self.block(), self.chip.clamped, copier=self.copier())
+        return {device: self._spread(device) for device in (self.sizes.devices if self.sizes else [])}
+
+    def copier(self) -> Copier:
+        """What adds mismatch to the transistors in a user's subcircuit."""
+        assert isinstance(self.circuit, Subcircuit)
+        return Copier(Library.read(self.circuit.path), self.models, self._spread)
+
+    def _spread(self, device: Device | LibraryDevice) -> Spread:
+        if device not in self.measured:
+            supply = self._nominal_supply if self.sizes else self.models.supply or self._nominal_supply or 3.3
+            self.measured[device] = devices.spread(self.models, supply, device)
+        return Spread(*self.measured[device])
 
     def curves(self, *tests: devices.Test) -> list[devices.Curve]:
         """Device curves at the present corner and temperature."""

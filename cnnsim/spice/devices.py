@@ -1,7 +1,7 @@
 """Measure the curves and mismatch of transistors in ngspice, and turn a size ratio into drawn transistors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +11,14 @@ from scipy.interpolate import CubicSpline
 from cnnsim.model.values import Array
 from cnnsim.spice import ngspice
 from cnnsim.spice.block import Sizes, Transistor
-from cnnsim.spice.models import GENERIC, Device, Models
+from cnnsim.spice.models import GENERIC, Device, LibraryDevice, Models
 from cnnsim.spice.printer import Circuit, Element, Value, netlist_text
 
 #: ngspice's default temperature in °C, at which every circuit is sized.
 ROOM = 27.0
 _POINTS = 2001
 _HIGHEST_VBE = 0.85
+_BIPOLAR = ("npn", "pnp")
 _TIMEOUT = 300.0
 _OPTIONS = {"reltol": 1e-6, "abstol": 1e-15, "gmin": 1e-15}
 #: This many transistors give a standard deviation to within 2.5%.
@@ -32,7 +33,7 @@ _SERIES, _SHARES = 2 ** np.arange(6), np.array([0.5, 0.75, 1.0])
 class Test(NamedTuple):
     """A transistor, or several in `series` that share their gate, with `output` volts on its drain."""
 
-    device: Device
+    device: Device | LibraryDevice
     output: float
     series: int = 1
 
@@ -67,8 +68,27 @@ class Spread(NamedTuple):
     threshold: float
     gain: float
 
+    def sigmas(self, name: str, scale: float = 1.0) -> dict[str, float]:
+        """Those that are not zero, times `scale`, by the parameters that `mismatch_sources` uses."""
+        return {f"{kind}_{name}": scale * s for kind, s in zip(("dvt", "dk"), self, strict=True) if s}
 
-def stack(models: Models, name: str, nodes: str, device: Device, series: int = 1) -> list[Element]:
+
+def mismatch_sources(name: str, nodes: str, parameters: Collection[str]) -> tuple[list[Element], str]:
+    """The sources that shift the threshold and gain of the transistor `name`, and its new `nodes`."""
+    (drain, gate, source), elements = nodes.split(), []
+    if f"dvt_{name}" in parameters:
+        elements.append(Element(f"Vdvt_{name}", f"{gate} {name}_gate", f"{{dvt_{name}}}"))
+        gate = f"{name}_gate"
+    if f"dk_{name}" in parameters:
+        elements.append(Element(f"Fdk_{name}", f"{drain} {source} Vdk_{name}", f"{{dk_{name}}}"))
+        elements.append(Element(f"Vdk_{name}", f"{drain} {name}_drain", "0"))
+        drain = f"{name}_drain"
+    return elements, f"{drain} {gate} {source}"
+
+
+def stack(
+    models: Models, name: str, nodes: str, device: Device | LibraryDevice, series: int = 1
+) -> list[Element]:
     """`series` transistors in series between the drain and source of `nodes`, with one gate and bulk."""
     drain, gate, source = nodes.split()
     if series == 1:
@@ -90,7 +110,7 @@ def curves(models: Models, supply: float, tests: Sequence[Test], temperature: fl
     return [Curve(span * ramp, amperes) for span, amperes in zip(spans, currents, strict=True)]
 
 
-def spread(models: Models, supply: float, device: Device) -> Spread:
+def spread(models: Models, supply: float, device: Device | LibraryDevice) -> Spread:
     """The mismatch of `device`, from a Monte Carlo run of the library's own statistical models."""
     span, tests = _span(device, supply), [Test(device, supply / 2)] * _SAMPLES
     ramp, currents = _sweep(models.typical().with_mismatch(), tests, supply, 67, seed=1, temp=ROOM)
@@ -100,7 +120,7 @@ def spread(models: Models, supply: float, device: Device) -> Spread:
     # moves it equally at all voltages.
     slope = np.gradient(mean, span * ramp)
     on = (mean > np.log(1e-9)) & (ramp < 1)
-    factors = np.column_stack([slope, np.ones_like(slope)])[on, : 1 if device.kind == "npn" else 2]
+    factors = np.column_stack([slope, np.ones_like(slope)])[on, : 1 if device.kind in _BIPOLAR else 2]
     deviations = np.linalg.lstsq(factors, (logs - mean)[:, on].T)[0].std(axis=1, ddof=1)
     threshold, gain = np.append(deviations, 0)[:2].tolist()
     # A gain spread this small is only the error of the fit, and its sources would slow ngspice down.
@@ -108,8 +128,8 @@ def spread(models: Models, supply: float, device: Device) -> Spread:
     return Spread(float(f"{round(threshold, 7):.3g}"), float(f"{gain:.3g}"))
 
 
-def _span(device: Device, supply: float) -> float:
-    return _HIGHEST_VBE if device.kind == "npn" else supply
+def _span(device: Device | LibraryDevice, supply: float) -> float:
+    return _HIGHEST_VBE if device.kind in _BIPOLAR else supply
 
 
 def _sweep(
@@ -119,7 +139,7 @@ def _sweep(
     elements = [Element("Vramp", "ramp 0", 0)]
     gates: dict[float, str] = {}
     for k, (device, output, series) in enumerate(tests):
-        sign = -1 if device.kind == "pmos" else 1
+        sign = -1 if device.kind in ("pmos", "pnp") else 1
         gate = gates.setdefault(sign * _span(device, supply), f"g{k}")
         elements.append(Element(f"V{k}", f"d{k} 0", sign * output))
         elements += stack(models, f"t{k}", f"d{k} {gate} 0", device, series)
@@ -134,6 +154,7 @@ def _sweep(
 def _generic(test: Test, control: Array) -> Curve:
     """The curve from a generic model's equations, so that such a netlist can be written without ngspice."""
     (device, output, series), model = test, GENERIC[test.device.kind][1]
+    assert isinstance(device, Device)
     if device.kind == "npn":
         thermal = constants.k * (constants.zero_Celsius + ROOM) / constants.e
         early = 1 + (output - control) / model["vaf"]
@@ -158,7 +179,7 @@ class Drawn(NamedTuple):
         return one * self.parallel * self.series
 
 
-def _scales_with_width(models: Models, device: Device) -> bool:
+def _scales_with_width(models: Models, device: Device | LibraryDevice) -> bool:
     """Whether the current is in proportion to the width, however small, as in a level 1 model."""
     return models.path is None and device.kind != "weak"
 
@@ -168,6 +189,7 @@ def measure_sizes(models: Models, supply: float, unit: Test, gate: float, ratios
     fractions = ratios[np.abs(ratios - np.round(ratios)) > 1e-6]
     if _scales_with_width(models, unit.device) or not fractions.size:
         return None
+    assert isinstance(unit.device, Device)
     series, widths = _SERIES[max(2, 2 / fractions.min()) > _SERIES], unit.device.width * _SHARES
     tests = [
         Test(unit.device._replace(width=w), unit.output, k) for k in series.tolist() for w in widths.tolist()

@@ -1,7 +1,5 @@
 """Turn a network or a design, and its input, into a netlist."""
 
-import re
-import zlib
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +21,6 @@ from cnnsim.spice.circuits.forms import refuse, refuse_negative
 from cnnsim.spice.deck import TIMEOUT, Deck, Readout
 from cnnsim.spice.designs import CIRCUITS, Design, design_for_run, network_of
 from cnnsim.spice.devices import ROOM, Test
-from cnnsim.spice.library import contents
 from cnnsim.spice.models import Models
 from cnnsim.spice.ngspice import check_memory, check_size, executable
 from cnnsim.spice.printer import Circuit, Element, expression, number
@@ -35,7 +32,6 @@ _FEW_STATES = 256
 _MOST_DELAYS = 1e5
 #: Device models are not smooth enough for the tolerances of the behavioural cell.
 DEVICE_OPTIONS = {"reltol": 1e-5, "trtol": 1, "abstol": 1e-12, "chgtol": 1e-15}
-_SEED = re.compile(r"\.opt.*\sseed\s*=", re.IGNORECASE)
 
 
 def netlist(
@@ -101,9 +97,7 @@ def netlist(
         block, held = wiring.block, initial_volts(design, wiring.block, start)
         readout = _readout(design, wiring, start, held)
         scaling = replace(scaling, seconds=block.seconds, volts=block.volts)
-        # The transistors in a user's subcircuit get the library's own mismatch.
-        loaded = design.models.with_mismatch() if design.seed and not design.sizes else design.models
-        statement = loaded.statement(*dict.fromkeys(device.kind for device in block.devices))
+        statement = design.models.statement(*dict.fromkeys(device.kind for device in block.devices))
     else:
         first = waveform.values[0]
         block = behavioural_cell(net, scaling, start, first if first.size > 1 else first.reshape(()))
@@ -274,8 +268,10 @@ def wire_design(design: Design, metered: bool) -> Wiring:
     """The array of `design`, with its device mismatch and with the errors of its fabricated network."""
     block, net, chip = design.block(), design.net, design.chip
     shared: dict[str, Any] = {"models": design.models, "metered": metered, "rails": design.rails}
-    if design.seed:
+    if design.seed and design.sizes:
         shared["spreads"] = design.spreads()
+    elif design.seed:
+        shared["copier"] = design.copier()
     if chip is net or not design.sizes:
         return Wiring(chip, block, chip.clamped, **shared)
     nominal, actual, units, port = design.form(net), design.form(chip), block.units, block.input
@@ -309,19 +305,10 @@ def wire_design(design: Design, metered: bool) -> Wiring:
 
 
 def design_options(design: Design) -> dict[str, Any]:
-    """The ``.options`` that set the temperature and the seed of `design`."""
+    """The ``.options`` that set the temperature of `design`."""
     # A model file may set its own temperature, so the default is only safe without files.
     is_default = design.temperature == ROOM and design.sizes and not design.models.files
-    chosen: dict[str, Any] = {} if is_default else {"temp": design.temperature}
-    if design.seed and isinstance(design.circuit, Subcircuit):
-        files = [(design.circuit.path, None), *design.models.files]
-        if line := next(filter(_SEED.match, (line for file in files for line in contents(*file))), None):
-            raise ValueError(
-                f"seed: the subcircuit's file or the models have {line!r:.60}, so every seed would give "
-                "the same chip; remove that option"
-            )
-        chosen["seed"] = str(1 + zlib.crc32(repr(design.seed).encode()) % (2**31 - 2))
-    return chosen
+    return {} if is_default else {"temp": design.temperature}
 
 
 def _readout(design: Design, wiring: Wiring, x0: Array, held: dict[str, Array]) -> Readout | None:

@@ -32,6 +32,8 @@ _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./:\\+@~ -]+")
 _EXPRESSION = re.compile(r"\{[^}]*\}|'[^']*'|\([^)]*\)")
 _ASSIGNED = re.compile(r"(\w+)\s*=(?!=)")
 _LONE_RETURN = re.compile(rb"\r[^\r\n]")
+#: Unless told otherwise, xschem puts ** before the .subckt and .ends of the schematic that it starts from.
+_XSCHEM_TOP = re.compile(r"\A((?:\*.*\n|[ \t\r]*\n)*?)\*\*(\.subckt\s(?s:.*?)\n)\*\*(\.ends)")
 _MAX_INCLUDE_DEPTH = 32
 
 
@@ -253,7 +255,8 @@ def _parse(path: Path, data: bytes) -> _File:
     text = read_text(path)
     if "\0" in text:
         raise ValueError(f"{str(path)!r} is not UTF-8 text; save it as UTF-8")
-    written = _statements(text)
+    schematic = _XSCHEM_TOP.sub(r"\1\2\3", text) if "**.subckt" in text else text
+    written = _statements(schematic)
     lines = [line if line.isascii() else _MICRO.sub(r"\1u", line.translate(_TYPOGRAPHY)) for line in written]
     found: dict[str | None, list[str]] = {None: []}
     inside, includes = None, set()
@@ -275,6 +278,8 @@ def _parse(path: Path, data: bytes) -> _File:
     marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     if lines != written or data.startswith(marks) or _LONE_RETURN.search(data):
         copy_reason = "cannot read the file's encoding"
+    elif schematic != text:
+        copy_reason = "would skip the .subckt line that xschem wrote as a comment"
     elif "*#" in text and _COMMAND.search(text):
         copy_reason = "would run a comment of the file as a command"
     title = _COMMENT.sub("", text.partition("\n")[0]).strip()

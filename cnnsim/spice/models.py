@@ -41,6 +41,16 @@ class Device(NamedTuple):
     length: float = 0.0
 
 
+class LibraryDevice(NamedTuple):
+    """A transistor as a user's subcircuit places it: the `letter` of its line, its `model` and its `size`."""
+
+    kind: str
+    letter: str
+    model: str
+    pins: int
+    size: tuple[tuple[str, float], ...]
+
+
 @dataclass(frozen=True)
 class Models:
     """The transistor models of a circuit, from files such as a PDK's library, or else generic.
@@ -216,8 +226,11 @@ class Models:
         """Whether the ``"nmos"``, ``"pmos"`` or ``"npn"`` is a ``.subckt``, and not a plain ``.model``."""
         return self.library is not None and self._model_name(kind) in self.library.subcircuits
 
-    def element(self, name: str, nodes: str, device: Device) -> Element:
+    def element(self, name: str, nodes: str, device: Device | LibraryDevice) -> Element:
         """A transistor on the drain, gate and source `nodes`. Without a fourth, the bulk is the source."""
+        if isinstance(device, LibraryDevice):
+            wired = [*nodes.split(), nodes.split()[-1]][: device.pins]
+            return Element(device.letter + name, " ".join(wired), device.model, dict(device.size))
         model, pins = self._model_name(device.kind), nodes.split()
         wrapped = self.library.subcircuits.get(model) if self.library else None
         if device.kind != "npn":

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple
 
@@ -11,11 +11,15 @@ import numpy as np
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.spice.block import Block, Link, Transistor
-from cnnsim.spice.devices import Drawn, Spread, draw, stack
+from cnnsim.spice.devices import Drawn, Spread, draw, mismatch_sources, stack
 from cnnsim.spice.models import Device, Models
+from cnnsim.spice.own_mismatch import Copier
 from cnnsim.spice.printer import Element, Subckt
 from cnnsim.spice.rails import Rails, mesh_node
 from cnnsim.spice.sources import RISE, Waveform, input_sources, source_value
+
+#: Each size of a user's transistor takes a Monte Carlo run in ngspice.
+_MOST_SIZES = 32
 
 
 def labels(net: Network) -> list[str]:
@@ -35,6 +39,8 @@ class Variant(NamedTuple):
     sigmas: dict[str, float]
     #: The area of its MOSFETs' gates, in µm².
     gate_area: float = 0.0
+    #: Further definitions that its `subcircuit` uses.
+    nested: tuple[Subckt, ...] = ()
 
 
 class Instances(NamedTuple):
@@ -98,13 +104,15 @@ class Wiring:
     errors: Sequence[Array] = ()
     #: The mismatch of each unit transistor. Without it, all transistors match.
     spreads: Mapping[Device, Spread] = field(default_factory=dict)
+    #: Adds mismatch to the parts that are a user's subcircuits.
+    copier: Copier | None = None
     #: Whether each cell draws its supplies through its own current meters.
     metered: bool = False
     rails: Rails | None = None
 
     def __post_init__(self) -> None:
         block, size = self.block, self.net.size
-        self._variants: dict[tuple[str, tuple[Drawn, ...]], Variant] = {}
+        self._variants: dict[tuple[str, Hashable], Variant] = {}
         varying = {name: np.broadcast_to(values, size) for name, values in block.varying.items()}
         self.cells = self._place([block.name], np.zeros(size, int), varying)
         self.synapses = [self._connect(link, c) for c, link in enumerate(block.links)]
@@ -127,7 +135,9 @@ class Wiring:
     @property
     def subcircuits(self) -> list[Subckt]:
         """One for each part and each set of sizes in which it is used."""
-        return [variant.subcircuit for variant in self._variants.values() if variant.subcircuit]
+        variants = self._variants.values()
+        nested = {inner.name: inner for variant in variants for inner in variant.nested}
+        return [*nested.values(), *(variant.subcircuit for variant in variants if variant.subcircuit)]
 
     @property
     def gate_area(self) -> float:
@@ -221,7 +231,14 @@ class Wiring:
     def _place(self, parts: Sequence[str], which: Array, values: dict[str, Array]) -> Instances:
         """Instances of ``parts[which]`` with these parameter `values`."""
         sizing = [n for n in values if any(t.times == n for part in parts for t in self._transistors(part))]
+        if self.copier:
+            sizing = self.copier.sizing(parts[0], {n: float(v[0]) for n, v in values.items()})
         first, index = Instances([], which, values).distinct(sizing)
+        if self.copier and len(first) > _MOST_SIZES:
+            raise ValueError(
+                f"seed: {' and '.join(sizing)} draws the transistors of {parts[0]} in {len(first)} sizes, "
+                f"and the mismatch of at most {_MOST_SIZES} is measured; round it to fewer levels"
+            )
         # In the order of first use. Values that are drawn alike share a variant.
         found = {
             i: self._variant(parts[int(which[i])], {n: float(v[i]) for n, v in values.items()})
@@ -239,6 +256,13 @@ class Wiring:
 
     def _variant(self, part: str, values: Mapping[str, float]) -> Variant:
         pins, elements = self.block.parts.get(part) or (list(self.block.pins), None)
+        if elements is None and self.copier:
+            copy, nested, sigmas = self.copier.copy(part, values)
+            if (key := (part, str(sigmas))) not in self._variants:
+                note = "Standard deviations: " + ", ".join(f"{n} {sigma:g}" for n, sigma in sigmas.items())
+                copy = copy._replace(name=f"{part}_mismatched_{len(self._variants)}", notes=[note])
+                self._variants[key] = Variant(copy.name, pins, copy, list(values), sigmas, nested=nested)
+            return self._variants[key]
         if elements is None:
             return Variant(part, pins, None, list(values), {})
         transistors = self._transistors(part)
@@ -251,8 +275,7 @@ class Wiring:
                 if one.parallel and t.device in self.spreads:
                     # Pelgrom's law: the variance is inversely proportional to the area.
                     scale = math.sqrt(Drawn(t.device).area / one.area)
-                    pairs = zip(("dvt", "dk"), self.spreads[t.device], strict=True)
-                    sigmas |= {f"{kind}_{t.name}": scale * sigma for kind, sigma in pairs if sigma}
+                    sigmas |= self.spreads[t.device].sigmas(t.name, scale)
             sizes, body = iter(drawn), list[Element | str]()
             for e in elements:
                 body += self._transistor(e, next(sizes), list(sigmas)) if isinstance(e, Transistor) else [e]
@@ -265,15 +288,9 @@ class Wiring:
 
     def _transistor(self, transistor: Transistor, drawn: Drawn, parameters: list[str]) -> list[Element]:
         """The fingers of a transistor, and the sources that apply any mismatch of its threshold and gain."""
-        name, (drain, gate, source), elements = transistor.name, transistor.nodes.split(), []
-        if f"dvt_{name}" in parameters:
-            elements.append(Element(f"Vdvt_{name}", f"{gate} {name}_gate", f"{{dvt_{name}}}"))
-            gate = f"{name}_gate"
-        if f"dk_{name}" in parameters:
-            elements.append(Element(f"Fdk_{name}", f"{drain} {source} Vdk_{name}", f"{{dk_{name}}}"))
-            elements.append(Element(f"Vdk_{name}", f"{drain} {name}_drain", "0"))
-            drain = f"{name}_drain"
+        name = transistor.name
+        elements, nodes = mismatch_sources(name, transistor.nodes, parameters)
         for k in range(drawn.parallel):
             finger = name + f"_p{k}" * (drawn.parallel > 1)
-            elements += stack(self.models, finger, f"{drain} {gate} {source}", drawn.device, drawn.series)
+            elements += stack(self.models, finger, nodes, drawn.device, drawn.series)
         return elements

@@ -233,8 +233,8 @@ def test_a_subcircuit_file_cannot_override_the_corner_or_the_seed(design, tmp_pa
     assert own_design(tmp_path, whole + ".param sw_stat_global=0 sw_stat_mismatch = 0\n").corner == "tt"
     with pytest.raises(ValueError, match="sets sw_stat_mismatch"):
         own_design(tmp_path, ".param sw_stat_mismatch=0\n", models)
-    with pytest.raises(ValueError, match="every seed would give the same chip"):
-        spice.netlist(own_design(tmp_path, ".option seed=5\n", models).at(seed=1), 1.0, 1)
+    with pytest.raises(ValueError, match="ngspice would draw anew in each run"):
+        spice.netlist(own_design(tmp_path, ".param r=agauss(1,0.1,1)\n", models).at(seed=1), 1.0, 1)
 
 
 def test_the_input_range_holds_for_a_subcircuit_too(leaky):

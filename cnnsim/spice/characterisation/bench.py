@@ -173,6 +173,8 @@ class Bench:
         rows: int,
     ) -> Array:
         subcircuits: dict[str, Subckt] = {}
+        every = [*copies, *(weight for _, weight, _ in self.loads)]
+        nested = {inner.name: inner for case in every for inner in case.variant.nested}
         held = {source.node: k for k, source in enumerate(sources) if not source.current}
 
         def node(name: str, copy: int) -> str:
@@ -220,7 +222,9 @@ class Bench:
             ]
             for values, analysis in runs
         ]
-        circuit = Circuit("Characterisation", elements, [*self.definitions, *subcircuits.values()])
+        circuit = Circuit(
+            "Characterisation", elements, [*self.definitions, *nested.values(), *subcircuits.values()]
+        )
         plots = ngspice.scripted(netlist_text(circuit, [], self.options, saved=vectors), script, _TIMEOUT)
         if any(len(plot.samples) != rows for plot in plots):
             raise SimulationError(f"ngspice finds no operating point for {copies[0].variant.name} in a sweep")
