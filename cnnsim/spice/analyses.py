@@ -90,7 +90,7 @@ class _Testbench:
                 "found another root or the equilibrium is not isolated; use spice.simulate instead"
             )
         residual, axes = dynamics.residual(net, x, self.u), Axes.of(net)
-        found: dict[str, Any] = {"state": net.unpack(x), "source": net.output, "stats": Stats("ngspice")}
+        found: dict[str, Any] = {"state": net.unpack(x), "source": deck.output, "stats": Stats("ngspice")}
         return SteadyState(**found, residual=residual, error_bound=None, axes=axes), plots
 
 

@@ -19,6 +19,7 @@ from cnnsim.solvers.simulate import frame_times
 from cnnsim.spice import ngspice
 from cnnsim.spice.behavioural import Scaling
 from cnnsim.spice.ngspice import check_size
+from cnnsim.spice.periphery import Adc
 from cnnsim.spice.printer import Circuit, Element, Value, netlist_text, pwl
 from cnnsim.spice.wiring import labels
 
@@ -82,6 +83,13 @@ class Deck:
     uic: bool
     #: How to read a transient, if not from the `probes`.
     readout: Readout | None = None
+    #: The converter at each cell's output, if the design has one.
+    adc: Adc | None = None
+
+    @property
+    def output(self) -> Callable[[Array], Array]:
+        """The function from the network's states to the circuit's output, after any converter."""
+        return functools.partial(self.adc.output, self.net) if self.adc else self.net.output
 
     @property
     def circuit(self) -> Any:
@@ -129,10 +137,12 @@ class Deck:
 
         vectors, start, to_state = self.readout or (self.probes, self.x0.ravel() * volts, self.to_state)
 
+        output = self.output
+
         def read(result: tuple[Array, int]) -> Run:
             frames, stats = to_state(result[0]), Stats("ngspice", steps=result[1])
             frames[times == 0] = self.x0
-            return Run(t=times, state=net.unpack(frames), source=net.output, stats=stats, axes=Axes.of(net))
+            return Run(t=times, state=net.unpack(frames), source=output, stats=stats, axes=Axes.of(net))
 
         transient = (str(self), vectors, self.t_end * seconds, timeout)
         return functools.partial(_sampled, transient, times * seconds, start), read
@@ -162,6 +172,7 @@ class Deck:
             initial={node: volts for node, volts in self.starts.items() if volts or not self.uic},
             saved=[
                 *self.probes,
+                *(f"v(adc_{cell})" for cell in (labels(self.net) if self.adc else ())),
                 *(self.readout.vectors if self.readout else ()),
                 *(vector for name in self.supplies or () for vector in self._meters(name)),
             ],

@@ -23,6 +23,7 @@ from cnnsim.spice.designs import Design, deterministic_models
 from cnnsim.spice.devices import Spread
 from cnnsim.spice.models import Device, Models
 from cnnsim.spice.pdks import same_device
+from cnnsim.spice.periphery import Adc, Photodiode
 from cnnsim.spice.printer import Element
 from cnnsim.spice.rails import Rails
 from cnnsim.spice.sources import Clock
@@ -31,9 +32,12 @@ FORMAT_VERSION = 1
 #: The only types that a file can ask for. Their names and fields are part of the format.
 _CIRCUIT_TYPES = (Block, Link, Part, Port, Sizes, Start, Transistor, Device, Spread, Subcircuit, Clock)
 _TYPES: dict[str, Any] = {
-    kind.__name__: kind for kind in (*_CIRCUIT_TYPES, Rails, Frames, Clamp, Lattice, *CELLS.values())
+    kind.__name__: kind
+    for kind in (*_CIRCUIT_TYPES, Rails, Photodiode, Adc, Frames, Clamp, Lattice, *CELLS.values())
 }
 _PLAIN_FIELDS = ("circuit", "input_range", "full_scale", "sizes", "temperature", "supply_ratio", "seed")
+#: Fields that a file may lack.
+_OPTIONAL_FIELDS = ("rails", "photodiode", "adc")
 
 
 def save(design: Design, path: PathLike) -> None:
@@ -44,7 +48,7 @@ def save(design: Design, path: PathLike) -> None:
             "design.with_errors(design.net), and fabricate the chip again from its seed"
         )
     net, cells, arrays = design.net, design.net.topology, dict[str, Any]()
-    record = {name: getattr(design, name) for name in _PLAIN_FIELDS}
+    record = {name: getattr(design, name) for name in _PLAIN_FIELDS + _OPTIONAL_FIELDS}
     if isinstance(design.circuit, Subcircuit):
         file_name = str(expanded(design.circuit.path).absolute())
         record["circuit"] = dataclasses.replace(design.circuit, path=file_name)
@@ -52,7 +56,6 @@ def save(design: Design, path: PathLike) -> None:
         "cell": net.cell if type(net.cell) in CELLS.values() else None,
         "corner": design.corner,
         "equation": _equation(net),
-        "rails": design.rails,
         "parameters": net.cell.parameters,
         "topology": cells if isinstance(cells, Lattice) else [net.size, cells.layout, cells.clamps],
         "weights": {
@@ -93,7 +96,7 @@ def load(path: PathLike, *, cell: Cell | None = None, models: Models | PathLike 
             record = _decoded(header["design"], file)
             topology, weights = record["topology"], record["weights"]
             fields = {name: record[name] for name in _PLAIN_FIELDS}
-            fields["rails"] = record.get("rails")
+            fields |= {name: record[name] for name in _OPTIONAL_FIELDS if name in record}
     except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path}: cannot be read as a cnnsim design ({error})") from error
     if (cell := cell or record["cell"]) is None:

@@ -28,6 +28,7 @@ from cnnsim.spice.library import Library, contents
 from cnnsim.spice.models import Device, LibraryDevice, Models
 from cnnsim.spice.own_mismatch import Copier
 from cnnsim.spice.pdks import PDK_NAMES
+from cnnsim.spice.periphery import Adc, Photodiode, output_range
 from cnnsim.spice.rails import DECOUPLING, Rails, chosen_supplies
 from cnnsim.spice.sources import sample
 from cnnsim.spice.wiring import Wiring
@@ -78,6 +79,8 @@ class Design:
     supply_ratio: float = 1.0
     seed: tuple[int, ...] | None = None
     rails: Rails | None = None
+    photodiode: Photodiode | None = None
+    adc: Adc | None = None
     #: A cache of device curves and mismatch from ngspice, shared by all conditions of one design.
     measured: dict[Any, Any] = field(default_factory=dict)
 
@@ -164,6 +167,25 @@ class Design:
         rails = Rails(values.positive(ohms, "ohms"), values.positive(farads, "farads"), chosen)
         return dataclasses.replace(self, rails=rails)
 
+    def with_photodiode(self, dark_current: float, *, doubling: float = 8.0) -> "Design":
+        """The same sizes, with a photodiode's dark current added to each cell's input current.
+
+        `dark_current` is in amperes at 27 °C, and doubles with every `doubling` °C of the design's
+        temperature. It has shot noise, as the photocurrent has. Raises ``ValueError`` for a voltage input.
+        """
+        design = dataclasses.replace(self, photodiode=Photodiode(dark_current, doubling))
+        design.block()
+        return design
+
+    def with_adc(self, bits: int, range: tuple[float, float] | None = None) -> "Design":
+        """The same sizes, with an ideal converter that rounds each cell's output to the nearest level.
+
+        The ``2**bits`` levels include both ends of `range`, which is in the units of the output; by default
+        it spans the full scale. The states do not change. In the netlist, the node ``adc_i_j`` has the code.
+        """
+        ends = output_range(self.net, self.full_scale) if range is None else range
+        return dataclasses.replace(self, adc=Adc.checked(bits, ends))
+
     @property
     def corner(self) -> str:
         """The process corner."""
@@ -199,10 +221,10 @@ class Design:
 
     def block(self) -> Block:
         """The cell and its wiring, before any errors of a `chip`."""
-        if isinstance(self.circuit, Subcircuit):
-            return self.circuit.block(self.chip, self.models)
-        assert self.sizes
-        return self.sizes
+        own = isinstance(self.circuit, Subcircuit) and self.circuit
+        block = own.block(self.chip, self.models) if own else self.sizes
+        assert block
+        return self.photodiode.attached(block, self.temperature) if self.photodiode else block
 
     def form(self, net: Network) -> Form:
         """The coefficients of `net`, as the built-in circuit reads them."""

@@ -110,10 +110,12 @@ def netlist(
     ]
     instances, ideal_weights = wiring.elements((design and design.seed) or ())
     sources, inputs = wiring.inputs(waveform, scaling.fastest)
+    adc = design.adc if design else None
+    converters = adc.elements(net, block, cells) if adc else []
     return Deck(
         description=Circuit(
             str(title or f"{type(net.cell).__name__} network of {' x '.join(map(str, net.shape))} cells"),
-            supplies + instances + sources + ideal_weights,
+            supplies + instances + sources + ideal_weights + converters,
             [statement, block.definitions, *wiring.subcircuits],
             _header(net, block, design),
             block.subcircuit,
@@ -129,6 +131,7 @@ def netlist(
         starts={f"{pin}_{cell}": float(row[i]) for pin, row in held.items() for i, cell in enumerate(cells)},
         uic=block.ideal,
         readout=readout,
+        adc=adc,
     )
 
 
@@ -236,6 +239,10 @@ def _header(net: Network, block: Block, design: Design | None) -> list[str]:
     lines += [f"  {pin}_{index}: {meaning}" for pin, meaning in block.pins.items()]
     for supply in design.rails.supplies if design and design.rails else ():
         lines += [f"  {supply}_{index}: its supply, on a mesh of resistors that {supply} feeds at the edges"]
+    if design and (adc := design.adc):
+        lines += [
+            f"  adc_{index}: the code of the output in volts, {adc.bits} bits for {adc.low:g} to {adc.high:g}"
+        ]
     lines += ["", "Its sources:"]
     if port := block.input:
         kind = "a current into" if port.current else "the voltage of"

@@ -81,7 +81,7 @@ def characterised_chips(
         model, deviations = job.cached(strictness)
         worst = max(deviations, key=lambda d: max(d.trajectory, d.end / _AT_REST))
         if worst.trajectory <= tolerance and worst.end <= _AT_REST * tolerance:
-            return Chips(model, job.wiring, job.families, design.chip), deviations
+            return Chips(model, job.wiring, job.families, design.chip, design.adc), deviations
     raise SimulationError(
         f"characterise: on {worst.pattern} the tables are {worst.trajectory:.2%} from ngspice, and "
         f"{worst.end:.2%} at the end; the limits are {tolerance:.2%} and {_AT_REST * tolerance:.2%}; "

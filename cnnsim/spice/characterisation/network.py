@@ -25,6 +25,7 @@ from cnnsim.model.values import Array
 from cnnsim.spice.block import Port
 from cnnsim.spice.characterisation.bench import SIGMAS, Family, Probe, Source
 from cnnsim.spice.characterisation.tables import Coefficient, Coupling, Quantity, Tables
+from cnnsim.spice.periphery import Adc
 from cnnsim.spice.wiring import Wiring
 
 _NEWTON_SWEEP = stage_weights([{K + s: 1} for s in range(STAGES)], {K + STAGES: 1, Y + STAGES: -1})
@@ -183,6 +184,11 @@ class Characterised(Cell):
     pinned_level: Parameter | None = dataclasses.field(default=None, repr=False)
 
     model: ClassVar[Model]
+    adc: ClassVar[Adc | None]
+
+    @property
+    def binary(self) -> bool:
+        return self.equation.is_clip(self.model.output) if self.adc else super().binary
 
     def _with(self, exprs: Sequence[Expr], symbols: Mapping[str, Any]) -> list[Expr]:
         given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)} | dict(symbols)
@@ -196,7 +202,7 @@ class Characterised(Cell):
         return self._with(self.model.equations.sends, symbols)
 
     def output(self, **symbols: Expr) -> list[Expr]:
-        return self._with([self.model.output], symbols)
+        return self._with([self.adc.level(self.model.output) if self.adc else self.model.output], symbols)
 
     def rest(self) -> list[Expr]:
         return self._with([*self.model.rest, *[0] * self.internal_states], {})
@@ -232,11 +238,11 @@ class Characterised(Cell):
         return np.array(sweeper.array(K))
 
 
-def _plan(model: Model) -> ClassPlan:
+def _plan(model: Model, adc: Adc | None) -> ClassPlan:
     tables, ideal = model.tables, sympy.Tuple(model.output, *model.rest).free_symbols
     names = [*tables.parameters, *(f"{name}_boundary" for name in tables.couplings if model.has_boundary)]
     names += sorted({symbol.name for symbol in ideal} - {*model.states})
-    attributes = {"model": model, "states": model.states, "couplings": tuple(tables.couplings)}
+    attributes = {"model": model, "adc": adc, "states": model.states, "couplings": tuple(tables.couplings)}
     attributes |= {"physical": model.physical, "internal_states": len(model.states) - len(model.rest)}
     return ClassPlan(
         [(name, Parameter, dataclasses.field(default=0.0, repr=False)) for name in names], attributes
@@ -247,9 +253,14 @@ class Chips:
     """Makes the networks of the chips of one array. `families` are those from which `model` was measured."""
 
     def __init__(
-        self, model: Model, wiring: Wiring, families: Sequence[Family | None], chip: Network
+        self,
+        model: Model,
+        wiring: Wiring,
+        families: Sequence[Family | None],
+        chip: Network,
+        adc: Adc | None = None,
     ) -> None:
-        self.model, self.wiring, self.chip = model, wiring, chip
+        self.model, self.wiring, self.chip, self.adc = model, wiring, chip, adc
         self._cases: dict[int, Array] = {}
         self._ranged: dict[int, dict[str, Array]] = {}
         for k, (group, family) in enumerate(zip(wiring.groups, families, strict=True)):
@@ -329,7 +340,7 @@ class Chips:
                 volts = (value(virtual) if virtual else synapses.levels)[synapses.senders[edge] - size]
                 sent = values[edge] * (send[0]([0], volts)[send[1]] if send else volts)
                 fields[f"{name}_boundary"] = np.bincount(synapses.receivers[edge], sent, size)
-        kind = cell_class(Characterised, _plan, model)
+        kind = cell_class(Characterised, _plan, model, self.adc)
         ideal = {
             f"ideal_{name}": values
             for name, values in zip(chip.cell.parameters, chip.parameters, strict=True)

@@ -68,7 +68,9 @@ def window_design(design: Design) -> Design:
         ]
         varying = {name: cropped(values) for name, values in block.varying.items()}
         block = dataclasses.replace(block, input=port, links=links, varying=varying)
-    return dataclasses.replace(design, net=small, chip=small, sizes=block, seed=design.seed and (0,))
+    return dataclasses.replace(
+        design, net=small, chip=small, sizes=block, seed=design.seed and (0,), adc=None
+    )
 
 
 def _spot(window: Design) -> Array:

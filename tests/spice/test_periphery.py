@@ -1,0 +1,122 @@
+"""The photodiode at each cell's input and the converter at its output."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import cnnsim
+from cnnsim import spice
+from cnnsim.spice import ngspice
+
+pytestmark = pytest.mark.usefixtures("ngspice")
+
+RC = """.subckt rc x in out sum
+Vin in x 0
+R1 x 0 1meg
+C1 x 0 1p
+Eout out 0 x 0 1
+Rsum sum 0 1meg
+.ends
+"""
+LIGHT = np.array([0.0, 0.21, 0.48, 0.97])
+
+
+@pytest.fixture
+def rc(tmp_path):
+    """Four cells of 1 MΩ and 1 pF, so that 1 µA is one unit of input and gives one unit of state."""
+    (path := tmp_path / "rc.cir").write_text(RC)
+    net = cnnsim.Network(cnnsim.Shunting(1.0), cnnsim.Lattice(4))
+    return spice.design(net, (0, 1), circuit=spice.Subcircuit(path, "rc"))
+
+
+def codes_in_ngspice(design, u, t_end):
+    deck = spice.netlist(design, u, t_end)
+    names = [element.name[1:] for element in deck.description.elements if element.name.startswith("Badc")]
+    plot = ngspice.transient(str(deck), [], t_end * design.seconds, None)
+    return plot.vectors(f"v({name})" for name in names)[-1].reshape(design.net.shape)
+
+
+@pytest.mark.parametrize(
+    ("options", "celsius", "dark"), [({}, 27, 0.01), ({}, 51, 0.08), ({"doubling": 10}, 7, 0.0025)]
+)
+def test_the_dark_current_adds_to_the_input_and_doubles_with_the_temperature(rc, options, celsius, dark):
+    design = rc.with_photodiode(dark_current=1e-8, **options).at(temperature=celsius)
+    assert spice.simulate(design, LIGHT, 20).state[-1] == pytest.approx(LIGHT + dark, abs=1e-5)
+
+
+def test_the_converter_rounds_the_output_and_clips_it_to_its_range(rc):
+    design = rc.with_adc(2, range=(0.1, 0.7))
+    run = spice.simulate(design, LIGHT, 20)
+    assert run.state[-1] == pytest.approx(LIGHT, abs=1e-5)
+    assert run.output[-1] == pytest.approx([0.1, 0.3, 0.5, 0.7])
+    assert pickle.loads(pickle.dumps(run)).output == pytest.approx(run.output)
+    assert spice.operating_point(design, LIGHT).output == pytest.approx(run.output[-1])
+    assert codes_in_ngspice(design, LIGHT, 20) == pytest.approx([0, 1, 2, 3])
+
+
+def test_the_converter_takes_the_output_in_its_own_units():
+    cell = cnnsim.Membrane(v_rest=0.9, v_shunt=0.9, v_scale=np.array([0.1, 0.2, 0.1]))
+    net = cnnsim.Network(cell, cnnsim.Lattice(3), inhibition=[1e-7, 0, 1e-7])
+    design = spice.design(net, (0, 1e-7), circuit="triode").with_adc(4)
+    assert (design.adc.low, design.adc.high) == pytest.approx((0, design.full_scale / 0.1))
+    run = spice.simulate(design, [2e-8, 9e-8, 6e-8], 1e-5)
+    codes = np.round((run.state[-1] - 0.9) / cell.v_scale / design.adc.step)
+    assert run.output[-1] == pytest.approx(codes * design.adc.step)
+    assert codes_in_ngspice(design, [2e-8, 9e-8, 6e-8], 1e-5) == pytest.approx(codes)
+
+
+def test_both_are_saved_with_the_design(rc, tmp_path):
+    design = rc.with_photodiode(np.float64(1e-9), doubling=7).with_adc(6, (0, 2))
+    design.save(tmp_path / "design.npz")
+    loaded = spice.load(tmp_path / "design.npz")
+    assert (loaded.photodiode, loaded.adc) == (design.photodiode, design.adc)
+    assert str(spice.netlist(loaded, 0.5, 1)) == str(spice.netlist(design, 0.5, 1))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.with_photodiode(-1e-12), "dark_current"),
+        (lambda d: d.with_photodiode(np.nan), "dark_current"),
+        (lambda d: d.with_photodiode(1e-12, doubling=0), "doubling"),
+        (lambda d: d.with_adc(0, (0, 1)), "bits"),
+        (lambda d: d.with_adc(2.5, (0, 1)), "bits"),
+        (lambda d: d.with_adc(64, (0, 1)), "at most 24"),
+        (lambda d: d.with_adc(8, (1, 1)), "range"),
+        (lambda d: d.with_adc(8, 1), "range"),
+        (lambda d: d.with_adc(8), "no full scale"),
+    ],
+)
+def test_bad_arguments_are_explained(rc, change, message):
+    with pytest.raises(ValueError, match=message):
+        change(rc)
+
+
+def test_a_voltage_input_has_no_photodiode():
+    net = cnnsim.Network(cnnsim.ChuaYang(), cnnsim.Lattice(3), feedback=2, control=1)
+    design = spice.design(net, (-1, 1), circuit="ota")
+    with pytest.raises(ValueError, match="is a voltage, so it has no photocurrent"):
+        design.with_photodiode(1e-12)
+    assert spice.simulate(design.with_adc(1), [-1, 1, -1], 5).output[-1].tolist() == [-1, 1, -1]
+
+
+@pytest.mark.extras
+def test_the_characterised_array_has_the_dark_current_and_the_converter(rc):
+    array = spice.characterise(rc.with_photodiode(1e-8).at(temperature=43).with_adc(3, (0, 1.4)))
+    run = cnnsim.simulate(array, LIGHT, 20)
+    assert run.state[-1] == pytest.approx(LIGHT + 0.04, abs=1e-4)
+    assert run.output[-1] == pytest.approx([0, 0.2, 0.6, 1.0])
+
+
+@pytest.mark.extras
+def test_transistors_and_tables_give_the_same_codes_in_the_same_steps(subthreshold_design):
+    design, u = subthreshold_design.with_adc(5), np.random.default_rng(0).random((6, 6))
+    plain, run = (cnnsim.simulate(spice.characterise(d), u, 10) for d in (subthreshold_design, design))
+    assert run.stats == plain.stats
+    assert np.array_equal(run.state, plain.state)
+    codes = run.state[-1, ..., 0] / design.full_scale * 31
+    clear = np.abs(codes % 1 - 0.5) > 0.03
+    assert run.output[-1] == pytest.approx(codes.round() * design.full_scale / 31)
+    assert spice.simulate(design, u, 10).output[-1][clear] == pytest.approx(run.output[-1][clear])
+    assert codes_in_ngspice(design, u, 10)[clear] == pytest.approx(codes.round()[clear])
