@@ -25,6 +25,8 @@ from cnnsim.model.values import Array
 from cnnsim.spice.block import Port
 from cnnsim.spice.characterisation.bench import SIGMAS, Family, Probe, Source
 from cnnsim.spice.characterisation.tables import Coefficient, Coupling, Quantity, Tables
+from cnnsim.spice.designs import Design
+from cnnsim.spice.export import wire_design
 from cnnsim.spice.periphery import Adc
 from cnnsim.spice.wiring import Wiring
 
@@ -261,6 +263,7 @@ class Chips:
         adc: Adc | None = None,
     ) -> None:
         self.model, self.wiring, self.chip, self.adc = model, wiring, chip, adc
+        self.families = families
         self._cases: dict[int, Array] = {}
         self._ranged: dict[int, dict[str, Array]] = {}
         for k, (group, family) in enumerate(zip(wiring.groups, families, strict=True)):
@@ -276,6 +279,10 @@ class Chips:
         else:
             self.topology = Nodes(topology.labels, topology.layout)
         self._places: dict[tuple[int, str], tuple[Array, Array]] = {}
+
+    def of_window(self, window: Design) -> "Chips":
+        """The chips of a `window_design` of this array, on the same tables."""
+        return Chips(self.model, wire_design(window, False), self.families, window.chip)
 
     def _weights(self, coupling: Coupling, values: Array) -> Any:
         """The matrix or stencil of a coupling. Virtual cells are left out, since they send a constant."""

@@ -22,19 +22,27 @@ _SIDES = {1: 8, 2: 4, 3: 3}
 _DIM = 0.05
 
 
-def window_design(design: Design) -> Design:
-    """The cells in one corner of the nominal array, each with all its weights in the sizes that they have.
-
-    A weight from a cell outside the window is connected to one inside it instead.
-    """
-    net = design.net if design.sizes else design.chip
+def window_cells(net: Network, first: int = 0, sides: tuple[int, ...] = ()) -> Array:
+    """The indices of a box of cells from the `first`, with these `sides` or as many as its weights need."""
     shape = net.shape if isinstance(net.topology, Lattice) else (net.size,)
     reach = np.max([(0,) * len(shape), *(w.reach for w in net.weights.values() if isinstance(w, Stencil))], 0)
     fan_in = (
         1 if isinstance(net.topology, Lattice) else max((w.fan_in for w in net.weights.values()), default=1)
     )
-    box = tuple(np.minimum(shape, np.maximum(max(_SIDES[len(shape)], fan_in), 2 * reach + 1)).tolist())
-    cells = np.asarray(np.ravel_multi_index(np.indices(box).reshape(len(box), -1), shape))
+    box = np.minimum(shape, np.maximum(np.maximum(sides or _SIDES[len(shape)], fan_in), 2 * reach + 1))
+    corner = np.minimum(np.unravel_index(first, shape), shape - box)
+    return np.asarray(np.ravel_multi_index(np.indices(box), shape) + np.ravel_multi_index(corner, shape))
+
+
+def window_design(design: Design, cells: Array | None = None) -> Design:
+    """The `window_cells` of the nominal array, each with all its weights in the sizes that they have.
+
+    A weight from a cell outside the window is connected to one inside it instead.
+    """
+    net = design.net if design.sizes else design.chip
+    shape = net.shape if isinstance(net.topology, Lattice) else (net.size,)
+    cells = window_cells(net) if cells is None else cells
+    box, corner, cells = cells.shape, np.unravel_index(cells.flat[0], shape), cells.ravel()
 
     def rewired(matrix: Any) -> Any:
         rows, inside = matrix[cells].tocoo(), {cell: k for k, cell in enumerate(cells.tolist())}
@@ -44,7 +52,7 @@ def window_design(design: Design) -> Design:
             if j >= net.size:
                 dense[i, j - net.size + len(cells)] = weight
                 continue
-            k = int(np.ravel_multi_index(np.unravel_index(j, shape), box, mode="wrap"))
+            k = int(np.ravel_multi_index(np.subtract(np.unravel_index(j, shape), corner), box, mode="wrap"))
             while dense[i, k]:
                 k = (k + 1) % len(cells)
             dense[i, k] = weight
