@@ -73,7 +73,7 @@ def test_the_analyses_take_it_as_any_network(subthreshold_design):
     assert report.verdict == "locally stable"
     assert report.abscissa == pytest.approx(ideal.abscissa, rel=0.15)
     brighter = cnnsim.settle(array, PHOTO + 1e-4).state[..., 0].mean()
-    slopes = hardware.sensitivity(array, PHOTO).derivative["input"]
+    slopes = hardware.sensitivity(array, PHOTO).derivative("input")
     assert np.sum(slopes) == pytest.approx((brighter - rest.state[..., 0].mean()) / 1e-4, rel=1e-2)
     lazy = cnnsim.iterate(array, da.from_array(PHOTO, 3), 2)
     assert np.asarray(lazy) == pytest.approx(cnnsim.iterate(array, PHOTO, 2))

@@ -135,7 +135,8 @@ class Measurement:
 
         values = measure([{}], [_POINTS[len(axes)]] * len(axes))
         for axis in range(2, 2 + len(axes) * (not fine)):
-            values = _coarsened(values, axis, self.allowed(Sweep(axes, probes, CONSTANT, values)))
+            # A finer grid costs no time in a simulation, so it gets only a small share of the error.
+            values = _coarsened(values, axis, self.allowed(Sweep(axes, probes, CONSTANT, values)) / 8)
         if polynomial.points[1:]:
             values = np.concatenate([values, measure(polynomial.points[1:], values.shape[2:-1])], axis=1)
         return Sweep(axes, probes, polynomial, values)
