@@ -67,6 +67,15 @@ def bodies(lines: Iterable[str]) -> dict[str, Body]:
     return found
 
 
+def lines_inside(found: Mapping[str, Body], names: Iterable[str]) -> list[str]:
+    """The lines of the subcircuits `names`, and of all those among `found` that they place."""
+    reached = [name.lower() for name in names]
+    for name in reached:
+        placed = (Statement.of(line).words[-1] for line in found[name].lines if line[0] in "xX")
+        reached += sorted((found.keys() & placed) - set(reached))
+    return [line for name in reached for line in found[name].lines]
+
+
 def declared(body: Body) -> dict[str, str]:
     """The parameters of a subcircuit, with their defaults. Of two values, ngspice takes the later."""
     assigned = (Statement.of(line).values for line in body.lines if line[:6].lower() == ".param")

@@ -15,6 +15,8 @@ from cnnsim.spice.wiring import Instances, Variant
 
 #: The most distinct sizes, or sets of parameters, that are measured one by one.
 MOST_CASES = 32
+#: A parameter with more values than this is measured at a few, and interpolated.
+MOST_LEVELS = 8
 #: A random error is measured at this many standard deviations.
 SIGMAS = 3.0
 _TIMEOUT = 600.0
@@ -47,7 +49,7 @@ class Family:
         ranges: dict[str, tuple[float, float]] = {}
         for name in dict.fromkeys(name for g in groups for v in g.variants for name in v.parameters):
             distinct = np.unique(np.concatenate([group.values[name] for group in groups]))
-            if len(distinct) > MOST_CASES // 4:
+            if len(distinct) > MOST_LEVELS:
                 ranges[name] = float(distinct[-1] + distinct[0]) / 2, float(np.ptp(distinct)) / 2
         cases = {case.key: case for group in groups for case in cls([], ranges).classify(group)[0]}
         if len(cases) > MOST_CASES:
@@ -225,7 +227,15 @@ class Bench:
         circuit = Circuit(
             "Characterisation", elements, [*self.definitions, *nested.values(), *subcircuits.values()]
         )
-        plots = ngspice.scripted(netlist_text(circuit, [], self.options, saved=vectors), script, _TIMEOUT)
+        try:
+            plots = ngspice.scripted(netlist_text(circuit, [], self.options, saved=vectors), script, _TIMEOUT)
+        except SimulationError as error:
+            if "singular matrix" not in str(error):
+                raise
+            raise SimulationError(
+                f"characterise: cannot set the voltages of {', '.join(held)} in {copies[0].variant.name}; a "
+                f"state's pin must be its capacitor's node, with no voltage source across it ({error})"
+            ) from None
         if any(len(plot.samples) != rows for plot in plots):
             raise SimulationError(f"ngspice finds no operating point for {copies[0].variant.name} in a sweep")
         return np.array([plot.vectors(vectors) for plot in plots])

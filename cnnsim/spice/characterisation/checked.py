@@ -18,7 +18,12 @@ from cnnsim.spice.characterisation.bench import Bench, Family
 from cnnsim.spice.characterisation.measuring import Measurer
 from cnnsim.spice.characterisation.network import Chips, Model
 from cnnsim.spice.characterisation.nodes import Survey
-from cnnsim.spice.characterisation.window import check_inputs, settling_duration, window_design
+from cnnsim.spice.characterisation.window import (
+    check_inputs,
+    settling_duration,
+    window_design,
+    with_extreme_parameters,
+)
 from cnnsim.spice.deck import run_all
 from cnnsim.spice.designs import Design
 from cnnsim.spice.export import netlist, wire_design
@@ -93,13 +98,21 @@ class _Job:
     """One design's characterisation. Each ngspice run is made only if a result is not in the cache."""
 
     def __init__(self, design: Design, state_range: tuple[float, ...]) -> None:
-        self.design, self.state_range, self.window = design, state_range, window_design(design)
+        self.design, self.state_range, self.window = (
+            design,
+            state_range,
+            with_extreme_parameters(window_design(design), design),
+        )
         self.wiring, self.small = wire_design(design, False), wire_design(self.window, False)
         for name, supply in self.wiring.block.supplies.items():
             if not isinstance(supply, int | float | np.number):
                 raise ValueError(
                     f"characterise: needs constant supplies, and {name} varies; use spice.simulate"
                 )
+        if not isinstance(design.circuit, str) and (line := design.circuit.varying_line()):
+            raise ValueError(
+                f"characterise: tables cannot vary in time, as {line!r:.60} does; use spice.simulate"
+            )
         groups = zip(self.wiring.groups, self.small.groups, strict=True)
         self.families = [Family.of([g for g in pair if g]) if pair[0] else None for pair in groups]
         self.levels: list[list[float]] = [
@@ -148,7 +161,7 @@ class _Job:
 
     @functools.cached_property
     def _survey(self) -> Survey:
-        return Survey.run(self.window, self.small, self.duration)
+        return Survey.run(self.window, self.small, self.duration, self.state_range)
 
     @functools.cached_property
     def _references(self) -> list[Run]:
@@ -159,7 +172,12 @@ class _Job:
         array = Chips(model, self.small, self.families, net).network(self.window.seed)
         for (pattern, u), reference in zip(self.inputs.items(), self._references, strict=True):
             theirs = reference.state.reshape(len(times), net.size, -1)
-            ours = simulate(array, u, times[-1], t_eval=times).state.reshape(len(times), net.size, -1)
+            try:
+                ours = simulate(array, u, times[-1], t_eval=times).state.reshape(len(times), net.size, -1)
+            except SimulationError as error:
+                raise SimulationError(
+                    f"characterise: on {pattern} the tables fail their check: {error}; use spice.simulate"
+                ) from None
             peak = np.abs(theirs - [rest.mean() for rest in net.rest]).max(axis=(0, 1), initial=1e-300)
             errors = (np.abs(ours[..., : len(peak)] - theirs) / peak).max(axis=(1, 2))
             deviations.append(Deviation(pattern, float(errors.max()), float(errors[-1])))

@@ -10,7 +10,7 @@ from cnnsim.spice.characterisation import nodes
 from cnnsim.spice.characterisation.bench import Bench, Family, Source
 from cnnsim.spice.characterisation.network import Model
 from cnnsim.spice.characterisation.sweeps import Measurement
-from cnnsim.spice.characterisation.tables import Coupling, Tables
+from cnnsim.spice.characterisation.tables import Coupling, Driven, Tables
 from cnnsim.spice.designs import Design
 from cnnsim.spice.export import initial_volts
 from cnnsim.spice.printer import Names
@@ -61,7 +61,7 @@ class Measurer:
                     k, self._measurement(self.bench, virtual, [Source("unused", 0, 1)], np.zeros((1, 1)))
                 )
             if weights:
-                self._add_weights(tables, k, weights, {source.node: source for source in sources}, names)
+                self._add_weights(tables, k, weights, {s.node: s for s in sources if not s.current}, names)
             elif not link.synapse:
                 tables.couplings[link.name] = Coupling(k, link.send.pin, link.receive.pin)
         return self._model(tables, states, points[0, : len(states)].tolist(), key)
@@ -83,8 +83,12 @@ class Measurer:
             dark = initial_volts(window, block, np.full((1, 1), _DARK * window.full_scale))[block.start.pin]
             states[0] = states[0]._replace(usual=(dark.item(), states[0].usual[1]))
         # A weight's current depends on the voltage that it flows into, so that node must be a state.
-        receivers = dict.fromkeys(link.receive.pin for link in block.links if link.synapse)
-        states += [survey.source(pin) for pin in receivers if pin not in [state.node for state in states]]
+        pins = dict.fromkeys(link.receive.pin for link in block.links if link.synapse)
+        receivers = [pin for pin in pins if pin not in [state.node for state in states]]
+        if not window.sizes:
+            sources = nodes.cell_sources(survey, self.wiring, states)
+            receivers = nodes.capacitive(self.bench, cells, survey, sources, receivers)
+        states += map(survey.source, receivers)
         held = [
             source.node for source in nodes.cell_sources(survey, self.wiring, states) if not source.current
         ]
@@ -104,18 +108,29 @@ class Measurer:
         low, high = np.min(levels - margin, initial=sender.low), np.max(levels + margin, initial=sender.high)
         ports = [to._replace(node="to"), sender._replace(node="from", low=float(low), high=float(high))]
         sends_input = sender.node in known and sender.node not in states
-        slope = 0.0 if sends_input else float(np.ptp(survey.volts[pins[1]]) / np.ptp(survey.volts[pins[0]]))
+        driven = None
+        if pins[0] not in states:
+            tied = [
+                node for node in states if np.abs(survey.volts[node] - survey.volts[pins[0]]).max() < 1e-7
+            ]
+            driven = Driven(known[(tied or states)[0]], bool(tied))
+            ports[0] = driven.state._replace(node="to") if tied else ports[0]
+        slope = (
+            0.0
+            if sends_input or driven
+            else float(np.ptp(survey.volts[pins[1]]) / np.ptp(survey.volts[pins[0]]))
+        )
         synapses = self.wiring.synapses[k]
         fan_in = len(synapses.senders) / self.wiring.net.size
         tables.add_weights(
-            k, link.name, self._measurement(self.bench, family, ports, pairs), pins, slope, fan_in
+            k, link.name, self._measurement(self.bench, family, ports, pairs), pins, slope, fan_in, driven
         )
 
     def _model(self, tables: Tables, states: list[Source], typical: list[float], key: str) -> Model:
         net, block, taken = self.window.net, self.wiring.block, Names()
         equation, own = net.cell.equation, net.cell.states
         assert block.input
-        internal = [f"v_{state.node.lstrip('.')}" for state in states[len(own) :]]
+        internal = [f"v_{state.node.lstrip('.').replace('.', '_')}" for state in states[len(own) :]]
         names = [taken.new(name) for name in (*own, *internal, *(f"lagged_{pin}" for pin in tables.lagged))]
         ideal = {
             s: sympy.Symbol(f"ideal_{n}", real=True)

@@ -86,7 +86,11 @@ class Model:
             ideal = (
                 n for n, c in tables.couplings.items() if c.receiver == node and (c.mutual or not c.send)
             )
-            return [*map(factor, ideal), *([drive] if self.input.current and self.input.pin == node else [])]
+            return [
+                *map(factor, ideal),
+                *terms(("drive", node)),
+                *([drive] if self.input.current and self.input.pin == node else []),
+            ]
 
         @functools.cache
         def signal(probe: Probe) -> Expr:

@@ -14,6 +14,7 @@ from cnnsim.spice.characterisation.bench import Bench, Case, Family, Probe, Sour
 from cnnsim.spice.characterisation.window import extreme_inputs
 from cnnsim.spice.designs import Design
 from cnnsim.spice.export import netlist
+from cnnsim.spice.printer import Circuit, Element
 from cnnsim.spice.wiring import Wiring
 
 MOST_STATES = 6
@@ -35,11 +36,19 @@ class Survey:
     rails: tuple[float, float]
 
     @classmethod
-    def run(cls, window: Design, wiring: Wiring, duration: float) -> "Survey":
+    def run(
+        cls, window: Design, wiring: Wiring, duration: float, state_range: tuple[float, ...] = ()
+    ) -> "Survey":
         """Run the `window` in ngspice through its `extreme_inputs`."""
         patterns, block, cells = extreme_inputs(window), wiring.block, wiring.labels
+        x0 = None
+        if not window.sizes:
+            # A user's circuit may be slower than its equation. Its sums must cover the extra states too.
+            duration *= 3
+            x0 = max(state_range, key=lambda x: abs(x - window.net.rest[0].mean()), default=None)
         frames = Frames(duration * np.arange(len(patterns)), patterns)
-        deck = netlist(window, frames, duration * len(patterns))
+        deck = netlist(window, frames, duration * len(patterns), x0=x0)
+        metered = [] if window.sizes else _meter_sums(deck.description, wiring)
         deck.description.definitions = [*deck.description.definitions, ".save all\n"]
         # Only the ranges are needed.
         deck.options.update(reltol=1e-4, trtol=7)
@@ -64,6 +73,7 @@ class Survey:
                 sent = np.hstack([volts[link.send.pin], np.tile(synapses.levels, (len(times), 1))])
                 total = amperes.setdefault(link.receive.pin, np.zeros((len(times), len(cells))))
                 np.add.at(total.T, synapses.receivers, (sent[:, synapses.senders] * synapses.values).T)
+        amperes |= {pin: plot.vectors(f"i(vinto_{pin.lower()}_{cell})" for cell in cells) for pin in metered}
         ends = np.searchsorted(times, frames.t + 0.98 * duration) - 1
         supplies = [0, *(volts * window.supply_ratio for volts in block.supplies.values())]
         rails = (min(supplies), max(supplies)) if supplies[1:] else (-np.inf, np.inf)
@@ -90,6 +100,34 @@ class Survey:
         chosen = order[(np.array([0.6, 0, 0.1, 0.25, 0.4, 0.75, 0.9, 1]) * (len(order) - 1)).astype(int)]
         signals = ((self.amperes if s.current else self.volts)[s.node] for s in sources)
         return np.column_stack([signal[self.ends].ravel()[chosen] for signal in signals])
+
+
+def _meter_sums(circuit: Circuit, wiring: Wiring) -> list[str]:
+    """Put a meter before each cell's pins that receive a sum and are not states, and return those pins."""
+    block, cells = wiring.block, {f"Xcell_{cell}": cell for cell in wiring.labels}
+    pins = list(
+        dict.fromkeys(link.receive.pin for link in block.links if link.receive.pin not in block.states)
+    )
+    for k, element in enumerate(list(circuit.elements)):
+        if cell := cells.get(element.name):
+            inside = {f"{pin}_{cell}": f"into_{pin}_{cell}" for pin in pins}
+            circuit.elements[k] = element._replace(
+                nodes=" ".join(inside.get(n, n) for n in element.nodes.split())
+            )
+            circuit.elements += [Element(f"V{new}", f"{old} {new}", 0) for old, new in inside.items()]
+    return pins
+
+
+def capacitive(
+    bench: Bench, family: Family, survey: Survey, sources: list[Source], pins: list[str]
+) -> list[str]:
+    """Those `pins` of the cell that have a capacitance, and that no voltage source holds."""
+    if not pins:
+        return []
+    case, points = family.at(family.cases[-1], {}), survey.points(sources, sources[0].node)[:1]
+    response = bench.small_signal([case], sources, points, list(map(Probe, pins)), pins, [1 / survey.fastest])
+    ohms = np.diagonal(response[0, 0, 0])
+    return [pin for pin, z in zip(pins, ohms, strict=True) if abs(z.imag) > 1e-9 * abs(z) + 1e-6]
 
 
 def cell_sources(survey: Survey, wiring: Wiring, states: list[Source]) -> list[Source]:

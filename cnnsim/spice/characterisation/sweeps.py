@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.interpolate import CubicSpline, RegularGridInterpolator
 
 from cnnsim.model.values import Array
-from cnnsim.spice.characterisation.bench import Bench, Family, Probe, Source
+from cnnsim.spice.characterisation.bench import MOST_LEVELS, Bench, Family, Probe, Source
 
 #: A current this far below a typical one needs fewer digits, and so does one outside a source's usual range.
 _FAINT, _IN_PASSING = 0.1, 30
@@ -18,6 +18,8 @@ _FAINT, _IN_PASSING = 0.1, 30
 _POINTS, _AC_POINTS = {1: 257, 2: 129, 3: 33, 4: 13}, {1: 33, 2: 13, 3: 5, 4: 4}
 #: A variable whose effect is below these fractions is left out, or is taken to act linearly.
 _NEGLIGIBLE, _LINEAR = 3e-5, 5e-3
+#: The error allowed between the measured values of a parameter, as a fraction of the local signal.
+_BETWEEN = 3e-3
 
 
 class Polynomial(NamedTuple):
@@ -139,7 +141,21 @@ class Measurement:
             values = _coarsened(values, axis, self.allowed(Sweep(axes, probes, CONSTANT, values)) / 8)
         if polynomial.points[1:]:
             values = np.concatenate([values, measure(polynomial.points[1:], values.shape[2:-1])], axis=1)
-        return Sweep(axes, probes, polynomial, values)
+        sweep = Sweep(axes, probes, polynomial, values)
+        if between := [{name: place} for name in family.ranges for place in (-0.5, 0.5)]:
+            # The self-check's few cells need not have every value of a parameter.
+            at, beside = (
+                np.hstack([polynomial.features(p, 1) for p in ps]) for ps in (polynomial.points, between)
+            )
+            expected = np.einsum("cp...,pq->cq...", values, np.linalg.solve(at, beside))
+            errors = np.abs(measure(between, values.shape[2:-1]) - expected) / self.allowed(sweep)
+            if errors.max() * self.tolerance > _BETWEEN:
+                (name,) = between[np.unravel_index(errors.argmax(), errors.shape)[1]]
+                raise ValueError(
+                    f"characterise: {name} has many values, and its effect on the circuit is too far from a "
+                    f"parabola to interpolate; round it to at most {MOST_LEVELS} levels"
+                )
+        return sweep
 
     def allowed(self, sweep: Sweep) -> Array:
         """The error allowed in each probe at each point of the grid."""
@@ -160,14 +176,17 @@ class Measurement:
             self.tolerance * np.stack(sizes, axis=-1) * np.where(usual, 1, _IN_PASSING)[..., None]
         )
 
-    def capacitances(self, nodes: list[str], points: Array) -> Array:
-        """``C[case, point, m, n]``, the charge that node m takes for one volt on node n."""
-        copies = [self.family.at(case, {}) for case in self.family.cases]
+    def capacitances(self, nodes: list[str], points: Array, polynomial: Polynomial = CONSTANT) -> Array:
+        """``C[copy, point, m, n]``, the charge that node m takes for one volt on node n.
+
+        There is a copy of each case at each point of the `polynomial`.
+        """
+        copies = [self.family.at(case, point) for case in self.family.cases for point in polynomial.points]
         probes, hertz = [Probe(node, True) for node in nodes], [self.hertz]
         response = self.bench.small_signal(copies, self.sources, points, probes, nodes, hertz)[:, 0]
         return np.asarray(-response.imag.transpose(1, 0, 3, 2) / (2 * np.pi * self.hertz))
 
-    def capacitance_grids(self, nodes: list[str], sweeps: list[Sweep]) -> list[Array]:
+    def capacitance_grids(self, nodes: list[str], sweeps: list[Sweep], polynomial: Polynomial) -> list[Array]:
         """Parts of the capacitance matrix that add up to it, each on the grid of one of `sweeps`.
 
         Each device's capacitances depend on the nodes that its current does, so no larger grid is needed.
@@ -180,7 +199,7 @@ class Measurement:
 
         shapes = [[_AC_POINTS[len(sweep.axes)]] * len(sweep.axes) for sweep in sweeps]
         coarse = [grid(sweep.axes, shape) for sweep, shape in zip(sweeps, shapes, strict=True)]
-        measured = np.moveaxis(self.capacitances(nodes, np.vstack(coarse)), 0, 1)
+        measured = np.moveaxis(self.capacitances(nodes, np.vstack(coarse), polynomial), 0, 1)
         parts, tables = list[tuple[list[int], RegularGridInterpolator]](), []
         for sweep, shape, points in zip(sweeps, shapes, coarse, strict=True):
             own, measured = np.split(measured, [len(points)])

@@ -69,7 +69,15 @@ class Coupling(NamedTuple):
     relative: bool = False
 
 
-#: ``("current", node)``, ``("capacitance", node, other node)`` or ``("voltage", node)``.
+class Driven(NamedTuple):
+    """A sum's pin that has no capacitance. It is `tied` to a `state`, or else its voltage must not matter."""
+
+    state: Source
+    tied: bool
+
+
+#: ``("current", node)``, ``("capacitance", node, other node)``, ``("voltage", node)``, or ``("drive", node)``
+#: for the current of the weights into a `Driven` node.
 Quantity = tuple[str, ...]
 #: A quantity, the `Coefficient` or the name of the coupling that multiplies the column, and its values.
 Column = tuple[Quantity, Any, Array]
@@ -117,8 +125,14 @@ class Tables:
         if stored:
             swings[0] = self._add_logarithm(measurement, sweeps.pop(), stored[1])
         charged = [sweep for sweep in sweeps if any(probe.current for probe in sweep.probes)]
-        grids = measurement.capacitance_grids(nodes, charged)
+        ranged = Polynomial.of(dict.fromkeys(measurement.family.ranges, 1.0))
+        grids = measurement.capacitance_grids(nodes, charged, ranged)
         smallest = np.abs(np.diagonal(grids[0], axis1=-2, axis2=-1)).reshape(-1, len(nodes)).mean(axis=0)
+        if not smallest.all():
+            raise ValueError(
+                f"characterise: the cell has no capacitance on {nodes[smallest.argmin()]}, which is a state; "
+                "make the capacitor's node the state's pin, or add that pin's capacitance"
+            )
         self.charges = dict(zip(nodes, smallest * swings[: len(nodes)], strict=True))
         for sweep in sweeps:
             columns: list[Column] = []
@@ -134,7 +148,8 @@ class Tables:
             farads = grids.pop(0) if any(probe.current for probe in sweep.probes) else np.empty((0, 0))
             for m, n in np.ndindex(farads.shape[-2:]):
                 tolerance = _CAPACITANCE_TOLERANCE * smallest[m] * (1 if m == n else 0.1)
-                modes = _modes(0, CONSTANT, farads[:, None, ..., m, n], tolerance)
+                by_point = farads[..., m, n].reshape(-1, len(ranged.points), *farads.shape[1:-2])
+                modes = _modes(0, ranged, by_point, tolerance)
                 columns += [(("capacitance", nodes[m], nodes[n]), *mode) for mode in modes]
             sources = [measurement.sources[k] for k in sweep.axes]
             self.add_spline(
@@ -169,6 +184,7 @@ class Tables:
         pins: tuple[str, str],
         slope: float,
         fan_in: float,
+        driven: Driven | None = None,
     ) -> None:
         """Measure the weights from ``pins[1]`` to ``pins[0]``, of which each cell has `fan_in`.
 
@@ -183,6 +199,11 @@ class Tables:
             [(("current", pins[0]), n, a) for n, a in zip(names, received, strict=True)],
             [],
         ]
+        if driven:
+            own[0] = []
+            self._add_drive(
+                pins[0], driven, dict(zip(names, received, strict=True)), sent, measurement.tolerance
+            )
         counts = len(received[0]), len(received[0] if pins[0] == pins[1] else sent[0])
 
         # The capacitances are measured with both cells in the same state. An input stays at a typical value.
@@ -223,6 +244,21 @@ class Tables:
             own = [own[0] + own[1], []]
         for axis, pin, columns in zip(axes, pins, own, strict=True):
             self.add_spline([axis], (Probe(pin),), columns)
+
+    def _add_drive(
+        self, pin: str, driven: Driven, received: dict[str, Array], sent: list[Array], tolerance: float
+    ) -> None:
+        """Add each coupling's function of the voltage on `pin`, as a function of the state that sets it."""
+        if not driven.tied:
+            sizes = np.abs(sent).max(axis=1)[:, None] * list(received.values())
+            if np.ptp(sizes, axis=1).max() > 20 * tolerance * np.abs(sizes).max():
+                raise ValueError(
+                    f"characterise: the weights' current depends on the voltage of {pin}, where the cell "
+                    "has no capacitance; add that pin's capacitance to the subcircuit, so that it is a state"
+                )
+            received = {name: np.full_like(values, values.mean()) for name, values in received.items()}
+        columns: list[Column] = [(("drive", pin), name, values) for name, values in received.items()]
+        self.add_spline([_axis(driven.state)], (Probe(driven.state.node),), columns)
 
     def add_virtual(self, link: int, measurement: Measurement) -> None:
         """Measure the voltage of a link's virtual cells."""

@@ -81,6 +81,20 @@ def window_design(design: Design, cells: Array | None = None) -> Design:
     )
 
 
+def with_extreme_parameters(window: Design, design: Design) -> Design:
+    """For a user's subcircuit, the window with cells from the whole range of each per-cell parameter."""
+    net, chip = window.net, design.chip
+    ranks = [np.argsort(values[: chip.size]) for values in chip.parameters if np.ptp(values)]
+    if design.sizes or not ranks or net.size == chip.size:
+        return window
+    picked = np.array(ranks)[:, (np.array([0, 1, 0.25, 0.75]) * (chip.size - 1)).astype(int)]
+    cells = np.r_[np.resize(picked.T, net.size), chip.size + np.arange(len(chip.topology.clamps))]
+    values = (v[cells[: len(v) - chip.size + net.size]] if np.ndim(v) else v for v in chip.parameters)
+    cell = net.cell.with_parameters(dict(zip(net.cell.parameters, values, strict=True)))
+    small = Network(cell, net.topology, **{name: w.matrix for name, w in net.weights.items()})
+    return dataclasses.replace(window, net=small, chip=small)
+
+
 def _spot(window: Design) -> Array:
     spot = np.zeros(window.net.topology.layout)
     spot[tuple(min(2, n - 1) for n in spot.shape)] = 1
@@ -102,6 +116,11 @@ def extreme_inputs(window: Design) -> list[Array]:
         rng.random(spot.shape).round(),
         rng.random(spot.shape),
     ]
+    if not window.sizes:
+        # Nothing is known about a user's circuit, so every cell gets the largest and the smallest sum.
+        stripes = np.indices(spot.shape) % 2
+        for pattern in (stripes.sum(axis=0) % 2, *stripes[: spot.ndim * (spot.ndim > 1)]):
+            patterns += [0 * spot, pattern, 1 - pattern]
     return [_inputs(window, pattern) for pattern in patterns]
 
 

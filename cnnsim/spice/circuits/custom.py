@@ -13,6 +13,7 @@ from cnnsim.model.values import Array, number, positive
 from cnnsim.spice.block import Block, Link, Part, Port
 from cnnsim.spice.circuits.forms import refuse
 from cnnsim.spice.corners import GLOBAL_SWITCHES, MISMATCH_SWITCHES
+from cnnsim.spice.hierarchy import bodies, lines_inside
 from cnnsim.spice.library import Library
 from cnnsim.spice.models import Models
 from cnnsim.spice.printer import Names
@@ -20,6 +21,11 @@ from cnnsim.spice.sources import Clock, Supply
 
 #: Names that ngspice reserves, and node names that the netlist already uses.
 _RESERVED = ("gnd", "time", "temper", "from", "to", "out", "firststep")
+#: A source with a waveform, or a formula that uses the time.
+_VARYING = re.compile(
+    r"^[vi]\S*(\s+\S+){2,}\s+(pulse|sine?|pwl|exp|sffm|am|trnoise|trrandom)[\s(]|[={'].*\btime\b",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -146,6 +152,12 @@ class Subcircuit:
             links=links,
             varying=self._parameters(net, library, models, order),
         )
+
+    def varying_line(self) -> str | None:
+        """The first line in use that varies in time by itself, such as a clock's source."""
+        found = bodies(Library.read(self.path).lines)
+        lines = lines_inside(found, filter(None, (self.name, self.synapse, self.boundary)))
+        return next(filter(_VARYING.search, lines), None)
 
     def _cell_pins(self, library: Library, roles: dict[str, str]) -> tuple[dict[str, str], list[str]]:
         """The pin of each role, and all pins in the subcircuit's order, with the supplies by their names."""
