@@ -1,4 +1,4 @@
-"""Exponentials that vectorise, which those of the C library do not. Accurate to a few roundings."""
+"""Exponentials and a logarithm that vectorise, unlike the C library's. Accurate to a few roundings."""
 
 import math
 from typing import Any
@@ -13,6 +13,9 @@ _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _ROUND = 1.5 * 2.0**52
 _TAYLOR = np.array([1 / math.factorial(k) for k in range(13, 1, -1)])
 _LEAST, _MOST = -708.0, 709.0
+# The series of (2 atanh(s) - 2 s) / s**3, in powers of s**2.
+_ATANH = np.array([2 / k for k in range(21, 1, -2)])
+_SQRT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 
 
 @inline
@@ -49,3 +52,18 @@ def tanh(x: float) -> Any:
     power, rest = _split(2 * np.float64(x))
     grown = power * rest + (power - 1)
     return grown / (grown + 2)
+
+
+@inline
+def log(x: float) -> Any:
+    """The natural logarithm, from x = 2**k (1 + s) / (1 - s) with ``|s| < 0.18``."""
+    subnormal = x < 2.0**-1022
+    bits = np.float64(x * 2.0**54 if subnormal else x).view(np.int64)
+    power = (bits - _SQRT_HALF_BITS) >> 52
+    excess = np.int64(bits - (power << 52)).view(np.float64) - 1
+    s, k = excess / (excess + 2), np.float64(np.int32(power)) - (54.0 if subnormal else 0.0)
+    square, series = s * s, 0.0
+    for j in range(10):
+        series = series * square + _ATANH[j]
+    result = k * _LN2_HIGH + (excess - (s * (excess - square * series) - k * _LN2_LOW))
+    return np.inf if x == np.inf else result if x > 0 else -np.inf if x == 0 else np.nan

@@ -56,7 +56,7 @@ class Engine:
         graph = isinstance(topology, Nodes)
         patterns = tuple(Pattern(w.offsets.tobytes(), w.uniform) for w in weights if isinstance(w, Stencil))
         boundary = _BOUNDARIES.get(topology.boundary, p.CLAMP) if isinstance(topology, Lattice) else p.GRAPH
-        work = 12 * kernel.states * self.size + sum(
+        work = (12 * kernel.states + kernel.cost) * self.size + sum(
             len(w.values) * (10 if graph else self.size) for w in weights
         )
         self._layout = layout = lay_out(kernel, topology.shape, patterns, boundary, work, available_threads())

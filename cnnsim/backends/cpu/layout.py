@@ -61,7 +61,9 @@ def lay_out(
     """The layout for `shape` cells, where one stage takes about `work` multiply-adds."""
     size, item = math.prod(shape), np.dtype(kernel.real).itemsize
     # An array is rows of lines of cells. A small plane is a single row, which spares it the pipeline.
-    axes = [0, 2] if len(shape) == 2 and size > _PLANE else [0, 1, 2][-len(shape) :]
+    # One row cannot be shared between threads, so a plane with a costly kernel never counts as small.
+    large = size > _PLANE or size * kernel.cost >= 2 * _WORK_PER_THREAD
+    axes = [0, 2] if len(shape) == 2 and large else [0, 1, 2][-len(shape) :]
     lengths = np.ones(3, int)
     lengths[axes] = shape
     rows, lines, width = (
