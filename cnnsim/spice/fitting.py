@@ -1,7 +1,7 @@
 """Fit a behavioural cell to a transistor cell, so that a large array of it can be simulated quickly."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, finite, positive
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import export
+from cnnsim.spice.characterisation.window import check_inputs
 from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.designs import Design, design, network_of
 from cnnsim.spice.models import Models
@@ -80,7 +81,8 @@ class Fit:
         The fitted equation and its parameters.
     error, ideal_error
         The largest deviation from ngspice of the fitted cell, and of the network's own cell, as a fraction
-        of the run's peak. Both are measured on bright and dim inputs that were not used in the fit.
+        of the run's peak. Both are the worst over inputs that were not used in the fit: bright and dim
+        noise, checkerboards, a lone spot, a dim field and steps.
     full_scale
         The largest state of the ideal runs. A built-in circuit was sized for it, and the fit holds up to it.
     """
@@ -115,8 +117,11 @@ def fit(
 ) -> Fit:
     """Fit a behavioural cell to the `circuit` of a small `Shunting` or `ChuaYang` network.
 
-    ngspice runs `runs` random patterns that span from a tenth to all of `input_range`, and three more to
-    judge the fit. Each starts at rest and changes once, halfway to `t_end`. See `netlist` for the rest.
+    The result is a short formula, which may be several percent off. For a model that is within 1% of the
+    transistors, and has their mismatch, use `characterise`.
+
+    ngspice runs `runs` random patterns that span from a tenth to all of `input_range`. Each starts at rest
+    and changes once, halfway to `t_end`. Other patterns judge the fit. See `netlist` for the rest.
     """
     built, net = net if isinstance(net, Design) else None, network_of(net)
     net.require_undelayed("fit")
@@ -141,8 +146,8 @@ def fit(
     half = t_end / 2 * np.linspace(0, 1, _FRAMES // 2 + 1)[1:] ** 2
     times = np.append(half, t_end / 2 + half)
 
-    def states(network: Network, chosen: list[Frames]) -> Array:
-        return np.array([simulate(network, u, t_end, t_eval=times, rtol=1e-7).state for u in chosen])
+    def states(network: Network, chosen: list[Frames], t: Array = times) -> Array:
+        return np.array([simulate(network, u, t_end, t_eval=t, rtol=1e-7).state for u in chosen])
 
     ideal = states(net, inputs)
     # Nothing inhibits a lone bright cell, so held for the whole run it marks the top of the range.
@@ -151,10 +156,13 @@ def fit(
         full_scale = peak if isinstance(circuit, str) else None
         built = design(net, input_range, circuit=circuit, models=models, full_scale=full_scale, t_end=t_end)
     assert built
-    measured = np.array(
-        [export.simulate(built, u, t_end, t_eval=times, check_range=False).state for u in inputs]
-    )
-    sizes = np.abs(measured).max(axis=tuple(range(1, measured.ndim)), keepdims=True).clip(1e-12 * peak)
+
+    def transistors(chosen: list[Frames], t: Array) -> tuple[Array, Array]:
+        """The states in ngspice, and the peak of each run."""
+        x = np.array([export.simulate(built, u, t_end, t_eval=t, check_range=False).state for u in chosen])
+        return x, np.abs(x).max(axis=tuple(range(1, x.ndim)), keepdims=True).clip(1e-12 * peak)
+
+    measured, sizes = transistors(inputs[:runs], times)
     cell = _family(net, peak, float(np.abs(bounds).max()))
 
     def network(changes: Array) -> Network:
@@ -162,10 +170,10 @@ def fit(
 
     def residual(changes: Array) -> Array:
         try:
-            errors = ((states(network(changes), inputs[:runs]) - measured[:runs]) / sizes[:runs]).ravel()
+            errors = ((states(network(changes), inputs[:runs]) - measured) / sizes).ravel()
         except SimulationError:
             # least_squares answers this with a shorter step.
-            errors = np.full(measured[:runs].size, np.inf)
+            errors = np.full(measured.size, np.inf)
         return np.append(errors / np.sqrt(errors.size), _REGULARISATION * changes)
 
     def jacobian(changes: Array) -> Array:
@@ -174,9 +182,22 @@ def fit(
         return np.column_stack([(residual(changes + step) - base) / 1e-4 for step in 1e-4 * np.eye(_CHANGES)])
 
     best = least_squares(residual, np.zeros(_CHANGES), jacobian, ftol=1e-3, gtol=None, max_nfev=40).x
-    fitted, unseen = states(network(best), inputs[runs:]), measured[runs:]
-    error, before = (float(np.abs((x - unseen) / sizes[runs:]).max()) for x in (fitted, ideal[runs:]))
+    unseen = inputs[runs:] + _hard_inputs(replace(built, input_range=(bounds[0], bounds[1])), t_end)
+    dense = np.union1d(times, np.linspace(0, t_end, 401)[1:])
+    true, peaks = transistors(unseen, dense)
+    error, before = (
+        float(np.abs((states(n, unseen, dense) - true) / peaks).max()) for n in (network(best), net)
+    )
     return Fit(cell(best), error, before, peak, net)
+
+
+def _hard_inputs(built: Design, t_end: float) -> list[Frames]:
+    """The patterns on which `characterise` checks its tables, and a checkerboard of full contrast."""
+    net = built.net
+    board = np.take(built.input_range, 1 - np.indices(net.topology.layout).sum(axis=0) % 2)
+    given = board, *check_inputs(built, t_end / 2).values()
+    frames = (u if isinstance(u, Frames) else Frames([0], [u]) for u in given)
+    return [Frames(u.t, [np.reshape(values, net.shape) for values in u.values]) for u in frames]
 
 
 def _patterns(net: Network, bounds: Array, share: float, rng: np.random.Generator) -> list[Array]:

@@ -61,6 +61,17 @@ def test_the_error_covers_dim_inputs(ngspice, tmp_path):
     assert np.abs(cnnsim.simulate(fit.network(), dim, 6).state - true).max() / true.max() < 2 * fit.error
 
 
+@pytest.mark.extras
+def test_the_error_is_no_smaller_than_a_checkerboards(ngspice, pdk_root):
+    net = Network(Shunting(0.1), Lattice((4, 4)), inhibition=np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]]) / 4)
+    design = spice.design(net, (0, 1), circuit="triode", models=spice.pdk("gf180mcu", pdk_root))
+    fit, board = spice.fit(design, (0, 1), 6, runs=3), np.indices(net.shape).sum(axis=0) % 2
+    true = spice.simulate(design, board, 6).state
+    error = np.abs(cnnsim.simulate(fit.network(), board, 6).state - true).max() / true.max()
+    # The factor allows for the solvers' own tolerances.
+    assert fit.error > 0.999 * error > 0.01
+
+
 @pytest.mark.parametrize(
     ("net", "bounds", "reason"),
     [
