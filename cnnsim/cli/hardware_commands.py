@@ -260,6 +260,10 @@ def corners(
         circuit_option("VOLTS", "A supply voltage; repeatable (default: the design's, and ±10%)."),
     ] = None,
     window: Annotated[int | None, typer.Option(help="Width of the window to run (default 6).")] = None,
+    simulator: Annotated[
+        str | None,
+        circuit_option("NAME", "ngspice, or cnnsim to run the whole array on characterised devices."),
+    ] = None,
     output: Annotated[Path | None, output_option("A folder for the results and figure.")] = None,
     scheduler: Scheduler = None,
     as_json: Json = False,
@@ -273,7 +277,7 @@ def corners(
     supplies = [quantity(text, "V", "--supply") for text in supply] if supply else None
     whole, box = study.network.size, None
     with connected(scheduler) as client, progress("Running the corners") as advance:
-        if not transistors.saved:
+        if not transistors.saved and (simulator != "cnnsim" or window is not None):
             study, box = _window(study, window)
         found = cnnsim.hardware.corners(
             transistors.design(study, study.t_end),
@@ -283,12 +287,14 @@ def corners(
             temperatures=temperature or None,
             supplies=supplies,
             x0=study.x0,
+            simulator=simulator,
             executor=client,
             progress=advance,
         )
     passed = all(row.status == "ok" for row in found.rows)
     summary = {"format": _CORNER_FORMAT, "version": 1, "passed": passed, "design": repr(found.design)}
     summary |= {"window": box, "gate_area_um2": found.gate_area, "rows": found.table.rows}
+    summary["simulator"] = found.simulator
     if output:
         writers: Writers = {"corners.csv": found.save, "corners.png": found.plot().savefig}
         save_folder(output, summary, writers, _CORNER_FILES)
@@ -296,6 +302,7 @@ def corners(
     if not as_json and study.network.size < whole:
         place = f" ({','.join(f'{start}:{stop}' for start, stop in box)})" if box else ""
         print(f"This is the window with the most edges{place}; --window sets its width.")
+        print("To run the whole array, give --simulator cnnsim and no --window.")
     if not as_json and output:
         print(f"Wrote {', '.join(_CORNER_FILES)} to {output}.")
     if not passed:

@@ -33,10 +33,8 @@ class Transistors:
         """Return the saved design, or size one for a run until `t_end` (by default, until it settles)."""
         from cnnsim.analysis.verification.circuit_settling import rest_time
         from cnnsim.spice.designs import design_for_run
-        from cnnsim.spice.ngspice import check_memory
 
         t_end = t_end or rest_time(study.network, study.input, study.x0)
-        check_memory(study.network)
         design = self.saved or design_for_run(
             study.network, study.input, t_end, x0=study.x0, circuit=self.circuit, models=self.models
         )

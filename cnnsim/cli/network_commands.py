@@ -125,10 +125,14 @@ def verify(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Check a network's simulation against its discrete-time equivalent and against ngspice."""
+    """Check a network's simulation against its discrete-time equivalent and against ngspice.
+
+    With --circuit or --design, also simulate the whole array on its characterised transistors.
+    """
     from cnnsim.analysis.verification import report as verification
 
     names = [name for name in verification.FILES if window != 0 or name != "netlist.cir"]
+    names += verification.CHIP_FILES if transistors else ()
     check_output_folder(output, verification.FORMAT, names, study.files)
     options: dict[str, Any] = {"x0": study.x0, "window": window}
     subject = transistors.saved if transistors and transistors.saved else study.network

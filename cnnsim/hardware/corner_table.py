@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim import spice
-from cnnsim.analysis.verification import circuit_settling
-from cnnsim.errors import NgspiceMissing, SimulationError
+from cnnsim.analysis.verification import circuit_settling, whole_chip
+from cnnsim.errors import NgspiceMissing, NotSettled, SimulationError
 from cnnsim.hardware.sweeps import Table
 from cnnsim.io.atomic import PathLike
+from cnnsim.io.parsing import known
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.values import Array, positive
 from cnnsim.parallel.executors import Workers, check_executor, in_order
@@ -37,7 +38,7 @@ class Corner(NamedTuple):
     temperature: float
     #: In volts.
     supply: float
-    #: ``"ok"``, ``"did not settle"`` or ``"ngspice failed"``.
+    #: ``"ok"``, ``"did not settle"``, ``"ngspice failed"`` or ``"tables failed"``.
     status: str
     #: The worst cell's error as a share of the ideal array's peak: at rest, and at the worst time.
     rest_error: float | None = None
@@ -56,11 +57,15 @@ class Corner(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Corners:
-    """The result of `corners`. `gate_area` is the whole array's in µm², or ``None`` for a `Subcircuit`."""
+    """The result of `corners`. `gate_area` is the whole array's in µm², or ``None`` for a `Subcircuit`.
+
+    If the `simulator` is ``"cnnsim"``, the power is an estimate from a few cells; see `corners`.
+    """
 
     design: spice.Design
     rows: tuple[Corner, ...]
     gate_area: float | None
+    simulator: str = "ngspice"
 
     @property
     def worst(self) -> Corner:
@@ -104,6 +109,8 @@ class Corners:
                 errors = f"{row.rest_error:.2%}", f"{row.transient_error:.2%}"
                 figures = columns(*errors, seconds(row.settling_time), power)
             lines.append(f"{row.corner:{width}} {row.temperature:5g} {row.supply:5g} {figures}")
+        if self.simulator == "cnnsim":
+            lines.append("The whole array ran on tables. The power is estimated from a few cells in ngspice.")
         row = self.worst
         finding = f"{row.rest_error:.2%} at rest" if row.status == "ok" else f"{row.status}; {row.detail}"
         return "\n".join([*lines, f"Worst: {row.conditions}: {finding}"])
@@ -120,10 +127,11 @@ def corners(
     x0: ArrayLike | None = None,
     check_range: bool = True,
     timeout: float | None = TIMEOUT,
+    simulator: str | None = None,
     executor: Workers = None,
     progress: Callable[[float], None] | None = None,
 ) -> Corners:
-    """Run `design` in ngspice under every combination of conditions, and compare it with the ideal array.
+    """Run `design` under every combination of conditions, and compare it with the ideal array.
 
     Parameters
     ----------
@@ -136,13 +144,23 @@ def corners(
         85 °C; and 90%, 100% and 110% of the design's supply.
     x0, check_range, timeout
         As for `spice.simulate`. The time limit is for each run.
+    simulator
+        ``"ngspice"`` runs the transistors, and is the default if the array is small enough for it.
+        ``"cnnsim"`` characterises each combination, and runs the whole array on those tables. The power is
+        then an estimate: ngspice runs a few cells, whose inputs are evenly spaced quantiles of `input`.
     executor, progress
         As for `monte_carlo`.
     """
     if not isinstance(design, spice.Design):
         raise ValueError(f"corners: expected a Design from spice.design first, got {design!r:.60}")
     check_executor(executor)
-    spice.check_size(net := design.net)
+    net = design.net
+    if simulator is None:
+        simulator = "ngspice" if whole_chip.fits_ngspice(net) else "cnnsim"
+    if ngspice := known(simulator, ("cnnsim", "ngspice"), "simulator") == "ngspice":
+        spice.check_size(net)
+    elif not check_range:
+        raise ValueError("check_range: the tables cover only the design's range; use simulator='ngspice'")
     u = net.shaped(constant_input(net, input))
     volts = [round(ratio * design.supply, 9) for ratio in _SUPPLY_RATIOS] if design.supply else [None]
     axes = (
@@ -158,7 +176,8 @@ def corners(
     lengths = circuit_settling.run_lengths(net, u, x0) if t_end is None else (positive(t_end, "t_end"),)
     if design.seed:
         design.spreads()
-    work = functools.partial(_row, design, u, rest, lengths, x0=x0, check_range=check_range, timeout=timeout)
+    run = _ngspice_row if ngspice else _tables_row
+    work = functools.partial(run, design, u, rest, lengths, x0=x0, check_range=check_range, timeout=timeout)
     points = list(itertools.product(*axes))
     rows = []
     with contextlib.closing(in_order(work, points, executor)) as results:
@@ -166,7 +185,7 @@ def corners(
             rows.append(row)
             if progress:
                 progress(len(rows) / len(points))
-    return Corners(design, tuple(rows), design.gate_area if design.sizes else None)
+    return Corners(design, tuple(rows), design.gate_area if design.sizes else None, simulator)
 
 
 def _values(given: Any, default: Iterable[Any], name: str) -> list[Any]:
@@ -177,7 +196,29 @@ def _values(given: Any, default: Iterable[Any], name: str) -> list[Any]:
     return values
 
 
-def _row(design: spice.Design, u: Array, rest: Array, lengths: Any, point: Any, **options: Any) -> Corner:
+def _tables_row(
+    design: spice.Design, u: Array, rest: Array, lengths: Any, point: Any, x0: Any, **options: Any
+) -> Corner:
+    """Like `_ngspice_row`, on the tables of that `point`."""
+    design, net = design.at(*point), design.net
+    row = functools.partial(Corner, design.corner, design.temperature, round(design.supply, 9))
+    try:
+        chip = whole_chip.run_whole(design, whole_chip.tables_for(design, x0), net, u, x0)
+        if chip.settling.time > lengths[-1]:
+            raise NotSettled(f"it was still moving at t_end = {lengths[-1]:g}")
+        longest = (*lengths[:-1], max(lengths[-1], 5 * chip.settling.time))
+        power = whole_chip.sampled_power(design, u.ravel(), net.pack(x0), longest, **options)
+    except NgspiceMissing:
+        raise
+    except SimulationError as error:
+        return row("did not settle" if isinstance(error, NotSettled) else "tables failed", detail=str(error))
+    at_rest = circuit_settling.error(net, rest[None], chip.state[None])
+    return row("ok", at_rest, chip.transient_error, chip.settling_seconds, power)
+
+
+def _ngspice_row(
+    design: spice.Design, u: Array, rest: Array, lengths: Any, point: Any, **options: Any
+) -> Corner:
     """Run `design` at one `point`, which is a corner, a temperature and a supply."""
     design, net = design.at(*point), design.net
     row = functools.partial(Corner, design.corner, design.temperature, round(design.supply, 9))

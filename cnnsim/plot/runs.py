@@ -106,12 +106,12 @@ def modes_figure(eigenvalues: Array, shapes: Array, physical: bool) -> Figure:
 
 
 def verification_figure(report: Any, title: str, limit: float) -> Figure:
-    """The six panels of a `Verification`, whose transients may differ by `limit`."""
+    """The panels of a `Verification`, whose transients may differ by `limit`."""
     net, settling, circuit = report.stability.net, report.settling, report.circuit
     layout, physical = net.topology.layout, net.cell.physical
-    figure, grid = new_figure(14, 8.2, 2, 3)
+    figure, grid = new_figure(14, 12.3 if report.chip else 8.2, 3 if report.chip else 2, 3)
     figure.suptitle(title)
-    (given, steady, outline), (overlay, difference, convergence) = grid
+    (given, steady, outline), (overlay, difference, convergence) = grid[[0, -1]]
     input = np.broadcast_to(report.stability.u, net.size).reshape(layout)
     draw_cells(given, input, "input (SI units)" if physical else "input", cmap="gray")
     given.set_title("input")
@@ -123,26 +123,52 @@ def verification_figure(report: Any, title: str, limit: float) -> Figure:
         given.set_title("input, and the window given to ngspice")
     if settling:
         draw_quantity(steady, settling.state.reshape(*layout, -1)[..., 0], "state", "V" if physical else None)
-        edges = report.edges.reshape(layout).astype(np.float32)
-        draw_cells(outline, edges, "edge", cmap="gray_r", vmin=0, vmax=1)
-        for colour_bar in outline.child_axes:
-            colour_bar.set_visible(False)
+        _draw_edges(outline, report.edges.reshape(layout))
         _draw_approach(convergence, settling)
     if circuit:
         _draw_waves(overlay, difference, circuit, limit)
-    names = ("steady state", "edges", "waveforms in the window", "ngspice against the ODE", "convergence")
-    for axes, name in zip(grid.flat[1:], names, strict=True):
+    against = "the ODE and the tables" if circuit and circuit.tables else "the ODE"
+    names = ("steady state", "edges", "waveforms in the window", f"ngspice against {against}", "convergence")
+    for axes, name in zip(grid[[0, -1]].flat[1:], names, strict=True):
         axes.set_title(name)
         if not axes.has_data():
             axes.text(0.5, 0.5, "not run", ha="center", color="0.4", transform=axes.transAxes)
             axes.set_axis_off()
+    if report.chip:
+        _draw_chip(grid, report)
     return figure
+
+
+def _draw_edges(axes: Axes, edges: Array) -> None:
+    draw_cells(axes, edges.astype(np.float32), "edge", cmap="gray_r", vmin=0, vmax=1)
+    for colour_bar in axes.child_axes:
+        colour_bar.set_visible(False)
+
+
+def _draw_chip(grid: Any, report: Any) -> None:
+    """The middle row, which shows the whole chip under the ideal array, and the chip's convergence."""
+    chip, net = report.chip, report.stability.net
+    layout, physical, (error, steady, outline) = net.topology.layout, net.cell.physical, grid[1]
+    states = report.stability.equilibrium, chip.state
+    ideal, real = ((net.output(x) if net.cell.binary else net.pack(x)[0]).reshape(layout) for x in states)
+    gap = 100 * (real - ideal) / (np.abs(ideal).max() or 1)
+    reach = np.abs(gap).max() or 1
+    draw_cells(error, gap, "chip minus ideal (% of peak)", cmap="RdBu_r", vmin=-reach, vmax=reach)
+    draw_quantity(steady, chip.state.reshape(*layout, -1)[..., 0], "state", "V" if physical else None)
+    _draw_edges(outline, chip.edges.reshape(layout))
+    titles = ("ideal steady state", "ideal edges", "error of the chip", "chip's steady state", "chip's edges")
+    for axes, title in zip(grid.flat[1:6], titles, strict=True):
+        axes.set_title(title)
+    tick, _ = prefixed(report.settling.t, "s" if physical else None)
+    note = f"chip, within 1% at t = {chip.settling.time / tick:.3g}"
+    grid[-1, -1].semilogy(chip.settling.t / tick, chip.settling.distance, color="C0", label=note)
+    grid[-1, -1].legend(frameon=False)
 
 
 def _draw_waves(overlay: Axes, difference: Axes, circuit: Any, limit: float) -> None:
     net, t = circuit.window.net, circuit.ours.t
     physical, outputs = net.cell.physical, bool(circuit.design and net.cell.binary)
-    states = (run.state for run in (circuit.ours, circuit.theirs) if run)
+    states = (run.state for run in (circuit.ours, circuit.theirs, circuit.tables) if run)
     waves = [(net.output(x) if outputs else x).reshape(len(t), net.size, -1)[..., 0] for x in states]
     ours = waves[0]
     swing = np.abs(ours - ours[0]).max() or 1.0
@@ -152,16 +178,21 @@ def _draw_waves(overlay: Axes, difference: Axes, circuit: Any, limit: float) -> 
     tick, time_label = engineering(t[shown], "time", "s" if physical else None)
     unit, label = engineering(ours, "output" if outputs else "state", "V" if physical else None)
     overlay.plot(t[shown] / tick, ours[shown][:, cells] / unit)[0].set_label("ODE")
+    if circuit.tables:
+        overlay.set_prop_cycle(None)
+        overlay.plot(t[shown] / tick, waves[2][shown][:, cells] / unit, ":")[0].set_label("tables")
+        gap = np.abs(waves[2] - waves[1]).max(axis=1) / swing
+        difference.semilogy(t[1:] / tick, np.maximum(gap[1:], 1e-16), color="C0", label="tables")
     if len(waves) > 1:
         marked = np.unique(np.searchsorted(t, np.linspace(0, t[shown][-1], 25)))
         theirs = waves[1][marked][:, cells] / unit
         overlay.plot(t[marked] / tick, theirs, "o", mfc="none", color="0.15", ms=4)[0].set_label("ngspice")
         gap = np.abs(waves[1] - ours).max(axis=1) / swing
-        difference.semilogy(t[1:] / tick, np.maximum(gap[1:], 1e-16), color="0.15")
+        difference.semilogy(t[1:] / tick, np.maximum(gap[1:], 1e-16), color="0.15", label="ODE")
         difference.axhline(
             limit, color="C3", linestyle="--", label="limit at rest" if circuit.design else "limit"
         )
         label_axes(difference, time_label, "largest deviation / peak")
-        difference.legend(frameon=False, loc="center right")
+        difference.legend(frameon=False, loc="lower right" if circuit.tables else "center right")
     label_axes(overlay, time_label, label)
-    overlay.legend(frameon=False, loc="lower right", ncols=2)
+    overlay.legend(frameon=False, loc="lower right", ncols=3)

@@ -80,16 +80,27 @@ def test_a_corner_that_does_not_settle_exits_with_1(design, capsys):
     assert (row["status"], row["rest_error"]) == ("did not settle", None)
 
 
-def test_verify_judges_a_window_of_transistors_at_rest(capsys):
-    line = f"verify large.npy --crop 8 {PDK} --corner ss --window 2 --json -o out"
+@pytest.mark.extras
+def test_verify_runs_the_whole_array_and_checks_a_window_of_it(capsys):
+    line = f"verify large.npy --crop 8 {PDK} --corner ss --window 3 --json -o out"
     assert main(line.split()) == 0
     summary = json.loads(capsys.readouterr().out)
-    assert "2×2 cells" in summary["design"]
+    assert [stop - start for start, stop in summary["window"]] == [3, 3]
     assert "ss, 27 °C" in summary["design"]
-    assert 1e-5 < summary["checks"][-1]["deviation"] < summary["checks"][-1]["tolerance"] == 0.05
+    checks, chip = {check["name"]: check for check in summary["checks"]}, summary["chip"]
+    assert {check["status"] for check in checks.values()} == {"passed"}
+    window = checks["ODE vs ngspice, at rest"]
+    assert 1e-5 < checks["tables vs ngspice, at rest"]["deviation"] < window["deviation"] < 0.05
+    assert window["tolerance"] == 0.05
+    assert "8×8 cells" in chip["design"]
+    ideal, state = cnnsim.load("out/steady-state.npz").state, np.load("out/chip-state.npy")
+    assert chip["rest_error"] == pytest.approx(np.abs(state - ideal).max() / ideal.max())
+    assert chip["edge_cells"] == cnnsim.read_image("out/chip-edges.png").sum()
+    assert sorted(summary["files"]) == sorted(path.name for path in Path("out").iterdir())
     assert "subthreshold_cell" in Path("out/netlist.cir").read_text(encoding="utf-8")
 
 
+@pytest.mark.extras
 def test_verify_fails_a_design_whose_supply_is_too_low(design):
     assert cnnsim.verify(design, U).passed
     assert not cnnsim.verify(design, U, conditions={"supply": 0.2}).passed

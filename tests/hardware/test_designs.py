@@ -202,6 +202,15 @@ def test_a_corner_of_a_pdk_agrees_with_a_run_of_its_own(design):
         hardware.corners(design, U, corners=["tt", "slow-ish"])
 
 
+def test_a_design_that_cannot_be_characterised_still_has_its_window_checked(leaky):
+    ripple = spice.Subcircuit(leaky.circuit.path, "leaky", supplies={"vdd": lambda t: 2 + 0.1 * np.sin(t)})
+    large = spice.design(Network(Shunting(1.0), Lattice(5000)), (0, 1), circuit=ripple)
+    found = cnnsim.verify(large, np.linspace(0, 1, 5000), window=2)
+    window, chip = found.checks[-2:]
+    assert (window.status, chip.status, found.summary()["chip"]) == ("passed", "not run", None)
+    assert "needs constant supplies, and vdd varies" in chip.detail
+
+
 def test_chua_yang_cells_are_compared_by_their_outputs():
     net = Network(cnnsim.ChuaYang(), Lattice(2), feedback=[0, 2, 0], control=[0, 4, 0])
     design = spice.design(net, (-1, 1), circuit="ota")

@@ -1,5 +1,6 @@
 """The individual checks of `verify`."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +10,7 @@ from cnnsim import spice
 from cnnsim.analysis.convergence.settling import Settling, approach
 from cnnsim.analysis.convergence.verdicts import Stability
 from cnnsim.analysis.edge_strength import strength
-from cnnsim.analysis.verification import circuit_settling
+from cnnsim.analysis.verification import circuit_settling, whole_chip
 from cnnsim.analysis.verification.circuit_settling import packed, peaks
 from cnnsim.analysis.verification.window import Window, busiest
 from cnnsim.errors import NotSettled, SimulationError
@@ -20,11 +21,13 @@ from cnnsim.solvers.iterate import converge
 from cnnsim.solvers.results import Run
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.simulate import simulate
+from cnnsim.spice.characterisation.network import Chips
 from cnnsim.spice.designs import design_for_run
 
 #: Allowed deviations, relative to the peak.
 AT_REST, IN_TRANSIENT = 1e-6, 1e-4
 TRANSISTORS_AT_REST = 0.05
+TABLES_AT_REST, TABLES_IN_TRANSIENT = 0.003, 0.01
 # A default window's longest side, and the most weights that ngspice can simulate in a few seconds.
 _DEFAULT_WINDOW, _DEFAULT_TRANSISTOR_WINDOW = (24, 12_000), (6, 400)
 
@@ -81,23 +84,25 @@ def integration(report: Stability, x0: Array) -> tuple[list[Check], Settling | N
     return [Check(names[0], "passed" if stable else "failed", detail), agreement], settling
 
 
-def iteration(net: Network, u: Array, x0: Array, settling: Settling | None) -> list[Check]:
-    """Check that the discrete-time iteration, from the same start, ends where the circuit does."""
+def iteration(
+    net: Network, u: Array, x0: Array, settling: Settling | None
+) -> tuple[list[Check], Array | None]:
+    """Check that the discrete-time iteration ends where the circuit does, and return its packed limit."""
     name, edges = "ODE vs iteration", "edges, ODE vs iteration"
     if settling is None:
-        return _not_run("the circuit has no steady state", name, edges)
+        return _not_run("the circuit has no steady state", name, edges), None
     try:
         limit = converge(net, x0, u, AT_REST / 1000)
     except SimulationError as error:
         period, slow = getattr(error, "period", None), getattr(error, "reason", None) == "slow"
         detail = f"the iteration cycles with period {period}" if period else error.finding
         outcome = Check(name, "not run" if slow else "failed", f"{detail}, while the circuit settles")
-        return [outcome, Check(edges, "not run", "the iteration has no limit")]
+        return [outcome, Check(edges, "not run", "the iteration has no limit")], None
     scale = peaks(ours := net.pack(settling.state), x0)
     agreement = compare(name, ours, limit.x, AT_REST, scale, f"{limit.steps:,} iterations")
     if agreement.status == "failed" and dynamics.residual(net, limit.x, u) < AT_REST:
         agreement = agreement._replace(detail="the iteration reaches another equilibrium, not the circuit's")
-    return [agreement, compare_edges(edges, net, ours, limit.x, scale)]
+    return [agreement, compare_edges(edges, net, ours, limit.x, scale)], limit.x
 
 
 def choose_window(net: Network, priority: Array, side: int | None, transistors: bool = False) -> Window:
@@ -124,6 +129,8 @@ class Circuit(NamedTuple):
     ours: Run
     theirs: Run | None
     design: spice.Design | None = None
+    #: The same transient on the tables of the whole chip.
+    tables: Run | None = None
 
 
 def circuit(
@@ -204,6 +211,53 @@ def transistor_circuit(
         return [Check(name, "failed", f"{design!r} is still moving at t = {theirs.t[-1]:g}")], record
     off, worst = (circuit_settling.error(net, ours.state[k:], theirs.state[k:]) for k in (-1, 0))
     return [_judge(name, off, TRANSISTORS_AT_REST, f"{design!r}, {worst:.1%} off in the transient")], record
+
+
+def tables(chips: Chips, window: Circuit, u: Array, x0: Array) -> tuple[list[Check], Circuit]:
+    """Check that the tables give the transient that ngspice gave for the transistors of the `window`."""
+    names, net = ("tables vs ngspice, transient", "tables vs ngspice, at rest"), window.window.net
+    assert window.design
+    assert window.theirs
+    array, t = chips.of_window(window.design).network(window.design.seed), window.theirs.t
+    start = net.unpack(x0[:, window.window.cells])
+    try:
+        run = simulate(array, window.window.take(u), t[-1], x0=start, t_eval=t)
+    except SimulationError as error:
+        return [Check(names[0], "failed", str(error)), *_not_run("the run failed", names[1])], window
+    run = dataclasses.replace(window.theirs, state=whole_chip.ideal_states(net, run.state))
+    a, b = packed(net, run.state), packed(net, window.theirs.state)
+    cells = "×".join(map(str, net.topology.layout))
+    return [
+        compare(names[0], a, b, TABLES_IN_TRANSIENT, peaks(b), f"{cells} cells at {len(t)} times"),
+        compare(names[1], a[-1], b[-1], TABLES_AT_REST, peaks(b), f"at t = {t[-1]:.4g}"),
+    ], window._replace(tables=run)
+
+
+def chip(
+    design: spice.Design, chips: Chips, ideal: Stability, limit: Array | None
+) -> tuple[list[Check], whole_chip.WholeChip | None]:
+    """Check that the whole array is stable, and rests near the ODE and the iteration's `limit`."""
+    net, names = ideal.net, ("chip stability", "chip vs ODE, at rest", "chip vs iteration")
+    if ideal.equilibrium is None:
+        return _not_run("the ideal array has no steady state", *names), None
+    try:
+        found = whole_chip.run_whole(design, chips, net, net.shaped(ideal.u), ideal.x0)
+    except SimulationError as error:
+        return [Check(names[0], "failed", str(error)), *_not_run("it has no steady state", *names[1:])], None
+    verdict, evidence = found.stability.local
+    status: Any = {"locally stable": "passed", "undecided": "not run"}.get(verdict, "failed")
+    results = [Check(names[0], status, f"{verdict}: {evidence}")]
+    references = ideal.equilibrium, None if limit is None else net.unpack(limit.copy())
+    details = f"{found.transient_error:.1%} off in the transient", "against its limit"
+    for name, reference, detail in zip(names[1:], references, details, strict=True):
+        if reference is None:
+            results += _not_run("the iteration has no limit", name)
+        else:
+            off = circuit_settling.error(net, reference[None], found.state[None])
+            results.append(
+                _judge(name, off, TRANSISTORS_AT_REST, f"the worst of {net.size:,} cells, {detail}")
+            )
+    return results, found
 
 
 def _run_ngspice(deck: spice.Deck, ours: Run) -> Run:

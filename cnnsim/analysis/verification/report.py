@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +13,24 @@ from cnnsim import spice
 from cnnsim.analysis.convergence.settling import Settling
 from cnnsim.analysis.convergence.verdicts import Stability, ode_stability
 from cnnsim.analysis.edge_strength import edge_map
-from cnnsim.analysis.verification import checks
+from cnnsim.analysis.verification import checks, circuit_settling, whole_chip
 from cnnsim.analysis.verification.checks import Check, Circuit
+from cnnsim.analysis.verification.whole_chip import WholeChip
 from cnnsim.analysis.verification.window import Window
+from cnnsim.errors import SimulationError
 from cnnsim.io.atomic import SUMMARY, PathLike, Writers, save_folder
 from cnnsim.io.images import write_image
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count
 from cnnsim.solvers.results import SteadyState
-from cnnsim.spice.designs import network_of
+from cnnsim.spice.designs import design_for_run, network_of
 
 FORMAT, SUMMARY_VERSION = "cnnsim verification", 1
 #: What `Verification.save` may write.
 FILES = (SUMMARY, "figure.png", "netlist.cir", "steady-state.npz", "edges.png")
+#: What it may add for a transistor circuit.
+CHIP_FILES = ("chip-state.npy", "chip-edges.png")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +45,11 @@ class Verification:
         The results of `analysis.stability`, `analysis.settling_time` and `analysis.edge_map`.
     circuit
         The window's netlist, and its transient in both simulators.
+    chip
+        The whole array on its characterised devices: its `state`, `edges`, `stability` and `settling`.
+    power_per_cell
+        An estimate of the mean watts that a cell of the `chip` draws at rest. It is measured in ngspice on a
+        few cells, whose inputs are evenly spaced quantiles of the whole input.
     """
 
     checks: tuple[Check, ...]
@@ -48,6 +57,11 @@ class Verification:
     settling: Settling | None
     edges: Array | None
     circuit: Circuit | None
+    chip: WholeChip | None = None
+    power_per_cell: float | None = None
+
+    def _with(self, more: list[Check], **results: Any) -> "Verification":
+        return replace(self, checks=(*self.checks, *more), **results)
 
     @property
     def passed(self) -> bool:
@@ -76,10 +90,33 @@ class Verification:
             "edge_cells": None if self.edges is None else int(self.edges.sum()),
             "window": box and [[part.start, part.stop] for part in box],
             "design": design and repr(design),
+            "chip": self._chip_summary(),
+        }
+
+    def _chip_summary(self) -> dict[str, Any] | None:
+        if not (chip := self.chip):
+            return None
+        deviations = {check.name: check.deviation for check in self.checks}
+        edges, watts = chip.edges, self.power_per_cell
+        return {
+            "design": repr(chip.design),
+            "rest_error": deviations["chip vs ODE, at rest"],
+            "transient_error": chip.transient_error,
+            "iteration_error": deviations["chip vs iteration"],
+            "edge_cells": int(edges.sum()),
+            "changed_edge_cells": int((edges != self.edges).sum()),
+            "verdict": chip.stability.verdict,
+            "settling_time": chip.settling.time,
+            "settling_seconds": chip.settling_seconds,
+            "estimated_power_per_cell_W": watts,
+            "estimated_power_W": watts and watts * edges.size,
         }
 
     def plot(self) -> Any:
-        """A Matplotlib figure: input, steady state, edges, both simulators' waveforms, and convergence."""
+        """A Matplotlib figure: input, steady state, edges, both simulators' waveforms, and convergence.
+
+        With a `chip`, it also shows that array's error, steady state and edges.
+        """
         from cnnsim.plot.runs import verification_figure
 
         limit = checks.TRANSISTORS_AT_REST if self.circuit and self.circuit.design else checks.IN_TRANSIENT
@@ -89,6 +126,7 @@ class Verification:
     def save(self, folder: PathLike) -> list[Path]:
         """Write the summary, figure, netlist, steady state and edge map into `folder`; return their paths.
 
+        With a `chip`, its steady state and edge map are written too.
         An earlier run's files are replaced. If one was edited or is not from `verify`, nothing is written.
         """
         _, figure, netlist, state, edges = FILES
@@ -100,25 +138,42 @@ class Verification:
             # The layers of a 3-D lattice are stacked vertically in the picture.
             picture = self.edges.reshape(-1, layout[-1])
             writers |= {state: end.save, edges: lambda path: write_image(path, picture)}
-        return save_folder(Path(folder), self.summary(), writers, FILES)
+        if chip := self.chip:
+            state, edges = CHIP_FILES
+            writers[state] = lambda path: np.save(path, chip.state)
+            writers[edges] = lambda path: write_image(path, chip.edges.reshape(-1, layout[-1]))
+        return save_folder(Path(folder), self.summary(), writers, FILES + CHIP_FILES)
 
     def _outcome(self) -> str:
         counts = Counter[str](check.status for check in self.checks)
         return ", ".join(f"{counts[s]} {s}" for s in ("failed", "passed", "not run") if counts[s])
 
     def __repr__(self) -> str:
-        lines = [repr(self.stability.net)]
+        lines, width = [repr(self.stability.net)], max(26, *(len(check.name) for check in self.checks))
         for check in self.checks:
             figure = f"{check.deviation:.1e} of peak (limit {check.tolerance:g}); " if check.tolerance else ""
             status = check.status.upper() if check.status == "failed" else check.status
-            lines.append(f"{status:8} {check.name:26} {figure}{check.detail}")
+            lines.append(f"{status:8} {check.name:{width}} {figure}{check.detail}")
         summary = self.summary()
         if self.settling:
             seconds, physical = summary["settling_seconds"], self.stability.net.cell.physical
             unit = " s" * physical
             if seconds is not None and (summary["design"] or not physical):
                 unit += f" ({seconds:.3g} s in the netlist)"
-            lines.append(f"Settles to 1% at t = {self.settling.time:.4g}{unit}.")
+            subject = "The ideal array settles" if self.chip else "Settles"
+            lines.append(f"{subject} to 1% at t = {self.settling.time:.4g}{unit}.")
+        if chip := summary["chip"]:
+            lines += [
+                f"The whole chip is {chip['design']}.",
+                f"It settles to 1% in {chip['settling_seconds']:.3g} s (t = {chip['settling_time']:.4g}).",
+                f"It marks {chip['edge_cells']:,} edge cells and the ideal array {summary['edge_cells']:,}; "
+                f"the maps differ in {chip['changed_edge_cells']:,} cells.",
+            ]
+            if watts := chip["estimated_power_W"]:
+                lines.append(
+                    f"It draws about {watts:.2g} W at rest: {self.power_per_cell:.2g} W per cell, "
+                    "estimated in ngspice from a few cells that sample the input."
+                )
         return "\n".join([*lines, f"{'PASSED' if self.passed else 'FAILED'}: {self._outcome()}."])
 
 
@@ -139,17 +194,21 @@ def verify(
     The whole array is integrated, and iterated in discrete time. The window with the most edges is also
     simulated in ngspice. A failed check does not raise: read `passed` on the result.
 
+    A transistor circuit is also characterised (see `spice.characterise`), and the whole array runs on those
+    tables. In the window they must be within 1% of ngspice, and 0.3% at rest. If the circuit cannot be
+    characterised, only the window is checked, and the check ``"whole chip"`` says why.
+
     Parameters
     ----------
     net
-        A network, or a `spice.Design`, whose whole transistor circuit then replaces the window.
+        A network, or a `spice.Design` in place of it and of `circuit` and `models`.
     input, x0
         A constant input, and the initial state; by default every cell at rest.
     window
-        The window's side in cells; 0 leaves ngspice out. By default 24, or 6 with a `circuit`, or less for a
-        wide kernel.
+        The window's side in cells; 0 leaves ngspice out. By default 24, or 6 with transistors, or less for a
+        wide kernel. A window of a design is at least as wide as the kernel.
     circuit, models
-        As for `spice.design`. The window is built of transistors, and must settle within 5% of the ODE.
+        As for `spice.design`. The window and the whole array must settle within 5% of the ODE.
     conditions
         The arguments of `spice.Design.at` for the transistors, such as ``{"corner": "ss"}``.
     edit
@@ -160,35 +219,76 @@ def verify(
     design, net = net if isinstance(net, spice.Design) else None, network_of(net)
     report = ode_stability("verify", net, input, x0)
     side = None if window is None else count(window, "window")
-    if design:
-        if (circuit, models, side) != (None, None, None):
-            raise ValueError("circuit, models and window: a design already fixes these; leave them out")
-        spice.check_size(net)
-    elif circuit is None and (models is not None or conditions):
+    transistors = design is not None or circuit is not None
+    if design and (circuit, models) != (None, None):
+        raise ValueError("circuit and models: a design already fixes these; leave them out")
+    if not transistors and (models is not None or conditions):
         raise ValueError("models and conditions: the behavioural cell has no transistors; choose a circuit")
-    elif circuit is not None and side == 0:
+    if transistors and side == 0:
         raise ValueError("window: 0 leaves ngspice out, and with it the circuit; leave out one of the two")
-    notify, conditions = progress or (lambda _: None), conditions or {}
+    notify, share = progress or (lambda _: None), 0.3 if transistors else 1.0
     u, start = report.u, net.pack(x0)
     if side:
         # Refuse a window that is too large before the slow checks run.
         checks.choose_window(net, np.zeros(net.size, np.float32), side)
     results, settling = checks.integration(report, start)
-    notify(0.4)
-    results += checks.iteration(net, u, start, settling)
-    notify(0.6)
+    notify(0.4 * share)
+    more, limit = checks.iteration(net, u, start, settling)
+    results += more
+    notify(0.6 * share)
     edges = None if report.equilibrium is None else edge_map(net, report.equilibrium)
-    more, simulated = [Check("ODE vs ngspice", "not run", "the window is 0")], None
-    if design:
-        whole = Window(net, np.arange(net.size), None)
-        more, simulated = checks.transistor_circuit(whole, u, start, edit, design, conditions)
-    elif side != 0:
+    found = Verification(tuple(results), report, settling, edges, None)
+    if side == 0:
+        found = found._with([Check("ODE vs ngspice", "not run", "the window is 0")])
+    else:
         priority = np.broadcast_to(np.abs(u), net.size) if edges is None else edges.ravel()
-        part = checks.choose_window(net, priority, side, transistors=circuit is not None)
-        if circuit is None:
-            more, simulated = checks.circuit(part, u, start, edit)
+        part = checks.choose_window(net, priority, side, transistors)
+        if transistors:
+            given = design or {"circuit": circuit, "models": models}
+            found = _transistors(found, given, conditions or {}, part, side, edit, limit, notify)
         else:
-            sizing = {"circuit": circuit, "models": models}
-            more, simulated = checks.transistor_circuit(part, u, start, edit, sizing, conditions)
+            more, simulated = checks.circuit(part, u, start, edit)
+            found = found._with(more, circuit=simulated)
     notify(1.0)
-    return Verification((*results, *more), report, settling, edges, simulated)
+    return found
+
+
+def _transistors(
+    found: Verification,
+    circuit: spice.Design | Mapping[str, Any],
+    conditions: Mapping[str, Any],
+    part: Window,
+    side: int | None,
+    edit: Callable[[spice.Deck], object] | None,
+    limit: Array | None,
+    notify: Callable[[float], None],
+) -> Verification:
+    """Add the checks of a design, or of one that `circuit` sizes: of its `part`, and then of all of it."""
+    report = found.stability
+    net, u, x0, start = report.net, report.u, report.x0, report.net.pack(report.x0)
+    try:
+        lengths = circuit_settling.run_lengths(net.nominal, net.shaped(u), x0)
+        if isinstance(design := circuit, Mapping):
+            design = design_for_run(net, net.shaped(u), lengths[0], x0=x0, **design)
+        tables = whole_chip.tables_for(design := design.at(**conditions), x0)
+    except spice.NgspiceMissing:
+        raise
+    except (ValueError, SimulationError) as error:
+        if isinstance(circuit, spice.Design):
+            if side is None and whole_chip.fits_ngspice(net):
+                part = Window(net, np.arange(net.size), None)
+            part, circuit = whole_chip.cut(circuit, part)
+        more, window = checks.transistor_circuit(part, u, start, edit, circuit, conditions)
+        return found._with([*more, Check("whole chip", "not run", str(error))], circuit=window)
+    notify(0.5)
+    part, small = whole_chip.cut(design, part)
+    more, window = checks.transistor_circuit(part, u, start, edit, small, {})
+    found = found._with(more)
+    if window:
+        more, window = checks.tables(tables, window, u, start)
+        found = found._with(more, circuit=window)
+    notify(0.6)
+    more, chip = checks.chip(design, tables, report, limit)
+    notify(0.9)
+    watts = whole_chip.sampled_power(design, u, start, lengths) if chip else None
+    return found._with(more, chip=chip, power_per_cell=watts)

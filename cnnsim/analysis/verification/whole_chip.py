@@ -1,11 +1,76 @@
-"""Runs the whole array of a design on its characterised devices."""
+"""Runs the whole array of a design on its characterised devices, and compares it with the ideal array."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cnnsim.analysis.convergence.settling import Settling, approach
+from cnnsim.analysis.convergence.verdicts import Stability, stability
+from cnnsim.analysis.edge_strength import edge_map
+from cnnsim.analysis.verification import circuit_settling
+from cnnsim.analysis.verification.window import Window
+from cnnsim.errors import NotSettled
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.simulate import simulate
 from cnnsim.spice.characterisation.checked import characterised_chips
 from cnnsim.spice.characterisation.network import Chips
+from cnnsim.spice.characterisation.window import window_cells, window_design
 from cnnsim.spice.designs import Design
+from cnnsim.spice.ngspice import check_size
+
+#: The tables are accurate to about 0.1%, so they need no tighter tolerance.
+RTOL = 1e-4
+#: The times at which transients are compared, as fractions of the settling time.
+_FRAMES = np.geomspace(0.004, 1.5, 24)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class WholeChip:
+    """The whole array of a `design` at rest, simulated on its characterised devices.
+
+    Attributes
+    ----------
+    stability, settling
+        The results of `analysis.stability` and `analysis.settling_time` for the characterised network.
+    state
+        The steady state in the units of the ideal array, without the voltages inside the cells.
+    transient_error
+        The worst cell's largest distance from the ideal array at 24 times, as a share of the ideal's peak.
+    """
+
+    design: Design
+    stability: Stability
+    settling: Settling
+    state: Array
+    transient_error: float
+
+    @property
+    def edges(self) -> Array:
+        """The edge map of the steady state, as `analysis.edge_map` gives it."""
+        return edge_map(self.design.chip, self.state)
+
+    @property
+    def settling_seconds(self) -> float:
+        """The seconds until every cell stays within 1% of the peak of its final value."""
+        return self.settling.time * self.design.seconds
+
+    def __repr__(self) -> str:
+        return (
+            f"WholeChip({self.design!r}, {self.stability.verdict}, {self.settling_seconds:.3g} s to settle)"
+        )
+
+
+def fits_ngspice(net: Network) -> bool:
+    """Whether ngspice can finish the whole of `net`."""
+    try:
+        check_size(net)
+    except ValueError:
+        return False
+    return True
 
 
 def tables_for(design: Design, x0: ArrayLike | None) -> Chips:
@@ -14,3 +79,65 @@ def tables_for(design: Design, x0: ArrayLike | None) -> Chips:
         return characterised_chips(design)[0]
     first = start[0] + design.chip.rest[0]
     return characterised_chips(design, state_range=(float(np.min(first)), float(np.max(first))))[0]
+
+
+def ideal_states(net: Network, frames: Array) -> Array:
+    """The states that `net` has too, from `frames` of its characterised network. Time is the first axis."""
+    kept = frames.reshape(len(frames), *net.shape, -1)[..., : len(net.rest)]
+    return kept if len(net.rest) > 1 else kept[..., 0]
+
+
+def run_whole(design: Design, tables: Chips, ideal: Network, input: Array, x0: ArrayLike | None) -> WholeChip:
+    """Run `design` to rest on its `tables`, beside the `ideal` array. Raises `NotSettled` if it has none."""
+    array = tables.network(design.seed)
+    report = stability(array, input, x0=x0)
+    if isinstance(report.end, NotSettled):
+        raise report.end
+    start, rest = array.pack(x0, u=report.u), array.pack(report.end.state)
+    settling = approach(array, report.u, start, rest, tolerance=0.01, depth=1e-3)
+    if settling.distance[-1] > settling.tolerance:
+        raise NotSettled("the run lies on the border between two basins; move x0 a little", "unstable")
+    t = _FRAMES * (settling.time or circuit_settling.rest_time(ideal, input, x0))
+    ours, theirs = (simulate(net, input, t[-1], x0=x0, t_eval=t, rtol=RTOL).state for net in (ideal, array))
+    return WholeChip(
+        design=design,
+        stability=report,
+        settling=settling,
+        state=ideal_states(ideal, report.end.state[None])[0],
+        transient_error=circuit_settling.error(ideal, ours, ideal_states(ideal, theirs)),
+    )
+
+
+def cut(design: Design, wanted: Window) -> tuple[Window, Design]:
+    """The `wanted` part of a design as a design with the same sizes, enlarged if its weights reach further.
+
+    Unless that is the whole array, its opposite sides are joined, and it has no errors of a fabricated chip.
+    """
+    cells = window_cells(design.net, int(wanted.cells[0]), wanted.net.shape)
+    if cells.size == design.net.size:
+        return Window(design.chip, cells.ravel(), None), design
+    small, corner = window_design(design, cells), np.unravel_index(cells.flat[0], design.net.shape)
+    box = wanted.box and tuple(slice(int(k), int(k) + n) for k, n in zip(corner, cells.shape, strict=True))
+    return Window(small.chip, cells.ravel(), box), small
+
+
+def sampled_power(
+    design: Design, u: Array, x0: Array, lengths: Sequence[float], **options: Any
+) -> float | None:
+    """An estimate of the mean watts per cell at rest, or None without supplies or a steady state.
+
+    The tables hold no supply currents. So ngspice runs a few cells, whose inputs are evenly spaced quantiles
+    of the flat input `u`. `x0` is packed, and the `options` are those of `run_to_rest`.
+    """
+    net, u = design.net, np.broadcast_to(u, design.net.size)
+    small, chosen = design, np.arange(net.size)
+    if (count := window_cells(net).size) < net.size:
+        small, chosen = (
+            window_design(design),
+            np.argsort(u)[(2 * np.arange(count) + 1) * net.size // (2 * count)],
+        )
+    if not small.block().supplies:
+        return None
+    input, start = small.net.shaped(u[chosen]), small.net.unpack(x0[:, chosen])
+    watts = circuit_settling.run_to_rest(small, input, lengths, x0=start, **options).watts
+    return None if watts is None else float(watts.mean())
