@@ -73,8 +73,12 @@ TSIT5 = Tableau("Tsit5", 5, [
     0.001780011052225777, 0.0008164344596567469, -0.007880878010261995, 0.1447110071732629,
     -0.5823571654525552, 0.45808210592918697, -1 / 66,
 ])
-#: Orders 3 and 2: Bogacki and Shampine, Appl. Math. Lett. 2 (1989) 321.
-BS3 = Tableau("BS3", 3, [[1 / 2], [0, 3 / 4], [2 / 9, 1 / 3, 4 / 9]], [-5 / 72, 1 / 12, 1 / 9, -1 / 8])
+#: Orders 3 and 2: Bogacki and Shampine, Appl. Math. Lett. 2 (1989) 321. Their error estimate is zero for a
+#: step of exactly one time constant, which is wrong by 3%, and which round parameters often give. Adding a
+#: little of the second-order estimate (-2, 6, -4, 0) moves that zero to 1.1443 time constants.
+BS3 = Tableau("BS3", 3, [[1 / 2], [0, 3 / 4], [2 / 9, 1 / 3, 4 / 9]], [
+    -5 / 72 - 2 / 499, 1 / 12 + 6 / 499, 1 / 9 - 4 / 499, -1 / 8,
+])
 #: Orders 4 and 3, L-stable, from ARK4(3)6L[2]SA: Kennedy and Carpenter, Appl. Numer. Math. 44 (2003) 139.
 ESDIRK4 = Tableau("ESDIRK4", 4, [
     [1 / 4],

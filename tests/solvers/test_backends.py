@@ -36,6 +36,14 @@ def test_each_method_follows_the_closed_form(method, each_backend):
     assert gap(run.state[:, 0], np.tanh(run.t)) < 1e-6
 
 
+@pytest.mark.parametrize("method", ["auto", *TABLEAUS])
+@pytest.mark.parametrize(("feedback", "start", "t_end"), [(0, 0, 100), (0, 10, 20), (-1, 0, 50)])
+def test_a_step_of_exactly_one_time_constant_is_not_taken_for_exact(method, feedback, start, t_end):
+    net, rate = Network(ChuaYang(), Lattice(1), feedback=feedback, control=1), 1 - feedback
+    run = simulate(net, Frames([-1, start], [0, 0.5]), t_end, method=method)
+    assert gap(run.state[:, 0], -0.5 / rate * np.expm1(-rate * (run.t - start).clip(0))) < 1e-5
+
+
 @pytest.mark.parametrize("tableau", TABLEAUS.values(), ids=TABLEAUS)
 def test_each_tableau_has_its_order(tableau):
     a = np.diag([0, *[tableau.gamma] * len(tableau.rows)]).astype(float)
@@ -98,5 +106,5 @@ def test_correlate_is_scipys(boundary, dtype, each_backend, rng):
 
 def test_an_unknown_back_end_is_named(monkeypatch):
     monkeypatch.setenv("CNNSIM_BACKEND", "abacus")
-    with pytest.raises(ValueError, match="CNNSIM_BACKEND: expected one of cpu, numpy"):
+    with pytest.raises(ValueError, match=f"CNNSIM_BACKEND: expected one of {', '.join(BACKENDS)}"):
         simulate(array((2, 2)), 1, 1)
