@@ -7,6 +7,7 @@ from examples import RING8, Adapting, array, gap
 
 import cnnsim
 from cnnsim import ChuaYang, Frames, Lattice, Membrane, Network, Shunting, Table, Term, simulate, spice
+from cnnsim.model import cells as built_in
 from cnnsim.templates import Template
 
 # Each is: the cell for a shape, the units of weight, input and time, and a boundary value.
@@ -81,6 +82,11 @@ def problem(request, rng):
             cells = shape if boundary == "per-cell weights" else ()
             couplings[coupling] = weight * rng.uniform(low, 1, cells + box) * 2 / np.prod(box)
     return Network(cell, topology, **couplings), drive * rng.uniform(low, 1, shape), tau
+
+
+def test_every_built_in_cell_has_a_case(rng):
+    covered = {type(make(rng, (3,))) for make, *_ in (CELLS | VARIANTS).values()}
+    assert set(built_in.CELLS.values()) <= covered, "add the new cell to VARIANTS"
 
 
 def swing(run):

@@ -259,6 +259,9 @@ def test_every_other_function_of_a_network_refuses_a_delay():
     assert refused >= {"verify", "iterate", "System", "explore", "power", "energy", "fit", "to_shunting"}
     with pytest.raises(ValueError, match="method BDF: does not cover delays"):
         simulate(net, 1e-9, 1e-6, method="BDF")
+    late_input = cnnsim.templates.Template(terms=[cnnsim.Term(1, "input", delay=1)]).network((2, 2))
+    with pytest.raises(ValueError, match=r"method BDF: does not cover delays.*method='auto'"):
+        simulate(late_input, 1, 1, method="BDF")
     with pytest.raises(ValueError, match="transistor circuit: does not cover delays"):
         spice.netlist(net, 1e-9, 1e-6, circuit="triode")
     with pytest.raises(ValueError, match="cannot step further than the delay"):

@@ -90,6 +90,7 @@ class ScipyMethod(Method):
 
     def __init__(self, net: Network, x: Array, control: StepControl, solver: Any, atol: Array) -> None:
         super().__init__(net, control)
+        net.require_undelayed(f"method {solver.__name__}", "use simulate with method='auto'")
         self._class, self.name, self._x, self._atol, control.h = solver, solver.__name__, x, atol, math.inf
 
     @property
@@ -179,7 +180,11 @@ _FRACTIONS = np.linspace(0, 1, 5)
 
 
 class Tsit5(integrate.OdeSolver):  # type: ignore[misc]
-    """The compiled explicit method as a ``method`` of ``solve_ivp``, whose ``fun`` must be a `System`."""
+    """The compiled explicit method as a ``method`` of ``solve_ivp``, whose ``fun`` must be a `System`.
+
+    As in `simulate`, an equation with corners gets the pair BS3 unless `rtol` is tight. Of the options of
+    ``solve_ivp``, it takes `rtol`, `atol` and `max_step`.
+    """
 
     t: float
     y: Array
@@ -199,6 +204,8 @@ class Tsit5(integrate.OdeSolver):  # type: ignore[misc]
             raise ValueError("Tsit5: integrates a cnnsim.System, forwards in time, with no extra args")
         super().__init__(fun, t0, y0, t_bound, vectorized)
         x, piece, rtol = fun.packed(self.y), fun.piece._replace(start=t0, end=t_bound), tolerance(rtol)
+        # A run that ends at an event may have no time limit, and then the first step can only be a guess.
+        span = t_bound - t0 if t0 < t_bound < np.inf else 1.0
         self._run = Integrator(
             fun.net,
             [piece],
@@ -206,9 +213,10 @@ class Tsit5(integrate.OdeSolver):  # type: ignore[misc]
             rtol=rtol,
             atol=None if atol is None else positive(np.min(np.asarray(atol)), "atol"),
             method=default_tableau(fun.net, rtol),
-            scale=0.0 if piece.constant else signal_scale(fun.net, x, [piece], t_bound - t0),
+            scale=0.0 if piece.constant else signal_scale(fun.net, x, [piece._replace(end=t0 + span)], span),
             max_step=max_step,
         )
+        self._run.control.h = span / 100
         self._run.restart(t_bound)
 
     def _step_impl(self) -> tuple[bool, str | None]:

@@ -146,7 +146,7 @@ def test_hole_filling_is_decided_without_a_step(boundary, rng):
 
 
 @given(st.integers(0, 2**32))
-def test_a_foreseen_end_is_where_the_trajectory_ends(seed):
+def test_a_predicted_end_is_where_the_trajectory_ends(seed):
     rng = np.random.default_rng(seed)
     weights = rng.uniform(-1, 1, (12, 12)) * (rng.random((12, 12)) < 0.2)
     net = chua_yang(

@@ -174,3 +174,14 @@ def test_bad_arguments_are_named(options, message):
 def test_too_many_frames_are_refused_before_the_run():
     with pytest.raises(ValueError, match=r"frames.*GB"):
         simulate(array((1000, 1000)), 1.0, 1, t_eval=np.linspace(0, 1, 10**6))
+
+
+@pytest.mark.parametrize("input", [1.0, lambda t: 1.0])
+def test_tsit5_runs_to_an_event_without_a_time_limit(input):
+    def half_way(t, y):
+        return y[0] - 0.5
+
+    half_way.terminal = True
+    system = cnnsim.System(Network(Shunting(), Lattice(2)), input)
+    found = integrate.solve_ivp(system, (0, np.inf), system.y(), method=cnnsim.Tsit5, events=half_way)
+    assert found.t_events[0] == pytest.approx([np.log(2)], rel=1e-5)
