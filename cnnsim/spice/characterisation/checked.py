@@ -41,6 +41,8 @@ class Deviation(NamedTuple):
     pattern: str
     trajectory: float
     end: float
+    #: Why the run on the tables failed, if it did.
+    problem: str = ""
 
 
 def characterise(
@@ -87,6 +89,10 @@ def characterised_chips(
         worst = max(deviations, key=lambda d: max(d.trajectory, d.end / _AT_REST))
         if worst.trajectory <= tolerance and worst.end <= _AT_REST * tolerance:
             return Chips(model, job.wiring, job.families, design.chip, design.adc), deviations
+    if worst.problem:
+        raise SimulationError(
+            f"characterise: on {worst.pattern} the tables fail their check: {worst.problem}; use spice.simulate"
+        )
     raise SimulationError(
         f"characterise: on {worst.pattern} the tables are {worst.trajectory:.2%} from ngspice, and "
         f"{worst.end:.2%} at the end; the limits are {tolerance:.2%} and {_AT_REST * tolerance:.2%}; "
@@ -175,9 +181,8 @@ class _Job:
             try:
                 ours = simulate(array, u, times[-1], t_eval=times).state.reshape(len(times), net.size, -1)
             except SimulationError as error:
-                raise SimulationError(
-                    f"characterise: on {pattern} the tables fail their check: {error}; use spice.simulate"
-                ) from None
+                # Stricter tables may find a slow node that these have missed.
+                return [Deviation(pattern, np.inf, np.inf, str(error))]
             peak = np.abs(theirs - [rest.mean() for rest in net.rest]).max(axis=(0, 1), initial=1e-300)
             errors = (np.abs(ours[..., : len(peak)] - theirs) / peak).max(axis=(1, 2))
             deviations.append(Deviation(pattern, float(errors.max()), float(errors[-1])))
