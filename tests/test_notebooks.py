@@ -15,6 +15,8 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 def test_notebook_runs_without_warnings_and_draws(path, tmp_path, monkeypatch, request):
     if "ngspice" in path.read_text(encoding="utf-8"):
         request.getfixturevalue("ngspice")
+    if "spice.pdk(" in path.read_text(encoding="utf-8"):
+        monkeypatch.setenv("PDK_ROOT", str(request.getfixturevalue("pdk_root")))
     notebook = nbformat.read(path, as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells), "store it without outputs"
 
