@@ -91,7 +91,8 @@ def characterised_chips(
             return Chips(model, job.wiring, job.families, design.chip, design.adc), deviations
     if worst.problem:
         raise SimulationError(
-            f"characterise: on {worst.pattern} the tables fail their check: {worst.problem}; use spice.simulate"
+            f"characterise: on {worst.pattern} the tables fail their check: {worst.problem}; "
+            "use spice.simulate"
         )
     raise SimulationError(
         f"characterise: on {worst.pattern} the tables are {worst.trajectory:.2%} from ngspice, and "
