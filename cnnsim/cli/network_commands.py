@@ -19,7 +19,6 @@ from cnnsim.io.parsing import known
 if TYPE_CHECKING:
     from cnnsim.study.study import Study
 
-_METHODS = ("auto", "ngspice", "RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")
 _IMAGE_SUFFIXES = (".png", ".tif", ".tiff")
 
 
@@ -61,7 +60,11 @@ def simulate(
 
 
 def _run(study: "Study", transistors: Transistors | None) -> "cnnsim.Run":
-    method = known(study.method or "auto", _METHODS, "method")
+    method = "auto"
+    if study.method:
+        from cnnsim.solvers.scipy_methods import METHOD_NAMES
+
+        method = known(study.method, ("auto", "ngspice", *METHOD_NAMES), "method")
     if transistors:
         if method not in ("auto", "ngspice"):
             raise ValueError(f"--circuit and --design need ngspice, not the method {method}; remove --method")

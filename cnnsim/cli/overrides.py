@@ -38,7 +38,9 @@ def _defaults(file: Path, options: Options) -> Table:
         # Microsiemens and microamperes, to match the cell's default leak of 1 µS.
         tables["weights"]["inhibition"] = {"radius": 1, "gain": 1e-6}
         tables["input"] |= {"gain": 1e-6} if is_image(file) else {}
-    elif options.feedback is None and options.control is None:
+    elif "inhibition" in CELLS[kind].couplings:
+        tables["weights"]["inhibition"] = {"radius": 1}
+    elif "feedback" in CELLS[kind].couplings and options.feedback is None and options.control is None:
         raise ValueError(f"--cell {kind} needs a template: give --feedback, --control or both")
     return tables
 

@@ -70,6 +70,7 @@ class System:
 
 
 METHODS = {name: getattr(integrate, name) for name in ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")}
+METHOD_NAMES = (*(tableau.name for tableau in TABLEAUS.values()), *METHODS)
 # SciPy refuses a relative tolerance below 100 roundings.
 _LEAST_RTOL = 101 * float(np.finfo(float).eps)
 
@@ -81,8 +82,7 @@ def solver_class(method: Any) -> Any:
     for name, solver in METHODS.items():
         if str(method).lower() == name.lower():
             return solver
-    names = ", ".join([*(tableau.name for tableau in TABLEAUS.values()), *METHODS])
-    raise ValueError(f"method: expected 'auto' or one of {names}, got {method!r}")
+    raise ValueError(f"method: expected 'auto' or one of {', '.join(METHOD_NAMES)}, got {method!r}")
 
 
 class ScipyMethod(Method):

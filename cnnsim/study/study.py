@@ -57,6 +57,8 @@ class Study:
             if not np.all(cell.leak):
                 raise ValueError("t_end: must be given, since a membrane with no leak has no time constant")
             unit = float(np.max(cell.capacitance / cell.leak))
+        elif cell.physical:
+            raise ValueError(f"t_end: must be given in seconds for a {type(cell).__name__} cell")
         last = max(float(self.input.t[-1]), 0) if isinstance(self.input, Frames) else 0
         return last + _TIME_CONSTANTS * unit
 

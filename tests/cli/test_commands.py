@@ -125,3 +125,12 @@ def test_commands_import_only_what_they_need(args, heavy):
     command = [sys.executable, "-X", "importtime", "-m", "cnnsim", *args]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert not heavy & {line.split("|")[-1].strip() for line in log.splitlines()}
+
+
+@pytest.mark.parametrize("method", ["bs3", "ESDIRK4", "rk45"])
+def test_simulate_takes_every_method_by_name(method, tmp_path):
+    np.save(tmp_path / "u.npy", np.ones(3))
+    assert (
+        main(["simulate", str(tmp_path / "u.npy"), "--method", method, "-o", str(tmp_path / "run.npz")]) == 0
+    )
+    assert cnnsim.load(tmp_path / "run.npz").stats.method == method.upper()
