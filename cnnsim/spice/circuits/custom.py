@@ -39,7 +39,7 @@ class Subcircuit:
     Parameters
     ----------
     path, name
-        The file, and the subcircuit in it.
+        The file, and the subcircuit in it. xschem's ``**.subckt`` for its top schematic counts as one.
     pins
         The subcircuit's pin for each state, for ``"input"``, and for ``"<coupling>_out"`` and
         ``"<coupling>_sum"``. One pin may serve several. Every other pin is the supply of its name.
