@@ -20,6 +20,8 @@ from cnnsim.spice.designs import Design
 _SIDES = {1: 8, 2: 4, 3: 3}
 #: The dim field, as a fraction of the input range.
 _DIM = 0.05
+#: The one test pattern whose input changes during the run.
+REVERSING = "a step that reverses"
 
 
 def window_cells(net: Network, first: int = 0, sides: tuple[int, ...] = ()) -> Array:
@@ -134,7 +136,7 @@ def check_inputs(window: Design, duration: float) -> dict[str, Array | Frames]:
         "a lone spot": _inputs(window, np.roll(_spot(window), -1, axis=-1)),
         "a dim field": dark + _DIM * grey * (high - dark if high > dark else low - dark),
         "a step": _inputs(window, step),
-        "a step that reverses": Frames([0, duration], [_inputs(window, step), _inputs(window, 1.1 - step)]),
+        REVERSING: Frames([0, duration], [_inputs(window, step), _inputs(window, 1.1 - step)]),
     }
 
 
