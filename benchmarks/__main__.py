@@ -11,6 +11,7 @@ GROUPS = (
     "steady",
     "chips",
     "circuits",
+    "whole_chips",
     "table_accuracy",
     "scaling",
     "processes",
