@@ -248,7 +248,12 @@ def _plan(model: Model, adc: Adc | None) -> ClassPlan:
     tables, ideal = model.tables, sympy.Tuple(model.output, *model.rest).free_symbols
     names = [*tables.parameters, *(f"{name}_boundary" for name in tables.couplings if model.has_boundary)]
     names += sorted({symbol.name for symbol in ideal} - {*model.states})
-    attributes = {"model": model, "adc": adc, "states": model.states, "couplings": tuple(tables.couplings)}
+    attributes: dict[str, Any] = {
+        "model": model,
+        "adc": adc,
+        "states": model.states,
+        "couplings": tuple(tables.couplings),
+    }
     attributes |= {"physical": model.physical, "internal_states": len(model.states) - len(model.rest)}
     return ClassPlan(
         [(name, Parameter, dataclasses.field(default=0.0, repr=False)) for name in names], attributes
