@@ -47,6 +47,13 @@ class Flawed(Cell):
             first = (1 - self.stuck) * first + self.stuck * self.pace * (self.stuck_at - x)
         return [first, *others]
 
+    def noise_sources(self, **symbols: Expr) -> Any:
+        sources = call_by_name(super().noise_sources, self._with_input_errors(symbols))
+        if sources is None or self.stuck is None:
+            return sources
+        pairs = ((density, as_sequence(gains)) for density, gains in sources)
+        return [(density, [(1 - self.stuck) * gains[0], *gains[1:]]) for density, gains in pairs]
+
     def pinned(self) -> tuple[Any, Any] | None:
         return None if self.stuck is None else (self.stuck, self.stuck_at)
 

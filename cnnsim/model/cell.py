@@ -111,6 +111,14 @@ class Cell:
         """The resting value of each state; by default zero. Runs start there, and errors count from it."""
         return [0] * len(self.states)
 
+    def noise_sources(self, *args: Any, **kwargs: Any) -> Any:
+        """Independent white noises for `hardware.simulate_noise`, as a list of ``(density, gains)``.
+
+        Each has a one-sided density per unit of frequency, and enters each state's rate times its gain. The
+        arguments are those of `rate`, ``temperature`` in kelvin, and ``shot``, which is 1 or 0. By default a
+        physical cell with one state has the thermal noise of its conductance and its input's shot noise.
+        """
+
     def pinned(self) -> tuple[Any, Any] | None:
         """A mask of the cells whose first state is stuck, whatever ``x0`` is, and its value; or None."""
         return None
