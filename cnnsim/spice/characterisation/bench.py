@@ -174,6 +174,20 @@ class Bench:
         excited: Sequence[str | None],
         rows: int,
     ) -> Array:
+        plots, vectors = self.plots(copies, sources, probes, runs, excited)
+        if any(len(plot.samples) != rows for plot in plots):
+            raise SimulationError(f"ngspice finds no operating point for {copies[0].variant.name} in a sweep")
+        return np.array([plot.vectors(vectors) for plot in plots])
+
+    def plots(
+        self,
+        copies: Sequence[Case],
+        sources: Sequence[Source],
+        probes: Sequence[Probe],
+        runs: Iterable[tuple[dict[int, float], str]],
+        excited: Sequence[str | None],
+    ) -> tuple[list[ngspice.Plot], list[str]]:
+        """The plot of each run, which has the sources' values and an analysis, and the probes' vectors."""
         subcircuits: dict[str, Subckt] = {}
         every = [*copies, *(weight for _, weight, _ in self.loads)]
         nested = {inner.name: inner for case in every for inner in case.variant.nested}
@@ -236,9 +250,7 @@ class Bench:
                 f"characterise: cannot set the voltages of {', '.join(held)} in {copies[0].variant.name}; a "
                 f"state's pin must be its capacitor's node, with no voltage source across it ({error})"
             ) from None
-        if any(len(plot.samples) != rows for plot in plots):
-            raise SimulationError(f"ngspice finds no operating point for {copies[0].variant.name} in a sweep")
-        return np.array([plot.vectors(vectors) for plot in plots])
+        return plots, vectors
 
 
 def _unit(source: Source) -> float:

@@ -11,6 +11,7 @@ from cnnsim.spice.characterisation.bench import Bench, Family, Source
 from cnnsim.spice.characterisation.network import Model
 from cnnsim.spice.characterisation.sweeps import Measurement
 from cnnsim.spice.characterisation.tables import Coupling, Driven, Tables
+from cnnsim.spice.characterisation.white_noise import NoiseMeasurer
 from cnnsim.spice.designs import Design
 from cnnsim.spice.export import initial_volts
 from cnnsim.spice.printer import Names
@@ -24,6 +25,12 @@ _TOLERANCE, _LOG_TOLERANCE = 2e-4, 8e-4
 _SLOW, _LAG = 0.05, 0.15
 #: A state stored as its logarithm is held to the full tolerance above this fraction of the full scale.
 _DARK = 0.01
+
+
+def _tied_state(survey: nodes.Survey, pin: str, states: list[str]) -> str | None:
+    """The node among the `states` that is `pin`, or that always has its voltage."""
+    tied = (node for node in states if np.abs(survey.volts[node] - survey.volts[pin]).max() < 1e-7)
+    return pin if pin in states else next(tied, None)
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,12 @@ class Measurer:
             survey.points(sources, names[0]),
             (block.states[0], block.volts) if block.start else None,
         )
-        tables.add_cell(self._measurement(self._loaded(held), cells, sources, points), names, outputs, stored)
+        measurement, noise = (
+            self._measurement(self._loaded(held), cells, sources, points),
+            NoiseMeasurer(tables),
+        )
+        tables.add_cell(measurement, names, outputs, stored)
+        noise.add_cell(measurement, names, outputs)
         for k, link in enumerate(block.links):
             weights, virtual = self.families[1 + 2 * k : 3 + 2 * k]
             if virtual:
@@ -61,9 +73,12 @@ class Measurer:
                     k, self._measurement(self.bench, virtual, [Source("unused", 0, 1)], np.zeros((1, 1)))
                 )
             if weights:
-                self._add_weights(tables, k, weights, {s.node: s for s in sources if not s.current}, names)
+                self._add_weights(noise, k, weights, {s.node: s for s in sources if not s.current}, names)
             elif not link.synapse:
                 tables.couplings[link.name] = Coupling(k, link.send.pin, link.receive.pin)
+                synapses = self.wiring.synapses[k]
+                squares = np.bincount(synapses.receivers, synapses.values**2).max(initial=0)
+                noise.check_sender(link.send.pin, _tied_state(survey, link.receive.pin, names), squares)
         return self._model(tables, states, points[0, : len(states)].tolist(), key)
 
     def _measurement(
@@ -96,9 +111,9 @@ class Measurer:
         return nodes.find_states(self._loaded(held), cells, survey, self.wiring, states, slow)
 
     def _add_weights(
-        self, tables: Tables, k: int, family: Family, known: dict[str, Source], states: list[str]
+        self, noise: NoiseMeasurer, k: int, family: Family, known: dict[str, Source], states: list[str]
     ) -> None:
-        link, survey = self.wiring.block.links[k], self.survey
+        link, survey, tables = self.wiring.block.links[k], self.survey, noise.tables
         pins = link.receive.pin, link.send.pin
         to, sender = (known.get(pin) or survey.source(pin) for pin in pins)
         pairs = survey.points([to, sender], to.node)
@@ -108,12 +123,9 @@ class Measurer:
         low, high = np.min(levels - margin, initial=sender.low), np.max(levels + margin, initial=sender.high)
         ports = [to._replace(node="to"), sender._replace(node="from", low=float(low), high=float(high))]
         sends_input = sender.node in known and sender.node not in states
-        driven = None
+        driven, tied = None, _tied_state(survey, pins[0], states)
         if pins[0] not in states:
-            tied = [
-                node for node in states if np.abs(survey.volts[node] - survey.volts[pins[0]]).max() < 1e-7
-            ]
-            driven = Driven(known[(tied or states)[0]], bool(tied))
+            driven = Driven(known[tied or states[0]], bool(tied))
             ports[0] = driven.state._replace(node="to") if tied else ports[0]
         slope = (
             0.0
@@ -122,9 +134,9 @@ class Measurer:
         )
         synapses = self.wiring.synapses[k]
         fan_in = len(synapses.senders) / self.wiring.net.size
-        tables.add_weights(
-            k, link.name, self._measurement(self.bench, family, ports, pairs), pins, slope, fan_in, driven
-        )
+        measurement = self._measurement(self.bench, family, ports, pairs)
+        tables.add_weights(k, link.name, measurement, pins, slope, fan_in, driven)
+        noise.add_weights(k, measurement, fan_in, tied)
 
     def _model(self, tables: Tables, states: list[Source], typical: list[float], key: str) -> Model:
         net, block, taken = self.window.net, self.wiring.block, Names()

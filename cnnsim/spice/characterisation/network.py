@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from cnnsim.model.values import Array
 from cnnsim.spice.block import Port
 from cnnsim.spice.characterisation.bench import SIGMAS, Family, Probe, Source
 from cnnsim.spice.characterisation.tables import Coefficient, Coupling, Quantity, Tables
+from cnnsim.spice.characterisation.white_noise import rate_noises
 from cnnsim.spice.designs import Design
 from cnnsim.spice.export import wire_design
 from cnnsim.spice.periphery import Adc
@@ -43,6 +44,10 @@ class Equations(NamedTuple):
     rates: list[Expr]
     sends: list[Expr]
     newton: tuple[Expr, ...]
+    #: The rate of each state that is a node, for one ampere into each node.
+    gains: list[list[Expr]]
+    #: The terms of any quantity in the tables.
+    terms: Callable[[Quantity], list[Expr]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,12 +125,13 @@ class Model:
 
         currents = [parts(node) for node in nodes]
         inverse = _inverse([[sympy.Add(*terms(("capacitance", m, n))) for n in nodes] for m in nodes])
-        rates = []
+        rates, gains = [], []
         for k, (node, state) in enumerate(zip(nodes, states, strict=False)):
             speed = shared(self.seconds / signal(Probe(node)).diff(state))
             others = sympy.Add(
                 *(inverse[k][n] * shared(sympy.Add(*currents[n])) for n in range(len(nodes)) if n != k)
             )
+            gains.append([speed * entry for entry in inverse[k]])
             own = shared(speed * inverse[k][k])
             rates.append(sympy.Add(*(own * part for part in currents[k]), speed * shared(others)))
         lagged = dict(zip(tables.lagged, states[len(nodes) :], strict=True))
@@ -162,6 +168,8 @@ class Model:
                 *states[:count],
                 *(expr.xreplace(shift) for expr in (*moved, *(signal(Probe(pin)) for pin in lagged))),
             ),
+            gains,
+            terms,
         )
 
 
@@ -212,6 +220,10 @@ class Characterised(Cell):
 
     def rest(self) -> list[Expr]:
         return self._with([*self.model.rest, *[0] * self.internal_states], {})
+
+    def noise_sources(self, shot: Expr, **symbols: Expr) -> list[tuple[Expr, list[Expr]]]:
+        sources = rate_noises(self.model, shot)
+        return [(self._with([density], symbols)[0], self._with(gains, symbols)) for density, gains in sources]
 
     def pinned(self) -> tuple[Any, Any] | None:
         return None if self.pinned_mask is None else (self.pinned_mask, self.pinned_level)

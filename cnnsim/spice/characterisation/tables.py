@@ -77,7 +77,7 @@ class Driven(NamedTuple):
 
 
 #: ``("current", node)``, ``("capacitance", node, other node)``, ``("voltage", node)``, or ``("drive", node)``
-#: for the current of the weights into a `Driven` node.
+#: for the current of the weights into a `Driven` node. The module `white_noise` adds others.
 Quantity = tuple[str, ...]
 #: A quantity, the `Coefficient` or the name of the coupling that multiplies the column, and its values.
 Column = tuple[Quantity, Any, Array]
@@ -98,6 +98,8 @@ class Tables:
 
     #: For each state's node, the charge that moves the state by about its own size.
     charges: dict[str, float] = field(default_factory=dict)
+    #: Why the tables lack the devices' noise, if they do.
+    noise_problem: str = ""
 
     @property
     def lagged(self) -> list[str]:
@@ -143,17 +145,17 @@ class Tables:
                 )
                 columns += [
                     (quantity, *mode)
-                    for mode in _modes(0, sweep.polynomial, values, measurement.allowed(sweep)[..., k])
+                    for mode in fewest_modes(0, sweep.polynomial, values, measurement.allowed(sweep)[..., k])
                 ]
             farads = grids.pop(0) if any(probe.current for probe in sweep.probes) else np.empty((0, 0))
             for m, n in np.ndindex(farads.shape[-2:]):
                 tolerance = _CAPACITANCE_TOLERANCE * smallest[m] * (1 if m == n else 0.1)
                 by_point = farads[..., m, n].reshape(-1, len(ranged.points), *farads.shape[1:-2])
-                modes = _modes(0, ranged, by_point, tolerance)
+                modes = fewest_modes(0, ranged, by_point, tolerance)
                 columns += [(("capacitance", nodes[m], nodes[n]), *mode) for mode in modes]
             sources = [measurement.sources[k] for k in sweep.axes]
             self.add_spline(
-                [_axis(s) for s in sources], tuple(Probe(s.node, s.current) for s in sources), columns
+                [axis_of(s) for s in sources], tuple(Probe(s.node, s.current) for s in sources), columns
             )
 
     def _add_logarithm(self, measurement: Measurement, sweep: Sweep, volts: float) -> float:
@@ -169,7 +171,7 @@ class Tables:
         logs[..., :first] = logs[..., [first]] - steps[..., [first]] * np.arange(first, 0, -1)
         places = np.linspace(logs[..., 0].max(), logs[..., -1].min(), 129)
         inverse = np.apply_along_axis(lambda row: CubicSpline(row, stored)(places), -1, logs)
-        modes = _modes(
+        modes = fewest_modes(
             0, sweep.polynomial, inverse, measurement.tolerance / 4 * np.gradient(inverse[0, 0], places)
         )
         axis = Axis("the logarithm of the state", places[0], places[-1])
@@ -191,7 +193,7 @@ class Tables:
         `slope` is how far a cell's sending pin moves for one volt on its receiving pin.
         """
         group, ports = 1 + 2 * link, measurement.sources
-        axes = [_axis(source._replace(node=pin)) for source, pin in zip(ports, pins, strict=True)]
+        axes = [axis_of(source._replace(node=pin)) for source, pin in zip(ports, pins, strict=True)]
         coefficients, received, sent = _products(group, measurement)
         names = [f"{name}_{k}" for k in range(len(sent))]
         # Each pin's columns, on the grid of that pin's products.
@@ -219,7 +221,7 @@ class Tables:
                 continue
             # A neighbour is first taken to move with the cell. A coupling then carries the difference.
             total = farads[..., k, k] + farads[..., k, 1 - k] * (slope and slope ** (1 - 2 * k))
-            for coefficient, mode in _modes(group, CONSTANT, total, 0.02 * np.abs(total).max() + 1e-18):
+            for coefficient, mode in fewest_modes(group, CONSTANT, total, 0.02 * np.abs(total).max() + 1e-18):
                 own[k].append(
                     (
                         ("capacitance", pins[k], pins[k]),
@@ -229,7 +231,7 @@ class Tables:
                 )
             part = across[..., k, 1 - k]
             if fan_in * np.abs(part).mean() * np.ptp(ports[1 - k].usual) > _MUTUAL * self.charges[pins[k]]:
-                for coefficient, mode in _modes(group, CONSTANT, -part, 0.1 * np.abs(part).max()):
+                for coefficient, mode in fewest_modes(group, CONSTANT, -part, 0.1 * np.abs(part).max()):
                     mutual.append(
                         (Coupling(link, pins[1 - k], pins[k], coefficient, None, way, bool(slope)), mode)
                     )
@@ -258,7 +260,7 @@ class Tables:
                 )
             received = {name: np.full_like(values, values.mean()) for name, values in received.items()}
         columns: list[Column] = [(("drive", pin), name, values) for name, values in received.items()]
-        self.add_spline([_axis(driven.state)], (Probe(driven.state.node),), columns)
+        self.add_spline([axis_of(driven.state)], (Probe(driven.state.node),), columns)
 
     def add_virtual(self, link: int, measurement: Measurement) -> None:
         """Measure the voltage of a link's virtual cells."""
@@ -266,7 +268,7 @@ class Tables:
         self.virtual[link] = _coefficient(2 + 2 * link, sweep.polynomial, sweep.values[:, :, 0, 0])
 
 
-def _axis(source: Source) -> Axis:
+def axis_of(source: Source) -> Axis:
     name = f"the {'current into' if source.current else 'voltage of'} the node {source.node.lstrip('.')}"
     return Axis(name, source.low, source.high)
 
@@ -284,7 +286,7 @@ def _products(group: int, measurement: Measurement) -> tuple[list[Coefficient], 
     by_sender = np.median(allowed, axis=0)
     by_receiver = np.median(allowed / by_sender, axis=1)
     scale, coefficients, received, sent = np.outer(by_receiver, by_sender), [], [], []
-    for coefficient, mode in _modes(group, sweep.polynomial, values, allowed):
+    for coefficient, mode in fewest_modes(group, sweep.polynomial, values, allowed):
         left, right = _low_rank(mode / scale, allowed / scale)
         coefficients += [coefficient] * len(right)
         received += list(left.T * by_receiver)
@@ -308,7 +310,7 @@ def _coefficient(group: int, polynomial: Polynomial, values: Array) -> Coefficie
     return Coefficient(group, polynomial, np.linalg.solve(features.T, values.T).T)
 
 
-def _modes(
+def fewest_modes(
     group: int, polynomial: Polynomial, values: Array, tolerance: Array | float
 ) -> list[tuple[Coefficient, Array]]:
     """The fewest modes that give `values`, by case, point and grid, within `tolerance`."""
