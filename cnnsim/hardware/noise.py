@@ -209,7 +209,7 @@ class _Stochastic(Method):
         slopes = dynamics.table(net, equation.own_slopes[:: len(x) + 1], x, u, totals)
         variances = (rows[:, :1] * rows[:, 1:] ** 2).sum(axis=0) / (4 * np.abs(slopes) + 2 / self.horizon)
         least = variances.min(axis=1, where=variances > 0, initial=np.inf)
-        return np.sqrt(np.nan_to_num(least, posinf=0))
+        return np.asarray(np.sqrt(np.nan_to_num(least, posinf=0)))
 
     def restart(self, piece: Piece) -> None:
         self.piece, self._next_check = piece, 0

@@ -47,8 +47,8 @@ def _declared(net: Network) -> tuple[NoiseSource, ...] | None:
     try:
         if (pairs := call_by_name(symbolic.noise_sources, symbols)) is None:
             return None
-        rows = [(as_list(pair[0]), as_list(pair[1]), *pair[2:]) for pair in pairs]
-    except (TypeError, AttributeError, IndexError, sympy.SympifyError) as error:
+        rows = [[as_list(part) for part in pair] for pair in pairs]
+    except (TypeError, AttributeError, sympy.SympifyError) as error:
         raise NotSymbolic(
             f"{name}: it is called with SymPy symbols, and must return a list of (density, gains) ({error})"
         ) from error

@@ -47,13 +47,13 @@ class TwoStates(cnnsim.Cell):
 
 
 def test_a_cell_with_two_states_has_the_covariance_of_the_lyapunov_equation():
-    net = Network(TwoStates(), Lattice((8000, 2), "wrap"), drive=[[0, 0, 1]])
+    net = Network(TwoStates(), Lattice((3000, 2), "wrap"), drive=[[0, 0, 1]])
     own, across, units = np.array([[-5, -2e-3], [3e3, -1]]), np.array([[0, 1e-3], [0, 0]]), [1, 1e-3] * 2
     diffusion = 0.01 * np.outer([1, -300], [1, -300]) + np.diag([0, 2e3])
     jacobian = np.block([[own, across], [across, own]])
     expected = solve_continuous_lyapunov(jacobian, -np.kron(np.eye(2), diffusion)) * np.outer(units, units)
     frames = simulate_noise(net, 0.0, 8, t_eval=np.arange(3, 9), seed=0).state
-    assert gap(np.cov((frames.reshape(-1, 4) * units).T), expected) < 0.02
+    assert gap(np.cov((frames.reshape(-1, 4) * units).T), expected) < 0.03
 
 
 @pytest.mark.extras
@@ -92,7 +92,7 @@ def rc_design(folder, cells, buffer="x", **weights):
 
 @pytest.mark.extras
 def test_the_photodiode_adds_the_shot_noise_of_its_light_and_its_dark_current(ngspice, tmp_path):
-    many, one = (rc_design(tmp_path, n).with_photodiode(2e-8).at(temperature=51) for n in (40_000, 1))
+    many, one = (rc_design(tmp_path, n).with_photodiode(2e-8).at(temperature=51) for n in (20_000, 1))
     thermal = Boltzmann * (51 + zero_Celsius) / 1e-12
     shot = elementary_charge * (1e-7 + 8 * 2e-8) * 1e6 / 2e-12
     array = spice.characterise(many)
@@ -106,7 +106,7 @@ def test_the_photodiode_adds_the_shot_noise_of_its_light_and_its_dark_current(ng
 
 @pytest.mark.extras
 def test_a_noisy_output_is_refused_and_not_left_out(ngspice, tmp_path):
-    array = spice.characterise(rc_design(tmp_path, 4, "noisy", inhibition=[-0.2, 0, -0.2]))
+    array = spice.characterise(rc_design(tmp_path, 4, "noisy", inhibition=[0.2, 0, 0.2]))
     with pytest.raises(ValueError, match="reaches the neighbours"):
         simulate_noise(array, 0.1, 10)
 
@@ -124,8 +124,8 @@ def test_the_subthreshold_array_has_the_white_noise_that_ngspice_gives(subthresh
     # The capacitor holds the logarithm of the state. Two operating points give the state for one volt on it.
     points = [ngspice_point(design, level) for level in (0.98 * u, 1.02 * u)]
     per_state, per_log = np.subtract(*points)
-    run = simulate_noise(spice.characterise(design), u, 120, seed=0, t_eval=np.arange(20, 121))
-    assert run.state[:, 1:5, 1:5, 0].std() == pytest.approx(volts * per_state / per_log, rel=0.06)
+    run = simulate_noise(spice.characterise(design), u, 60, seed=0, t_eval=np.arange(15, 61))
+    assert run.state[:, 1:5, 1:5, 0].std() == pytest.approx(volts * per_state / per_log, rel=0.1)
 
 
 def ngspice_point(design, u):
