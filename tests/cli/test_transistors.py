@@ -90,8 +90,8 @@ def test_verify_runs_the_whole_array_and_checks_a_window_of_it(capsys):
     checks, chip = {check["name"]: check for check in summary["checks"]}, summary["chip"]
     assert {check["status"] for check in checks.values()} == {"passed"}
     window = checks["ODE vs ngspice, at rest"]
-    assert 1e-5 < checks["tables vs ngspice, at rest"]["deviation"] < window["deviation"] < 0.05
-    assert window["tolerance"] == 0.05
+    assert 1e-5 < window["deviation"] < window["tolerance"] == 0.05
+    assert 0 < checks["tables vs ngspice, at rest"]["deviation"] < window["deviation"] / 10
     assert "8×8 cells" in chip["design"]
     ideal, state = cnnsim.load("out/steady-state.npz").state, np.load("out/chip-state.npy")
     assert chip["rest_error"] == pytest.approx(np.abs(state - ideal).max() / ideal.max())
