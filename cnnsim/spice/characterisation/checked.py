@@ -19,6 +19,7 @@ from cnnsim.spice.characterisation.measuring import Measurer
 from cnnsim.spice.characterisation.network import Chips, Model
 from cnnsim.spice.characterisation.nodes import Survey
 from cnnsim.spice.characterisation.window import (
+    REVERSING,
     check_inputs,
     settling_duration,
     window_design,
@@ -31,6 +32,8 @@ from cnnsim.spice.library import contents
 
 #: The error allowed at the end of a test run, as a fraction of that allowed along it.
 _AT_REST = 0.3
+#: The same after the input jumps. An amplifier then slews, and the tables have only a weight's linear delay.
+_AFTER_JUMP = 3.0
 #: If the tables fail their check, they are made again with the next factor on their tolerances.
 _STRICTNESS = (1.0, 0.1)
 
@@ -43,6 +46,11 @@ class Deviation(NamedTuple):
     end: float
     #: Why the run on the tables failed, if it did.
     problem: str = ""
+
+    @property
+    def allowed(self) -> float:
+        """The factor on the tolerance along this run."""
+        return _AFTER_JUMP if self.pattern == REVERSING else 1.0
 
 
 def characterise(
@@ -60,7 +68,7 @@ def characterise(
         A circuit at its corner, temperature and supply. With a seed, the result is that chip.
     tolerance
         How far the result may be from ngspice on its test patterns, as a fraction of each run's peak. At the
-        end of a run it may be 0.3 times as far.
+        end of a run it may be 0.3 times as far, and after a jump of the input 3 times.
     state_range
         States that the tables must cover, beyond those that inputs in the design's range lead to.
 
@@ -86,8 +94,8 @@ def characterised_chips(
     )
     for strictness in _STRICTNESS:
         model, deviations = job.cached(strictness)
-        worst = max(deviations, key=lambda d: max(d.trajectory, d.end / _AT_REST))
-        if worst.trajectory <= tolerance and worst.end <= _AT_REST * tolerance:
+        worst = max(deviations, key=lambda d: max(d.trajectory / d.allowed, d.end / _AT_REST))
+        if worst.trajectory <= worst.allowed * tolerance and worst.end <= _AT_REST * tolerance:
             return Chips(model, job.wiring, job.families, design.chip, design.adc), deviations
     if worst.problem:
         raise SimulationError(
@@ -96,8 +104,8 @@ def characterised_chips(
         )
     raise SimulationError(
         f"characterise: on {worst.pattern} the tables are {worst.trajectory:.2%} from ngspice, and "
-        f"{worst.end:.2%} at the end; the limits are {tolerance:.2%} and {_AT_REST * tolerance:.2%}; "
-        "raise tolerance, or use spice.simulate"
+        f"{worst.end:.2%} at the end; the limits are {worst.allowed * tolerance:.2%} and "
+        f"{_AT_REST * tolerance:.2%}; raise tolerance, or use spice.simulate"
     )
 
 
