@@ -130,7 +130,7 @@ def _locate(builder: Any, x: Any, low: float, high: float, intervals: int, order
     weights = []
     for basis in _BASIS:
         # A constant weight still multiplies the fraction by 0, which passes NaN on.
-        factors = np.r_[Polynomial(basis).deriv(order).coef * scale**order, [0] * (order > 2)]
+        factors = np.r_[Polynomial(basis * scale**order).deriv(order).coef, [0] * (order > 2)]
         weight = constant(factors[-1])
         for factor in factors[-2::-1]:
             weight = builder.fadd(builder.fmul(weight, fraction, flags=_FUSE), constant(factor), flags=_FUSE)
