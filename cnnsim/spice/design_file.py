@@ -19,10 +19,10 @@ from cnnsim.model.lattice import Clamp, Lattice, Stencil
 from cnnsim.model.network import Network
 from cnnsim.spice.block import Block, Link, Part, Port, Sizes, Start, Transistor
 from cnnsim.spice.circuits.custom import Subcircuit
-from cnnsim.spice.designs import Design, deterministic_models
+from cnnsim.spice.designs import Design
 from cnnsim.spice.devices import Spread
 from cnnsim.spice.models import Device, Models
-from cnnsim.spice.pdks import same_device
+from cnnsim.spice.pdks import deterministic_models, same_device
 from cnnsim.spice.periphery import Adc, Photodiode
 from cnnsim.spice.printer import Element
 from cnnsim.spice.rails import Rails

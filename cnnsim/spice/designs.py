@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from cnnsim.spice.devices import ROOM, Spread
 from cnnsim.spice.library import Library, contents
 from cnnsim.spice.models import Device, LibraryDevice, Models
 from cnnsim.spice.own_mismatch import Copier
-from cnnsim.spice.pdks import PDK_NAMES
+from cnnsim.spice.pdks import deterministic_models
 from cnnsim.spice.periphery import Adc, Photodiode, output_range
 from cnnsim.spice.rails import DECOUPLING, Rails, chosen_supplies
 from cnnsim.spice.sources import sample
@@ -389,20 +388,6 @@ def _size(
     if run and resolution and check_range:
         run.check_resolution(task, resolution)
     return Design(circuit=name, full_scale=peak, sizes=block, **shared)
-
-
-def deterministic_models(given: Models | PathLike | None) -> Models:
-    """The models with their statistics off. Models in which the user has switched them on are refused."""
-    if isinstance(given, str) and given.lower() in PDK_NAMES and not Path(given).is_file():
-        raise ValueError(f"models: {given!r} is the name of a PDK, not a file; pass spice.pdk({given!r})")
-    models = given if isinstance(given, Models) else Models(given)
-    without = models.without_statistics()
-    if without.files != models.files or not set(models.parameters) <= set(without.parameters):
-        raise ValueError(
-            "models: their statistics are on, so every run would be a different chip; pass them without, and "
-            "choose a chip with spice.design(...).at(seed=...)"
-        )
-    return without
 
 
 def network_of(subject: Network | Design) -> Network:

@@ -117,6 +117,20 @@ def pdk(name: str, root: PathLike | None = None, **overrides: Any) -> Models:
     return replace(fixed, parameters=dict(fixed.parameters) | dict(models.parameters))
 
 
+def deterministic_models(given: Models | PathLike | None) -> Models:
+    """The models with their statistics off. Models in which the user has switched them on are refused."""
+    if isinstance(given, str) and given.lower() in PDK_NAMES and not Path(given).is_file():
+        raise ValueError(f"models: {given!r} is the name of a PDK, not a file; pass spice.pdk({given!r})")
+    models = given if isinstance(given, Models) else Models(given)
+    without = models.without_statistics()
+    if without.files != models.files or not set(models.parameters) <= set(without.parameters):
+        raise ValueError(
+            "models: their statistics are on, so every run would be a different chip; pass them without, and "
+            "choose a chip with spice.design(...).at(seed=...)"
+        )
+    return without
+
+
 def same_device(first: str, second: str) -> bool:
     """Whether two names stand for one device, in any release of a PDK."""
     return second.lower() in (first.lower(), _OTHER_NAME.get(first.lower()))
