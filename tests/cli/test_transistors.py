@@ -96,7 +96,8 @@ def test_verify_runs_the_whole_array_and_checks_a_window_of_it(capsys):
     ideal, state = cnnsim.load("out/steady-state.npz").state, np.load("out/chip-state.npy")
     assert chip["rest_error"] == pytest.approx(np.abs(state - ideal).max() / ideal.max())
     assert chip["edge_cells"] == cnnsim.read_image("out/chip-edges.png").sum()
-    assert sorted(summary["files"]) == sorted(path.name for path in Path("out").iterdir())
+    written = json.loads(Path("out/summary.json").read_text())["files"]
+    assert sorted(written) == sorted(path.name for path in Path("out").iterdir())
     assert "subthreshold_cell" in Path("out/netlist.cir").read_text(encoding="utf-8")
 
 
