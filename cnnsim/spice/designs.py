@@ -137,8 +137,9 @@ class Design:
     ) -> "Design":
         """The same sizes, with each supply on a resistive mesh that is fed from all edges of the array.
 
-        A cell, its weights and a built-in circuit's photocurrent draw from the mesh at that cell. Ground
-        stays ideal, unless a `Subcircuit` has it as a supply of 0 V. So do the supplies of virtual cells.
+        A cell, its weights and a built-in circuit's photocurrent draw from the mesh at that cell. The
+        supplies of virtual cells stay ideal. So does ground, unless a `Subcircuit` has it as a supply of 0 V.
+        A run starts with no droop. `characterise` adds the droop in volts as a state, such as ``droop_vdd``.
 
         Parameters
         ----------
@@ -147,7 +148,7 @@ class Design:
         farads
             Each cell's decoupling capacitance, from each of these supplies to ground.
         supplies
-            The names of the supplies that have rails; by default all constant ones, and so no clocks.
+            The names of the supplies that have rails; by default all that are constant. Others stay ideal.
 
         Raises
         ------

@@ -104,6 +104,8 @@ def netlist(
         wiring, statement, readout = Wiring(net, block, net.clamped), "", None
         held = dict(zip(block.states, start * block.volts, strict=True))
     ratio, cells = design.supply_ratio if design else 1.0, wiring.labels
+    for name in wiring.on_rails:
+        held[name] = np.full(net.size, ratio * block.supplies[name])
     supplies = [
         Element(f"V{name}", f"{name} 0", supply_value(supply, ratio, t_end, block.seconds, scaling.fastest))
         for name, supply in block.supplies.items()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnnsim.io.parsing import known
+from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.values import Array, Shape
 from cnnsim.spice.printer import Element
 
@@ -37,19 +38,29 @@ class Rails(NamedTuple):
             for label in labels:
                 yield Element(f"C{supply}_{label}", f"{supply}_{label} 0", self.farads)
 
-    def droop(self, amperes: Array) -> Array:
-        """The volts by which each node lies below the supply at rest, if the cells draw these `amperes`."""
-        from scipy import fft
-
-        # The sine transform diagonalises a Laplacian whose edges are held.
-        modes = (2 - 2 * np.cos(np.pi * np.arange(1, n + 1) / (n + 1)) for n in amperes.shape)
-        eigenvalues = functools.reduce(np.add.outer, modes)
-        return np.asarray(self.ohms * fft.idstn(fft.dstn(amperes, 1) / eigenvalues, 1))
-
     def for_window(self, shape: Shape, window: Shape) -> "Rails":
         """The rails on which a `window` droops as far as the whole array of this `shape` does on these."""
-        whole, part = (self.droop(np.ones(cells)).max() for cells in (shape, window))
+        whole, part = (droop_per_ohm(np.ones(cells)).max() for cells in (shape, window))
         return self._replace(ohms=float(f"{self.ohms * whole / part:.3g}"))
+
+
+def laplacian(lattice: Lattice) -> Stencil:
+    """The weights that give the amperes that a mesh of 1 Ω feeds into each node, from the nodes' droop."""
+    shape, axes = lattice.shape, np.eye(len(lattice.shape), dtype=int)
+    offsets, cells = np.vstack([0 * axes[0], axes, -axes]), np.indices(shape).reshape(len(shape), -1).T
+    neighbours = offsets[:, None] + cells
+    values = -1.0 * ((neighbours >= 0) & (neighbours < shape)).all(axis=-1)
+    values[0] = 2 * len(shape)
+    return Stencil(lattice, offsets, values)
+
+
+def droop_per_ohm(amperes: Array) -> Array:
+    """The volts by which each node of a mesh of 1 Ω lies below the supply, if it gives these `amperes`."""
+    from scipy import fft
+
+    # The sine transform diagonalises the `laplacian`.
+    modes = (2 - 2 * np.cos(np.pi * np.arange(1, n + 1) / (n + 1)) for n in amperes.shape)
+    return np.asarray(fft.idstn(fft.dstn(amperes, 1) / functools.reduce(np.add.outer, modes), 1))
 
 
 def mesh_node(supply: str, label: str, metered: bool) -> str:
@@ -60,16 +71,13 @@ def mesh_node(supply: str, label: str, metered: bool) -> str:
 def chosen_supplies(
     volts: Mapping[str, Any], names: str | Iterable[str] | None, lines: Iterable[str]
 ) -> list[str]:
-    """The supplies with these `names`, or the constant ones, of a circuit whose files have these `lines`."""
-    if names is None:
-        names = [name for name, value in volts.items() if isinstance(value, int | float | np.number)]
+    """The constant supplies with these `names`, or all, of a circuit whose files have these `lines`."""
+    constant = [name for name, value in volts.items() if isinstance(value, int | float | np.number)]
+    names = constant if names is None else names
     listed = list(names) if np.iterable(names) and not isinstance(names, str) else [names]
-    if not listed or not volts:
-        raise ValueError(
-            "with_rails: has no supply to put on rails; name a constant one in Subcircuit.supplies, or pass "
-            "supplies= for one that varies"
-        )
-    chosen = {known(str(name), volts, "supply") for name in listed}
+    if not listed or not constant:
+        raise ValueError("with_rails: needs a constant supply; name one in Subcircuit.supplies and supplies=")
+    chosen = {known(str(name), constant, "constant supply") for name in listed}
     for first, *nodes in filter(None, (line.lower().split() for line in lines)):
         if first == ".global" and (found := [name for name in chosen if name.lower() in nodes]):
             raise ValueError(

@@ -94,6 +94,8 @@ class Source(NamedTuple):
     current: bool = False
     #: The part of the range in which cells come to rest. They only pass through the rest of it.
     usual: tuple[float, float] = (-np.inf, np.inf)
+    #: Whether the node is a supply on rails. Currents change only gently with its voltage.
+    supply: bool = False
 
 
 class Probe(NamedTuple):
@@ -101,6 +103,8 @@ class Probe(NamedTuple):
 
     node: str
     current: bool = False
+    #: Other held nodes, whose currents are added to it.
+    plus: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,8 @@ class Bench:
     options: Mapping[str, Value]
     #: Weights that load a pin of each copy: that pin, the weight, and the voltage at its other end.
     loads: Sequence[tuple[str, Case, float]] = ()
+    #: The supplies that are a node of each copy, with the farads of decoupling on each.
+    rails: Sequence[tuple[str, float]] = ()
 
     def grid(
         self,
@@ -174,10 +180,12 @@ class Bench:
         excited: Sequence[str | None],
         rows: int,
     ) -> Array:
+        firsts = np.cumsum([0, *(1 + len(probe.plus) for _ in copies for probe in probes)])[:-1]
+        probes = [Probe(name, probe.current) for probe in probes for name in (probe.node, *probe.plus)]
         plots, vectors = self.plots(copies, sources, probes, runs, excited)
         if any(len(plot.samples) != rows for plot in plots):
             raise SimulationError(f"ngspice finds no operating point for {copies[0].variant.name} in a sweep")
-        return np.array([plot.vectors(vectors) for plot in plots])
+        return np.add.reduceat(np.array([plot.vectors(vectors) for plot in plots]), firsts, axis=-1)
 
     def plots(
         self,
@@ -210,6 +218,9 @@ class Bench:
         elements += [Element(f"Vload{k}", f"load{k} 0", load[2]) for k, load in enumerate(self.loads)]
         for c, (case, signal) in enumerate(zip(copies, excited, strict=True)):
             pins = {pin: node(pin, c) for pin in case.variant.pins if pin not in self.supplies}
+            for supply, farads in self.rails:
+                pins[supply] = node(supply, c)
+                elements.append(Element(f"C{supply}_{c}", f"{pins[supply]} 0", farads))
             elements.append(instance(f"Xcopy{c}", case, pins))
             for k, (pin, weight, _) in enumerate(self.loads):
                 elements.append(instance(f"Xload{k}_{c}", weight, {"from": pins[pin], "to": f"load{k}"}))
@@ -241,8 +252,9 @@ class Bench:
         circuit = Circuit(
             "Characterisation", elements, [*self.definitions, *nested.values(), *subcircuits.values()]
         )
+        saved = list(dict.fromkeys(vectors))
         try:
-            plots = ngspice.scripted(netlist_text(circuit, [], self.options, saved=vectors), script, _TIMEOUT)
+            plots = ngspice.scripted(netlist_text(circuit, [], self.options, saved=saved), script, _TIMEOUT)
         except SimulationError as error:
             if "singular matrix" not in str(error):
                 raise

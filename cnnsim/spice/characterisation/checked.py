@@ -10,11 +10,11 @@ import numpy as np
 from cnnsim.errors import SimulationError
 from cnnsim.jit.cache import cache_folder, read_entry, write_entry
 from cnnsim.model.network import Network
-from cnnsim.model.values import finite, positive
-from cnnsim.solvers.results import Run
+from cnnsim.model.values import Array, finite, positive
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import ngspice
 from cnnsim.spice.characterisation.bench import Bench, Family
+from cnnsim.spice.characterisation.droop import run_with_droop
 from cnnsim.spice.characterisation.measuring import Measurer
 from cnnsim.spice.characterisation.network import Chips, Model
 from cnnsim.spice.characterisation.nodes import Survey
@@ -25,7 +25,6 @@ from cnnsim.spice.characterisation.window import (
     window_design,
     with_extreme_parameters,
 )
-from cnnsim.spice.deck import run_all
 from cnnsim.spice.designs import Design
 from cnnsim.spice.export import netlist, wire_design
 from cnnsim.spice.library import contents
@@ -34,6 +33,8 @@ from cnnsim.spice.library import contents
 _AT_REST = 0.3
 #: The same after the input jumps. An amplifier then slews, and the tables have only a weight's linear delay.
 _AFTER_JUMP = 3.0
+#: A droop's error is relative to its peak, but to no fewer volts than this.
+_LEAST_DROOP = 1e-3
 #: If the tables fail their check, they are made again with the next factor on their tolerances.
 _STRICTNESS = (1.0, 0.1)
 
@@ -86,8 +87,6 @@ def characterised_chips(
     """What makes the network of any chip, and its check. Mismatch is measured only if `design` has a seed."""
     if not isinstance(design, Design):
         raise ValueError(f"characterise: expected what spice.design returns, got {design!r:.60}")
-    if design.rails:
-        raise ValueError("characterise: the tables do not cover resistive rails; use spice.simulate")
     tolerance = positive(tolerance, "tolerance")
     job = _Job(
         design, () if state_range is None else tuple(finite(state_range, "state_range").ravel().tolist())
@@ -127,6 +126,12 @@ class _Job:
         if not isinstance(design.circuit, str) and (line := design.circuit.varying_line()):
             raise ValueError(
                 f"characterise: tables cannot vary in time, as {line!r:.60} does; use spice.simulate"
+            )
+        weights = (v for s in self.wiring.synapses if s.instances for v in s.instances.variants)
+        if drawn := [pin for variant in weights for pin in variant.pins if pin in self.wiring.on_rails]:
+            raise ValueError(
+                f"characterise: the weights draw from {drawn[0]}, and the tables cover resistive rails only "
+                "for what the cell itself draws; use spice.simulate, or leave out with_rails"
             )
         groups = zip(self.wiring.groups, self.small.groups, strict=True)
         self.families = [Family.of([g for g in pair if g]) if pair[0] else None for pair in groups]
@@ -179,20 +184,22 @@ class _Job:
         return Survey.run(self.window, self.small, self.duration, self.state_range)
 
     @functools.cached_property
-    def _references(self) -> list[Run]:
-        return run_all([netlist(self.window, u, self.times[-1]) for u in self.inputs.values()], self.times)
+    def _references(self) -> list[Array]:
+        decks = [netlist(self.window, u, self.times[-1]) for u in self.inputs.values()]
+        return run_with_droop(decks, self.small.on_rails, self.times)
 
     def _compare(self, model: Model) -> list[Deviation]:
         net, times, deviations = self.window.net, self.times, []
         array = Chips(model, self.small, self.families, net).network(self.window.seed)
-        for (pattern, u), reference in zip(self.inputs.items(), self._references, strict=True):
-            theirs = reference.state.reshape(len(times), net.size, -1)
+        for (pattern, u), theirs in zip(self.inputs.items(), self._references, strict=True):
             try:
                 ours = simulate(array, u, times[-1], t_eval=times).state.reshape(len(times), net.size, -1)
             except SimulationError as error:
                 # Stricter tables may find a slow node that these have missed.
                 return [Deviation(pattern, np.inf, np.inf, str(error))]
-            peak = np.abs(theirs - [rest.mean() for rest in net.rest]).max(axis=(0, 1), initial=1e-300)
+            rests = [rest.mean() for rest in net.rest] + [0] * len(model.rails)
+            peak = np.abs(theirs - rests).max(axis=(0, 1), initial=1e-300)
+            peak[len(net.rest) :] = peak[len(net.rest) :].clip(_LEAST_DROOP)
             errors = (np.abs(ours[..., : len(peak)] - theirs) / peak).max(axis=(1, 2))
             deviations.append(Deviation(pattern, float(errors.max()), float(errors[-1])))
         return deviations

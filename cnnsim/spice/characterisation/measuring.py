@@ -1,7 +1,7 @@
 """The order in which a design is measured: its states, its cell, and then the weights of each coupling."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
@@ -88,7 +88,9 @@ class Measurer:
         return Measurement(bench, family, sources, points, 0.1 / self.survey.fastest, tolerance)
 
     def _loaded(self, held: list[str]) -> Bench:
-        return nodes.loaded(self.bench, self.survey, self.wiring, self.families[1::2], held)
+        rails = self.wiring.rails
+        bench = replace(self.bench, rails=[(name, rails.farads) for name in rails.supplies] if rails else ())
+        return nodes.loaded(bench, self.survey, self.wiring, self.families[1::2], held)
 
     def _states(self, cells: Family) -> list[Source]:
         window, block, survey = self.window, self.wiring.block, self.survey
@@ -97,6 +99,7 @@ class Measurer:
         if block.start and window.full_scale:
             dark = initial_volts(window, block, np.full((1, 1), _DARK * window.full_scale))[block.start.pin]
             states[0] = states[0]._replace(usual=(dark.item(), states[0].usual[1]))
+        states += [survey.source(name, also=v)._replace(supply=True) for name, v in survey.drooped.items()]
         # A weight's current depends on the voltage that it flows into, so that node must be a state.
         pins = dict.fromkeys(link.receive.pin for link in block.links if link.synapse)
         receivers = [pin for pin in pins if pin not in [state.node for state in states]]
@@ -142,7 +145,10 @@ class Measurer:
         net, block, taken = self.window.net, self.wiring.block, Names()
         equation, own = net.cell.equation, net.cell.states
         assert block.input
-        internal = [f"v_{state.node.lstrip('.').replace('.', '_')}" for state in states[len(own) :]]
+        internal = [
+            f"{'droop' if state.supply else 'v'}_{state.node.lstrip('.').replace('.', '_')}"
+            for state in states[len(own) :]
+        ]
         names = [taken.new(name) for name in (*own, *internal, *(f"lagged_{pin}" for pin in tables.lagged))]
         ideal = {
             s: sympy.Symbol(f"ideal_{n}", real=True)
@@ -164,6 +170,8 @@ class Measurer:
             volts=block.volts,
             input_range=self.window.input_range,
             input=block.input._replace(gain=1.0, offset=0.0),
+            input_supply="vdd" if block.devices else "0",
             has_boundary=bool(net.topology.clamps),
+            rails=tuple((name, self.bench.supplies[name]) for name in self.wiring.on_rails),
             key=key,
         )

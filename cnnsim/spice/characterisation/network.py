@@ -29,6 +29,7 @@ from cnnsim.spice.characterisation.white_noise import rate_noises
 from cnnsim.spice.designs import Design
 from cnnsim.spice.export import wire_design
 from cnnsim.spice.periphery import Adc
+from cnnsim.spice.rails import laplacian
 from cnnsim.spice.wiring import Wiring
 
 _NEWTON_SWEEP = stage_weights([{K + s: 1} for s in range(STAGES)], {K + STAGES: 1, Y + STAGES: -1})
@@ -69,7 +70,11 @@ class Model:
     volts: float
     input_range: tuple[float, float]
     input: Port = dataclasses.field(compare=False)
+    #: The node from which an input current comes.
+    input_supply: str
     has_boundary: bool
+    #: Each supply on rails, with its volts. Their droops are the first states after the ideal cell's.
+    rails: tuple[tuple[str, float], ...]
     #: The digest of everything from which the tables were measured.
     key: str
 
@@ -82,6 +87,7 @@ class Model:
         tables, nodes = self.tables, [source.node for source in self.nodes]
         drive = _symbol("input_gain_") * _symbol("u") + _symbol("input_offset_")
         states, count = [_symbol(name) for name in self.states], len(self.rest)
+        rails = dict(self.rails)
 
         def factor(name: str) -> Expr:
             edge = self.has_boundary and name in tables.couplings
@@ -91,6 +97,9 @@ class Model:
             ideal = (
                 n for n, c in tables.couplings.items() if c.receiver == node and (c.mutual or not c.send)
             )
+            if node in rails:
+                lit = self.input.current and self.input_supply == node
+                return [_symbol(f"mesh_{node}") / _symbol("rail_ohms"), *([-drive] if lit else [])]
             return [
                 *map(factor, ideal),
                 *terms(("drive", node)),
@@ -108,22 +117,26 @@ class Model:
             if ("voltage", probe.node) in tables.terms or probe.node not in nodes:
                 return shared(sympy.Add(*terms(("voltage", probe.node))))
             k = nodes.index(probe.node)
+            if probe.node in rails:
+                return shared(rails[probe.node] - states[k])
             return shared((states[k] - self.rest[k]) * self.volts) if k < count else states[k]
 
         def terms(quantity: Quantity) -> list[Expr]:
             found = tables.terms.get(quantity, [])
             return [factor(t.factor) * t.spline.column(t.column, *map(signal, t.signals)) for t in found]
 
+        def current(node: str, of_weights: bool) -> Expr:
+            listed = zip(tables.terms.get(("current", node), []), terms(("current", node)), strict=True)
+            return sympy.Add(*(e for t, e in listed if (t.factor in tables.couplings) == of_weights))
+
         def parts(node: str) -> list[Expr]:
             """The cell's own current, that of its weights, and each drive."""
-            listed = list(zip(tables.terms.get(("current", node), []), terms(("current", node)), strict=True))
-            sums = (
-                sympy.Add(*(e for t, e in listed if (t.factor in tables.couplings) == kind))
-                for kind in (False, True)
-            )
+            sums = current(node, False), current(node, True)
             return [shared(part) for part in (*sums, *driven(node)) if part != 0]
 
         currents = [parts(node) for node in nodes]
+        for supply, fed in tables.fed.items():
+            currents[nodes.index(supply)] += [-shared(current(node, False)) for node in fed]
         inverse = _inverse([[sympy.Add(*terms(("capacitance", m, n))) for n in nodes] for m in nodes])
         rates, gains = [], []
         for k, (node, state) in enumerate(zip(nodes, states, strict=False)):
@@ -144,7 +157,10 @@ class Model:
                 (c.send[0].column(c.send[1], volts) if c.send else volts)
                 * (slopes[c.sender] if c.mutual else 1)
             )
+        sends += states[count : count + len(rails)]
 
+        # A run starts with no droop, as it does in the netlist.
+        count += len(rails)
         totals, internal = (
             [shared(sympy.Add(*parts)) for parts in currents[count:]],
             states[count : len(nodes)],
@@ -237,10 +253,10 @@ class Characterised(Cell):
             )
 
     def operating_point(self, net: Network, x: Array, u: Array | None) -> Array:
-        model, count = self.model, len(self.model.rest)
+        model, count = self.model, len(self.model.rest) + len(self.model.rails)
         if model.floor:
             np.maximum(x[0], model.floor * (x[0] >= 0), out=x[0])
-        if not self.internal_states:
+        if count == len(x):
             return x
         x[count : len(model.nodes)] = np.array(model.typical)[count:, None]
         u = np.asarray(np.mean(model.input_range) if u is None else u)
@@ -259,13 +275,10 @@ class Characterised(Cell):
 def _plan(model: Model, adc: Adc | None) -> ClassPlan:
     tables, ideal = model.tables, sympy.Tuple(model.output, *model.rest).free_symbols
     names = [*tables.parameters, *(f"{name}_boundary" for name in tables.couplings if model.has_boundary)]
+    names += ["rail_ohms"] * bool(model.rails)
+    couplings = (*tables.couplings, *(f"mesh_{name}" for name, _ in model.rails))
     names += sorted({symbol.name for symbol in ideal} - {*model.states})
-    attributes: dict[str, Any] = {
-        "model": model,
-        "adc": adc,
-        "states": model.states,
-        "couplings": tuple(tables.couplings),
-    }
+    attributes = {"model": model, "adc": adc, "states": model.states, "couplings": couplings}
     attributes |= {"physical": model.physical, "internal_states": len(model.states) - len(model.rest)}
     return ClassPlan(
         [(name, Parameter, dataclasses.field(default=0.0, repr=False)) for name in names], attributes
@@ -304,6 +317,12 @@ class Chips:
     def of_window(self, window: Design) -> "Chips":
         """The chips of a `window_design` of this array, on the same tables."""
         return Chips(self.model, wire_design(window, False), self.families, window.chip)
+
+    @functools.cached_property
+    def _mesh(self) -> Any:
+        if isinstance(self.topology, Lattice):
+            return laplacian(self.topology)
+        return laplacian(Lattice(self.topology.layout)).matrix
 
     def _weights(self, coupling: Coupling, values: Array) -> Any:
         """The matrix or stencil of a coupling. Virtual cells are left out, since they send a constant."""
@@ -368,6 +387,9 @@ class Chips:
                 volts = (value(virtual) if virtual else synapses.levels)[synapses.senders[edge] - size]
                 sent = values[edge] * (send[0]([0], volts)[send[1]] if send else volts)
                 fields[f"{name}_boundary"] = np.bincount(synapses.receivers[edge], sent, size)
+        if wiring.rails:
+            fields["rail_ohms"] = wiring.rails.ohms
+            weights |= {f"mesh_{name}": self._mesh for name in wiring.on_rails}
         kind = cell_class(Characterised, _plan, model, self.adc)
         ideal = {
             f"ideal_{name}": values

@@ -20,6 +20,10 @@ from cnnsim.spice.wiring import Wiring
 MOST_STATES = 6
 #: Tables reach this fraction of the observed range beyond it, but at most so many volts beyond the supplies.
 _MARGIN, _BEYOND_RAILS = 0.2, 0.15
+#: The cells at the edge of a large array are surveyed on rails that have this many times less resistance.
+_STIFFER = 100
+#: The axis of a supply on rails spans at least this fraction of it, so that ngspice resolves the steps.
+_LEAST_DROOP = 0.003
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,36 @@ class Survey:
     #: The seconds of the ideal network's shortest time constant.
     fastest: float
     rails: tuple[float, float]
+    #: For each supply on resistive rails, voltages that its axis must cover.
+    drooped: dict[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def run(
         cls, window: Design, wiring: Wiring, duration: float, state_range: tuple[float, ...] = ()
     ) -> "Survey":
-        """Run the `window` in ngspice through its `extreme_inputs`."""
+        """Run the `window` in ngspice through its `extreme_inputs`. Rails add a run with little droop."""
+        main = cls._run(window, wiring, duration, state_range)
+        if not (rails := window.rails):
+            return main
+        stiff = dataclasses.replace(window, rails=rails._replace(ohms=rails.ohms / _STIFFER))
+        edge, drooped = cls._run(stiff, wiring, duration, state_range), {}
+        for name in rails.supplies:
+            supply = wiring.block.supplies[name] * window.supply_ratio
+            # A large decoupling capacitor keeps the main run from reaching the droop at rest.
+            resting = supply + _STIFFER * (edge.volts[name][edge.ends] - supply)
+            drooped[name] = resting.min(), resting.max(), supply, supply - _LEAST_DROOP * (supply or 1)
+        return dataclasses.replace(
+            main,
+            volts={node: np.vstack([main.volts[node], edge.volts[node]]) for node in main.volts},
+            amperes={node: np.vstack([main.amperes[node], edge.amperes[node]]) for node in main.amperes},
+            ends=np.r_[main.ends, edge.ends + len(main.volts[name])],
+            drooped=drooped,
+        )
+
+    @classmethod
+    def _run(
+        cls, window: Design, wiring: Wiring, duration: float, state_range: tuple[float, ...]
+    ) -> "Survey":
         patterns, block, cells = extreme_inputs(window), wiring.block, wiring.labels
         x0 = None
         if not window.sizes:
@@ -54,7 +82,7 @@ class Survey:
         deck.options.update(reltol=1e-4, trtol=7)
         plot = ngspice.transient(str(deck), [], deck.t_end * block.seconds, None)
         inner = (re.fullmatch(r"v\(xcell_0(\.[^#]+)\)", name) for name in plot.names)
-        patterns_of = {pin: f"v({pin.lower()}_{{}})" for pin in block.pins}
+        patterns_of = {pin: f"v({pin.lower()}_{{}})" for pin in (*block.pins, *wiring.on_rails)}
         patterns_of |= {
             m[1]: f"v(xcell_{{}}{m[1]})" for m in sorted(filter(None, inner), key=lambda m: len(m[1]))
         }

@@ -16,6 +16,8 @@ from cnnsim.spice.characterisation.bench import MOST_LEVELS, Bench, Family, Prob
 _FAINT, _IN_PASSING = 0.1, 30
 #: The points along each axis of a grid with one to four of them: for currents, and for capacitances.
 _POINTS, _AC_POINTS = {1: 257, 2: 129, 3: 33, 4: 13}, {1: 33, 2: 13, 3: 5, 4: 4}
+#: The same along the axis of a supply on rails.
+_SUPPLY_POINTS, _SUPPLY_AC_POINTS = {1: 65, 2: 33, 3: 7, 4: 5}, {1: 9, 2: 5, 3: 3, 4: 2}
 #: A variable whose effect is below these fractions is left out, or is taken to act linearly.
 _NEGLIGIBLE, _LINEAR = 3e-5, 5e-3
 #: The error allowed between the measured values of a parameter, as a fraction of the local signal.
@@ -94,11 +96,29 @@ class Measurement:
             for (axes, fine), group in groups.items()
         ]
 
+    def simplest(self, supply: str, others: list[str]) -> Probe:
+        """The current into a `supply`, plus those into as many `others` as leave it with the fewest axes.
+
+        A supply's current depends on nearly every node, but most of it flows on into the nodes that are held.
+        """
+        subsets = (plus for k in range(len(others) + 1) for plus in itertools.combinations(others, k))
+        probes = [Probe(supply, True, plus) for plus in subsets]
+        return probes[int(np.argmin([len(axes) for axes in self._dependence(probes)[0]]))]
+
+    def _shape(self, axes: Sequence[int], points: Mapping[int, int], supply: Mapping[int, int]) -> list[int]:
+        """The points along each of the `axes`. A supply's axis has few, and takes none from the others."""
+        others = sum(not self.sources[k].supply for k in axes)
+        count = points[max(others, 1)]
+        return [supply[len(axes)] if self.sources[k].supply else count for k in axes]
+
     def _dependence(self, probes: list[Probe]) -> tuple[list[tuple[int, ...]], dict[str, Array]]:
         """The sources that each probe depends on, and the relative effect of each variable on each probe."""
         family, count, variables = self.family, len(self.sources), self.family.variables
         spans = np.array([source.high - source.low for source in self.sources])
         moved = self.points[:, None] + np.vstack([0 * spans, np.diag(spans / 20)])
+        for k, source in enumerate(self.sources):
+            if source.supply:
+                moved[:, 1 + k, k] = np.where(2 * moved[:, 0, k] > source.low + source.high, *source[1:3])
         copies = [
             family.at(case, point) for case in family.cases for point in [{}, *({n: 1} for n in variables)]
         ]
@@ -135,7 +155,7 @@ class Measurement:
             found = self.bench.grid(copies, self.sources, self.values(axes, shape), probes)
             return found.reshape(len(family.cases), len(points), *shape, len(probes))
 
-        values = measure([{}], [_POINTS[len(axes)]] * len(axes))
+        values = measure([{}], self._shape(axes, _POINTS, _SUPPLY_POINTS))
         for axis in range(2, 2 + len(axes) * (not fine)):
             # A finer grid costs no time in a simulation, so it gets only a small share of the error.
             values = _coarsened(values, axis, self.allowed(Sweep(axes, probes, CONSTANT, values)) / 8)
@@ -197,7 +217,7 @@ class Measurement:
                 -1, len(self.sources)
             )
 
-        shapes = [[_AC_POINTS[len(sweep.axes)]] * len(sweep.axes) for sweep in sweeps]
+        shapes = [self._shape(sweep.axes, _AC_POINTS, _SUPPLY_AC_POINTS) for sweep in sweeps]
         coarse = [grid(sweep.axes, shape) for sweep, shape in zip(sweeps, shapes, strict=True)]
         measured = np.moveaxis(self.capacitances(nodes, np.vstack(coarse), polynomial), 0, 1)
         parts, tables = list[tuple[list[int], RegularGridInterpolator]](), []

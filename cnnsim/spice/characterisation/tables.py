@@ -101,6 +101,9 @@ class Tables:
     #: Why the tables lack the devices' noise, if they do.
     noise_problem: str = ""
 
+    #: For each supply on rails, the nodes whose currents its table includes.
+    fed: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
     @property
     def lagged(self) -> list[str]:
         """The pins whose slope drives a mutual capacitance."""
@@ -122,6 +125,10 @@ class Tables:
         """Measure the cell. A state `stored` as its logarithm shows on that pin, at those volts per unit."""
         shown = Probe(stored[0]) if stored else None
         probes = [*(Probe(node, True) for node in nodes), *map(Probe, outputs), *([shown] if shown else [])]
+        supplies = [source.node for source in measurement.sources if source.supply]
+        for supply in supplies:
+            probe = measurement.simplest(supply, [node for node in nodes if node not in supplies])
+            probes[nodes.index(supply)], self.fed[supply] = probe, probe.plus
         sweeps = measurement.sweeps(probes, shown)
         swings = [float(np.ptp(source.usual)) for source in measurement.sources]
         if stored:

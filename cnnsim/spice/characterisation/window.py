@@ -39,7 +39,8 @@ def window_cells(net: Network, first: int = 0, sides: tuple[int, ...] = ()) -> A
 def window_design(design: Design, cells: Array | None = None) -> Design:
     """The `window_cells` of the nominal array, each with all its weights in the sizes that they have.
 
-    A weight from a cell outside the window is connected to one inside it instead.
+    A weight from a cell outside the window is connected to one inside it instead. Any rails have more
+    resistance, so that the window droops as far as the whole array.
     """
     net = design.net if design.sizes else design.chip
     shape = net.shape if isinstance(net.topology, Lattice) else (net.size,)
@@ -78,6 +79,8 @@ def window_design(design: Design, cells: Array | None = None) -> Design:
         ]
         varying = {name: cropped(values) for name, values in block.varying.items()}
         block = dataclasses.replace(block, input=port, links=links, varying=varying)
+    if design.rails:
+        design = dataclasses.replace(design, rails=design.rails.for_window(shape, box))
     return dataclasses.replace(
         design, net=small, chip=small, sizes=block, seed=design.seed and (0,), adc=None
     )
