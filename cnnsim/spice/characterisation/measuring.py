@@ -110,7 +110,8 @@ class Measurer:
         held = [
             source.node for source in nodes.cell_sources(survey, self.wiring, states) if not source.current
         ]
-        slow = self.strictness * _SLOW * survey.fastest
+        # A supply already takes one axis of the tables, and more states would make the others too coarse.
+        slow = (1 if window.rails else self.strictness) * _SLOW * survey.fastest
         return nodes.find_states(self._loaded(held), cells, survey, self.wiring, states, slow)
 
     def _add_weights(
