@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -191,9 +191,12 @@ class _Job:
     def _compare(self, model: Model) -> list[Deviation]:
         net, times, deviations = self.window.net, self.times, []
         array = Chips(model, self.small, self.families, net).network(self.window.seed)
+        # Rails need the implicit method, whose steps are dear.
+        options: dict[str, Any] = {"rtol": 1e-4} if model.rails else {}
         for (pattern, u), theirs in zip(self.inputs.items(), self._references, strict=True):
             try:
-                ours = simulate(array, u, times[-1], t_eval=times).state.reshape(len(times), net.size, -1)
+                ours = simulate(array, u, times[-1], t_eval=times, **options).state
+                ours = ours.reshape(len(times), net.size, -1)
             except SimulationError as error:
                 # Stricter tables may find a slow node that these have missed.
                 return [Deviation(pattern, np.inf, np.inf, str(error))]

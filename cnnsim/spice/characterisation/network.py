@@ -278,7 +278,7 @@ def _plan(model: Model, adc: Adc | None) -> ClassPlan:
     names += ["rail_ohms"] * bool(model.rails)
     couplings = (*tables.couplings, *(f"mesh_{name}" for name, _ in model.rails))
     names += sorted({symbol.name for symbol in ideal} - {*model.states})
-    attributes = {"model": model, "adc": adc, "states": model.states, "couplings": couplings}
+    attributes: dict[str, Any] = {"model": model, "adc": adc, "states": model.states, "couplings": couplings}
     attributes |= {"physical": model.physical, "internal_states": len(model.states) - len(model.rest)}
     return ClassPlan(
         [(name, Parameter, dataclasses.field(default=0.0, repr=False)) for name in names], attributes

@@ -50,7 +50,7 @@ class Survey:
         if not (rails := window.rails):
             return main
         stiff = dataclasses.replace(window, rails=rails._replace(ohms=rails.ohms / _STIFFER))
-        edge, drooped = cls._run(stiff, wiring, duration, state_range), {}
+        edge, drooped = cls._run(stiff, wiring, duration, state_range), dict[str, tuple[float, ...]]()
         for name in rails.supplies:
             supply = wiring.block.supplies[name] * window.supply_ratio
             # A large decoupling capacitor keeps the main run from reaching the droop at rest.
