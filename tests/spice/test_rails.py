@@ -77,7 +77,8 @@ def test_the_amplifiers_of_an_ota_cell_draw_from_both_meshes_and_characterise_re
     _, high, low = in_ngspice(design, 0.5, [5.0])[0].T
     # The current that leaves vss enters by vdd or, through the leak and the bias, by ground.
     amperes = np.array([[2, -1, 0], [-1, 2, -1], [0, -1, 2]]) @ (high - low) / 1e4
-    assert high.min() > 0.01 and low.max() < -0.01
+    assert high.min() > 0.01
+    assert low.max() < -0.01
     assert watts == pytest.approx(2.5 * amperes, rel=1e-3)
     with pytest.raises(ValueError, match="the weights draw from vdd"):
         spice.characterise(design)
@@ -86,7 +87,8 @@ def test_the_amplifiers_of_an_ota_cell_draw_from_both_meshes_and_characterise_re
 def test_rails_are_saved_and_leave_the_sizes_alone(tmp_path):
     plain = spice.design(Network(Shunting(), Lattice(4), inhibition=[0.5, 0, 0.5]), (0, 1), circuit="triode")
     design = plain.with_rails(5, farads=2e-12).at(temperature=85)
-    assert design.sizes is plain.sizes and plain.rails is None
+    assert design.sizes is plain.sizes
+    assert plain.rails is None
     assert "on rails of 5 Ω" in repr(design)
     design.save(tmp_path / "design.npz")
     loaded = spice.load(tmp_path / "design.npz")
@@ -136,6 +138,7 @@ def test_states_and_droop_agree_with_the_transistors(pdk_root, rng, circuit, ohm
     theirs = in_ngspice(design, u, times)
     ours = cnnsim.simulate(spice.characterise(design), u, 10, t_eval=times).state.reshape(50, 36, -1)
     errors = (np.abs(ours[..., :2] - theirs) / theirs.max(axis=(0, 1))).max(axis=1)
-    assert errors.max() < 0.01 and errors[-1].max() < 0.003
+    assert errors.max() < 0.01
+    assert errors[-1].max() < 0.003
     ignoring = spice.simulate(plain, u, 10, t_eval=times).state.reshape(50, 36) - theirs[..., 0]
     assert np.abs(ignoring).max() / theirs[..., 0].max() > max(0.02, 8 * errors[:, 0].max())
