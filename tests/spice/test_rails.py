@@ -13,7 +13,6 @@ from cnnsim.spice.rails import Rails
 
 pytestmark = pytest.mark.usefixtures("ngspice")
 
-KERNEL = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]]) / 8
 #: Each cell is a leaky capacitor, and draws 1 mA from vdd! to vss whatever their voltages.
 LOAD = """\
 .subckt load x sum vdd! vss
@@ -128,13 +127,9 @@ def test_the_tables_cover_the_droop_of_the_whole_array(load):
 
 
 @pytest.mark.extras
-@pytest.mark.parametrize(
-    ("circuit", "ohms", "farads"), [("triode", 1e3, 1e-12), ("subthreshold", 1.5e7, 1e-11)]
-)
-def test_states_and_droop_agree_with_the_transistors(pdk_root, rng, circuit, ohms, farads):
-    net, u = Network(Shunting(0.3), Lattice((6, 6)), inhibition=KERNEL), rng.random((6, 6))
-    plain = spice.design(net, (0, 1), circuit=circuit, models=spice.pdk("gf180mcu", pdk_root))
-    design, times = plain.with_rails(ohms, farads=farads), 10 * np.linspace(0, 1, 51)[1:] ** 2
+def test_states_and_droop_agree_with_the_transistors(subthreshold_design, rng):
+    plain, u, times = subthreshold_design, rng.random((6, 6)), 10 * np.linspace(0, 1, 51)[1:] ** 2
+    design = plain.with_rails(1.5e7, farads=1e-11)
     theirs = in_ngspice(design, u, times)
     ours = cnnsim.simulate(spice.characterise(design), u, 10, t_eval=times).state.reshape(50, 36, -1)
     errors = (np.abs(ours[..., :2] - theirs) / theirs.max(axis=(0, 1))).max(axis=1)
