@@ -59,6 +59,8 @@ class NoiseMeasurer:
     def add_cell(self, measurement: Measurement, nodes: list[str], outputs: list[str]) -> None:
         """Tabulate the logarithm of the density at each of the `nodes`, and the correlation of each pair."""
         with self._recording_failure():
+            if any(source.supply for source in measurement.sources):
+                raise SimulationError("the tables leave out the noise of resistive rails")
             if (rank := len(measurement.sources)) not in _POINTS:
                 raise SimulationError(f"the cell has {rank} states and drives, and a table at most 4 axes")
             shape, pairs = [_POINTS[rank]] * rank, list(itertools.combinations(range(len(nodes)), 2))
