@@ -67,6 +67,7 @@ nav:
           - guides/netlists.md
           - guides/transistors.md
           - guides/device-models.md
+          - guides/whole-chips.md
           - guides/yield.md
           - guides/noise-and-power.md
       - Images:
