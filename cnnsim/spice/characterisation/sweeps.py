@@ -19,7 +19,7 @@ _POINTS, _AC_POINTS = {1: 257, 2: 129, 3: 33, 4: 13}, {1: 33, 2: 13, 3: 5, 4: 4}
 #: The same along the axis of a supply on rails.
 _SUPPLY_POINTS, _SUPPLY_AC_POINTS = {1: 65, 2: 33, 3: 7, 4: 5}, {1: 9, 2: 5, 3: 3, 4: 2}
 #: A variable whose effect is below these fractions is left out, or is taken to act linearly.
-_NEGLIGIBLE, _LINEAR = 3e-5, 5e-3
+_NEGLIGIBLE, _LINEAR = 3e-5, 1.5e-2
 #: The error allowed between the measured values of a parameter, as a fraction of the local signal.
 _BETWEEN = 3e-3
 
@@ -119,9 +119,8 @@ class Measurement:
         for k, source in enumerate(self.sources):
             if source.supply:
                 moved[:, 1 + k, k] = np.where(2 * moved[:, 0, k] > source.low + source.high, *source[1:3])
-        copies = [
-            family.at(case, point) for case in family.cases for point in [{}, *({n: 1} for n in variables)]
-        ]
+        points = [{}, *({name: sign} for sign in (1, -1) for name in variables)]
+        copies = [family.at(case, point) for case in family.cases for point in points]
         found = self.bench.points(copies, self.sources, moved.reshape(-1, count), probes)
         found = found.reshape(len(moved), count + 1, len(family.cases), -1, len(probes))
         base = found[:, :1, :, 0]
@@ -134,7 +133,11 @@ class Measurement:
             for m, o in zip(matters.T, own, strict=True)
         ]
         size = np.maximum(size, np.abs(base) * [probe.current for probe in probes])[:, 0, :, None]
-        effects = (np.abs(found[:, 0, :, 1:] - base[:, 0, :, None]) / size).max(axis=(0, 1))
+        up, down = np.split((found[:, 0, :, 1:] - base[:, 0, :, None]) / size, 2, axis=2)
+        effects, curvatures = (np.abs(change).max(axis=(0, 1)) for change in (up, up + down))
+        # A random error that acts linearly, such as an amplifier's offset, needs no quadratic terms.
+        random = slice(len(family.ranges), None)
+        effects[random] = np.minimum(effects, np.maximum(np.sqrt(curvatures), _LINEAR))[random]
         return depends, dict(zip(variables, effects, strict=True))
 
     def values(self, axes: Sequence[int], shape: Sequence[int]) -> list[Array]:
