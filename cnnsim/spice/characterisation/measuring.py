@@ -25,6 +25,8 @@ _TOLERANCE, _LOG_TOLERANCE = 2e-4, 8e-4
 _SLOW, _LAG = 0.05, 0.15
 #: A state stored as its logarithm is held to the full tolerance above this fraction of the full scale.
 _DARK = 0.01
+#: A black cell beside bright ones falls below the surveyed states, so its tables reach this many volts lower.
+_DARK_MARGIN = 0.12
 
 
 def _tied_state(survey: nodes.Survey, pin: str, states: list[str]) -> str | None:
@@ -98,7 +100,9 @@ class Measurer:
         states = [survey.source(pin, also=tuple(v)) for pin, v in initial_volts(window, block, ends).items()]
         if block.start and window.full_scale:
             dark = initial_volts(window, block, np.full((1, 1), _DARK * window.full_scale))[block.start.pin]
-            states[0] = states[0]._replace(usual=(dark.item(), states[0].usual[1]))
+            states[0] = states[0]._replace(
+                low=states[0].low - _DARK_MARGIN, usual=(dark.item(), states[0].usual[1])
+            )
         states += [survey.source(name, also=v)._replace(supply=True) for name, v in survey.drooped.items()]
         # A weight's current depends on the voltage that it flows into, so that node must be a state.
         pins = dict.fromkeys(link.receive.pin for link in block.links if link.synapse)
