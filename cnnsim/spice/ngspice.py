@@ -107,6 +107,8 @@ def read_plots(path: Path) -> list[Plot]:
                 data = np.fromfile(file, kind, min(points, size) or -1)
                 if rows := data.size // len(names):
                     samples = data[: rows * len(names)].reshape(rows, -1)
+                    # ngspice leaves the imaginary part of a frequency uninitialised, so it may be NaN.
+                    samples[:, 0] = samples[:, 0].real
                     plots.append(Plot(fields.get("Plotname", ""), names, samples))
                 names = []
     return plots

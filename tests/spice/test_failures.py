@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from cnnsim import Lattice, Network, Shunting, SimulationError, spice
+from cnnsim.spice.ngspice import read_plots
 
 PAIR = Network(Shunting(), Lattice(2, 0), inhibition=[1, 0, 1])
 
@@ -107,3 +108,13 @@ def test_too_fast_a_wave_cannot_be_followed():
 def test_bad_argument_is_named(ngspice, arguments, cause):
     with pytest.raises(ValueError, match=cause):
         spice.simulate(PAIR, **{"input": 1, "t_end": 1} | arguments)
+
+
+def test_uninitialised_imaginary_part_of_a_frequency_is_ignored(tmp_path):
+    header = (
+        "Title: x\nPlotname: AC Analysis\nFlags: complex\nNo. Variables: 2\nNo. Points: 1\nVariables:\n"
+        "\t0\tfrequency\tfrequency\n\t1\tv(a)\tvoltage\nBinary:\n"
+    )
+    (tmp_path / "ac.raw").write_bytes(header.encode() + np.array([1e3, np.nan, 2.0, -3.0]).tobytes())
+    (plot,) = read_plots(tmp_path / "ac.raw")
+    assert plot.samples.tolist() == [[1e3, 2 - 3j]]
