@@ -2,5 +2,6 @@
 
 `window` cuts a few cells out of the design. `nodes` runs them to find the states and their ranges. `sweeps`
 measures each part on a `bench`, and `tables` compresses the measurements. `measuring` calls these in turn.
-`network` writes the equation, and `checked` compares it with ngspice.
+`equations` writes the equation, `table_cell` makes it a cell, and `network` makes each chip. `checked`
+compares the result with ngspice.
 """

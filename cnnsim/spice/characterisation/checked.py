@@ -15,8 +15,9 @@ from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import ngspice
 from cnnsim.spice.characterisation.bench import Bench, Family
 from cnnsim.spice.characterisation.droop import run_with_droop
+from cnnsim.spice.characterisation.equations import Model
 from cnnsim.spice.characterisation.measuring import Measurer
-from cnnsim.spice.characterisation.network import Chips, Model
+from cnnsim.spice.characterisation.network import Chips
 from cnnsim.spice.characterisation.nodes import Survey
 from cnnsim.spice.characterisation.window import (
     REVERSING,

@@ -8,7 +8,7 @@ import sympy
 
 from cnnsim.spice.characterisation import nodes
 from cnnsim.spice.characterisation.bench import Bench, Family, Source
-from cnnsim.spice.characterisation.network import Model
+from cnnsim.spice.characterisation.equations import Model
 from cnnsim.spice.characterisation.sweeps import Measurement
 from cnnsim.spice.characterisation.tables import Coupling, Driven, Tables
 from cnnsim.spice.characterisation.white_noise import NoiseMeasurer

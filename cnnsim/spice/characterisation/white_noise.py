@@ -26,7 +26,7 @@ from cnnsim.spice.characterisation.tables import Column, Coupling, Quantity, Tab
 from cnnsim.spice.ngspice import Plot
 
 if TYPE_CHECKING:
-    from cnnsim.spice.characterisation.network import Model
+    from cnnsim.spice.characterisation.equations import Model
 
 #: The points along each axis of a cell's grid with one to four axes, and along a weight's output and input.
 _POINTS, _WEIGHT_POINTS = {1: 33, 2: 17, 3: 8, 4: 5}, (33, 9)
