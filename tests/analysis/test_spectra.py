@@ -76,3 +76,11 @@ def test_degenerate_modes_are_all_found():
     waves = 2 * np.cos(2 * np.pi * np.arange(32) / 32)
     assert modes.eigenvalues == pytest.approx(-5 - np.sort(np.add.outer(waves, waves).ravel())[:9], rel=1e-6)
     assert np.linalg.matrix_rank(modes.shapes.reshape(9, -1), tol=1e-3) == 9
+
+
+def test_the_order_of_a_rows_entries_does_not_matter(rng):
+    full = rng.normal(size=(12, 12)) * 10 ** rng.uniform(-1, 1, (12, 1)) - 5 * np.eye(12)
+    columns = rng.permuted(np.tile(np.arange(12), (12, 1)), axis=1)
+    entries = np.take_along_axis(full, columns, 1).ravel(), columns.ravel(), 12 * np.arange(13)
+    found = spectrum.abscissa(sparse.csr_array(entries))
+    assert found == (pytest.approx(np.linalg.eigvals(full).real.max()), True)

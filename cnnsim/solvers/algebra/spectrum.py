@@ -45,6 +45,8 @@ class Blocks:
 
     def __init__(self, matrix: Any) -> None:
         self.matrix = matrix = sparse.csr_array(matrix, copy=True)
+        # The scaled copies share these indices, so none of them may sort them later.
+        matrix.sum_duplicates()
         matrix.eliminate_zeros()
         count, labels = csgraph.connected_components(matrix, connection="strong")
         matrix.data[labels[matrix.tocoo().row] != labels[matrix.indices]] = 0
