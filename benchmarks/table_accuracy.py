@@ -26,8 +26,14 @@ def case(circuit, pdk):
 
 
 def errors(design, inputs, t_end):
-    """The worst cell's error over the run's peak, along the run and at rest."""
-    array, times = spice.characterise(design), t_end * np.linspace(0, 1, 101) ** 2
+    """The worst cell's error over the run's peak, along the run and at rest.
+
+    One more run jumps from a black and white picture to its negative.
+    """
+    array, jump, (low, high) = spice.characterise(design), t_end / 4, design.input_range
+    binary = np.where(inputs[1] > np.median(inputs[1]), high, low)
+    inputs = [*inputs, cnnsim.Frames([0, jump], [binary, high + low - binary])]
+    times = np.union1d(t_end * np.linspace(0, 1, 101) ** 2, jump + np.geomspace(0.002, 2, 100))
     runs = spice.run_all([spice.netlist(design, u, t_end) for u in inputs], times)
     worst = np.zeros(len(times))
     for u, run in zip(inputs, runs, strict=True):

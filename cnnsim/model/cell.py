@@ -123,8 +123,11 @@ class Cell:
         """A mask of the cells whose first state is stuck, whatever ``x0`` is, and its value; or None."""
         return None
 
-    def operating_point(self, net: Any, x: Array, u: Array | None) -> Array:
-        """The packed start `x` of `net` with its `internal_states` at rest under the input `u`, if known."""
+    def operating_point(self, net: Any, x: Array, u: Array | None, moving: bool) -> Array:
+        """The packed start `x` of `net` with its `internal_states` at rest under the input `u`, if known.
+
+        If the run is a transient, which starts `moving`, a state that follows another may start to move too.
+        """
         return x
 
     def check_input(self, u: Array) -> None:

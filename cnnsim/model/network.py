@@ -207,10 +207,12 @@ class Network:
             values[:, k] = self.cell.equation.formulas(exprs)(means, *x, clamp.input, *sums)
         return values
 
-    def pack(self, state: ArrayLike | None, name: str = "x0", u: Array | None = None) -> Array:
+    def pack(
+        self, state: ArrayLike | None, name: str = "x0", u: Array | None = None, moving: bool = True
+    ) -> Array:
         """Convert a state from the user's shape and values to packed form. ``None`` is the resting state.
 
-        Internal states that it leaves out are put at their operating point under the input `u`.
+        Internal states that it leaves out are put at their `Cell.operating_point` under the input `u`.
         """
         count = total = len(self.rest)
         packed, array = np.zeros((count, self.size)), None if state is None else finite(state, name)
@@ -229,7 +231,7 @@ class Network:
         if pinned := self.cell.pinned():
             mask, level = (self.per_cell(part, "pinned") for part in pinned)
             np.copyto(packed[0], level - self.rest[0], where=mask > 0)
-        return self.cell.operating_point(self, packed, u) if count < total else packed
+        return self.cell.operating_point(self, packed, u, moving) if count < total else packed
 
     def start(self, x0: ArrayLike | None, u: Array | None = None) -> Array:
         """Like `pack`, but the result may be read-only, so that the resting state takes no memory."""

@@ -158,7 +158,7 @@ def start(net: Network, u: Array, x0: ArrayLike | None) -> Array:
     return (
         np.broadcast_to(u, (1, net.size))
         if x0 is None and isinstance(net.cell, Shunting)
-        else net.pack(x0, u=u)
+        else net.pack(x0, u=u, moving=False)
     )
 
 

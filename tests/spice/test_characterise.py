@@ -43,6 +43,13 @@ def test_slow_nodes_become_states_and_start_at_their_operating_point(subthreshol
     assert_agrees(subthreshold_design.at(seed=1), PHOTO, 2, x0=PHOTO[::-1])
 
 
+def test_a_bright_cell_follows_neighbours_that_leave_black(subthreshold_design):
+    spot = np.zeros(PHOTO.shape)
+    spot[2, 3] = 1
+    times = 4 + np.linspace(0.002, 0.3, 150)
+    assert_agrees(subthreshold_design.at(seed=1), Frames([0, 4], [spot, 1 - spot]), times[-1], t_eval=times)
+
+
 def test_tables_are_cached_by_content(subthreshold_design, monkeypatch):
     first = spice.characterise(subthreshold_design.at(seed=1))
     larger = Network(Shunting(0.3), Lattice((9, 7)), inhibition=RING8)

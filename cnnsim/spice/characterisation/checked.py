@@ -16,11 +16,10 @@ from cnnsim.spice import ngspice
 from cnnsim.spice.characterisation.bench import Bench, Family
 from cnnsim.spice.characterisation.droop import run_with_droop
 from cnnsim.spice.characterisation.equations import Model
-from cnnsim.spice.characterisation.measuring import Measurer
+from cnnsim.spice.characterisation.measuring import Measurer, Strictness
 from cnnsim.spice.characterisation.network import Chips
 from cnnsim.spice.characterisation.nodes import Survey
 from cnnsim.spice.characterisation.window import (
-    REVERSING,
     check_inputs,
     settling_duration,
     window_design,
@@ -32,12 +31,12 @@ from cnnsim.spice.library import contents
 
 #: The error allowed at the end of a test run, as a fraction of that allowed along it.
 _AT_REST = 0.3
-#: The same after the input jumps. An amplifier then slews, and the tables have only a weight's linear delay.
-_AFTER_JUMP = 3.0
 #: A droop's error is relative to its peak, but to no fewer volts than this.
 _LEAST_DROOP = 1e-3
-#: If the tables fail their check, they are made again with the next factor on their tolerances.
-_STRICTNESS = (1.0, 0.1)
+#: If the tables fail their check, they are made again with this factor on their tolerances.
+_STRICTER = 0.1
+#: If they failed along a run, ngspice's limit on the error of a step is then lowered to this.
+_FINE_TRTOL = 3e-3
 
 
 class Deviation(NamedTuple):
@@ -48,11 +47,6 @@ class Deviation(NamedTuple):
     end: float
     #: Why the run on the tables failed, if it did.
     problem: str = ""
-
-    @property
-    def allowed(self) -> float:
-        """The factor on the tolerance along this run."""
-        return _AFTER_JUMP if self.pattern == REVERSING else 1.0
 
 
 def characterise(
@@ -70,7 +64,7 @@ def characterise(
         A circuit at its corner, temperature and supply. With a seed, the result is that chip.
     tolerance
         How far the result may be from ngspice on its test patterns, as a fraction of each run's peak. At the
-        end of a run it may be 0.3 times as far, and after a jump of the input 3 times.
+        end of a run it may be 0.3 times as far.
     state_range
         States that the tables must cover, beyond those that inputs in the design's range lead to.
 
@@ -92,11 +86,14 @@ def characterised_chips(
     job = _Job(
         design, () if state_range is None else tuple(finite(state_range, "state_range").ravel().tolist())
     )
-    for strictness in _STRICTNESS:
+    strictness = Strictness()
+    for _ in range(2):
         model, deviations = job.cached(strictness)
-        worst = max(deviations, key=lambda d: max(d.trajectory / d.allowed, d.end / _AT_REST))
-        if worst.trajectory <= worst.allowed * tolerance and worst.end <= _AT_REST * tolerance:
+        worst = max(deviations, key=lambda d: max(d.trajectory, d.end / _AT_REST))
+        if worst.trajectory <= tolerance and worst.end <= _AT_REST * tolerance:
             return Chips(model, job.wiring, job.families, design.chip, design.adc), deviations
+        along_run = 0 if worst.problem else max(d.trajectory - d.end for d in deviations)
+        strictness = Strictness(_STRICTER, _STRICTER if along_run > (1 - _AT_REST) * tolerance else 1.0)
     if worst.problem:
         raise SimulationError(
             f"characterise: on {worst.pattern} the tables fail their check: {worst.problem}; "
@@ -104,7 +101,7 @@ def characterised_chips(
         )
     raise SimulationError(
         f"characterise: on {worst.pattern} the tables are {worst.trajectory:.2%} from ngspice, and "
-        f"{worst.end:.2%} at the end; the limits are {worst.allowed * tolerance:.2%} and "
+        f"{worst.end:.2%} at the end; the limits are {tolerance:.2%} and "
         f"{_AT_REST * tolerance:.2%}; raise tolerance, or use spice.simulate"
     )
 
@@ -142,9 +139,12 @@ class _Job:
         self.duration = settling_duration(self.window)
         self.deck = netlist(self.window, design.input_range[1], self.duration)
         self.inputs = check_inputs(self.window, self.duration)
-        self.times = 3 * self.duration * np.linspace(0, 1, 201)[1:] ** 2
+        # The times are dense at the start, and after the input jumps.
+        jump = 1 + np.geomspace(1e-3, 0.1, 50)
+        self.times = self.duration * np.union1d(3 * np.linspace(0, 1, 201)[1:] ** 2, jump)
+        self._runs: dict[bool, list[Array]] = {}
 
-    def cached(self, strictness: float) -> tuple[Model, list[Deviation]]:
+    def cached(self, strictness: Strictness) -> tuple[Model, list[Deviation]]:
         """The model and its check, from the memory, from the disk, or measured now."""
         design, program, here = self.design, Path(ngspice.executable()), Path(__file__)
         circuit = [] if isinstance(design.circuit, str) else contents(design.circuit.path)
@@ -166,12 +166,12 @@ class _Job:
         if key not in design.measured:
             if (found := read_entry(path := cache_folder() / f"tables.{key}.pickle")) is None:
                 model = self._measurer(strictness).model(key)
-                write_entry(path, found := (model, self._compare(model)))
+                write_entry(path, found := (model, self._compare(model, strictness.lag < 1)))
             design.measured[key] = found
         model, deviations = design.measured[key]
         return model, deviations
 
-    def _measurer(self, strictness: float) -> Measurer:
+    def _measurer(self, strictness: Strictness) -> Measurer:
         definitions = [text for text in self.deck.description.definitions if isinstance(text, str)]
         supplies = {
             name: volts * self.design.supply_ratio for name, volts in self.small.block.supplies.items()
@@ -184,17 +184,21 @@ class _Job:
     def _survey(self) -> Survey:
         return Survey.run(self.window, self.small, self.duration, self.state_range)
 
-    @functools.cached_property
-    def _references(self) -> list[Array]:
-        decks = [netlist(self.window, u, self.times[-1]) for u in self.inputs.values()]
-        return run_with_droop(decks, self.small.on_rails, self.times)
+    def _references(self, fine: bool) -> list[Array]:
+        """ngspice's run of each pattern. Near a threshold, it is accurate only with `fine` steps."""
+        if fine not in self._runs:
+            decks = [netlist(self.window, u, self.times[-1]) for u in self.inputs.values()]
+            for deck in decks if fine else ():
+                deck.options["trtol"] = _FINE_TRTOL
+            self._runs[fine] = run_with_droop(decks, self.small.on_rails, self.times)
+        return self._runs[fine]
 
-    def _compare(self, model: Model) -> list[Deviation]:
+    def _compare(self, model: Model, fine: bool) -> list[Deviation]:
         net, times, deviations = self.window.net, self.times, []
         array = Chips(model, self.small, self.families, net).network(self.window.seed)
         # Rails need the implicit method, whose steps are dear.
         options: dict[str, Any] = {"rtol": 1e-4} if model.rails else {}
-        for (pattern, u), theirs in zip(self.inputs.items(), self._references, strict=True):
+        for (pattern, u), theirs in zip(self.inputs.items(), self._references(fine), strict=True):
             try:
                 ours = simulate(array, u, times[-1], t_eval=times, **options).state
                 ours = ours.reshape(len(times), net.size, -1)

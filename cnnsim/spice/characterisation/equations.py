@@ -128,11 +128,26 @@ class Model:
             own = shared(speed * inverse[k][k])
             rates.append(sympy.Add(*(own * part for part in currents[k]), speed * shared(others)))
         lagged = dict(zip(tables.lagged, states[len(nodes) :], strict=True))
-        slopes = {pin: shared((signal(Probe(pin)) - state) / tables.lag) for pin, state in lagged.items()}
+        sums = [symbol(name) for name in (*tables.couplings, *(f"mesh_{name}" for name in rails))]
+        mutual = {symbol(name): sympy.S.Zero for name, c in tables.couplings.items() if c.mutual}
+        slopes, settled = {}, []
+        for pin, state in lagged.items():
+            # A cell can send only what it knows without its neighbours. That part of a pin's slope is sent
+            # at once if it can change abruptly, and the rest is averaged over the lag.
+            prompt = rest = sympy.S.Zero
+            if pin in nodes:
+                k, farads = nodes.index(pin), sympy.Add(*terms(("capacitance", pin, pin)))
+                own = sympy.Add(*(part for part in currents[k] if not part.has(*sums)))
+                if own.has(symbol("u"), *states[:k], *states[k + 1 :]):
+                    prompt = shared(own / farads)
+                rest = shared(sympy.Add(*currents[k]) / farads).xreplace(mutual) - prompt
+            slopes[pin] = shared(prompt + (signal(Probe(pin)) - state) / tables.lagged[pin])
+            settled.append(signal(Probe(pin)) - tables.lagged[pin] * rest)
         rates += [self.seconds * slope for slope in slopes.values()]
         sends = []
         for c in tables.couplings.values():
-            volts = signal(Probe(c.sender))
+            # An input may jump, and then only its delayed copy passes through the voltages in between.
+            volts = lagged[c.sender] if c.mutual and c.sender == self.input.pin else signal(Probe(c.sender))
             sends.append(
                 (c.send[0].column(c.send[1], volts) if c.send else volts)
                 * (slopes[c.sender] if c.mutual else 1)
@@ -162,7 +177,7 @@ class Model:
             sends,
             (
                 *states[:count],
-                *(expr.xreplace(shift) for expr in (*moved, *(signal(Probe(pin)) for pin in lagged))),
+                *(expr.xreplace(shift) for expr in (*moved, *settled)),
             ),
             gains,
             terms,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import sympy
@@ -29,6 +30,13 @@ _DARK = 0.01
 _DARK_MARGIN = 0.12
 
 
+class Strictness(NamedTuple):
+    """Factors on the tolerances above, and on the lag. A shorter lag makes every run take more steps."""
+
+    tables: float = 1.0
+    lag: float = 1.0
+
+
 def _tied_state(survey: nodes.Survey, pin: str, states: list[str]) -> str | None:
     """The node among the `states` that is `pin`, or that always has its voltage."""
     tied = (node for node in states if np.abs(survey.volts[node] - survey.volts[pin]).max() < 1e-7)
@@ -47,14 +55,13 @@ class Measurer:
     #: Further states to cover, and for each link the voltages of any virtual cells that are sources.
     state_range: tuple[float, ...]
     levels: Sequence[Sequence[float]]
-    #: A factor on all the tolerances above.
-    strictness: float
+    strictness: Strictness
 
     def model(self, key: str) -> Model:
         """Measure everything."""
         block, survey, cells = self.wiring.block, self.survey, self.families[0]
         assert cells
-        tables, states = Tables(lag=_LAG * survey.fastest), self._states(cells)
+        tables, states = Tables(self.strictness.lag * _LAG * survey.fastest), self._states(cells)
         names, sources = [state.node for state in states], nodes.cell_sources(survey, self.wiring, states)
         held = [source.node for source in sources if not source.current]
         outputs = list(dict.fromkeys(link.send.pin for link in block.links if link.send.pin not in held))
@@ -86,7 +93,7 @@ class Measurer:
     def _measurement(
         self, bench: Bench, family: Family, sources: list[Source], points: np.ndarray
     ) -> Measurement:
-        tolerance = self.strictness * (_LOG_TOLERANCE if self.wiring.block.start else _TOLERANCE)
+        tolerance = self.strictness.tables * (_LOG_TOLERANCE if self.wiring.block.start else _TOLERANCE)
         return Measurement(bench, family, sources, points, 0.1 / self.survey.fastest, tolerance)
 
     def _loaded(self, held: list[str]) -> Bench:
@@ -115,7 +122,7 @@ class Measurer:
             source.node for source in nodes.cell_sources(survey, self.wiring, states) if not source.current
         ]
         # A supply already takes one axis of the tables, and more states would make the others too coarse.
-        slow = (1 if window.rails else self.strictness) * _SLOW * survey.fastest
+        slow = (1 if window.rails else self.strictness.tables) * _SLOW * survey.fastest
         return nodes.find_states(self._loaded(held), cells, survey, self.wiring, states, slow)
 
     def _add_weights(

@@ -73,7 +73,7 @@ class Characterised(Cell):
                 "make the design for a wider range"
             )
 
-    def operating_point(self, net: Network, x: Array, u: Array | None) -> Array:
+    def operating_point(self, net: Network, x: Array, u: Array | None, moving: bool) -> Array:
         model, count = self.model, len(self.model.rest) + len(self.model.rails)
         if model.floor:
             np.maximum(x[0], model.floor * (x[0] >= 0), out=x[0])
@@ -90,7 +90,11 @@ class Characterised(Cell):
         if not change <= 1e-9:
             problem = dynamics.outside_tables(net, x, u) or "its internal nodes have no operating point"
             raise SimulationError(f"the characterised cell cannot start: {problem}")
-        return np.array(sweeper.array(K))
+        x, lagged = np.array(sweeper.array(K)), slice(len(model.nodes), None)
+        if not moving:
+            lags = np.array([*model.tables.lagged.values()]) / model.seconds
+            x[lagged] += lags[:, None] * backend().rate(net, x, u)[lagged]
+        return x
 
 
 def class_plan(model: Model, adc: Adc | None) -> ClassPlan:

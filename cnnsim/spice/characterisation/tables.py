@@ -27,6 +27,8 @@ _CAPACITANCE_TOLERANCE = 1e-3
 _LINE_POINTS = 65
 #: A mutual capacitance counts if a neighbour's swing moves the state by this fraction through it.
 _MUTUAL = 3e-3
+#: As a fraction of the longest. A shorter lag would make the equation stiff for little gain.
+_SHORTEST_LAG = 0.02
 
 
 class Coefficient(NamedTuple):
@@ -87,8 +89,10 @@ Column = tuple[Quantity, Any, Array]
 class Tables:
     """All that was measured. Each quantity is the sum of its terms."""
 
-    #: The seconds over which the slope of each of the `lagged` pins is averaged.
-    lag: float
+    #: The longest time over which a slope is averaged, in seconds.
+    longest_lag: float
+    #: The pins whose slope drives a mutual capacitance, and the seconds over which each is averaged.
+    lagged: dict[str, float] = field(default_factory=dict)
     terms: dict[Quantity, list[Term]] = field(default_factory=dict)
     #: The parameters of the cell, and the couplings, by name.
     parameters: dict[str, Coefficient] = field(default_factory=dict)
@@ -103,11 +107,6 @@ class Tables:
 
     #: For each supply on rails, the nodes whose currents its table includes.
     fed: dict[str, tuple[str, ...]] = field(default_factory=dict)
-
-    @property
-    def lagged(self) -> list[str]:
-        """The pins whose slope drives a mutual capacitance."""
-        return list(dict.fromkeys(c.sender for c in self.couplings.values() if c.mutual))
 
     def add_spline(self, axes: Sequence[Axis], signals: tuple[Probe, ...], columns: list[Column]) -> None:
         """Add a term for each column. Its factor is a new parameter's `Coefficient`, or a coupling's name."""
@@ -201,7 +200,7 @@ class Tables:
         """
         group, ports = 1 + 2 * link, measurement.sources
         axes = [axis_of(source._replace(node=pin)) for source, pin in zip(ports, pins, strict=True)]
-        coefficients, received, sent = _products(group, measurement)
+        coefficients, received, sent, swing = _products(group, measurement)
         names = [f"{name}_{k}" for k in range(len(sent))]
         # Each pin's columns, on the grid of that pin's products.
         own: list[list[Column]] = [
@@ -238,6 +237,12 @@ class Tables:
                 )
             part = across[..., k, 1 - k]
             if fan_in * np.abs(part).mean() * np.ptp(ports[1 - k].usual) > _MUTUAL * self.charges[pins[k]]:
+                lag = self.lagged.get(pins[1 - k], self.longest_lag)
+                if pins[1 - k] not in self.charges and not slope:
+                    # After a jump of the input, a weight's current follows with about its own delay.
+                    charge = np.abs(part).mean(axis=-1).max() * (ports[1].high - ports[1].low)
+                    lag = min(lag, max(charge / swing, _SHORTEST_LAG * self.longest_lag))
+                self.lagged[pins[1 - k]] = lag
                 for coefficient, mode in fewest_modes(group, CONSTANT, -part, 0.1 * np.abs(part).max()):
                     mutual.append(
                         (Coupling(link, pins[1 - k], pins[k], coefficient, None, way, bool(slope)), mode)
@@ -284,8 +289,13 @@ def _resampled(values: Array, count: int) -> Array:
     return np.asarray(np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(values)), values))
 
 
-def _products(group: int, measurement: Measurement) -> tuple[list[Coefficient], list[Array], list[Array]]:
-    """A weight's current as products of a coefficient, a function of its output and one of its input."""
+def _products(
+    group: int, measurement: Measurement
+) -> tuple[list[Coefficient], list[Array], list[Array], float]:
+    """A weight's current as products of a coefficient, a function of its output and one of its input.
+
+    The last result is how far the input moves the largest weight's current.
+    """
     (sweep,) = measurement.sweeps([Probe("to", True)])
     values, allowed = sweep.values[..., 0], measurement.allowed(sweep)[..., 0]
     if len(sweep.axes) == 1:
@@ -298,7 +308,8 @@ def _products(group: int, measurement: Measurement) -> tuple[list[Coefficient], 
         coefficients += [coefficient] * len(right)
         received += list(left.T * by_receiver)
         sent += list(right * by_sender)
-    return coefficients, received, sent
+    swing = np.median(np.ptp(values[:, 0], axis=-1), axis=-1).max()
+    return coefficients, received, sent, float(swing) or 1e-30
 
 
 def _low_rank(matrix: Array, tolerance: Array | float) -> tuple[Array, Array]:

@@ -20,8 +20,6 @@ from cnnsim.spice.designs import Design
 _SIDES = {1: 8, 2: 4, 3: 3}
 #: The dim field, as a fraction of the input range.
 _DIM = 0.05
-#: The one test pattern whose input changes during the run.
-REVERSING = "a step that reverses"
 
 
 def window_cells(net: Network, first: int = 0, sides: tuple[int, ...] = ()) -> Array:
@@ -134,12 +132,13 @@ def check_inputs(window: Design, duration: float) -> dict[str, Array | Frames]:
     indices, (low, high) = np.indices(window.net.topology.layout), window.input_range
     dark, grey = np.clip(0, low, high), np.random.default_rng(1).uniform(0.5, 1, window.net.size)
     step = np.where(indices[-1] >= indices.shape[-1] // 2, 0.9, 0.2)
+    spot = np.roll(_spot(window), -1, axis=-1)
     return {
         "a checkerboard": _inputs(window, 0.95 - 0.9 * (indices.sum(axis=0) % 2)),
-        "a lone spot": _inputs(window, np.roll(_spot(window), -1, axis=-1)),
+        "a lone spot": _inputs(window, spot),
         "a dim field": dark + _DIM * grey * (high - dark if high > dark else low - dark),
         "a step": _inputs(window, step),
-        REVERSING: Frames([0, duration], [_inputs(window, step), _inputs(window, 1.1 - step)]),
+        "a spot that inverts": Frames([0, duration], [_inputs(window, spot), _inputs(window, 1 - spot)]),
     }
 
 
