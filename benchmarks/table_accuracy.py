@@ -1,6 +1,7 @@
 """Characterised arrays against their transistors in ngspice, on pictures that the tables have not seen."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -15,8 +16,25 @@ PICTURES = [PHOTO[120:170:10, 200:250:10], PHOTO[300:400:20, 240:340:20]]
 HIGH_VOLTAGE = {"nmos": "nfet_g5v0d10v5", "pmos": "pfet_g5v0d10v5", "supply": 5.0}
 
 
+def drawn_cell(pdk):
+    """The tests' gm-C shunting cell, as xschem writes it."""
+    rail = {"gf180mcu": 1.65, "sky130": 0.9}[pdk]
+    return spice.Subcircuit(
+        Path(__file__).parents[1] / "tests/spice/xschem" / f"{pdk}.spice",
+        "pixel",
+        pins={"x": "vx", "input": "vx", "inhibition_out": "vx", "inhibition_sum": "isum"},
+        supplies={"VDD": rail, "VSS": -rail},
+        volts=0.03,
+        amperes=8e-9,
+        seconds=7.5e-6,
+    )
+
+
 def case(circuit, pdk):
     """A design, its inputs, and a time by which it is at rest."""
+    if circuit == "xschem":
+        net = cnnsim.Network(cnnsim.Shunting(1.0), cnnsim.Lattice((SIDE, SIDE)), inhibition=RING8)
+        return spice.design(net, (0, 1), circuit=drawn_cell(pdk), models=spice.pdk(pdk)), PICTURES, 15
     models = spice.pdk(pdk, **(HIGH_VOLTAGE if pdk == "sky130" and circuit != "subthreshold" else {}))
     if circuit == "ota":
         net = templates.load("edge").network((SIDE, SIDE))
@@ -42,7 +60,7 @@ def errors(design, inputs, t_end):
     return f"{worst.max():.2%} / {worst[-1]:.2%}"
 
 
-def main(circuits=("subthreshold", "triode", "ota")):
+def main(circuits=("subthreshold", "triode", "xschem", "ota")):
     header("Cell", "PDK", "Transistors", *CORNERS)
     for circuit in circuits:
         for pdk in ("gf180mcu", "sky130"):
