@@ -52,7 +52,8 @@ def error_scale(x: Array, sizes: Array, floor: Array, cap: Array) -> Array:
 def _operands(
     equation: Equation, function: tuple[Expr, ...], given: tuple[int, ...]
 ) -> tuple[tuple[int, ...], dict[Expr, int | None]]:
-    summed = tuple(c for c, recurrent in enumerate(equation.recurrent) if recurrent and c not in given)
+    used = (c for c, total in enumerate(equation.sums) if any(expr.has(total) for expr in function))
+    summed = tuple(c for c in used if equation.recurrent[c] and c not in given)
     exprs = (*function, *(equation.sends[c] for c in summed))
     others = {equation.input: None} | {s: c for c, s in enumerate(equation.sums) if c not in summed}
     return summed, {symbol: c for symbol, c in others.items() if any(expr.has(symbol) for expr in exprs)}
