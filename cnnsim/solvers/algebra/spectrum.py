@@ -27,6 +27,8 @@ _RTOL = 2e-4
 _MOST_STEPS, _MOST_SPREAD = 4000, 1e4
 # A factorisation costs about the cube of the number of cells in a cut across the array.
 _WIDEST_CUT = 2500
+# So many blocks of a Jacobian fit in the cache.
+_BLOCKS_AT_ONCE = 2048
 
 
 class Extreme(NamedTuple):
@@ -102,33 +104,33 @@ def abscissa(matrix: Any) -> Extreme:
     return _extreme(Blocks(matrix), modulus=False)
 
 
-def cell_bound(matrix: Any, states: int) -> float:
+def cell_bound(matrix: Any, states: int, enough: float = -np.inf) -> float:
     """An upper bound on the abscissa of the Jacobian of cells with so many `states`, in linear time.
 
     Gershgorin's discs ignore signs, and so fail on a feedback loop inside a cell. Here each cell is first
     diagonalised, and the discs are then scaled by a few steps of the power method (Collatz and Wielandt).
+    These stop early at a bound that is low `enough`.
     """
-    count, entries = matrix.shape[0] // states, sparse.coo_array(matrix)
-    (m, i), (n, j), blocks = (
-        np.divmod(entries.row, count),
-        np.divmod(entries.col, count),
-        np.zeros((count, states, states)),
-    )
-    np.add.at(blocks, (i[i == j], m[i == j], n[i == j]), entries.data[i == j])
-    vectors = np.linalg.eig(blocks)[1]
-    vectors[np.linalg.cond(vectors) > 1e10] = np.eye(states)
-    left, right = (
-        sparse.block_array(
-            [[sparse.diags_array(entry) for entry in row] for row in stack.transpose(1, 2, 0)], format="csr"
-        )
-        for stack in (np.linalg.inv(vectors), vectors)
-    )
-    similar = left @ matrix @ right
-    own, others = similar.diagonal().real, abs(similar - sparse.diags_array(similar.diagonal()))
-    weights, bound = np.ones(len(own)), np.inf
+    count, matrix = matrix.shape[0] // states, sparse.csr_array(matrix)
+    by_cell = np.arange(count * states).reshape(states, count).T.ravel()
+    blocks = sparse.bsr_array(matrix[by_cell][:, by_cell], blocksize=(states, states))
+    rows, columns = np.repeat(np.arange(count), np.diff(blocks.indptr)), blocks.indices
+    inside = np.zeros((count, states, states))
+    inside[rows[rows == columns]] = blocks.data[rows == columns]
+    vectors = np.linalg.eig(inside)[1]
+    vectors[np.linalg.cond(vectors, 1) > 1e10] = np.eye(states)
+    inverses, own = np.linalg.inv(vectors), np.zeros((count, states))
+    for first in range(0, len(rows), _BLOCKS_AT_ONCE):
+        part = slice(first, first + _BLOCKS_AT_ONCE)
+        similar = inverses[rows[part]] @ blocks.data[part] @ vectors[columns[part]]
+        same, diagonals = rows[part] == columns[part], np.einsum("kmm->km", similar)
+        own[rows[part][same]], diagonals[same] = diagonals[same].real, 0
+        blocks.data[part] = np.abs(similar)
+    own, weights, bound = own.ravel(), np.ones(own.size), np.inf
     for _ in range(40):
-        received = others @ weights
-        bound = min(bound, float((own + received / weights).max()))
+        received = blocks @ weights
+        if (bound := min(bound, float((own + received / weights).max()))) <= enough:
+            break
         # This converges to the Perron vector, for which the bound is tightest.
         weights = (weights + received / (bound - own + 1e-9 * np.abs(own) + 1e-300)) / 2
         weights = weights / weights.max() + 1e-100

@@ -28,7 +28,7 @@ def growth_rate(net: Network, x: Array, u: Array, scale: Array) -> float:
         bound = _growth_bound(jacobian, delayed)
         return bound and _simulated_with_delays(net, x, u, scale, bound)
     slack = jacobian - sparse.diags_array(1e-7 * np.abs(jacobian.diagonal()))
-    if spectrum.gershgorin(slack) <= 0 or (len(x) > 1 and spectrum.cell_bound(slack, len(x)) <= 0):
+    if spectrum.gershgorin(slack) <= 0 or (len(x) > 1 and spectrum.cell_bound(slack, len(x), 0.0) <= 0):
         return 0.0
     value, exact = found = spectrum.abscissa(jacobian)
     if exact or value <= 0:

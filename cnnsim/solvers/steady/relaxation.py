@@ -12,13 +12,17 @@ from cnnsim.model.structure import is_shunting
 from cnnsim.model.values import Array
 from cnnsim.solvers.delays import Delayed
 from cnnsim.solvers.integrator import CHATTERS, Integrator
-from cnnsim.solvers.newton import nearby_equilibrium
 from cnnsim.solvers.results import Stats
 from cnnsim.solvers.scale import least_scale
+from cnnsim.solvers.steady.krylov import equilibrium_near
 
 PATH_RTOL = 1e-6
 # A cell that comes to rest at zero counts as there within this share of its own peak, times the tolerance.
 _FLOOR = 1e-4
+# Newton's method takes over within the first share of each cell's size. It is tried when a window has moved
+# no cell by more than the second. A characterised cell has fast internal states, which keep the steps short,
+# and its tables are only accurate to about the first of its shares.
+_REACH, _CHARACTERISED_REACH = (1e-4, 3e-3), (5e-3, 4e-2)
 # Without t_max a run gives up after about a minute's work on a large array, or this many steps.
 _MOST_WORK, _MOST_STEPS = 4e11, 3e6
 # Growth counts as unbounded when it has gone on for this many times the time at which it began.
@@ -174,6 +178,12 @@ def relax(
         raise NotSettled(f"the network does not settle: {error}", "slow") from error
 
 
+def newton_tolerance(net: Network, x: Array, own: Array, peak: Array, rtol: float) -> Array:
+    """The error allowed in each state of an equilibrium near `x`, given its `own` and the array's `peak`."""
+    share = max(rtol / 4, 2e-14)
+    return np.asarray(share * (np.abs(x) + 1e-5 * own + least_scale(net, share) * peak))
+
+
 def _follow(
     path: _Trajectory, rtol: float, stable: bool, predict: Callable[[Array], End | None] | None
 ) -> End:
@@ -182,6 +192,7 @@ def _follow(
 
     net, u, integrator = path.net, path.u, path.integrator
     growing_since, taken = path.t, 0
+    reach, slow = _CHARACTERISED_REACH if net.cell.internal_states else _REACH
     while True:
         before, peak, steps = integrator.x.copy(), integrator.peak, integrator.stats.steps
         # A short window runs little past the steady state. A long one lets the step size grow.
@@ -192,11 +203,10 @@ def _follow(
             return predicted._replace(stats=integrator.stats)
 
         own = path.own_scale
-        near = 1e-4 * (np.abs(x) + _FLOOR * own)
-        if (np.abs(x - before) <= 30 * near).all() and path.past_within(near):
-            share = max(rtol / 4, 2e-14)
-            tolerance = share * (np.abs(x) + 1e-5 * own + least_scale(net, share) * scale)
-            rest = nearby_equilibrium(net, x.copy(), u, shift=1e-4 / path.t, reach=near, tolerance=tolerance)
+        near = reach * (np.abs(x) + _FLOOR * own)
+        if (np.abs(x - before) <= slow / reach * near).all() and path.past_within(near):
+            tolerance = newton_tolerance(net, x, own, scale, rtol)
+            rest = equilibrium_near(net, x.copy(), u, shift=1e-4 / path.t, reach=near, tolerance=tolerance)
             # A cell that started bright may still be far from a dim end, and could yet turn to another.
             if (
                 rest is not None
@@ -205,6 +215,7 @@ def _follow(
                 if rate := 0.0 if stable else growth_rate(net, rest, u, path.disturbance_scale):
                     # It may only be passing a saddle. Wait until an offset of 1e-12 would have shown.
                     path.advance(path.t + 16 / rate)
+                    near *= _REACH[0] / reach
                 if not rate or ((np.abs(integrator.x - rest) <= near).all() and path.past_within(2 * near)):
                     return End(rest, rate, integrator.stats)
 
