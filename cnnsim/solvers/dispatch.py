@@ -18,6 +18,21 @@ Solver = TypeVar("Solver", bound=Callable[..., Any])
 _NOTE = "If `input` or `x0` is a Dask array, so is the state; see docs/guides/clusters.md."
 
 
+def with_ideal(net: Network, ideal: Network) -> Network:
+    """Record that the new network `net` is a circuit which approximates `ideal`, and return it.
+
+    It can then settle in chunks wherever `ideal` can.
+    """
+    vars(net)["_ideal"] = ideal
+    return net
+
+
+def ideal_of(net: Network) -> Network | None:
+    """The network that `with_ideal` recorded, if any."""
+    ideal: Network | None = vars(net).get("_ideal")
+    return ideal
+
+
 def _also_in_chunks(solver: Solver, module: str) -> Solver:
     @functools.wraps(solver)
     def solve(net: Network, input: Any, *args: Any, **options: Any) -> Any:

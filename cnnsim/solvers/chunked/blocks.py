@@ -26,8 +26,12 @@ def _on_block(shared: Shared, function: Callable[..., Array], u: Array, *arrays:
     return function(part, constant_input(part, u), *rest)
 
 
+def _as_records(function: Callable[..., Array], dtype: np.dtype[Any], net: Network, *arrays: Array) -> Array:
+    return np.array(function(net, *arrays).T, order="C").view(dtype).reshape(net.shape)
+
+
 class Blocks:
-    """A network with its input `u`, and with `x0`: an array for each state, or none."""
+    """A network with its input `u`, and with `x0`: an array for each state that is given."""
 
     def __init__(self, net: Network, input: Any, x0: Any, caller: str) -> None:
         if not isinstance(net.topology, Lattice):
@@ -36,8 +40,10 @@ class Blocks:
             )
         net.require_undelayed(f"{caller} on a Dask array", "compute() the array, and use simulate or settle")
         self.net, states = net, len(net.cell.states)
+        if (shape := np.shape(x0)) in ((), net.shape) or shape[-1] != states:
+            states -= net.cell.internal_states
         starts = [] if x0 is None else [x0] * states
-        if starts and states > 1 and (shape := np.shape(x0)):
+        if starts and states > 1 and shape:
             if shape[-1] != states:
                 raise ValueError(f"x0: the last axis must hold the {states} states, got shape {shape}")
             starts = [(x0 if is_lazy(x0) else np.asarray(x0))[..., k] for k in range(states)]
@@ -89,6 +95,12 @@ class Blocks:
         pairs = zip(x, self.net.rest, strict=True)
         states = [v + self.spread(self.net.shaped(rest), "rest") if rest.any() else v for v, rest in pairs]
         return states[0] if len(states) == 1 else da.stack(states, axis=-1).rechunk({-1: -1})
+
+    def map_states(self, function: Callable[..., Array], *arrays: Lazy, steps: int) -> list[Lazy]:
+        """Like `map`, for a `function` that returns a packed state. There is one array for each state."""
+        dtype = np.dtype([(name, float) for name in self.net.cell.states])
+        found = self.map(partial(_as_records, function, dtype), *arrays, steps=steps, dtype=dtype)
+        return [found[name] for name in self.net.cell.states]
 
 
 def joined(starts: Sequence[Array]) -> Array | None:

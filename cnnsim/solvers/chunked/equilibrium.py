@@ -10,23 +10,30 @@ import numpy as np
 from cnnsim import memory
 from cnnsim.errors import NotSettled
 from cnnsim.io.atomic import PathLike
+from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, tolerance
+from cnnsim.parallel.chunks import Lazy
 from cnnsim.solvers.chunked.blocks import Blocks, da, joined
+from cnnsim.solvers.dispatch import ideal_of
 from cnnsim.solvers.iterate import discrete_map
 from cnnsim.solvers.results import Axes, Stats, SteadyState
+from cnnsim.solvers.settle import settle as settle_in_memory
 from cnnsim.solvers.steady import contraction, roundoff
 from cnnsim.solvers.steady.bilinear import Bilinear
 from cnnsim.solvers.steady.relaxation import relax
 
 #: In units of the kernel's reach.
-_FIRST_OVERLAP = 64
+_FIRST_OVERLAP, _FIRST_CIRCUIT_OVERLAP = 64, 32
+#: A circuit's error is taken to be this many times the most that a cell is out of balance at the seams.
+_GAIN = 10
 #: No block grows past this many cells, unless the chunks are nearly as large already.
 _MOST_CELLS = 2**24
 _PLOTTED = 1000
 # The proof allows 1% for its own rounding, so its terms need few digits.
 _ROUGH_TERMS = ("change", "rounding", "gain", "unpacking")
 _EVIDENCE = np.dtype([*((name, "f4") for name in _ROUGH_TERMS), ("speed", "f8"), ("drive", "f8")])
+_IMBALANCE = np.dtype([(name, "f8") for name in ("change", "speed", "drive")])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,10 +56,11 @@ class LazySteadyState(SteadyState):
         """A Matplotlib figure of the state, or of evenly spaced cells if there are many."""
         from cnnsim.plot.runs import state_figure
 
-        stride = math.ceil((self.state.size / _PLOTTED**2) ** (1 / self.state.ndim))
+        ndim = len(self.axes.shape)
+        stride = math.ceil((math.prod(self.axes.shape) / _PLOTTED**2) ** (1 / ndim))
         # Copies, because a view would keep its whole chunk in memory.
-        state = np.asarray(self.state[(slice(None, None, stride),) * self.state.ndim].map_blocks(np.copy))  # type: ignore[attr-defined]
-        axes = dataclasses.replace(self.axes, shape=state.shape, layout=state.shape)
+        state = np.asarray(self.state[(slice(None, None, stride),) * ndim].map_blocks(np.copy))  # type: ignore[attr-defined]
+        axes = dataclasses.replace(self.axes, shape=state.shape[:ndim], layout=state.shape[:ndim])
         figure = state_figure(state, **dataclasses.asdict(axes))
         if stride > 1:
             figure.suptitle(f"One cell in {stride} along each axis")
@@ -66,6 +74,8 @@ def settle(net: Network, input: Any, *, x0: Any, rtol: float, **_: Any) -> LazyS
 
 def equilibrium(blocks: Blocks, rtol: float, caller: str, or_else: float = 0) -> LazySteadyState:
     """Widen the overlap until the bound meets `rtol`, or `or_else` if rounding forbids that."""
+    if ideal := ideal_of(blocks.net):
+        return _near_ideal(blocks, ideal, rtol, caller, or_else)
     # One cell shows the premises that do not depend on the data; each block then checks its own.
     _form(caller, blocks.corner(), np.ones(()), ignore="input")
     overlap, target, passes = _FIRST_OVERLAP, rtol / 1e5, 0
@@ -79,17 +89,17 @@ def equilibrium(blocks: Blocks, rtol: float, caller: str, or_else: float = 0) ->
         if bound <= rtol or (change <= 2 * rounding and bound <= or_else):
             break
         needed = max(rtol / gain / 4, rounding / 4)
-        uncut = all(len(sizes) == 1 or not far for sizes, far in zip(x.chunks, blocks.reach, strict=True))
-        if rounding * gain > max(rtol, or_else) or change <= rounding or (uncut and target <= needed):
+        if (
+            rounding * gain > max(rtol, or_else)
+            or change <= rounding
+            or (_uncut(blocks, x) and target <= needed)
+        ):
             raise ValueError(
                 f"{caller}: rounding keeps the chunks from being proven to rtol = {rtol:g}, as inhibition "
                 f"is up to {gain:.1g} times the decay; raise rtol or the decay, or compute() the array"
             )
         if change > 4 * target:
-            # The error from a chunk's border falls exponentially with the distance from it.
-            factor = 1.3 * math.log(needed) / math.log(min(change, 0.5))
-            overlap = math.ceil(overlap * np.clip(factor, 1.5, 4))
-            _require_room(blocks, overlap, caller)
+            overlap = _wider(blocks, overlap, change, needed, caller)
         target = min(target if change > 4 * target else target / 4, needed)
     state = blocks.unpack([x])
     return LazySteadyState(
@@ -102,7 +112,42 @@ def equilibrium(blocks: Blocks, rtol: float, caller: str, or_else: float = 0) ->
     )
 
 
-def _require_room(blocks: Blocks, overlap: int, caller: str) -> None:
+def _near_ideal(blocks: Blocks, ideal: Network, rtol: float, caller: str, or_else: float) -> LazySteadyState:
+    """The equilibrium of a circuit whose `ideal` network has only one. Its error is estimated, not proven."""
+    premises = Blocks(ideal, blocks.u, None, caller)
+    premises.map(partial(_premises, caller), *blocks.x0[:1], steps=0, dtype=bool).all().compute()
+    overlap, passes, before = _FIRST_CIRCUIT_OVERLAP, 0, math.inf
+    while True:
+        x = blocks.map_states(partial(_settled, max(rtol / _GAIN**2, 1e-13)), *blocks.x0, steps=overlap)
+        evidence = blocks.map(_imbalance, *x, steps=1, dtype=_IMBALANCE)
+        change, speed, drive = map(float, da.compute(*(evidence[n].max() for n in _IMBALANCE.names or ())))
+        passes, rounded = passes + 1, before / 2 < change < 1e-11
+        if _GAIN * change <= rtol or _uncut(blocks, x[0]) or (rounded and _GAIN * change <= or_else):
+            break
+        if rounded:
+            raise ValueError(f"{caller}: rounding keeps the chunks from reaching rtol = {rtol:g}; raise it")
+        overlap, before = _wider(blocks, overlap, change, rtol / _GAIN, caller), change
+    state = blocks.unpack(x)
+    states = [state] if len(x) == 1 else [state[..., k] for k in range(len(x))]
+    return LazySteadyState(
+        state=state,
+        source=blocks.map(_output, *states, steps=0, dtype=float),
+        residual=speed / drive if speed else 0.0,
+        error_bound=None,
+        stats=Stats("relaxation in chunks", passes),
+        axes=Axes.of(blocks.net),
+    )
+
+
+def _uncut(blocks: Blocks, x: Lazy) -> bool:
+    return all(len(sizes) == 1 or not far for sizes, far in zip(x.chunks, blocks.reach, strict=True))
+
+
+def _wider(blocks: Blocks, overlap: int, change: float, needed: float, caller: str) -> int:
+    """The overlap that should bring the `change` at the seams down to what is `needed`."""
+    # The error from a chunk's border falls exponentially with the distance from it.
+    factor = 1.3 * math.log(needed) / math.log(min(0.5, change))
+    overlap = math.ceil(overlap * min(max(factor, 1.5), 4))
     chunk, far = np.array(blocks.u.chunksize), overlap * blocks.reach
     block = np.minimum(np.maximum(chunk, 2 * far) + 2 * far, blocks.net.shape)
     if block.prod() > max(_MOST_CELLS, 2 * chunk.prod()):
@@ -111,6 +156,7 @@ def _require_room(blocks: Blocks, overlap: int, caller: str) -> None:
             f"of shape {tuple(block.tolist())}; raise the decay or rtol, or use chunks of half that size",
             "slow",
         )
+    return overlap
 
 
 def _form(caller: str, net: Network, u: Array, *starts: Array, ignore: str | None = None) -> Bilinear:
@@ -155,5 +201,29 @@ def _evidence(net: Network, u: Array, block: Array) -> Array:
     return found.reshape(net.shape)
 
 
-def _output(net: Network, _: Array, state: Array) -> Array:
-    return net.output(state)
+def _premises(caller: str, net: Network, u: Array, *starts: Array) -> Array:
+    _form(caller, net, u, *starts)
+    return np.ones(net.shape, bool)
+
+
+def _settled(rtol: float, net: Network, u: Array, *starts: Array) -> Array:
+    return net.pack(settle_in_memory(net, net.shaped(u), x0=joined(starts), rtol=rtol).state)
+
+
+def _imbalance(net: Network, u: Array, *states: Array) -> Array:
+    """Each cell's relative distance from balance with its neighbours held, its rate, and the largest term."""
+    equation, x = net.cell.equation, np.reshape(states, (len(states), net.size))
+    sums, found = dynamics.sums(net, x, u), np.zeros(net.size, _IMBALANCE)
+    rates, slopes, terms = (
+        dynamics.table(net, exprs, x, u, sums)
+        for exprs in (equation.rates, equation.own_slopes, equation.terms[0])
+    )
+    step = np.linalg.solve(slopes.T.reshape(-1, len(x), len(x)), rates.T[..., None])[..., 0].T
+    sizes = np.abs(x) + 1e-5 * np.abs(x).max(axis=1, keepdims=True) + 1e-290
+    found["change"] = np.abs(step / sizes).max(axis=0)
+    found["speed"], found["drive"] = np.abs(rates[0]), np.abs(terms).max(axis=0)
+    return found.reshape(net.shape)
+
+
+def _output(net: Network, _: Array, *states: Array) -> Array:
+    return net.output(np.asarray(joined(states)))

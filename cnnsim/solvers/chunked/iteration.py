@@ -27,16 +27,17 @@ def iterate(net: Network, input: Any, steps: int | None, *, x0: Any, rtol: float
     steps = 1 if steps is None else count(steps, "steps")
     cut = [(max(sizes), far) for sizes, far in zip(blocks.u.chunks, blocks.reach, strict=True) if sizes[1:]]
     most = min((int(max(_SHARE * n, _CELLS) // far) or 1 for n, far in cut if far), default=steps or 1)
-    x, dtype = blocks.x0, np.dtype([(name, float) for name in net.cell.states])
+    x = blocks.x0
     for done in range(0, steps or 1, most):
         now = min(most, steps - done)
-        found = blocks.map(partial(_round, now, done > 0, dtype), *x, steps=now, dtype=dtype)
-        x = [found[name] for name in net.cell.states]
+        # The operating point of internal states may depend on the neighbours, as a step does.
+        reach = now + (not done and net.cell.internal_states > 0)
+        x = blocks.map_states(partial(_round, now, done > 0), *x, steps=reach)
     # The overlap holds wrong values, so the states are checked only after it has been trimmed.
     return blocks.unpack([v.map_blocks(partial(require_finite, steps=steps), meta=v._meta) for v in x])
 
 
-def _round(steps: int, packed: bool, dtype: np.dtype[Any], net: Network, u: Array, *starts: Array) -> Array:
+def _round(steps: int, packed: bool, net: Network, u: Array, *starts: Array) -> Array:
     # States stay packed between rounds, because adding the resting value would round them.
     x = np.stack(starts).reshape(-1, net.size) if packed else start(net, u, joined(starts))
     if steps:
@@ -44,4 +45,4 @@ def _round(steps: int, packed: bool, dtype: np.dtype[Any], net: Network, u: Arra
         if steps > 1:
             iteration.advance(steps - 1)
         x = iteration.x
-    return np.array(x.T, order="C").view(dtype).reshape(net.shape)
+    return x

@@ -12,7 +12,8 @@ from cnnsim.model.factory import cell_class
 from cnnsim.model.graph import Nodes
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array
+from cnnsim.model.values import Array, frozen
+from cnnsim.solvers.dispatch import with_ideal
 from cnnsim.spice.characterisation.bench import SIGMAS, Family
 from cnnsim.spice.characterisation.equations import Model
 from cnnsim.spice.characterisation.table_cell import Characterised, class_plan
@@ -83,9 +84,8 @@ class Chips:
                 tap * size + rows[real],
             )
         offsets, places = self._places[key]
-        return Stencil(
-            self.topology, offsets, np.bincount(places, values[real], len(offsets) * size).reshape(-1, size)
-        )
+        taps = np.bincount(places, values[real], len(offsets) * size).reshape(-1, size)
+        return Stencil(self.topology, offsets, frozen(taps, "weights"))
 
     def network(self, seed: Sequence[int] | None) -> Network:
         """The chip with this `seed`, or with matched transistors."""
@@ -115,12 +115,15 @@ class Chips:
                 cells = synapses.receivers if coefficient.side == "receiver" else synapses.senders
                 fields[name] = np.bincount(cells, fields[name], size)[:size]
         weights: dict[str, Any] = {}
+        made: dict[tuple[Any, ...], Any] = {}
         for name, coupling in model.tables.couplings.items():
             synapses, send = wiring.synapses[coupling.link], coupling.send
             values = (
                 value(coupling.coefficient) * synapses.factors if coupling.coefficient else synapses.values
             )
-            weights[name] = self._weights(coupling, values)
+            # Most couplings differ only in what they send. One array for them all stays in the cache.
+            key = id(coupling.coefficient), coupling.link, coupling.mutual, coupling.relative
+            weights[name] = made[key] = made[key] if key in made else self._weights(coupling, values)
             if model.has_boundary and not coupling.mutual and (edge := synapses.senders >= size).any():
                 virtual = model.tables.virtual.get(coupling.link)
                 volts = (value(virtual) if virtual else synapses.levels)[synapses.senders[edge] - size]
@@ -140,4 +143,6 @@ class Chips:
         shaped = {
             n: chip.shaped(v) if np.ptp(v := np.asarray(x, float)) else v.flat[0] for n, x in fields.items()
         }
-        return Network(kind(**shaped), self.topology, **weights)
+        net = Network(kind(**shaped), self.topology, **weights)
+        # A rail joins every cell to the edges of the array, which the ideal network does not.
+        return net if wiring.rails else with_ideal(net, chip)
