@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim import spice
+from cnnsim.analysis.convergence.settling import settling_time
+from cnnsim.analysis.convergence.verdicts import stability
 from cnnsim.analysis.verification import circuit_settling, whole_chip
 from cnnsim.errors import NgspiceMissing, NotSettled, SimulationError
 from cnnsim.hardware.sweeps import Table
@@ -176,7 +178,9 @@ def corners(
     lengths = circuit_settling.run_lengths(net, u, x0) if t_end is None else (positive(t_end, "t_end"),)
     if design.seed:
         design.spreads()
-    run = _ngspice_row if ngspice else _tables_row
+    run: Callable[..., Corner] = _ngspice_row
+    if not ngspice:
+        run = functools.partial(_tables_row, settling=settling_time(net, u, x0=x0).time)
     work = functools.partial(run, design, u, rest, lengths, x0=x0, check_range=check_range, timeout=timeout)
     points = list(itertools.product(*axes))
     rows = []
@@ -197,13 +201,22 @@ def _values(given: Any, default: Iterable[Any], name: str) -> list[Any]:
 
 
 def _tables_row(
-    design: spice.Design, u: Array, rest: Array, lengths: Any, point: Any, x0: Any, **options: Any
+    design: spice.Design,
+    u: Array,
+    rest: Array,
+    lengths: Any,
+    point: Any,
+    x0: Any,
+    settling: float,
+    **options: Any,
 ) -> Corner:
-    """Like `_ngspice_row`, on the tables of that `point`."""
+    """Like `_ngspice_row`, on the tables of that `point`. The ideal array takes `settling` to settle."""
     design, net = design.at(*point), design.net
     row = functools.partial(Corner, design.corner, design.temperature, round(design.supply, 9))
     try:
-        chip = whole_chip.run_whole(design, whole_chip.tables_for(design, x0), net, u, x0)
+        chip = whole_chip.run_whole(
+            design, whole_chip.tables_for(design, x0), stability(net, u, x0=x0), settling
+        )
         if chip.settling.time > lengths[-1]:
             raise NotSettled(f"it was still moving at t_end = {lengths[-1]:g}")
         longest = (*lengths[:-1], max(lengths[-1], 5 * chip.settling.time))

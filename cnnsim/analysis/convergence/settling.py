@@ -15,6 +15,7 @@ from cnnsim.solvers.results import Axes
 from cnnsim.solvers.settle import settle
 
 _RTOL = 1e-9
+_NO_FRAMES = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,8 +92,22 @@ def settling_time(
     return found
 
 
-def approach(net: Network, u: Array, x0: Array, rest: Array, tolerance: float, depth: float) -> Settling:
-    """Integrate from `x0` until within `depth` of the equilibrium `rest`, or until it stops elsewhere."""
+def approach(
+    net: Network,
+    u: Array,
+    x0: Array,
+    rest: Array,
+    tolerance: float,
+    depth: float,
+    *,
+    t_max: float = np.inf,
+    t_eval: Array = _NO_FRAMES,
+    frames: Array = _NO_FRAMES,
+) -> Settling:
+    """Integrate from `x0` until within `depth` of the equilibrium `rest`, or until it stops elsewhere.
+
+    It gives up after `t_max`. The packed state at each time of `t_eval` is written into `frames`.
+    """
     scale = np.maximum(np.abs(rest).max(axis=1), np.abs(x0).max(axis=1))[:, None]
     rtol = max(_RTOL, depth / 100)
     pace = Integrator(net, u, x0, rtol=1e-6)
@@ -106,6 +121,10 @@ def approach(net: Network, u: Array, x0: Array, rest: Array, tolerance: float, d
     def cell_distances() -> Array:
         return np.asarray((np.abs(stepper.x - rest) / scale).max(axis=0))
 
+    def advance(end: float) -> None:
+        passed = slice(*np.searchsorted(t_eval, [stepper.t, end], "right"))
+        stepper.advance(end, t_eval[passed], frames[passed])
+
     before, arrival = cell_distances(), np.zeros(net.size)
     times, distances, stalled = [0.0], [float(before.max())], 0
     while distances[-1] > depth and stalled < 25:
@@ -115,7 +134,7 @@ def approach(net: Network, u: Array, x0: Array, rest: Array, tolerance: float, d
         # Sample densely near the band, which the last swing of a ringing cell may leave only briefly.
         near_band = net.size < 1e4 and tolerance / 2 < distances[-1] < 1.5 * tolerance
         end = t * (1.3 if idle and stalled < 3 else 3 if idle else 1.003 if near_band else growth) or first
-        stepper.advance(end)
+        advance(end)
         now = cell_distances()
         if distances[-1] > tolerance:
             arrived = np.flatnonzero((before > tolerance) & (now <= tolerance))
@@ -125,9 +144,10 @@ def approach(net: Network, u: Array, x0: Array, rest: Array, tolerance: float, d
         before = now
         times.append(end)
         distances.append(float(now.max()))
-        if end > 1e25 * first:
+        if end > min(1e25 * first, t_max):
             break
     state = net.unpack(stepper.x.copy())
+    advance(t_eval.max(initial=0))
     return Settling(
         arrival.reshape(net.shape), tolerance, np.array(times), np.array(distances), state, Axes.of(net)
     )

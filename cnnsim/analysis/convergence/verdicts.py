@@ -118,6 +118,11 @@ class Stability:
         except NotSettled as error:
             return error
 
+    def _ending_at(self, end: SteadyState) -> "Stability":
+        """A copy with this `end`. The caller must check that the run from `x0` does reach it."""
+        vars(copy := dataclasses.replace(self))["end"] = end
+        return copy
+
     @property
     def equilibrium(self) -> Array | None:
         """The state at which the run from `x0` stops, stable or not; None if it does not."""

@@ -234,14 +234,14 @@ def tables(chips: Chips, window: Circuit, u: Array, x0: Array) -> tuple[list[Che
 
 
 def chip(
-    design: spice.Design, chips: Chips, ideal: Stability, limit: Array | None
+    design: spice.Design, chips: Chips, ideal: Stability, settling: Settling | None, limit: Array | None
 ) -> tuple[list[Check], whole_chip.WholeChip | None]:
     """Check that the whole array is stable, and rests near the ODE and the iteration's `limit`."""
     net, names = ideal.net, ("chip stability", "chip vs ODE, at rest", "chip vs iteration")
-    if ideal.equilibrium is None:
+    if ideal.equilibrium is None or settling is None:
         return _not_run("the ideal array has no steady state", *names), None
     try:
-        found = whole_chip.run_whole(design, chips, net, net.shaped(ideal.u), ideal.x0)
+        found = whole_chip.run_whole(design, chips, ideal, settling.time)
     except SimulationError as error:
         return [Check(names[0], "failed", str(error)), *_not_run("it has no steady state", *names[1:])], None
     verdict, evidence = found.stability.local

@@ -288,7 +288,7 @@ def _transistors(
         more, window = checks.tables(tables, window, u, start)
         found = found._with(more, circuit=window)
     notify(0.6)
-    more, chip = checks.chip(design, tables, report, limit)
+    more, chip = checks.chip(design, tables, report, found.settling, limit)
     notify(0.9)
     watts = whole_chip.sampled_power(design, u, start, lengths) if chip else None
     return found._with(more, chip=chip, power_per_cell=watts)

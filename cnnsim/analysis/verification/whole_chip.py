@@ -12,10 +12,14 @@ from cnnsim.analysis.convergence.verdicts import Stability, stability
 from cnnsim.analysis.edge_strength import edge_map
 from cnnsim.analysis.verification import circuit_settling
 from cnnsim.analysis.verification.window import Window
-from cnnsim.errors import NotSettled
+from cnnsim.errors import NotSettled, SimulationError
+from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
+from cnnsim.solvers.results import Axes, Stats, SteadyState
 from cnnsim.solvers.simulate import simulate
+from cnnsim.solvers.steady.krylov import equilibrium_near
+from cnnsim.solvers.steady.relaxation import newton_tolerance
 from cnnsim.spice.characterisation.checked import characterised_chips
 from cnnsim.spice.characterisation.network import Chips
 from cnnsim.spice.characterisation.window import window_cells, window_design
@@ -24,8 +28,11 @@ from cnnsim.spice.ngspice import check_size
 
 #: The tables are accurate to about 0.1%, so they need no tighter tolerance.
 RTOL = 1e-4
-#: The times at which transients are compared, as fractions of the settling time.
+#: The times at which transients are compared, as fractions of the ideal array's settling time.
 _FRAMES = np.geomspace(0.004, 1.5, 24)
+#: A run has reached an equilibrium within this share of the peak. It gets this many times the last frame's
+#: time to reach the expected one.
+_DEPTH, _PATIENCE = 1e-3, 5
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -87,25 +94,65 @@ def ideal_states(net: Network, frames: Array) -> Array:
     return kept if len(net.rest) > 1 else kept[..., 0]
 
 
-def run_whole(design: Design, tables: Chips, ideal: Network, input: Array, x0: ArrayLike | None) -> WholeChip:
-    """Run `design` to rest on its `tables`, beside the `ideal` array. Raises `NotSettled` if it has none."""
-    array = tables.network(design.seed)
-    report = stability(array, input, x0=x0)
-    if isinstance(report.end, NotSettled):
+def run_whole(design: Design, tables: Chips, ideal: Stability, settling_time: float) -> WholeChip:
+    """Run `design` to rest on its `tables`. Raises `NotSettled` if it has no steady state.
+
+    `ideal` is the report on the ideal array, which has a steady state and this `settling_time`.
+    """
+    net, u, x0, array = ideal.net, ideal.u, ideal.x0, tables.network(design.seed)
+    report = stability(array, input := net.shaped(u), x0=x0)
+    t = _FRAMES * (settling_time or circuit_settling.rest_time(net, input, x0))
+    start, frames = array.pack(x0, u=u), np.empty((len(t), len(array.rest), array.size))
+
+    def run_to(end: Array, t_max: float = np.inf) -> Settling:
+        return approach(array, u, start, array.pack(end), 0.01, _DEPTH, t_max=t_max, t_eval=t, frames=frames)
+
+    # If the run ends on the equilibrium next to the ideal one, there is no need to run twice.
+    settling = None
+    if (expected := _expected(report, ideal, t[-1])) and expected.verdict == "locally stable":
+        settling = run_to(np.asarray(expected.equilibrium), _PATIENCE * t[-1])
+    if expected and settling and settling.distance[-1] <= _DEPTH:
+        report = expected
+    elif isinstance(report.end, NotSettled):
         raise report.end
-    start, rest = array.pack(x0, u=report.u), array.pack(report.end.state)
-    settling = approach(array, report.u, start, rest, tolerance=0.01, depth=1e-3)
+    else:
+        settling = run_to(report.end.state)
     if settling.distance[-1] > settling.tolerance:
         raise NotSettled("the run lies on the border between two basins; move x0 a little", "unstable")
-    t = _FRAMES * (settling.time or circuit_settling.rest_time(ideal, input, x0))
-    ours, theirs = (simulate(net, input, t[-1], x0=x0, t_eval=t, rtol=RTOL).state for net in (ideal, array))
+    ours = simulate(net, input, t[-1], x0=x0, t_eval=t, rtol=RTOL).state
     return WholeChip(
         design=design,
         stability=report,
         settling=settling,
-        state=ideal_states(ideal, report.end.state[None])[0],
-        transient_error=circuit_settling.error(ideal, ours, ideal_states(ideal, theirs)),
+        state=ideal_states(net, np.asarray(report.equilibrium)[None])[0],
+        transient_error=circuit_settling.error(net, ours, ideal_states(net, array.unpack(frames))),
     )
+
+
+def _expected(report: Stability, ideal: Stability, duration: float) -> Stability | None:
+    """`report`, if its run ends on the equilibrium that Newton's method finds from that of `ideal`."""
+    array, u = report.net, report.u
+    try:
+        x = array.pack(ideal.equilibrium, u=u)
+    except SimulationError:
+        return None
+    peak = circuit_settling.peaks(x)
+    tolerance = newton_tolerance(array, x, np.abs(x) + 1e-6 * peak, peak, 1e-8)
+    rest = equilibrium_near(
+        array, x, u, shift=1e-4 / duration, reach=peak, tolerance=tolerance, fallback=False
+    )
+    if rest is None:
+        return None
+    residual = dynamics.residual(array, rest, u)
+    end = SteadyState(
+        state=array.unpack(rest),
+        source=array.output,
+        residual=residual,
+        error_bound=None,
+        stats=Stats("Newton"),
+        axes=Axes.of(array),
+    )
+    return report._ending_at(end)
 
 
 def cut(design: Design, wanted: Window) -> tuple[Window, Design]:
