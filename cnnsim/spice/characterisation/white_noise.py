@@ -9,30 +9,42 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import sympy
 from scipy.constants import elementary_charge
-from scipy.interpolate import CubicSpline
+from scipy.interpolate import CubicSpline, PchipInterpolator
 
 from cnnsim.errors import SimulationError
 from cnnsim.model.activations import Expr
 from cnnsim.model.lookup import Spline, shared
 from cnnsim.model.values import Array
 from cnnsim.spice.characterisation.bench import Case, Probe
-from cnnsim.spice.characterisation.sweeps import Measurement, Polynomial
-from cnnsim.spice.characterisation.tables import Column, Coupling, Quantity, Tables, axis_of, fewest_modes
+from cnnsim.spice.characterisation.sweeps import CONSTANT, Measurement, Polynomial
+from cnnsim.spice.characterisation.tables import (
+    Coefficient,
+    Column,
+    Coupling,
+    Quantity,
+    Tables,
+    axis_of,
+    fewest_modes,
+)
 from cnnsim.spice.ngspice import Plot
 
 if TYPE_CHECKING:
     from cnnsim.spice.characterisation.equations import Model
 
-#: The points along each axis of a cell's grid with one to four axes, and along a weight's output and input.
-_POINTS, _WEIGHT_POINTS = {1: 33, 2: 17, 3: 8, 4: 5}, (33, 9)
+#: The points along each axis of a cell's grid with one to four axes.
+_POINTS = {1: 33, 2: 17, 3: 8, 4: 5}
+#: The points along a weight's output and input: in its tables, and in each attempt to measure it.
+_WEIGHT_POINTS, _MEASURED_POINTS = (65, 129), ((19, 15), (25, 49))
 #: As fractions of a density: what may be dropped from a table, and the error above which it is refused.
 #: A standard deviation is then off by half as much.
 _TOLERANCE, _WORST = 0.02, 0.15
+#: The error allowed in a weight's density, to save neighbour sums, inside and outside the usual voltages.
+_WEIGHT_TOLERANCE, _IN_PASSING = 0.07, 0.5
 #: A density below this fraction of a typical one counts as that much.
 _FAINT = 1e-4
 #: The resistor across which the noise currents are read.
@@ -66,7 +78,7 @@ class NoiseMeasurer:
             shape, pairs = [_POINTS[rank]] * rank, list(itertools.combinations(range(len(nodes)), 2))
             probes = [[Probe(node, True)] for node in nodes]
             probes += [probes[m] + probes[n] for m, n in pairs] + [[Probe(pin)] for pin in outputs]
-            polynomial, grid, checks = _measure(measurement, shape, probes)
+            polynomial, grid, checks = _measure(measurement, measurement.values(range(rank), shape), probes)
             means = checks.mean(axis=(0, 1, 2)).tolist()
             self.currents = dict(zip(nodes, means, strict=False))
             self.voltages = dict(zip(outputs, means[len(nodes) + len(pairs) :], strict=True))
@@ -77,7 +89,9 @@ class NoiseMeasurer:
                 logs = np.log(own[..., k])
                 spline = Spline(axes, np.moveaxis(logs[:, 0], 0, -1))
                 found = np.exp(spline([0] * rank, *measurement.points.T))
-                _check(found, checks[:, 0, :, k] + floors[k], f"at the cell's node {node.lstrip('.')}")
+                _check(
+                    _error(found, checks[:, 0, :, k] + floors[k]), f"at the cell's node {node.lstrip('.')}"
+                )
                 columns += [
                     (("noise", node), *mode) for mode in fewest_modes(0, polynomial, logs, _TOLERANCE)
                 ]
@@ -93,11 +107,11 @@ class NoiseMeasurer:
     def add_weights(self, link: int, measurement: Measurement, fan_in: float, node: str | None) -> None:
         """Tabulate the density of a link's weights, of which each cell has `fan_in`, into a state's `node`.
 
-        It is fitted as a part that does not depend on the sender, plus multiples of the neighbour sums that
-        carry the weights' current. Sums of its own would slow every run without noise.
+        It is fitted with the neighbour sums that carry the weights' current where it can be, since more sums
+        slow every run. An amplifier's noise peaks near where its current is zero, so it needs its own.
         """
         couplings = {n: c for n, c in self.tables.couplings.items() if c.link == link and not c.mutual}
-        if not couplings:
+        if not couplings or self.tables.noise_problem:
             return
         first, (to, sender) = next(iter(couplings.values())), measurement.sources
         # Later modes only correct for mismatch, or for small differences between sizes.
@@ -105,28 +119,16 @@ class NoiseMeasurer:
         with self._recording_failure():
             if node is None:
                 raise SimulationError(f"the weights flow into {first.receiver}, which has no capacitance")
-            polynomial, grid, checks = _measure(measurement, _WEIGHT_POINTS, [[Probe("to", True)]])
-            receivers, senders = measurement.values((0, 1), _WEIGHT_POINTS)
-            grid, checks, points = grid[..., 0], checks[..., 0], measurement.points
-            # Errors that are small beside the noise of the cell and its other weights do not matter.
-            floor = 0.03 * (checks.mean() + self.currents.get(node, 0) / fan_in) + 1e-60
-            basis = _basis(leading, polynomial, len(grid), senders)
-            usual = np.where((senders >= sender.usual[0]) & (senders <= sender.usual[1]), 1, 0.2)
-            fits = []
-            for values in np.moveaxis(grid, 2, 0):
-                scale = usual / (values + floor)
-                matrix = (basis * scale[..., None]).reshape(-1, basis.shape[-1])
-                sizes = np.linalg.norm(matrix, axis=0) + 1e-300
-                fits.append(np.linalg.lstsq(matrix / sizes, (values * scale).ravel(), rcond=1e-3)[0] / sizes)
-            curves = CubicSpline(receivers, fits)(points[:, 0])
-            found = (_basis(leading, polynomial, len(grid), points[:, 1]) * curves).sum(axis=-1)
-            _check(found + floor, checks + floor, f"of the weights into {node}")
-
-            quantity, fitted = ("weight_noise", node), np.transpose(fits)
-            columns: list[Column] = [(quantity, *pair) for pair in zip(leading, fitted, strict=False)]
-            constant = fitted[len(leading) :].reshape(*grid.shape[:3])
-            for coefficient, mode in fewest_modes(1 + 2 * link, polynomial, constant, _TOLERANCE * floor):
-                columns.append((quantity, coefficient._replace(side="receiver"), mode))
+            for counts in _MEASURED_POINTS:
+                noise = _WeightNoise.of(measurement, counts, self.currents.get(node, 0) / fan_in)
+                fit = noise.with_current_sums(link, leading) or noise.with_own_sums(first)
+                error = _error(fit.checks + noise.floor, noise.checks + noise.floor)
+                if error <= _WORST:
+                    break
+            _check(error, f"of the weights into {node}")
+            polynomial, checks, points = noise.polynomial, noise.checks, measurement.points
+            self.tables.couplings |= fit.couplings
+            columns: list[Column] = [(("weight_noise", node), *curve) for curve in fit.curves]
             self.tables.add_spline([axis_of(to._replace(node=node))], (Probe(node),), columns)
             self.currents[node] = self.currents.get(node, 0) + fan_in * checks.mean()
             if first.sender in self.voltages:
@@ -145,6 +147,98 @@ class NoiseMeasurer:
         own = self.currents.get(node or "", min(self.currents.values(), default=0))
         if self.voltages.get(pin, 0) * squares > _WORST * own:
             self.tables.noise_problem = f"the noise of the output {pin} reaches the neighbours"
+
+
+class _Fit(NamedTuple):
+    """A weight's density as tables, and the values that they give at the `checks`."""
+
+    checks: Array
+    #: Functions of the output's voltage, each after the coupling or the coefficient that multiplies it.
+    curves: list[tuple[str | Coefficient, Array]]
+    #: Any new couplings among those.
+    couplings: dict[str, Coupling]
+
+
+@dataclasses.dataclass(frozen=True)
+class _WeightNoise:
+    """The density of a weight's noise current, by case and point of the `polynomial`.
+
+    The `grid` is over the evenly spaced `volts` on its output and input, and the `checks` are at the points
+    of the `measurement`. Errors well below the `floor` do not matter beside the cell's other noise.
+    """
+
+    measurement: Measurement
+    polynomial: Polynomial
+    volts: list[Array]
+    grid: Array
+    checks: Array
+    floor: float
+
+    @classmethod
+    def of(cls, measurement: Measurement, counts: Sequence[int], other_noise: float) -> "_WeightNoise":
+        """Interpolate it from `counts` voltages, which lie closest where the current changes most."""
+        volts, probes, lines = measurement.values((0, 1), _WEIGHT_POINTS), [Probe("to", True)], []
+        amperes = measurement.bench.grid(_copies(measurement, CONSTANT), measurement.sources, volts, probes)
+        for axis, (line, count) in enumerate(zip(volts, counts, strict=True)):
+            changes = np.abs(np.diff(amperes[..., 0], axis=1 + axis)).max(axis=(0, 2 - axis)) ** 0.5
+            path = np.cumsum([0, *(changes + changes.mean() / 2 + 1e-30)])
+            lines.append(np.interp(np.linspace(0, path[-1], count), path, line))
+        polynomial, grid, checks = _measure(measurement, lines, [probes])
+        floor = 0.03 * (checks.mean() + other_noise) + 1e-60
+        logs = np.log(grid[..., 0] + _FAINT * floor)
+        for axis, (line, places) in enumerate(zip(lines, volts, strict=True), start=2):
+            logs = PchipInterpolator(line, logs, axis)(places)
+        return cls(measurement, polynomial, volts, np.exp(logs), checks[..., 0], floor)
+
+    @property
+    def _usual(self) -> list[Array]:
+        """For the output and the input, at which of the `volts` cells come to rest."""
+        ranges = (source.usual for source in self.measurement.sources)
+        return [(v >= low) & (v <= high) for v, (low, high) in zip(self.volts, ranges, strict=True)]
+
+    def with_current_sums(self, link: int, couplings: Mapping[str, Coupling]) -> _Fit | None:
+        """Multiples of the sums of `couplings` plus a function of the output, or None if too far off."""
+        (receivers, senders), grid, points = self.volts, self.grid, self.measurement.points
+        basis, fits = _basis(couplings, self.polynomial, len(grid), senders), []
+        for values in np.moveaxis(grid, 2, 0):
+            scale = np.where(self._usual[1], 1, 0.2) / (values + self.floor)
+            matrix = (basis * scale[..., None]).reshape(-1, basis.shape[-1])
+            sizes = np.linalg.norm(matrix, axis=0) + 1e-300
+            fits.append(np.linalg.lstsq(matrix / sizes, (values * scale).ravel(), rcond=1e-3)[0] / sizes)
+        fitted = np.transpose(fits)
+        errors = np.abs((basis @ fitted).swapaxes(2, 3) - grid) / (grid + self.floor)
+        if (errors * np.outer(*self._usual)).max() > _WEIGHT_TOLERANCE:
+            return None
+        at_points = _basis(couplings, self.polynomial, len(grid), points[:, 1])
+        fit = _Fit((at_points * CubicSpline(receivers, fits)(points[:, 0])).sum(axis=-1), [], {})
+        fit.curves.extend(zip(couplings, fitted, strict=False))
+        constant = fitted[len(couplings) :].reshape(*grid.shape[:3])
+        for coefficient, mode in fewest_modes(
+            1 + 2 * link, self.polynomial, constant, _TOLERANCE * self.floor
+        ):
+            fit.curves.append((coefficient._replace(side="receiver"), mode))
+        return fit
+
+    def with_own_sums(self, like: Coupling) -> _Fit:
+        """Products of a function of the output and one of the input, each a new coupling `like` this one."""
+        polynomial, points, group = self.polynomial, self.measurement.points, 1 + 2 * like.link
+        axis = axis_of(self.measurement.sources[1]._replace(node=like.sender))
+        share = np.where(np.outer(*self._usual), _WEIGHT_TOLERANCE / 2, _IN_PASSING)
+        allowed = share * (self.grid.mean(axis=(0, 1)) + self.floor)
+        by_sender = np.median(allowed, axis=0)
+        by_receiver = np.median(allowed / by_sender, axis=1)
+        features = np.hstack([polynomial.features(point, 1) for point in polynomial.points])
+        fit = _Fit(np.zeros_like(self.checks), [], {})
+        for coefficient, mode in fewest_modes(group, polynomial, self.grid, allowed):
+            # With each voltage of the output as a case, the modes are functions of the input alone.
+            for row, sent in fewest_modes(group, CONSTANT, (mode.T / by_receiver).T[:, None], by_sender):
+                name, received = f"noise_sum_{like.link}_{len(fit.curves)}", row.factors[:, 0] * by_receiver
+                send = Spline([axis], sent[:, None])
+                fit.couplings[name] = like._replace(coefficient=coefficient, send=(send, 0))
+                fit.curves.append((name, received))
+                product = CubicSpline(self.volts[0], received)(points[:, 0]) * send([0], points[:, 1])[0]
+                fit.checks[:] += (coefficient.factors @ features)[..., None] * product
+        return fit
 
 
 def rate_noises(model: "Model", shot: Expr) -> list[tuple[Expr, list[Expr]]]:
@@ -211,8 +305,12 @@ def _basis(couplings: Mapping[str, Coupling], polynomial: Polynomial, cases: int
     return np.stack(functions, axis=-1)
 
 
-def _check(found: Array, measured: Array, where: str) -> None:
-    if not (error := np.abs(found / measured - 1).max()) <= _WORST:
+def _error(found: Array, measured: Array) -> float:
+    return float(np.abs(found / measured - 1).max())
+
+
+def _check(error: float, where: str) -> None:
+    if not error <= _WORST:
         raise SimulationError(f"the table of the noise {where} is {error:.0%} from ngspice")
 
 
@@ -222,32 +320,33 @@ def _copies(measurement: Measurement, polynomial: Polynomial) -> list[Case]:
 
 
 def _measure(
-    measurement: Measurement, shape: Sequence[int], sums: list[list[Probe]]
+    measurement: Measurement, lines: Sequence[Array], sums: list[list[Probe]]
 ) -> tuple[Polynomial, Array, Array]:
     """The white density per hertz of each of the `sums` of probes: on a grid, and at realistic points.
 
-    Both are by case, point of the polynomial, place and sum. Each sum has a copy of the part to itself. One
-    analysis of all copies together then serves, since ngspice lists what each device contributes.
+    The grid has the values `lines` along its axes. Both results are by case, point of the polynomial, place
+    and sum. Each sum has a copy of the part to itself. One analysis of all copies together then serves, since
+    ngspice lists what each device contributes.
     """
     bench, sources, family = measurement.bench, measurement.sources, measurement.family
     polynomial = Polynomial.of(dict.fromkeys(family.ranges, 1.0))
     copies = [copy for copy in _copies(measurement, polynomial) for _ in sums]
     held = {source.node: k for k, source in enumerate(sources) if not source.current}
-    lines = [f"Rnoise noise_sum 0 {_OHMS}", "Vnoise_reference noise_reference 0 0 AC 1"]
+    elements = [f"Rnoise noise_sum 0 {_OHMS}", "Vnoise_reference noise_reference 0 0 AC 1"]
     for c, probes in zip(range(len(copies)), itertools.cycle(sums)):
         for k, (node, current, *_) in enumerate(probes):
             control = f"Vmeter{held[node]}_{c} 1" if current else f"{node}_{c} 0 {1 / _OHMS}"
-            lines.append(f"{'F' if current else 'G'}noise{k}_{c} 0 noise_sum {control}")
-    grid = np.array(list(itertools.product(*measurement.values(range(len(shape)), shape))))
+            elements.append(f"{'F' if current else 'G'}noise{k}_{c} 0 noise_sum {control}")
+    grid = np.array(list(itertools.product(*lines)))
     analysis = f"noise v(noise_sum) vnoise_reference lin 1 {measurement.hertz:.9g} {measurement.hertz:.9g} 1"
     runs = [(dict(enumerate(point)), analysis) for point in np.vstack([grid, measurement.points])]
-    wired = dataclasses.replace(bench, definitions=[*bench.definitions, "\n".join([*lines, ""])])
+    wired = dataclasses.replace(bench, definitions=[*bench.definitions, "\n".join([*elements, ""])])
     plots, _ = wired.plots(copies, sources, [], runs, [None] * len(copies))
     found = _white_densities(plots, len(copies))
     found = found.reshape(len(runs), len(family.cases), -1, len(sums)).transpose(1, 2, 0, 3)
     found = found / [_OHMS**2 if probes[0].current else 1 for probes in sums]
     on_grid, checks = np.split(found, [len(grid)], axis=2)
-    return polynomial, on_grid.reshape(*found.shape[:2], *shape, -1), checks
+    return polynomial, on_grid.reshape(*found.shape[:2], *map(len, lines), -1), checks
 
 
 def _white_densities(plots: list[Plot], copies: int) -> Array:
