@@ -171,7 +171,8 @@ class Design:
         """The same sizes, with a photodiode's dark current added to each cell's input current.
 
         `dark_current` is in amperes at 27 °C, and doubles with every `doubling` °C of the design's
-        temperature. It has shot noise, as the photocurrent has. Raises ``ValueError`` for a voltage input.
+        temperature. It has shot noise, as the photocurrent has; see ``shot_seed`` in `netlist`. Raises
+        ``ValueError`` for a voltage input.
         """
         design = dataclasses.replace(self, photodiode=Photodiode(dark_current, doubling))
         design.block()

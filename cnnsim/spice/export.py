@@ -24,6 +24,7 @@ from cnnsim.spice.devices import ROOM, Test
 from cnnsim.spice.models import Models
 from cnnsim.spice.ngspice import check_memory, check_size, executable
 from cnnsim.spice.printer import Circuit, Element, expression, number
+from cnnsim.spice.shot_noise import ShotNoise
 from cnnsim.spice.sources import sample, supply_value
 from cnnsim.spice.wiring import Wiring
 
@@ -47,6 +48,8 @@ def netlist(
     full_scale: float | None = None,
     check_range: bool = True,
     metered: bool = False,
+    shot_seed: int | None = None,
+    shot_step: float | None = None,
 ) -> Deck:
     """Write the circuit of `net` with a transient analysis, and return it as a `Deck` to edit, save or run.
 
@@ -66,6 +69,12 @@ def netlist(
         Whether to refuse a signal that a built-in circuit cannot resolve, or that a design is not sized for.
     metered
         Whether each cell draws its supplies through its own current meters, as `Deck.power` needs.
+    shot_seed
+        A whole number adds shot noise to each cell's input current i, with a one-sided density of 2qi. The
+        same seed gives the same run in the same version of ngspice. The devices themselves have no noise.
+    shot_step
+        The longest time for which that noise keeps one value. By default it is 1/25 of the shortest time
+        constant of the network or its input. Pass less for a subcircuit that is faster than its network.
 
     Raises
     ------
@@ -112,6 +121,16 @@ def netlist(
     ]
     instances, ideal_weights = wiring.elements((design and design.seed) or ())
     sources, inputs = wiring.inputs(waveform, scaling.fastest)
+    options = _options(block, scaling, t_end, start.size) | (design_options(design) if design else {})
+    notes = _header(net, block, design)
+    if shot_seed is not None:
+        shot = ShotNoise.of(net, block, start, waveform, scaling, shot_seed, shot_step)
+        nodes = {source.name: source.nodes for source in sources}
+        sources += shot.elements(cells, [nodes[name] for name, _ in inputs])
+        options["seed"] = shot.seed
+        notes += [shot.note, ""]
+    elif shot_step is not None:
+        raise ValueError("shot_step: there is no shot noise unless you pass shot_seed as well")
     adc = design.adc if design else None
     converters = adc.elements(net, block, cells) if adc else []
     return Deck(
@@ -119,10 +138,10 @@ def netlist(
             str(title or f"{type(net.cell).__name__} network of {' x '.join(map(str, net.shape))} cells"),
             supplies + instances + sources + ideal_weights + converters,
             [statement, block.definitions, *wiring.subcircuits],
-            _header(net, block, design),
+            notes,
             block.subcircuit,
         ),
-        options=_options(block, scaling, t_end, start.size) | (design_options(design) if design else {}),
+        options=options,
         probes=[f"v({state.lower()}_{cell})" for state in block.states for cell in cells],
         supplies=[name.lower() for name in block.supplies] if metered else None,
         inputs=inputs,
@@ -166,6 +185,8 @@ def simulate(
     models: Models | PathLike | None = None,
     full_scale: float | None = None,
     check_range: bool = True,
+    shot_seed: int | None = None,
+    shot_step: float | None = None,
 ) -> Run:
     """Simulate `net` in ngspice, and return a `Run` in the network's units.
 
@@ -192,6 +213,8 @@ def simulate(
         models=models,
         full_scale=full_scale,
         check_range=check_range,
+        shot_seed=shot_seed,
+        shot_step=shot_step,
     )
     return deck.run(times, timeout=timeout)
 

@@ -74,7 +74,7 @@ def sample(net: Network, input: Input, t_end: float, breakpoints: ArrayLike) -> 
         t += times[joined:]
         rows += [grid[time] for time in times[joined:]]
     width = max(row.size for row in rows)
-    _check_memory(len(rows), width)
+    check_corners(len(rows), width)
     values = np.array([np.broadcast_to(row, width) for row in rows])
     return Waveform(np.array(t), values, [_peak(p, grid) for p, grid in zip(parts, grids, strict=True)])
 
@@ -83,7 +83,8 @@ def _size(u: Array) -> float:
     return float(np.abs(u).max())
 
 
-def _check_memory(corners: int, width: int) -> None:
+def check_corners(corners: int, width: int) -> None:
+    """Refuse waveforms of so many `corners` and columns that they do not fit in memory."""
     memory.require(32 * corners * width, "the input's waveforms", "use a shorter t_end or a smaller network")
 
 
@@ -115,7 +116,7 @@ def _refine(piece: Piece, grid: dict[float, Array], peak: float, finest: float, 
         times = np.linspace(a, b, count + 1).tolist()
         grid.update((t, piece.u(t).copy()) for t in times[1:-1])
         pending += itertools.pairwise(times)
-        _check_memory(len(grid), u.size)
+        check_corners(len(grid), u.size)
         if len(grid) > room:
             raise ValueError(
                 f"input: following this function takes more than {MAX_CORNERS:,} straight lines; "
@@ -125,22 +126,29 @@ def _refine(piece: Piece, grid: dict[float, Array], peak: float, finest: float, 
 
 
 def input_sources(
-    cells: Sequence[str], nodes: Sequence[str], t: Array, values: Array, *, current: bool
+    cells: Sequence[str], nodes: Sequence[str], t: Array, values: Array, *, current: bool, prefix: str = ""
 ) -> tuple[list[Element], list[Element]]:
     """Any shared sources, and those that drive each cell's pair of `nodes` with its column of `values`.
 
     `t` is in seconds. ngspice searches a PWL list from its start at every step, so cells share long
-    waveforms where they can.
+    waveforms where they can. A `prefix` keeps the names of a second set of sources apart.
     """
     shared = _factors(values) if len(t) > _FEW_CORNERS and len(cells) > 1 else []
-    waves = [Element(f"Vwave{k}", f"wave{k} 0", source_value(t, wave)) for k, (wave, _) in enumerate(shared)]
+    waves = [
+        Element(f"V{prefix}wave{k}", f"{prefix}wave{k} 0", source_value(t, wave))
+        for k, (wave, _) in enumerate(shared)
+    ]
     sources, kind = [], "I" if current else "V"
     for i, (cell, pins) in enumerate(zip(cells, nodes, strict=True)):
         if shared:
-            total = " + ".join(f"{number(gains[i])}*v(wave{k})" for k, (_, gains) in enumerate(shared))
-            sources.append(Element(f"Binput_{cell}", pins, f"{kind.lower()}={total.replace('+ -', '- ')}"))
+            total = " + ".join(
+                f"{number(gains[i])}*v({prefix}wave{k})" for k, (_, gains) in enumerate(shared)
+            )
+            sources.append(
+                Element(f"B{prefix}input_{cell}", pins, f"{kind.lower()}={total.replace('+ -', '- ')}")
+            )
         else:
-            sources.append(Element(f"{kind}input_{cell}", pins, source_value(t, values[:, i])))
+            sources.append(Element(f"{kind}{prefix}input_{cell}", pins, source_value(t, values[:, i])))
     return waves, sources
 
 

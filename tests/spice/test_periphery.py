@@ -4,9 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.constants import elementary_charge
 
 import cnnsim
-from cnnsim import spice
+from cnnsim import hardware, spice
 from cnnsim.spice import ngspice
 
 pytestmark = pytest.mark.usefixtures("ngspice")
@@ -120,3 +121,102 @@ def test_transistors_and_tables_give_the_same_codes_in_the_same_steps(subthresho
     assert run.output[-1] == pytest.approx(codes.round() * design.full_scale / 31)
     assert spice.simulate(design, u, 10).output[-1][clear] == pytest.approx(run.output[-1][clear])
     assert codes_in_ngspice(design, u, 10)[clear] == pytest.approx(codes.round()[clear])
+
+
+def rc_cells(rc, count):
+    return spice.design(
+        cnnsim.Network(cnnsim.Shunting(1.0), cnnsim.Lattice(count)), (0, 1), circuit=rc.circuit
+    )
+
+
+def shot_variance(u):
+    """qIR/2C for the cells of `rc`."""
+    return elementary_charge * u * 1e-6 * 1e6 / 2e-12
+
+
+def test_shot_noise_has_the_variance_of_each_cells_light_and_dark_current_and_cells_are_independent(rc):
+    design, u = rc_cells(rc, 24).with_photodiode(1e-7), np.tile([0.0, 0.8], 12)
+    run = spice.simulate(design, u, 210, t_eval=np.arange(10, 210), shot_seed=0)
+    noise = (run.state - u - 0.1) / shot_variance(u + 0.1) ** 0.5
+    # Each mean is of 2,400 samples, which gives a standard error of 3.3%.
+    assert [np.mean(noise[:, k::2] ** 2) for k in (0, 1)] == pytest.approx([1, 1], rel=0.1)
+    assert np.mean(noise[1:] * noise[:-1]) == pytest.approx(np.exp(-1), abs=0.06)
+    assert np.abs(np.corrcoef(noise.T) - np.eye(24)).max() < 0.3
+    assert 24 * noise.mean(axis=1).var() == pytest.approx(1, rel=0.35)
+
+
+def test_a_seed_repeats_the_shot_noise(rc):
+    first, again, other = (spice.simulate(rc, LIGHT, 3, shot_seed=seed).state for seed in (0, 0, 1))
+    assert np.array_equal(first, again)
+    assert np.abs(first - other).max() > shot_variance(1) ** 0.5 / 2
+    assert not first[:, 0].any()
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(
+    "light",
+    [
+        cnnsim.Frames([0, 4, 8], [0.1, 1, 0]),
+        cnnsim.Frames([0, 8, 12], [0, 1, 0.1], "linear"),
+        lambda t: np.sin(t / 2) ** 2,
+    ],
+)
+def test_shot_noise_follows_a_changing_input(rc, light):
+    design, times = rc_cells(rc, 200), np.arange(1, 13)
+    state = spice.simulate(design, light, 12, t_eval=times, shot_seed=0).state
+    # The variance obeys dv/dt = qI/C² - 2v/RC.
+    lag = cnnsim.Network(cnnsim.Shunting(2.0), cnnsim.Lattice(1))
+    expected = 2 * shot_variance(cnnsim.simulate(lag, light, 12, t_eval=times).state[:, 0])
+    ratios = state.var(axis=1) / expected
+    assert ratios == pytest.approx(1, abs=0.35)
+    assert ratios.mean() == pytest.approx(1, abs=0.09)
+
+
+@pytest.mark.extras
+def test_a_physical_cell_has_shot_noise_without_a_circuit():
+    net = cnnsim.Network(cnnsim.Membrane(capacitance=1e-12), cnnsim.Lattice(30))
+    quiet = cnnsim.settle(net, 1e-8).state
+    tau = quiet[0] * 1e-12 / 1e-8
+    state = spice.simulate(net, 1e-8, 50 * tau, x0=quiet, t_eval=np.arange(4, 50) * tau, shot_seed=0).state
+    assert state.var() / (elementary_charge * quiet[0] / 2e-12) == pytest.approx(1, rel=0.13)
+
+
+@pytest.mark.extras
+def test_transistors_and_tables_give_the_same_shot_noise(subthreshold_design):
+    design, times = subthreshold_design, np.arange(4, 41) / 2
+    array, options = spice.characterise(design), {"t_eval": times, "seed": 0, "max_step": 2**-8}
+    start = cnnsim.settle(array, 0.5).state
+    # With the same steps and seed the devices' noise is the same, and the difference is the shot noise.
+    both, devices = (
+        hardware.simulate_noise(array, 0.5, 20, x0=start, shot=shot, **options) for shot in (True, False)
+    )
+    assert both.stats.steps == devices.stats.steps
+    noisy, quiet = (
+        spice.simulate(design, 0.5, 20, x0=start[..., 0], t_eval=times, shot_seed=seed) for seed in (0, None)
+    )
+    ratio = np.var(noisy.state - quiet.state) / np.var((both.state - devices.state)[..., 0])
+    assert ratio == pytest.approx(1, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shot_seed": True}, "shot_seed: expected a whole number"),
+        ({"shot_seed": -1}, "shot_seed: expected a whole number"),
+        ({"shot_step": 0.1}, "unless you pass shot_seed"),
+        ({"shot_seed": 0, "shot_step": 0}, "shot_step"),
+        ({"shot_seed": 0, "shot_step": 2}, "into 0.5 parts"),
+        ({"shot_seed": 0, "shot_step": 1e-9}, "into 1e.09 parts"),
+    ],
+)
+def test_bad_arguments_for_shot_noise_are_explained(rc, options, message):
+    with pytest.raises(ValueError, match=message):
+        spice.netlist(rc, LIGHT, 1, **options)
+
+
+def test_only_a_current_has_shot_noise():
+    net = cnnsim.Network(cnnsim.ChuaYang(), cnnsim.Lattice(3), feedback=2, control=1)
+    with pytest.raises(ValueError, match="not in amperes"):
+        spice.netlist(net, 1, 1, shot_seed=0)
+    with pytest.raises(ValueError, match="no input current"):
+        spice.netlist(net, 1, 1, circuit="ota", shot_seed=0)
