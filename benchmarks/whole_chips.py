@@ -4,6 +4,7 @@
 program that ``CNNSIM_NGSPICE`` names, and takes many minutes.
 """
 
+import functools
 import os
 import re
 import subprocess
@@ -88,6 +89,23 @@ def large_array(side=256):
     row(f"{side}²", *fresh_process(f"time_simulate({side})"))
 
 
+def time_rails(side, ohms=10):
+    """Three cells of a table: the time without rails and with them, and the ratio."""
+    design, u = scene(side)
+    times = []
+    for array in map(spice.characterise, (design, design.with_rails(ohms))):
+        cnnsim.simulate(array, u, 1e-9, t_eval=[1e-9])  # This derives the equation and loads its code.
+        times.append(timed(functools.partial(cnnsim.simulate, array, u, T_END))[0])
+    return f"{show(times[0])} | {show(times[1])} | {times[1] / times[0]:.0f}×"
+
+
+def supply_rails(sides=(64, 128, 256)):
+    header("Cells", "Ideal supply", "Rails of 10 Ω", "Ratio", "The process", "Peak memory")
+    for side in sides:
+        spice.characterise(scene(side)[0].with_rails(10))  # This fills the cache.
+        row(f"{side}²", *fresh_process(f"time_rails({side})"))
+
+
 def chip_yield(runs=1000, side=128):
     design, u = scene(side)
     hardware.monte_carlo(design, u, runs=2, t_end=T_END)  # This fills the cache.
@@ -97,6 +115,7 @@ def chip_yield(runs=1000, side=128):
 
 
 ROWS = {"characterise": characterising, "ngspice": against_ngspice, "large": large_array, "yield": chip_yield}
+ROWS["rails"] = supply_rails
 
 
 def main(names=()):

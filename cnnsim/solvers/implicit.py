@@ -14,7 +14,7 @@ from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.methods import Method
+from cnnsim.solvers.methods import Method, hermite
 from cnnsim.solvers.newton import newton, shifted_solver
 from cnnsim.solvers.scale import fading
 from cnnsim.solvers.tableaus import Tableau
@@ -106,9 +106,7 @@ class Implicit(Method):
         errors = np.einsum("s,smn->mn", np.multiply(h, self.tableau.error), slopes)
         error = float(np.abs(errors / (floor + np.abs(self._end))).max()) / control.rtol
         for frame, s in zip(frames, fractions if error <= 1 else (), strict=False):
-            # Hermite's cubic through the two states and their slopes.
-            frame[:] = self.x + (self._end - self.x) * (s * s * (3 - 2 * s))
-            frame += slopes[0] * (h * s * (1 - s) ** 2) - slopes[-1] * (h * s * s * (1 - s))
+            frame[:] = hermite(self.x, slopes[0], self._end, slopes[-1], h, s)
         return error if error < np.inf else FAILED
 
     def accept(self) -> None:

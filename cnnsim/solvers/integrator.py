@@ -4,6 +4,7 @@ The step sizes come from `backends.step_control`, and each step from a `Method`.
 """
 
 import bisect
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -15,7 +16,9 @@ from cnnsim.model import dynamics
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
+from cnnsim.solvers.algebra.mesh import Mesh, meshes
 from cnnsim.solvers.delays import Delayed, delayed_breakpoints
+from cnnsim.solvers.imex import Imex
 from cnnsim.solvers.implicit import Implicit
 from cnnsim.solvers.methods import Explicit, Method
 from cnnsim.solvers.results import Axes, Run, Stats
@@ -32,6 +35,8 @@ _CHECK_INTERVAL, _LONGEST_RUN = 1e6, 3e9
 _CHATTER_STEP = 1e-7
 # The cost of a whole implicit run by Jacobi sweeps and by Newton steps, in µs: fixed, and per unit of work.
 _JACOBI_COST, _NEWTON_COST = (3e4, 0.1), (1e5, 3.0)
+# About how many steps an implicit-explicit run takes.
+_IMEX_STEPS = 150
 # After this many time constants, a state that approaches a corner has reached it to the last bit.
 _ARRIVAL = 40
 
@@ -45,7 +50,8 @@ class Integrator:
         A constant input, already checked, or the pieces of one that changes.
     method
         A `Tableau`, or a function of the network, the state and the `StepControl` that makes a `Method`.
-        By default an explicit method, which hands over to an implicit one if the network is stiff.
+        By default an explicit method, which hands over to an implicit one if the network is stiff, or to
+        an implicit-explicit one if only a mesh is.
     scale
         A first estimate of each state's peak. It may be zero if the input is constant.
     rtol, atol, share, max_step
@@ -74,8 +80,9 @@ class Integrator:
         delayed = bool(net.state_delays or (net.delays and (self._cuts or not pieces[0].constant)))
         self._next_stiffness_check = 32 if method is None and not delayed else math.inf
         self._stiff_since, self._last_check = math.inf, (control.t, 0)
-        #: The work of the explicit method, once the implicit one has taken over.
+        #: The work of the earlier methods, once the fully implicit one has taken over.
         self.before_switch: Stats | None = None
+        self._earlier: Stats | None = None
 
         method = method or default_tableau(net, rtol)
         if isinstance(method, Tableau):
@@ -122,7 +129,7 @@ class Integrator:
     def stats(self) -> Stats:
         """The work so far."""
         name, evaluations = self.method.name, self.method.evaluations
-        if first := self.before_switch:
+        if first := self._earlier:
             name, evaluations = f"{first.method}, then {name}", first.evaluations + evaluations
         return Stats(name, self.control.steps, self.control.rejected, evaluations)
 
@@ -202,11 +209,25 @@ class Integrator:
 
     def _switch_if_stiff(self, end: float) -> None:
         net, control, explicit = self.net, self.control, self.method
-        assert isinstance(explicit, Explicit)
+        assert isinstance(explicit, Explicit | Imex)
         self._next_stiffness_check = control.steps * 3 // 2
         # A run of unknown length is taken to go on for as long again.
         cost = explicit.step_cost * max((end - self.t) / min(control.h, control.max_step), control.steps)
-        if cost < _JACOBI_COST[0] + _JACOBI_COST[1] * self.work or not self.is_stiff():
+        if isinstance(explicit, Imex):
+            self._next_stiffness_check = control.steps + 8
+            # Newton's method on the whole network costs far more where there is a mesh.
+            if explicit.failing or (explicit.stiffness > 2 and cost > 30 * _IMEX_STEPS * explicit.step_cost):
+                self._hand_over(Implicit(net, self.x, control, ESDIRK4, self.peak), end)
+            return
+        cheap = cost < _JACOBI_COST[0] + _JACOBI_COST[1] * self.work
+        if not cheap and self._meshes:
+            imex = Imex(net, self.x, control, self._meshes, self.peak)
+            imex.restart(explicit.piece._replace(start=self.t))
+            if imex.keep_stiff_meshes(min(control.h, control.max_step), (end - self.t) / _IMEX_STEPS):
+                if cost > _IMEX_STEPS * imex.step_cost:
+                    self._hand_over(imex, end)
+                return
+        if cheap or not self.is_stiff():
             self._stiff_since = math.inf
             return
         jacobi_suffices = control.h * dynamics.coupling_rate(net, self.x, explicit.piece.u(self.t)) < 0.2
@@ -214,11 +235,19 @@ class Integrator:
         self._stiff_since = min(self._stiff_since, self.t) if cheaper else math.inf
         # Long implicit steps overshoot, so they wait for the states that are approaching a corner.
         if self.t - self._stiff_since >= (_ARRIVAL * step if (step := corner_step(net)) < math.inf else 0):
-            self.before_switch, self._next_stiffness_check = self.stats, math.inf
-            control.max_step, self._last_check = self._max_step, (self.t, control.steps)
-            self.method = Implicit(net, self.x, control, ESDIRK4, self.peak)
-            self.method.horizon = end
-            self.method.restart(explicit.piece._replace(start=self.t))
+            self._hand_over(Implicit(net, self.x, control, ESDIRK4, self.peak), end)
+
+    @functools.cached_property
+    def _meshes(self) -> list[Mesh]:
+        return meshes(self.net) if self.net.cell.equation.smooth else []
+
+    def _hand_over(self, method: Implicit | Imex, end: float) -> None:
+        control, piece, self._earlier = self.control, self.method.piece, self.stats
+        if isinstance(method, Implicit):
+            self.before_switch, self._next_stiffness_check = self._earlier, math.inf
+        control.max_step, self._last_check = self._max_step, (self.t, control.steps)
+        self.method, method.horizon, control.power = method, end, 1 / ESDIRK4.order
+        method.restart(piece._replace(start=self.t))
 
     def _check_step_size(self, end: float) -> None:
         """Raise if the recent steps are so short that the run would never reach `end`."""

@@ -74,6 +74,12 @@ class Method(ABC):
                 break
 
 
+def hermite(start: Array, first: Array, end: Array, last: Array, h: float, s: float) -> Array:
+    """At the fraction `s` of a step, the cubic from `start` to `end` with the slopes `first` and `last`."""
+    value = start + (end - start) * (s * s * (3 - 2 * s))
+    return np.asarray(value + (first * (h * s * (1 - s) ** 2) - last * (h * s * s * (1 - s))))
+
+
 class Explicit(Method):
     """An explicit Runge-Kutta method, in which a step is one sweep. `given` is as for `Sweeper`."""
 

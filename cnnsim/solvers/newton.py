@@ -48,7 +48,7 @@ def shifted_solver(
     from cnnsim.solvers.algebra.linear import linear_solver
 
     solve = linear_solver(
-        shift * sparse.eye_array(x.size) - backend().jacobian(net, x, u), rtol, sizes.ravel()
+        shift * sparse.eye_array(x.size) - backend().jacobian(net, x, u), rtol, sizes.ravel(), len(x)
     )
     return lambda r: solve(r.ravel()).reshape(x.shape) if r.any() and np.isfinite(r).all() else r
 

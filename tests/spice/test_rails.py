@@ -129,7 +129,7 @@ def test_the_tables_cover_the_droop_of_the_whole_array(load):
 @pytest.mark.extras
 def test_states_and_droop_agree_with_the_transistors(subthreshold_design, rng):
     plain, u, times = subthreshold_design, rng.random((6, 6)), 10 * np.linspace(0, 1, 51)[1:] ** 2
-    design = plain.with_rails(1.5e7, farads=1e-11)
+    design = plain.with_rails(1.5e7, farads=8e-12)
     theirs = in_ngspice(design, u, times)
     ours = cnnsim.simulate(spice.characterise(design), u, 10, t_eval=times).state.reshape(50, 36, -1)
     errors = (np.abs(ours[..., :2] - theirs) / theirs.max(axis=(0, 1))).max(axis=1)

@@ -15,12 +15,15 @@ _DIRECT_SIZE = 400
 _ITERATIONS = 150
 
 
-def linear_solver(matrix: Any, rtol: float, sizes: Array | None = None) -> Callable[[Array], Array]:
+def linear_solver(
+    matrix: Any, rtol: float, sizes: Array | None = None, states: int = 1
+) -> Callable[[Array], Array]:
     """Return a function that solves ``matrix @ x = b``, and raises ``RuntimeError`` if it is singular.
 
     These matrices are nearly diagonal, so BiCGSTAB with diagonal scaling is faster than an LU factorisation.
     LU is used for small matrices and when the iteration fails. `rtol` is relative to each unknown's entry in
-    `sizes`, so small unknowns stay accurate beside large ones.
+    `sizes`, so small unknowns stay accurate beside large ones. If the cells have several `states`, an
+    iteration that fails is first tried again with the factors of the states that diffuse.
     """
     size, diagonal = matrix.shape[0], matrix.diagonal()
     iterate = size > _DIRECT_SIZE and diagonal.all()
@@ -31,8 +34,11 @@ def linear_solver(matrix: Any, rtol: float, sizes: Array | None = None) -> Calla
 
     @functools.cache
     def factors() -> Any:
-        memory.require(200 * size * np.log2(size + 1), "factorising the Jacobian", "use a smaller array")
-        return linalg.splu(sparse.csc_array(matrix), permc_spec="MMD_AT_PLUS_A")
+        return _factorised(matrix)
+
+    @functools.cache
+    def preconditioner() -> Any:
+        return _diffusion_preconditioner(scaled, states) if states > 1 else None
 
     def solve(b: Array) -> Array:
         if iterate and not factors.cache_info().currsize:
@@ -40,9 +46,37 @@ def linear_solver(matrix: Any, rtol: float, sizes: Array | None = None) -> Calla
             unit = np.abs(b / diagonal).max()
             if not unit:
                 return np.zeros(size)
-            x, failed = linalg.bicgstab(scaled, b / diagonal / unit, rtol=rtol, maxiter=_ITERATIONS)
+            run = functools.partial(
+                linalg.bicgstab, scaled, b / diagonal / unit, rtol=rtol, maxiter=_ITERATIONS
+            )
+            x, failed = (b, True) if preconditioner.cache_info().currsize else run()
+            if failed and preconditioner():
+                x, failed = run(M=preconditioner())
             if not failed:
                 return np.asarray(x * unit * units)
         return np.asarray(factors().solve(b))
 
     return solve
+
+
+def _factorised(matrix: Any) -> Any:
+    size = matrix.shape[0]
+    memory.require(200 * size * np.log2(size + 1), "factorising the Jacobian", "use a smaller array")
+    return linalg.splu(sparse.csc_array(matrix), permc_spec="MMD_AT_PLUS_A")
+
+
+def diffusing_blocks(matrix: Any, states: int) -> dict[int, Any]:
+    """The diagonal block of each state in which a typical cell's neighbours weigh as much as the cell."""
+    cells = matrix.shape[0] // states
+    blocks = (matrix[k * cells : (k + 1) * cells, k * cells : (k + 1) * cells] for k in range(states))
+    return {k: b for k, b in enumerate(blocks) if np.mean(abs(b).sum(axis=1) > 1.9 * abs(b.diagonal())) > 0.5}
+
+
+def _diffusion_preconditioner(matrix: Any, states: int) -> Any:
+    factors = {k: _factorised(block) for k, block in diffusing_blocks(matrix, states).items()}
+
+    def apply(vector: Array) -> Array:
+        rows = enumerate(vector.reshape(states, -1))
+        return np.concatenate([factors[k].solve(row) if k in factors else row for k, row in rows])
+
+    return linalg.LinearOperator(matrix.shape, apply, dtype=float) if factors else None
