@@ -74,9 +74,7 @@ class Model:
             return symbol(name) + (symbol(f"{name}_boundary") if edge else 0)
 
         def driven(node: str) -> list[Expr]:
-            ideal = (
-                n for n, c in tables.couplings.items() if c.receiver == node and (c.mutual or not c.send)
-            )
+            ideal = (n for n, c in tables.couplings.items() if c.receiver == node and c.direct)
             if node in rails:
                 lit = self.input.current and self.input_supply == node
                 return [symbol(f"mesh_{node}") / symbol("rail_ohms"), *([-drive] if lit else [])]

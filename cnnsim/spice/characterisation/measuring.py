@@ -11,7 +11,8 @@ from cnnsim.spice.characterisation import nodes
 from cnnsim.spice.characterisation.bench import Bench, Family, Source
 from cnnsim.spice.characterisation.equations import Model
 from cnnsim.spice.characterisation.sweeps import Measurement
-from cnnsim.spice.characterisation.tables import Coupling, Driven, Tables
+from cnnsim.spice.characterisation.tables import Coupling, Tables
+from cnnsim.spice.characterisation.weights import Driven, add_weights
 from cnnsim.spice.characterisation.white_noise import NoiseMeasurer
 from cnnsim.spice.designs import Design
 from cnnsim.spice.export import initial_volts
@@ -84,7 +85,7 @@ class Measurer:
             if weights:
                 self._add_weights(noise, k, weights, {s.node: s for s in sources if not s.current}, names)
             elif not link.synapse:
-                tables.couplings[link.name] = Coupling(k, link.send.pin, link.receive.pin)
+                tables.couplings[link.name] = Coupling(k, link.send.pin, link.receive.pin, direct=True)
                 synapses = self.wiring.synapses[k]
                 squares = np.bincount(synapses.receivers, synapses.values**2).max(initial=0)
                 noise.check_sender(link.send.pin, _tied_state(survey, link.receive.pin, names), squares)
@@ -150,7 +151,7 @@ class Measurer:
         synapses = self.wiring.synapses[k]
         fan_in = len(synapses.senders) / self.wiring.net.size
         measurement = self._measurement(self.bench, family, ports, pairs)
-        tables.add_weights(k, link.name, measurement, pins, slope, fan_in, driven)
+        add_weights(tables, k, link.name, measurement, pins, slope, fan_in, driven)
         noise.add_weights(k, measurement, fan_in, tied)
 
     def _model(self, tables: Tables, states: list[Source], typical: list[float], key: str) -> Model:

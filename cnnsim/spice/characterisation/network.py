@@ -52,7 +52,7 @@ class Chips:
             self.topology: Any = Lattice(chip.shape, "wrap" if topology.boundary == "wrap" else "nearest")
         else:
             self.topology = Nodes(topology.labels, topology.layout)
-        self._places: dict[tuple[int, str], tuple[Array, Array]] = {}
+        self._places: dict[tuple[int, str, bool], tuple[Array, Array]] = {}
 
     def of_window(self, window: Design) -> "Chips":
         """The chips of a `window_design` of this array, on the same tables."""
@@ -74,7 +74,7 @@ class Chips:
         real = np.maximum(rows, columns) < size
         if isinstance(self.topology, Nodes):
             return sparse.csr_array((values[real], (rows[real], columns[real])), (size, size))
-        if (key := (coupling.link, coupling.mutual)) not in self._places:
+        if (key := (coupling.link, coupling.mutual, coupling.relative)) not in self._places:
             receivers, senders = (np.column_stack(np.unravel_index(c[real], shape)) for c in (rows, columns))
             steps = senders - receivers
             steps = (steps + shape // 2) % shape - shape // 2 if self.topology.boundary == "wrap" else steps

@@ -1,8 +1,7 @@
 """Compresses measurements into the few splines and per-instance coefficients that the equation needs.
 
 Every case of a part, with any mismatch, is a weighted sum of a few *modes*, found by a singular value
-decomposition. A weight's current is further split into products of a function of its receiver and a function
-of its sender, so that each product is an ordinary coupling.
+decomposition.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,7 +15,6 @@ from cnnsim.model.lookup import Axis, Spline
 from cnnsim.model.values import Array
 from cnnsim.spice.characterisation.bench import Probe, Source
 from cnnsim.spice.characterisation.sweeps import (
-    CONSTANT,
     Measurement,
     Polynomial,
     Sweep,
@@ -24,11 +22,6 @@ from cnnsim.spice.characterisation.sweeps import (
 
 #: Capacitances need fewer digits, since they do not move an equilibrium.
 _CAPACITANCE_TOLERANCE = 1e-3
-_LINE_POINTS = 65
-#: A mutual capacitance counts if a neighbour's swing moves the state by this fraction through it.
-_MUTUAL = 3e-3
-#: As a fraction of the longest. A shorter lag would make the equation stiff for little gain.
-_SHORTEST_LAG = 0.02
 
 
 class Coefficient(NamedTuple):
@@ -69,17 +62,12 @@ class Coupling(NamedTuple):
     #: current follows the sender's slope, less that of the receiving cell if it is `relative`.
     mutual: str = ""
     relative: bool = False
-
-
-class Driven(NamedTuple):
-    """A sum's pin that has no capacitance. It is `tied` to a `state`, or else its voltage must not matter."""
-
-    state: Source
-    tied: bool
+    #: Whether the sum is itself a current. Otherwise a term multiplies it by a function of the receiver.
+    direct: bool = False
 
 
 #: ``("current", node)``, ``("capacitance", node, other node)``, ``("voltage", node)``, or ``("drive", node)``
-#: for the current of the weights into a `Driven` node. The module `white_noise` adds others.
+#: for the current of the weights into a node that has no capacitance. The module `white_noise` adds others.
 Quantity = tuple[str, ...]
 #: A quantity, the `Coefficient` or the name of the coupling that multiplies the column, and its values.
 Column = tuple[Quantity, Any, Array]
@@ -184,96 +172,6 @@ class Tables:
         self.add_spline([axis], (Probe(""),), [(("voltage", source.node), *mode) for mode in modes])
         return float((stored[1] - stored[0]) / steps[0, 0, middle])
 
-    def add_weights(
-        self,
-        link: int,
-        name: str,
-        measurement: Measurement,
-        pins: tuple[str, str],
-        slope: float,
-        fan_in: float,
-        driven: Driven | None = None,
-    ) -> None:
-        """Measure the weights from ``pins[1]`` to ``pins[0]``, of which each cell has `fan_in`.
-
-        `slope` is how far a cell's sending pin moves for one volt on its receiving pin.
-        """
-        group, ports = 1 + 2 * link, measurement.sources
-        axes = [axis_of(source._replace(node=pin)) for source, pin in zip(ports, pins, strict=True)]
-        coefficients, received, sent, swing = _products(group, measurement)
-        names = [f"{name}_{k}" for k in range(len(sent))]
-        # Each pin's columns, on the grid of that pin's products.
-        own: list[list[Column]] = [
-            [(("current", pins[0]), n, a) for n, a in zip(names, received, strict=True)],
-            [],
-        ]
-        if driven:
-            own[0] = []
-            self._add_drive(
-                pins[0], driven, dict(zip(names, received, strict=True)), sent, measurement.tolerance
-            )
-        counts = len(received[0]), len(received[0] if pins[0] == pins[1] else sent[0])
-
-        # The capacitances are measured with both cells in the same state. An input stays at a typical value.
-        line = np.linspace([port.low for port in ports], [port.high for port in ports], _LINE_POINTS)
-        apart = line if slope else np.column_stack([np.full(len(line), measurement.points[0, 0]), line[:, 1]])
-        line[:, 1] = line[:, 1] if slope else measurement.points[0, 1]
-        farads, across = np.split(
-            measurement.capacitances(["to", "from"], np.vstack([line, apart]))[:, None], 2, axis=2
-        )
-        mutual: list[tuple[Coupling, Array]] = []
-        for k, (side, way) in enumerate([("receiver", "forward"), ("sender", "reverse")]):
-            if pins[k] not in self.charges:
-                continue
-            # A neighbour is first taken to move with the cell. A coupling then carries the difference.
-            total = farads[..., k, k] + farads[..., k, 1 - k] * (slope and slope ** (1 - 2 * k))
-            for coefficient, mode in fewest_modes(group, CONSTANT, total, 0.02 * np.abs(total).max() + 1e-18):
-                own[k].append(
-                    (
-                        ("capacitance", pins[k], pins[k]),
-                        coefficient._replace(side=side),
-                        _resampled(mode, counts[k]),
-                    )
-                )
-            part = across[..., k, 1 - k]
-            if fan_in * np.abs(part).mean() * np.ptp(ports[1 - k].usual) > _MUTUAL * self.charges[pins[k]]:
-                lag = self.lagged.get(pins[1 - k], self.longest_lag)
-                if pins[1 - k] not in self.charges and not slope:
-                    # After a jump of the input, a weight's current follows with about its own delay.
-                    charge = np.abs(part).mean(axis=-1).max() * (ports[1].high - ports[1].low)
-                    lag = min(lag, max(charge / swing, _SHORTEST_LAG * self.longest_lag))
-                self.lagged[pins[1 - k]] = lag
-                for coefficient, mode in fewest_modes(group, CONSTANT, -part, 0.1 * np.abs(part).max()):
-                    mutual.append(
-                        (Coupling(link, pins[1 - k], pins[k], coefficient, None, way, bool(slope)), mode)
-                    )
-
-        spline = Spline(axes[1:], np.column_stack(sent))
-        for k, coefficient in enumerate(coefficients):
-            self.couplings[names[k]] = Coupling(link, pins[1], pins[0], coefficient, (spline, k))
-        for k, (coupling, mode) in enumerate(mutual):
-            spline = Spline([axes[coupling.mutual == "forward"]], mode[:, None])
-            self.couplings[f"{name}_mutual_{k}"] = coupling._replace(send=(spline, 0))
-        if axes[0] == axes[1]:
-            own = [own[0] + own[1], []]
-        for axis, pin, columns in zip(axes, pins, own, strict=True):
-            self.add_spline([axis], (Probe(pin),), columns)
-
-    def _add_drive(
-        self, pin: str, driven: Driven, received: dict[str, Array], sent: list[Array], tolerance: float
-    ) -> None:
-        """Add each coupling's function of the voltage on `pin`, as a function of the state that sets it."""
-        if not driven.tied:
-            sizes = np.abs(sent).max(axis=1)[:, None] * list(received.values())
-            if np.ptp(sizes, axis=1).max() > 20 * tolerance * np.abs(sizes).max():
-                raise ValueError(
-                    f"characterise: the weights' current depends on the voltage of {pin}, where the cell "
-                    "has no capacitance; add that pin's capacitance to the subcircuit, so that it is a state"
-                )
-            received = {name: np.full_like(values, values.mean()) for name, values in received.items()}
-        columns: list[Column] = [(("drive", pin), name, values) for name, values in received.items()]
-        self.add_spline([axis_of(driven.state)], (Probe(driven.state.node),), columns)
-
     def add_virtual(self, link: int, measurement: Measurement) -> None:
         """Measure the voltage of a link's virtual cells."""
         (sweep,) = measurement.sweeps([Probe("out")])
@@ -285,34 +183,7 @@ def axis_of(source: Source) -> Axis:
     return Axis(name, source.low, source.high)
 
 
-def _resampled(values: Array, count: int) -> Array:
-    return np.asarray(np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(values)), values))
-
-
-def _products(
-    group: int, measurement: Measurement
-) -> tuple[list[Coefficient], list[Array], list[Array], float]:
-    """A weight's current as products of a coefficient, a function of its output and one of its input.
-
-    The last result is how far the input moves the largest weight's current.
-    """
-    (sweep,) = measurement.sweeps([Probe("to", True)])
-    values, allowed = sweep.values[..., 0], measurement.allowed(sweep)[..., 0]
-    if len(sweep.axes) == 1:
-        values, allowed = (np.repeat(array[..., None], 9, axis=-1) for array in (values, allowed))
-    by_sender = np.median(allowed, axis=0)
-    by_receiver = np.median(allowed / by_sender, axis=1)
-    scale, coefficients, received, sent = np.outer(by_receiver, by_sender), [], [], []
-    for coefficient, mode in fewest_modes(group, sweep.polynomial, values, allowed):
-        left, right = _low_rank(mode / scale, allowed / scale)
-        coefficients += [coefficient] * len(right)
-        received += list(left.T * by_receiver)
-        sent += list(right * by_sender)
-    swing = np.median(np.ptp(values[:, 0], axis=-1), axis=-1).max()
-    return coefficients, received, sent, float(swing) or 1e-30
-
-
-def _low_rank(matrix: Array, tolerance: Array | float) -> tuple[Array, Array]:
+def low_rank(matrix: Array, tolerance: Array | float) -> tuple[Array, Array]:
     """The factors of the lowest rank whose product is within `tolerance` of `matrix`."""
     left, sizes, right = np.linalg.svd(matrix, full_matrices=False)
     right, rest, rank = sizes[:, None] * right, matrix.copy(), 0
@@ -333,7 +204,7 @@ def fewest_modes(
 ) -> list[tuple[Coefficient, Array]]:
     """The fewest modes that give `values`, by case, point and grid, within `tolerance`."""
     cases, points, *grid = values.shape
-    left, right = _low_rank((values / tolerance).reshape(cases * points, -1), 1.0)
+    left, right = low_rank((values / tolerance).reshape(cases * points, -1), 1.0)
     return [
         (_coefficient(group, polynomial, share.reshape(cases, points)), mode.reshape(grid) * tolerance)
         for share, mode in zip(left.T, right, strict=True)
