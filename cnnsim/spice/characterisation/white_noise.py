@@ -36,8 +36,8 @@ from cnnsim.spice.ngspice import Plot
 if TYPE_CHECKING:
     from cnnsim.spice.characterisation.equations import Model
 
-#: The points along each axis of a cell's grid with one to four axes.
-_POINTS = {1: 33, 2: 17, 3: 8, 4: 5}
+#: The points along each axis of a cell's grid with one to four axes, in each attempt to measure it.
+_POINTS = {1: (33, 129), 2: (17, 49), 3: (8, 17), 4: (5, 8)}
 #: The points along a weight's output and input: in its tables, and in each attempt to measure it.
 _WEIGHT_POINTS, _MEASURED_POINTS = (65, 129), ((19, 15), (25, 49))
 #: As fractions of a density: what may be dropped from a table, and the error above which it is refused.
@@ -75,26 +75,28 @@ class NoiseMeasurer:
                 raise SimulationError("the tables leave out the noise of resistive rails")
             if (rank := len(measurement.sources)) not in _POINTS:
                 raise SimulationError(f"the cell has {rank} states and drives, and a table at most 4 axes")
-            shape, pairs = [_POINTS[rank]] * rank, list(itertools.combinations(range(len(nodes)), 2))
+            pairs = list(itertools.combinations(range(len(nodes)), 2))
             probes = [[Probe(node, True)] for node in nodes]
             probes += [probes[m] + probes[n] for m, n in pairs] + [[Probe(pin)] for pin in outputs]
-            polynomial, grid, checks = _measure(measurement, measurement.values(range(rank), shape), probes)
-            means = checks.mean(axis=(0, 1, 2)).tolist()
+            axes, columns = [axis_of(source) for source in measurement.sources], list[Column]()
+            for count in _POINTS[rank]:
+                lines = measurement.values(range(rank), [count] * rank)
+                polynomial, grid, checks = _measure(measurement, lines, probes)
+                means = checks.mean(axis=(0, 1, 2)).tolist()
+                floors = _FAINT * np.array(means[: len(nodes)]) + 1e-60
+                own, errors = grid[..., : len(nodes)] + floors, []
+                for k, floor in enumerate(floors):
+                    spline = Spline(axes, np.moveaxis(np.log(own[:, 0, ..., k]), 0, -1))
+                    found = np.exp(spline([0] * rank, *measurement.points.T))
+                    errors.append(_error(found, checks[:, 0, :, k] + floor))
+                if max(errors) <= _WORST:
+                    break
             self.currents = dict(zip(nodes, means, strict=False))
             self.voltages = dict(zip(outputs, means[len(nodes) + len(pairs) :], strict=True))
-            axes, columns = [axis_of(source) for source in measurement.sources], list[Column]()
-            floors = _FAINT * np.array(means[: len(nodes)]) + 1e-60
-            own = grid[..., : len(nodes)] + floors
             for k, node in enumerate(nodes):
-                logs = np.log(own[..., k])
-                spline = Spline(axes, np.moveaxis(logs[:, 0], 0, -1))
-                found = np.exp(spline([0] * rank, *measurement.points.T))
-                _check(
-                    _error(found, checks[:, 0, :, k] + floors[k]), f"at the cell's node {node.lstrip('.')}"
-                )
-                columns += [
-                    (("noise", node), *mode) for mode in fewest_modes(0, polynomial, logs, _TOLERANCE)
-                ]
+                _check(errors[k], f"at the cell's node {node.lstrip('.')}")
+                modes = fewest_modes(0, polynomial, np.log(own[..., k]), _TOLERANCE)
+                columns += [(("noise", node), *mode) for mode in modes]
             for k, (m, n) in enumerate(pairs, start=len(nodes)):
                 # The density of a sum is both densities plus twice the cross density.
                 cross = (grid[..., k] - grid[..., m] - grid[..., n]) / 2
