@@ -63,3 +63,12 @@ def test_iterate_in_chunks_takes_any_start(subthreshold_design, start):
     x0 = {"number": 0.2, "first state": u[::-1], "all states": cnnsim.iterate(array, u, 1)}[start]
     chunked = cnnsim.iterate(array, da.from_array(u, chunks=6), 1, x0=x0)
     assert chunked.compute() == pytest.approx(cnnsim.iterate(array, u, 1, x0=x0), rel=1e-8, abs=0)
+
+
+def test_the_nodes_inside_a_black_pixel_do_not_set_the_settling_time(subthreshold_design):
+    design, u = subthreshold_design.at(seed=1), np.full((6, 6), 0.02)
+    u[0], u[3, 3] = 1, 0
+    run = spice.simulate(design, u, 200, t_eval=np.linspace(0, 200, 4001))
+    outside = np.abs(run.state - run.state[-1]).max(axis=(1, 2)) > 0.01 * run.state[-1].max()
+    found = analysis.settling_time(spice.characterise(design), u)
+    assert found.time == pytest.approx(run.t[outside][-1], rel=0.05)

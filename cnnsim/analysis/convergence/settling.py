@@ -118,8 +118,14 @@ def approach(
     stepper = Integrator(net, u, x0, rtol=rtol, scale=scale[:, 0])
     growth = 1.02 if net.size < 1e4 else 1.1
 
+    # The nodes inside a black pixel drift long after its state has arrived. So internal states count only if
+    # they alone disturb the cells.
+    counted = slice(len(x0) - net.cell.internal_states)
+    if (np.abs(x0 - rest) / scale)[counted].max() <= tolerance:
+        counted = slice(None)
+
     def cell_distances() -> Array:
-        return np.asarray((np.abs(stepper.x - rest) / scale).max(axis=0))
+        return np.asarray((np.abs(stepper.x[counted] - rest[counted]) / scale[counted]).max(axis=0))
 
     def advance(end: float) -> None:
         passed = slice(*np.searchsorted(t_eval, [stepper.t, end], "right"))
