@@ -15,7 +15,7 @@ from cnnsim.spice.deck import TIMEOUT, Deck, run_all
 from cnnsim.spice.wiring import labels
 
 #: ngspice measures a rail's error against the whole supply, of which the droop may be a thousandth.
-_RELTOL = 1e-8
+_TRTOL = 0.01
 
 
 def run_with_droop(decks: Sequence[Deck], supplies: Sequence[str], times: Array) -> list[Array]:
@@ -29,7 +29,7 @@ def run_with_droop(decks: Sequence[Deck], supplies: Sequence[str], times: Array)
         rails = [f"v({supply.lower()}{end})" for supply in supplies for end in ends]
         saves = "".join(f".save {vector}\n" for vector in rails)
         deck.description.definitions = [*deck.description.definitions, saves]
-        deck.options["reltol"] = _RELTOL
+        deck.options["trtol"] = min(float(deck.options.get("trtol", _TRTOL)), _TRTOL)
         job, read = deck.job(times, TIMEOUT)
         jobs.append(functools.partial(_sampled, job.args, rails))
         readers.append(read)
