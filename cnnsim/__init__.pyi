@@ -22,9 +22,11 @@ from .model.cells import HopfieldTank as HopfieldTank
 from .model.cells import Membrane as Membrane
 from .model.cells import Polynomial as Polynomial
 from .model.cells import Shunting as Shunting
+from .model.distributions import ExponentialDelay as ExponentialDelay
+from .model.distributions import GammaDelay as GammaDelay
+from .model.distributions import UniformDelay as UniformDelay
 from .model.graph import hexagonal as hexagonal
 from .model.graph import triangular as triangular
-from .model.inputs import Frames as Frames
 from .model.lattice import Clamp as Clamp
 from .model.lattice import Lattice as Lattice
 from .model.layers import Table as Table
@@ -32,6 +34,8 @@ from .model.layers import Term as Term
 from .model.mixtures import mix_cells as mix_cells
 from .model.mixtures import mix_kernels as mix_kernels
 from .model.network import Network as Network
+from .model.signals import Frames as Frames
+from .model.signals import Signal as Signal
 from .model.transforms import to_membrane as to_membrane
 from .model.transforms import to_shunting as to_shunting
 from .parallel.threads import threads as threads

@@ -184,9 +184,9 @@ def test_settle_ends_where_the_delayed_run_does():
     assert ends[0][1] > 1 > -1 > ends[1][1]
 
 
-@pytest.mark.parametrize("lag", [-1.0, np.array([1.0, 2.0])])
-def test_a_delay_is_one_number_that_is_not_negative(lag):
-    with pytest.raises(ValueError, match=r"Linear\.lag: a delay is one number"):
+@pytest.mark.parametrize("lag", [-1.0, np.array([1.0, -2.0])])
+def test_a_delay_is_not_negative(lag):
+    with pytest.raises(ValueError, match=r"Linear\.lag: a delay cannot be negative"):
         Network(Linear(lag), Lattice(2))
 
 

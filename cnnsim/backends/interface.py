@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import sympy
 
 from cnnsim.backends.step_control import StepControl
 from cnnsim.model import dynamics
@@ -70,6 +71,8 @@ class Sweeper(ABC):
         Further symbols, whose values the caller sets with `set_field`.
     given
         Couplings whose sums the caller sets too, because they are delayed.
+    timed
+        Whether the caller calls `set_time`. Otherwise a network that varies in time is refused.
     """
 
     #: About how many multiply-adds one stage takes.
@@ -84,11 +87,17 @@ class Sweeper(ABC):
         extra: tuple[Expr, ...] = (),
         given: tuple[int, ...] = (),
         dtype: str = "float64",
+        timed: bool = False,
     ) -> None:
         self.backend, self.net, self.function, self.extra = backend, net, function, extra
         self.dtype = np.dtype(dtype)
         #: The couplings that each stage sums, and the symbols of the input (None) and of the other sums.
         self.summed, self.inputs = _operands(net.cell.equation, function, given)
+        exprs = (*function, *(net.cell.equation.sends[c] for c in self.summed))
+        #: The parameters that vary in time and that a stage uses. They are fields, which `set_time` sets.
+        self.varying, self._present = tuple(s for s in net.varying if sympy.Tuple(*exprs).has(s)), net
+        if not timed:
+            net.require_held(self.varying)
         self.norms = np.zeros(len(function), NORMS)
         self._setup()
 
@@ -102,7 +111,7 @@ class Sweeper(ABC):
 
     @abstractmethod
     def set_field(self, symbol: Expr, value: Array, stage: int | None = None) -> None:
-        """Give one of `extra` or `inputs` one number, or one for each cell, in one stage or in all."""
+        """Give a field, such as one of `inputs`, one number or one for each cell, in one stage or in all."""
 
     @abstractmethod
     def track_sizes(self) -> Array:
@@ -131,7 +140,13 @@ class Sweeper(ABC):
     def set_input(self, u: Array, stage: int | None = None) -> None:
         """Apply the input `u`, in one stage or in all."""
         for symbol, c in self.inputs.items():
-            self.set_field(symbol, u if c is None else self.backend.input_sum(self.net, c, u), stage)
+            self.set_field(symbol, u if c is None else self.backend.input_sum(self._present, c, u), stage)
+
+    def set_time(self, t: float, stage: int | None = None) -> None:
+        """Give the parameters their values at `t`, in one stage or in all, and for the next `set_input`."""
+        self._present = present = self.net.at(t)
+        for symbol in self.varying:
+            self.set_field(symbol, present.parameters[present.cell.equation.parameters.index(symbol)], stage)
 
     def evaluate(self, x: Array | float | None = None) -> Array:
         """Evaluate K at the packed state `x`, by default the present one. The `norms` then measure K."""

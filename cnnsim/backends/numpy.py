@@ -37,9 +37,11 @@ class NumpySweeper(Sweeper):
     def _function(self, y: Array, fields: dict[Expr, Array]) -> list[Array]:
         net, equation = self.net, self.net.cell.equation
         u, *sums = (fields.get(symbol, 0.0) for symbol in (equation.input, *equation.sums))
+        parameters = [fields.get(s, v) for s, v in zip(equation.parameters, net.parameters, strict=True)]
         for c in self.summed:
-            sums[c] = self.backend.coupling_sum(net, c, net.evaluate((equation.sends[c],), y, u)[0])
-        values = self._formulas(net.parameters, *y, u, *sums, *(fields[symbol] for symbol in self.extra))
+            (signal,) = equation.formulas((equation.sends[c],))(parameters, *y, u, *sums)
+            sums[c] = self.backend.coupling_sum(net, c, signal)
+        values = self._formulas(parameters, *y, u, *sums, *(fields[symbol] for symbol in self.extra))
         return [np.broadcast_to(value, net.size) for value in values]
 
     @np.errstate(all="ignore")

@@ -11,8 +11,9 @@ from scipy.sparse.linalg import splu
 from cnnsim.errors import SimulationError
 from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
-from cnnsim.model.cell import Cell, argument, attributes, given_fields, overwritten, rebuilt
+from cnnsim.model.cell import Cell
 from cnnsim.model.equation import Equation, derivative
+from cnnsim.model.fields import argument, attributes, given_fields, overwritten, rebuilt
 from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Network, Weights
 from cnnsim.model.values import Array

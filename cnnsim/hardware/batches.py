@@ -11,8 +11,9 @@ import numpy as np
 from cnnsim.analysis import edge_strength
 from cnnsim.errors import NgspiceMissing, SimulationError
 from cnnsim.hardware.chips import Process, share, side_by_side
-from cnnsim.model.inputs import Frames, Input
+from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array, not_negative
 from cnnsim.parallel.executors import MAX_SPAN
 from cnnsim.solvers.settle import settle

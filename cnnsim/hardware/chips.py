@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cnnsim.hardware.flaws import altered
-from cnnsim.model.cell import overwritten
+from cnnsim.model.fields import overwritten
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network, Weights
 from cnnsim.model.transforms import join

@@ -23,7 +23,8 @@ import scipy.sparse
 import sympy
 
 from cnnsim.hardware.flaws import FLAWS, Flawed
-from cnnsim.model.cell import Cell, attributes
+from cnnsim.model.cell import Cell
+from cnnsim.model.fields import attributes
 
 _INSTALLED: tuple[str | Path, ...] = (
     sysconfig.get_path("stdlib"),

@@ -1,13 +1,15 @@
 """Adds to any cell the flaws that its own parameters cannot express."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import sympy
 
 from cnnsim.model.activations import Expr, clip
-from cnnsim.model.cell import Cell, attributes, rebuilt
+from cnnsim.model.cell import Cell
 from cnnsim.model.factory import ClassPlan, cell_class
+from cnnsim.model.fields import attributes, rebuilt
 from cnnsim.model.tracing import as_sequence, call_by_name
 
 # A cell slows to a stop over this share of its swing.
@@ -63,6 +65,9 @@ class Flawed(Cell):
     @property
     def nominal(self) -> Cell:
         return rebuilt(self.nominal_class, {n: v for n, v in attributes(self).items() if n not in FLAWS})
+
+    def beneath_flaws(self, change: Callable[[Cell], Cell]) -> Cell:
+        return altered(change(self.nominal), {name: getattr(self, name) for name in FLAWS})
 
     def replace(self, **changes: Any) -> Cell:
         return altered(self, changes)

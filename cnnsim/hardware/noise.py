@@ -17,9 +17,10 @@ from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
 from cnnsim.model.cell import Cell
 from cnnsim.model.equation import Equation, Formulas
-from cnnsim.model.inputs import Frames, Input, Piece, pieces
+from cnnsim.model.inputs import Input, Piece, pieces
 from cnnsim.model.network import Network
 from cnnsim.model.noise_sources import SHOT, TEMPERATURE, NoiseSource, noise_sources
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array, count, number, positive
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.methods import Method

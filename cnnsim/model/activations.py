@@ -3,7 +3,7 @@
 import ast
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import sympy
@@ -16,6 +16,8 @@ MAX_DEPTH = 24
 MAX_EXPONENT = 64
 
 X, BETA = sympy.symbols("x beta", real=True)
+#: The time. No state or field can have this name.
+T = sympy.Symbol("_time", real=True)
 
 
 def clip(x: Expr, low: Expr = -1, high: Expr = 1) -> Expr:
@@ -55,7 +57,6 @@ _OPERATORS: dict[type, Callable[..., Expr]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
-_NAMES = {"x": X, "beta": BETA, "pi": sympy.pi}
 
 
 def activate(activation: str, x: Expr, beta: Expr = 1) -> Expr:
@@ -78,17 +79,26 @@ def _applied(text: str, x: Expr, beta: Expr) -> Expr:
 def _parse(text: str) -> Expr:
     if text in NAMED:
         return NAMED[text]()
-    if len(text) > MAX_LENGTH:
-        raise ValueError(f"activation: a formula may have {MAX_LENGTH} characters, got {len(text)}")
     try:
-        formula = _from_ast(ast.parse(text.replace("^", "**"), mode="eval").body, MAX_DEPTH)
+        return parse_formula(text, {"x": X, "beta": BETA}, f"one of {', '.join(NAMED)}, or ")
+    except ValueError as error:
+        raise ValueError(f"activation {text!r:.80}: {error}") from None
+
+
+def parse_formula(text: str, names: Mapping[str, Expr], other_choices: str = "") -> Expr:
+    """The expression for `text`, in which `names` stand for symbols. Raises ``ValueError`` if it has none."""
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"a formula may have {MAX_LENGTH} characters, got {len(text)}")
+    try:
+        tree = ast.parse(text.replace("^", "**"), mode="eval").body
+        formula = _from_ast(tree, {"pi": sympy.pi, **names}, MAX_DEPTH)
         if formula.has(sympy.nan, sympy.zoo, sympy.oo, sympy.I):
             raise ValueError("its value is not a finite real number")
     except (SyntaxError, ValueError) as error:
         problem = error.msg if isinstance(error, SyntaxError) else error
         raise ValueError(
-            f"activation {text!r}: {problem}; use one of {', '.join(NAMED)}, "
-            f"or a formula in x with + - * / ** and {', '.join(_FUNCTIONS)}"
+            f"{problem}; use {other_choices}a formula in {next(iter(names))} with + - * / ** and "
+            f"{', '.join(_FUNCTIONS)}"
         ) from None
     return _without_cancellation(formula)
 
@@ -108,25 +118,27 @@ def _without_cancellation(formula: Expr) -> Expr:
     return formula.replace(sympy.log, lambda g: log1p(g - 1) if g.as_coeff_Add()[0] == 1 else sympy.log(g))
 
 
-def _from_ast(node: ast.expr, depth: int) -> Expr:
+def _from_ast(node: ast.expr, names: Mapping[str, Expr], depth: int) -> Expr:
     if not depth:
         raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
     match node:
         case ast.Constant(value=int() | float() as value) if abs(value) < 1e300:
             return sympy.Rational(str(float(value)))
-        case ast.Name(id=name) if name in _NAMES:
-            return _NAMES[name]
+        case ast.Name(id=name) if name in names:
+            return names[name]
         case ast.UnaryOp(op=op) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](_from_ast(node.operand, depth - 1))
+            return _OPERATORS[type(op)](_from_ast(node.operand, names, depth - 1))
         case ast.BinOp(op=op) if type(op) in _OPERATORS:
-            left, right = _from_ast(node.left, depth - 1), _from_ast(node.right, depth - 1)
+            left, right = _from_ast(node.left, names, depth - 1), _from_ast(node.right, names, depth - 1)
             if isinstance(op, ast.Pow) and right.is_real and right.is_number and abs(right) > MAX_EXPONENT:
                 raise ValueError(f"an exponent may be at most {MAX_EXPONENT}")
             return _within_limits(_OPERATORS[type(op)](left, right))
         case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _FUNCTIONS:
             function, counts = _FUNCTIONS[name]
             if len(node.args) in counts:
-                return _within_limits(function(*(_from_ast(argument, depth - 1) for argument in node.args)))
+                return _within_limits(
+                    function(*(_from_ast(argument, names, depth - 1) for argument in node.args))
+                )
     raise ValueError(f"{ast.unparse(node)!r} is not understood")
 
 

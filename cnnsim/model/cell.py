@@ -1,36 +1,35 @@
 """The base class of all cells, which turns the methods of a dataclass into an `Equation`."""
 
-import contextlib
-import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any, ClassVar, Self, TypeVar
 
-import numpy as np
-import sympy
-
-from cnnsim.model.activations import Expr
+from cnnsim.model.distributions import Distribution
 from cnnsim.model.equation import Equation
+from cnnsim.model.fields import (
+    IN_USE,
+    argument,
+    attributes,
+    derived_values,
+    given_fields,
+    keeping_arguments,
+    numeric_fields,
+    own_symbol,
+    rebuilt,
+    signal_parameters,
+    signals,
+)
+from cnnsim.model.signals import Signal
 from cnnsim.model.tracing import (
-    NotSymbolic,
-    Trace,
-    Tracer,
     as_sequence,
     call_by_name,
-    expressions_of,
-    same_value,
+    traced_equation,
 )
 from cnnsim.model.values import Array, frozen
 
-#: An attribute that marks the copy of a cell that a network holds.
-_IN_USE = "_in_use"
-#: The suffix under which a cell keeps an argument that its ``__post_init__`` has overwritten.
-_AS_GIVEN = "_as_given"
-#: Modules whose classes contain no user code. `dataclasses.make_dataclass` puts its classes in ``types``.
-_BUILT_IN_MODULES = ("cnnsim", "builtins", "types")
 Kind = TypeVar("Kind", bound="Cell")
 
 
@@ -47,11 +46,12 @@ class Cell:
 
     Numeric fields are parameters: each takes one value or one per cell, and changing it never recompiles.
     So are the floats that ``__post_init__`` or ``__init__`` stores. Other fields (text, ``bool``, ``None``,
-    and those annotated ``int``) choose the equation's form.
+    and those annotated ``int``) choose the equation's form. A parameter may vary in time: give it a `Signal`,
+    `Frames`, or a function of time.
 
     The methods are called when a network is built, with SymPy symbols for the parameters and arguments.
     Each method lists the arguments that it needs by name: any of `states`, the input ``u``, and in `rate`
-    and ``currents`` the neighbour sums named in `couplings`.
+    and ``currents`` the time ``t`` and the neighbour sums named in `couplings`.
 
     Examples
     --------
@@ -71,8 +71,10 @@ class Cell:
     couplings: ClassVar[tuple[str, ...]] = ()
     #: Couplings whose weights are conductances, and so cannot be negative.
     conductances: ClassVar[tuple[str, ...]] = ()
-    #: For each delayed coupling, the field that holds its delay: one number for all cells.
+    #: For each delayed coupling, the field that holds its delay. `Network` can add delays to any cell.
     delays: ClassVar[Mapping[str, str]] = {}
+    #: For each coupling whose delay is distributed, the form of its distribution. The field holds the mean.
+    distributions: ClassVar[Mapping[str, Distribution]] = {}
     #: Whether states are volts and time is seconds; otherwise both are normalised.
     physical: ClassVar[bool] = False
     #: How many of the last `states` a start may leave out, for `operating_point` to find.
@@ -81,7 +83,7 @@ class Cell:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "__post_init__" in vars(cls):
-            cls.__post_init__ = _keeping_arguments(cls.__post_init__)  # type: ignore[method-assign]
+            cls.__post_init__ = keeping_arguments(cls.__post_init__)  # type: ignore[method-assign]
         # A rate that is written by hand, here or in a base class, takes precedence over the currents.
         if cls.rate is Cell.rate or hasattr(cls.rate, "declaration"):
             methods: Any = getattr(cls, "currents", None), getattr(cls, "capacitances", None)
@@ -89,7 +91,8 @@ class Cell:
                 cls.rate = _rate_from(*methods)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
-        for name, value in _numeric_fields(self, given=True).items():
+        vars(self).update(signals(self))
+        for name, value in numeric_fields(self, given=True).items():
             object.__setattr__(self, name, value if value.ndim else float(value))
 
     def rate(self, *args: Any, **kwargs: Any) -> Any:
@@ -135,17 +138,27 @@ class Cell:
 
     @functools.cached_property
     def parameters(self) -> dict[str, Array]:
-        """The numeric fields, and the other floats of the cell that its equation uses, by name."""
-        parameters = _numeric_fields(self)
-        for name, value in _derived(self).items():
-            if _symbol(self, name) in self.equation.parameters:
+        """The numeric fields, and the other floats of the cell that its equation uses, by name.
+
+        A `Signal` is replaced by its operands, and by the time, as they are at time 0.
+        """
+        parameters = numeric_fields(self)
+        for name, value in derived_values(self).items():
+            if own_symbol(self, name) in self.equation.parameters:
                 parameters[name] = frozen(value, f"{type(self).__name__}.{name}")
-        return parameters
+        initial = {name: value for name, (value, _) in signal_parameters(self).items()}
+        return parameters | {s.name: initial[s.name] for s in self.equation.parameters[len(parameters) :]}
+
+    @functools.cached_property
+    def functions(self) -> dict[str, Callable[[float], Any]]:
+        """The function of time that gives each of those `parameters` that has one."""
+        found = {name: function for name, (_, function) in signal_parameters(self).items() if function}
+        return {name: function for name, function in found.items() if name in self.parameters}
 
     @functools.cached_property
     def equation(self) -> Equation:
         """The equation in symbols. Cells whose methods give the same expressions share one."""
-        return _trace(self)
+        return traced_equation(self)
 
     @property
     def binary(self) -> bool:
@@ -170,17 +183,34 @@ class Cell:
     def with_parameters(self, values: Mapping[str, Array]) -> Self:
         """A copy with the same equation and other parameter values, which are not checked again."""
         arrays = {name: frozen(value, name) for name, value in values.items()}
-        kept = {"equation": self.equation, "parameters": self.parameters | arrays, _IN_USE: True}
-        return rebuilt(type(self), attributes(self) | arrays | kept)
+        kept: dict[str, Any] = {
+            "equation": self.equation,
+            "parameters": self.parameters | arrays,
+            IN_USE: True,
+        }
+        for name, signal in signals(self).items():
+            operands = {s: arrays.pop(name + s.name, old) for s, old in signal.operands.items()}
+            if any(getattr(operands[s], "ndim", 0) for s in signal.functions):
+                raise ValueError(
+                    f"{type(self).__name__}.{name}: a function with a value for each cell cannot be "
+                    "rearranged for this; write it as a formula, or as an array times a Signal"
+                )
+            kept[name] = Signal.of(signal.expr, operands | signal.functions)
+        own = {name: array for name, array in arrays.items() if name in attributes(self)}
+        return rebuilt(type(self), attributes(self) | own | kept)
 
     @property
     def nominal(self) -> "Cell":
         """The cell without the flaws that `hardware.fabricate` added."""
         return self
 
+    def beneath_flaws(self, change: Callable[["Cell"], "Cell"]) -> "Cell":
+        """The result of applying `change` to the `nominal` cell, with the same flaws."""
+        return change(self)
+
     def in_use(self) -> Self:
         """The copy that a network keeps, so that later changes to this object do not affect it."""
-        return self if _IN_USE in vars(self) else rebuilt(type(self), attributes(self) | {_IN_USE: True})
+        return self if IN_USE in vars(self) else rebuilt(type(self), attributes(self) | {IN_USE: True})
 
     def _repr_latex_(self) -> str:
         return f"$${self.equation.latex()}$$"
@@ -208,174 +238,3 @@ def _rate_from(currents: Callable[..., Any], capacitances: Callable[..., Any]) -
     vars(rate)["declaration"] = currents, capacitances
     rate.__qualname__ = currents.__qualname__
     return rate
-
-
-def attributes(cell: Cell) -> dict[str, Any]:
-    """The fields of `cell`, and whatever else its own code has stored in it, without cached results."""
-    kind = type(cell)
-    stored = {field.name: getattr(cell, field.name) for field in dataclasses.fields(cell)} | vars(cell)
-    return {
-        name: value
-        for name, value in stored.items()
-        if name != _IN_USE and not isinstance(getattr(kind, name, None), functools.cached_property)
-    }
-
-
-def given_fields(cell: Cell) -> list[str]:
-    """The names of the fields that ``__init__`` takes."""
-    return [field.name for field in dataclasses.fields(cell) if field.init]
-
-
-def argument(cell: Cell, field: str) -> Any:
-    """The value that ``__init__`` was given for `field`, even if ``__post_init__`` has stored another."""
-    return vars(cell).get(field + _AS_GIVEN, getattr(cell, field))
-
-
-def overwritten(cell: Cell, field: str) -> bool:
-    """Whether ``__post_init__`` has replaced a number that was given for `field`, as in a change of units."""
-    return vars(cell).get(field + _AS_GIVEN) is not None
-
-
-def _keeping_arguments(post_init: Callable[..., None]) -> Callable[..., None]:
-    """Wrap `post_init` so that it keeps the arguments that it overwrites, for `replace` to pass again."""
-
-    @functools.wraps(post_init)
-    def wrapper(cell: Cell, *args: Any, **kwargs: Any) -> None:
-        given: dict[str, Any] = {name: getattr(cell, name, None) for name in given_fields(cell)}
-        post_init(cell, *args, **kwargs)
-        for name, value in given.items():
-            stored: Any = getattr(cell, name, None)
-            if stored is not value and not np.array_equal(stored, value):
-                vars(cell)[name + _AS_GIVEN] = copy.copy(value)
-
-    return wrapper
-
-
-def rebuilt(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
-    """A cell with these attributes, made without its ``__init__`` and its checks."""
-    cell = object.__new__(kind)
-    vars(cell).update(values)
-    return cell
-
-
-def _numeric_fields(cell: Cell, given: bool = False) -> dict[str, Array]:
-    """The fields that are parameters. With `given`, only those that ``__init__`` takes."""
-    return {
-        field.name: frozen(value, f"{type(cell).__name__}.{field.name}")
-        for field in dataclasses.fields(cell)
-        if (field.init or not given) and _is_parameter(field, value := getattr(cell, field.name))
-    }
-
-
-def _derived(cell: Cell) -> dict[str, Array]:
-    """The floats and arrays of floats that the cell holds beside its fields."""
-    fields = {field.name for field in dataclasses.fields(cell)}
-    return {
-        name: np.asarray(value)
-        for name, value in attributes(cell).items()
-        if name not in fields
-        and isinstance(value, float | np.floating | np.ndarray)
-        and np.asarray(value).dtype.kind == "f"
-        and np.isfinite(value).all()
-    }
-
-
-def _symbol(cell: Cell, attribute: str) -> Expr:
-    """The symbol of an attribute that is not a field. A private or already used name gets a prefix."""
-    taken = attribute[0] == "_" or attribute in (*cell.states, "u", *cell.couplings)
-    return sympy.Symbol(f"own_{attribute}" if taken else attribute, real=True)
-
-
-def _is_parameter(field: dataclasses.Field[Any], value: Any) -> bool:
-    if field.type in (int, "int", bool, "bool", str, "str"):
-        return False
-    if isinstance(value, str) or value is None:
-        # Text, or None in place of a number, counts as a parameter so that the check refuses it.
-        return isinstance(field.default, int | float)
-    return not isinstance(value, bool | np.bool_) and not callable(value)
-
-
-def _trace(cell: Cell) -> Equation:
-    kind, fields = type(cell).__name__, _numeric_fields(cell)
-    if isinstance(cell.states, str) or isinstance(cell.couplings, str) or not cell.states:
-        raise ValueError(f"{kind}: states and couplings are tuples of names, such as ('x',)")
-    names = [*cell.states, "u", *cell.couplings, *fields]
-    if len(set(names)) < len(names) or not all(n.isidentifier() and n[0] != "_" for n in names):
-        raise ValueError(f"{kind}: names must be distinct identifiers that start with a letter, got {names}")
-    # A method may need a stored value as a number, say to index a table, or need a real SymPy symbol.
-    for derived in (_derived(cell), {}):
-        held = {n: sympy.Symbol(n, real=True) for n in fields} | {n: _symbol(cell, n) for n in derived}
-        trace = Trace({held[name]: value for name, value in (fields | derived).items()})
-        try:
-            return _checked(cell, _equation(cell, held, trace), trace)
-        except NotSymbolic:
-            if trace.compared and not derived:
-                raise
-    return _equation(cell, held, None)
-
-
-def _checked(cell: Cell, equation: Equation, trace: Trace) -> Equation:
-    """Return `equation`, after checking that a user's methods give the same with numbers as parameters.
-
-    They may not if they test something that a tracer cannot follow, such as the result of a SymPy function.
-    """
-    built_in = all(kind.__module__.partition(".")[0] in _BUILT_IN_MODULES for kind in type(cell).__mro__)
-    if built_in or any(value.size > 1 for value in trace.values.values()):
-        return equation
-    try:
-        plain = _equation(cell, {}, None)
-    except (ArithmeticError, ValueError):
-        return equation
-    variables = (*equation.states, equation.input, *equation.sums)
-    point = {symbol: sympy.Float(0.3 + 0.07 * k) for k, symbol in enumerate(variables)}
-    point |= {symbol: sympy.Float(value.item()) for symbol, value in trace.values.items()}
-    pairs = zip(*((*e.written[0], *e.written[1], e.output, *e.rest) for e in (equation, plain)), strict=True)
-    for traced, direct in pairs:
-        if not same_value(traced, direct, point):
-            raise ValueError(
-                f"{type(cell).__name__}: its methods give {traced} for symbols but {direct} for numbers; "
-                "test a parameter itself, as in `if self.gain == 0`, or use SymPy's Piecewise"
-            )
-    return equation
-
-
-def _has_own_capacitances(cell: Cell) -> bool:
-    """Whether a user wrote a method ``capacitances``. That of a built-in cell may not fit a user's rate."""
-    method = getattr(type(cell), "capacitances", None)
-    is_method = inspect.isfunction(method) and "capacitances" not in vars(cell)
-    return is_method and not method.__module__.startswith("cnnsim.")
-
-
-def _equation(cell: Cell, held: dict[str, Expr], trace: Trace | None) -> Equation:
-    """Call the methods with symbols for the arguments, and for the attributes named in `held`."""
-
-    def wrap(expr: Expr) -> Any:
-        return Tracer(expr, trace) if trace else expr
-
-    symbol = {name: sympy.Symbol(name, real=True) for name in (*cell.states, "u", *cell.couplings)}
-    symbolic: Any = rebuilt(type(cell), attributes(cell) | {name: wrap(s) for name, s in held.items()})
-
-    def call(method: Callable[..., Any], names: Iterable[str], size: int) -> tuple[Expr, ...]:
-        return expressions_of(method, {name: wrap(symbol[name]) for name in names}, size)
-
-    count = len(cell.states)
-    rates = call(symbolic.rate, symbol, count)
-    sends = call(symbolic.send, (*cell.states, "u"), len(cell.couplings))
-    (output,), rest = call(symbolic.output, cell.states, 1), call(symbolic.rest, (), count)
-    currents = farads = tuple[Expr, ...]()
-    if cell.physical and (declaration := getattr(cell.rate, "declaration", None)):
-        currents = call(MethodType(declaration[0], symbolic), symbol, count)
-        farads = call(MethodType(declaration[1], symbolic), cell.states, count)
-    elif cell.physical and _has_own_capacitances(cell):
-        # Beside a hand-written rate, a method of this name may serve another purpose.
-        with contextlib.suppress(ValueError):
-            farads = call(symbolic.capacitances, cell.states, count)
-    used = set().union(*(e.free_symbols for e in (*rates, *sends, output, *rest, *farads)))
-    if stray := used - {*symbol.values(), *held.values()}:
-        raise ValueError(
-            f"{type(cell).__name__}: symbol {stray.pop()} is not an argument or a field of the cell"
-        )
-    states, sums = (tuple(symbol[name] for name in names) for names in (cell.states, cell.couplings))
-    fields = {field.name for field in dataclasses.fields(cell)}
-    parameters = tuple(s for name, s in held.items() if name in fields or s in used)
-    return Equation.of(states, symbol["u"], sums, parameters, rates, sends, output, rest, farads, currents)

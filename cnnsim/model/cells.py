@@ -221,7 +221,8 @@ class HopfieldTank(Cell):
 
 def _check(cell: Cell, positive: tuple[str, ...], non_negative: tuple[str, ...] = ()) -> None:
     for name in positive + non_negative:
-        least = np.min(getattr(cell, name))
+        value = getattr(cell, name)
+        least = np.min(value(0.0) if callable(value) else value)
         if least < 0 or (least == 0 and name in positive):
             rule = "must be positive" if name in positive else "cannot be negative"
             raise ValueError(f"{type(cell).__name__}.{name}: {rule}, got {least:g}")

@@ -11,7 +11,7 @@ import scipy
 import sympy
 from sympy.printing.numpy import NumPyPrinter
 
-from cnnsim.model.activations import Expr, clip
+from cnnsim.model.activations import Expr, T, clip
 from cnnsim.model.lookup import SPLINES, Row, as_program
 from cnnsim.model.values import Array
 
@@ -87,7 +87,7 @@ class Formulas:
 
     def __init__(self, exprs: Sequence[Expr], variables: Sequence[Expr], parameters: Sequence[Expr]) -> None:
         constants: dict[Expr, Expr] = {}
-        self.exprs = tuple(hoist(expr, frozenset(parameters), constants) for expr in exprs)
+        self.exprs = tuple(hoist(expr, frozenset(parameters) - {*variables}, constants) for expr in exprs)
         self.variables = tuple(variables)
         self.constant_symbols = tuple(constants.values())
         self._constants = _numpy_function(parameters, list(constants))
@@ -130,6 +130,10 @@ class Equation:
     capacitances: tuple[Expr, ...]
     #: The total current into each capacitance. Empty unless the rates follow from declared currents.
     currents: tuple[Expr, ...]
+    #: The delay of each coupling, or its mean, in the parameters.
+    delays: tuple[Expr, ...]
+    #: The parameters that vary in time: the time `T` itself, and the values of functions of it.
+    varying: tuple[Expr, ...]
     _formulas: dict[tuple[Expr, ...], Formulas] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
@@ -145,6 +149,8 @@ class Equation:
         rest: tuple[Expr, ...],
         capacitances: tuple[Expr, ...],
         currents: tuple[Expr, ...],
+        delays: tuple[Expr, ...],
+        varying: tuple[Expr, ...],
     ) -> "Equation":
         """The equation with these expressions of absolute states. Equal arguments give the same object."""
         shift = {state: state + origin for state, origin in zip(states, rest, strict=True) if origin != 0}
@@ -160,6 +166,8 @@ class Equation:
             written=(rates, sends),
             capacitances=tuple(capacitance.xreplace(shift) for capacitance in capacitances),
             currents=tuple(current.xreplace(shift) for current in currents),
+            delays=delays,
+            varying=varying,
         )
 
     @property
@@ -242,7 +250,8 @@ class Equation:
         words = {
             s: rf"\mathrm{{{s}}}" for s in self.sums + self.parameters if s.name.isalpha() and s.name[1:]
         }
-        show = partial(sympy.latex, symbol_names={s: n for s, n in words.items() if sympy.latex(s) == s.name})
+        names = {s: word for s, word in words.items() if sympy.latex(s) == s.name}
+        show = partial(sympy.latex, symbol_names=names | {T: "t"})
         rates, sends = self.written
         rows = [rf"\frac{{d{show(x)}}}{{dt}} &= {show(e)}" for x, e in zip(self.states, rates, strict=True)]
         rows += [

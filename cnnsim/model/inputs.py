@@ -6,14 +6,14 @@ A run is cut into pieces at each jump or pulse of the input, so that no solver s
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array, finite, frozen
+from cnnsim.model.signals import Frames
+from cnnsim.model.values import Array, finite
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 #: How often a function is sampled at first, if it gives one value and if it gives a large array. A pulse as
@@ -26,40 +26,6 @@ _MAX_GROWTH, _CALL_COST = 100, 2_500
 _BEND_OF_PEAK = 1e-5
 #: It also counts if it exceeds this share of the nearby samples, as does a dim pulse long after a flash.
 _BEND_OF_NEARBY = 0.03
-
-
-@dataclass(frozen=True, eq=False, init=False)
-class Frames:
-    """An input that takes ``values[k]`` at the time ``t[k]``. Solvers stop at each of these times.
-
-    Between them it holds its value (``"hold"``) or moves in a straight line (``"linear"``). The first
-    frame also applies before ``t[0]``, and the last after ``t[-1]``.
-    """
-
-    t: Array
-    values: Array
-    interpolation: str
-
-    def __init__(self, t: ArrayLike, values: ArrayLike, interpolation: str = "hold") -> None:
-        if isinstance(values, list | tuple) and len(shapes := {np.shape(v) for v in values} - {()}) == 1:
-            (shape,) = shapes
-            values = [np.broadcast_to(finite(value, "Frames.values"), shape) for value in values]
-        times, frames = frozen(t, "Frames.t"), frozen(values, "Frames.values")
-        if times.ndim != 1 or not times.size or (np.diff(times) <= 0).any():
-            raise ValueError(f"Frames.t: expected times that increase, got {times}")
-        if frames.shape[:1] != times.shape:
-            raise ValueError(f"Frames.values: expected {times.size} frames, time first; got {frames.shape}")
-        if interpolation not in ("hold", "linear"):
-            raise ValueError(f"Frames.interpolation: expected 'hold' or 'linear', got {interpolation!r}")
-        vars(self).update(t=times, values=frames, interpolation=interpolation)
-
-    def __call__(self, t: float) -> Array:
-        """The input at time `t`."""
-        k = int(np.searchsorted(self.t, t, side="right")) - 1
-        if self.interpolation == "hold" or not 0 <= k < self.t.size - 1:
-            return np.asarray(self.values[max(k, 0)])
-        share = (t - self.t[k]) / (self.t[k + 1] - self.t[k])
-        return np.asarray((1 - share) * self.values[k] + share * self.values[k + 1])
 
 
 Input: TypeAlias = ArrayLike | Frames | Callable[[float], ArrayLike]
@@ -80,12 +46,23 @@ class Piece(NamedTuple):
         """A piece of the checked, constant input `u`."""
         return cls(start, end, lambda _: u, True)
 
+    def inside(self, t: float) -> float:
+        """The time at which to read a value at `t`, so that a jump at either end gives this piece's value."""
+        return _just_inside(t, self.start, min(self.end, 2 * t + 1e-300))
+
 
 def constant_input(net: Network, input: Any) -> Array:
     """A checked input that does not vary in time: one number, or flat with one for each cell."""
     if callable(input):
         raise ValueError("input: a steady state needs a constant input; pass one frame, or use simulate")
-    u = net.per_cell(input, "input")
+    if net.varies:
+        raise ValueError(f"{net!r:.100} varies in time, so it has no steady state; use simulate")
+    return checked_input(net, input)
+
+
+def checked_input(net: Network, value: Any) -> Array:
+    """The input at one time: one number, or flat with one for each cell."""
+    u = net.per_cell(value, "input")
     net.cell.check_input(u)
     return u
 
@@ -93,8 +70,8 @@ def constant_input(net: Network, input: Any) -> Array:
 def pieces(net: Network, input: Input, t_end: float, breakpoints: ArrayLike = ()) -> Iterator[Piece]:
     """Cut the time from 0 to `t_end` at the frames, the `breakpoints`, and a function's jumps and pulses."""
     cuts = finite(breakpoints, "breakpoints").ravel().tolist() if np.size(breakpoints) else []
-    if isinstance(input, Frames):
-        cuts += input.t.tolist()
+    for frames in (input, *net.cell.functions.values()):
+        cuts += frames.t.tolist() if isinstance(frames, Frames) else []
     edges = [0.0, *sorted({t for t in cuts if 0 < t < t_end}), t_end]
     if callable(input) and not isinstance(input, Frames):
         edges = sorted({*edges, *find_breakpoints(net, input, edges)})
@@ -106,12 +83,12 @@ def pieces(net: Network, input: Input, t_end: float, breakpoints: ArrayLike = ()
         elif input.interpolation == "hold" or np.array_equal(input(start), input(end)):
             yield held(net, input(start), start, end)
         else:
-            yield _ramp(constant_input(net, input(start)), constant_input(net, input(end)), start, end)
+            yield _ramp(checked_input(net, input(start)), checked_input(net, input(end)), start, end)
 
 
 def held(net: Network, value: Any, start: float, end: float) -> Piece:
     """A piece of constant input."""
-    return Piece.holding(constant_input(net, value), start, end)
+    return Piece.holding(checked_input(net, value), start, end)
 
 
 def _ramp(first: Array, last: Array, start: float, end: float) -> Piece:

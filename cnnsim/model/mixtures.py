@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 
 from cnnsim import memory
 from cnnsim.model.activations import Expr
-from cnnsim.model.cell import Cell, attributes, rebuilt
+from cnnsim.model.cell import Cell
 from cnnsim.model.cells import Parameter
 from cnnsim.model.factory import ClassPlan, cell_class
+from cnnsim.model.fields import attributes, rebuilt
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.tracing import as_list, call_by_name
 from cnnsim.model.values import Array, finite, frozen

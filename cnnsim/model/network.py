@@ -7,12 +7,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+import sympy
 from numpy.typing import ArrayLike
 
 from cnnsim.model.activations import Expr
 from cnnsim.model.cell import Cell
+from cnnsim.model.fields import signals
 from cnnsim.model.graph import Nodes, Wiring, read_graph
 from cnnsim.model.lattice import Lattice, Stencil
+from cnnsim.model.signals import Modulated
+from cnnsim.model.timing import products_of, timed, with_timing
 from cnnsim.model.values import Array, Shape, finite
 
 if TYPE_CHECKING:
@@ -34,7 +38,12 @@ class Network:
     **couplings
         Weights for the couplings that the cell declares; one left out is zero. On a lattice each is a
         kernel (a picture of the neighbourhood, row 0 north). On a graph each names an edge attribute or
-        is one weight for all edges.
+        is one weight for all edges. Weights that vary in time are a `Signal`, such as
+        ``kernel * Signal("1 + cos(t)/2")``, `Frames`, or a function of time.
+    delays
+        For some couplings, how late each cell receives its neighbour sum: a number, one for each cell, a
+        `Signal`, `Frames`, a function of time, or a distribution such as `GammaDelay`. Each becomes the
+        cell's field ``<coupling>_delay``.
 
     Notes
     -----
@@ -53,16 +62,18 @@ class Network:
     weights: Mapping[str, Weights]
     #: The cell's parameters in order, each one number or flat with one per cell.
     parameters: tuple[Array, ...]
-    #: The delay of each coupling whose delay is above zero.
-    delays: Mapping[str, float]
+    #: The delay of each coupling that has one: a float, a flat array, a `Signal` or a distribution.
+    delays: Mapping[str, Any]
 
-    def __init__(self, cell: Cell, topology: Any, **couplings: Any) -> None:
+    def __init__(self, cell: Cell, topology: Any, *, delays: Any = None, **couplings: Any) -> None:
         if not isinstance(cell, Cell):
             raise ValueError(f"Network.cell: expected a cell such as Shunting(), got {cell!r}")
-        cell, kind = cell.in_use(), type(cell).__name__
-        _ = cell.equation
+        kind = type(cell).__name__
         if unknown := [name for name in couplings if name not in cell.couplings]:
             raise ValueError(f"{kind} has no coupling {unknown[0]!r}; it has {list(cell.couplings)}")
+        cell, couplings = with_timing(cell, topology, couplings, {} if delays is None else delays)
+        cell = cell.in_use()
+        _ = cell.equation
         if hasattr(topology, "adjacency"):
             topology, couplings = read_graph(topology, couplings)
         elif not isinstance(topology, Lattice | Nodes):
@@ -76,33 +87,41 @@ class Network:
         for clamp in topology.clamps:
             if np.size(clamp.state) not in (1, len(cell.states)):
                 raise ValueError(f"Clamp.state: {kind} has {len(cell.states)} state(s), got {clamp.state}")
-        vars(self).update(cell=cell, topology=topology, weights=weights, delays=_delays(cell))
+        vars(self).update(cell=cell, topology=topology, weights=weights)
         vars(self)["parameters"] = tuple(self.per_cell(v, f"{kind}.{n}") for n, v in cell.parameters.items())
+        vars(self)["delays"] = self._delays()
 
     @classmethod
-    def from_matrices(cls, cell: Cell, **matrices: Any) -> "Network":
+    def from_matrices(cls, cell: Cell, *, delays: Any = None, **matrices: Any) -> "Network":
         """Build from dense or sparse matrices in which ``W[i, j]`` is the effect of cell ``j`` on ``i``."""
         first = next((w for w in matrices.values() if w is not None), None)
+        first = first(0.0) if callable(first) else first.weights if isinstance(first, Modulated) else first
         shape = getattr(first, "shape", None) or (() if first is None else finite(first, "matrix").shape)
         if len(shape) != 2 or not shape[0]:
             raise ValueError(f"from_matrices: expected at least one square matrix, got shape {shape}")
-        return cls(cell, Nodes(range(shape[0]), shape[:1]), **matrices)
+        return cls(cell, Nodes(range(shape[0]), shape[:1]), delays=delays, **matrices)
 
     def replace(self, **changes: Any) -> "Network":
-        """A copy with other values for some of the cell's fields, or other kernels or matrices."""
+        """A copy with other values for some of the cell's fields, other weights, or other ``delays``."""
         for_nominal = {
             name: value
             for name, value in changes.items()
-            if hasattr(self.nominal.cell, name) or name in self.weights
+            if hasattr(self.nominal.cell, name) or name in (*self.weights, "delays")
         }
-        weights = {name: changes.pop(name, old) for name, old in self.weights.items()}
+        # New weights replace all products of the old ones, with their gains.
+        fresh = [n for n in self.weights if n in changes and not isinstance(changes[n], Stencil | Wiring)]
+        gone = {name: products for name in fresh if (products := products_of(self.cell, name))}
+        dropped, delays = [p for products in gone.values() for p in products[1:]], changes.pop("delays", None)
+        weights = {name: changes.pop(name, old) for name, old in self.weights.items() if name not in dropped}
         fields = [field.name for field in dataclasses.fields(self.cell)]
         if unknown := [name for name in changes if name not in fields]:
             names = ", ".join([*fields, *weights]) or "it has neither"
             raise ValueError(
                 f"replace: {unknown[0]!r} is none of the cell's dataclass fields or couplings: {names}"
             )
-        copy = Network(self.cell.replace(**changes), self.topology, **weights)
+        cell = self.cell.replace(**changes)
+        cell = timed(cell, {name: [] for name in gone}, {}) if gone else cell
+        copy = Network(cell, self.topology, delays=delays, **weights)
         return copy if self.nominal is self else copy.made_from(self.nominal.replace(**for_nominal))
 
     @property
@@ -127,7 +146,40 @@ class Network:
         return math.prod(self.shape)
 
     @cached_property
-    def state_delays(self) -> Mapping[str, float]:
+    def varying(self) -> tuple[Expr, ...]:
+        """The symbols of the parameters that vary in time. See `at`."""
+        return self.cell.equation.varying
+
+    @cached_property
+    def varies(self) -> bool:
+        """Whether a parameter or weight varies in time. A delay that varies does not count."""
+        equation = self.cell.equation
+        return bool(self.varying) and sympy.Tuple(*equation.rates, *equation.sends).has(*self.varying)
+
+    def at(self, t: float) -> "Network":
+        """The network with everything that varies held as it is at the time `t`, for the solvers."""
+        if not self.varying:
+            return self
+        values = dict(zip(self.cell.parameters, self.parameters, strict=True))
+        for name, function in self.cell.functions.items():
+            label = f"{type(self.cell).__name__}.{name.partition('_operand')[0]} at t = {t:g}"
+            values[name] = self.per_cell(function(t), label).copy()
+        held = object.__new__(Network)
+        vars(held).update(vars(self), parameters=tuple(values.values()), varying=(), varies=False)
+        return held
+
+    def _delays(self) -> dict[str, Any]:
+        cell, found = self.cell, dict[str, Any]()
+        for name, expr in zip(cell.couplings, cell.equation.delays, strict=True):
+            if expr.has(*cell.equation.varying):
+                found[name] = signals(cell)[cell.delays[name]]
+            elif expr != 0 and (values := self.evaluate((expr,))[0]).any():
+                delay = values if np.ptp(values) else float(values.flat[0])
+                found[name] = form.with_mean(delay) if (form := cell.distributions.get(name)) else delay
+        return found
+
+    @cached_property
+    def state_delays(self) -> Mapping[str, Any]:
         """The `delays` of the couplings that carry states. The others do nothing if the input is constant."""
         recurrent = dict(zip(self.weights, self.cell.equation.recurrent, strict=True))
         return {n: delay for n, delay in self.delays.items() if recurrent[n] and self.weights[n].values.any()}
@@ -135,9 +187,13 @@ class Network:
     def require_undelayed(self, caller: str, remedy: str = "use simulate or settle") -> None:
         """Raise a ``ValueError`` that names `caller` and the `remedy` if any coupling has a delay."""
         for name, delay in self.delays.items():
-            raise ValueError(
-                f"{caller}: does not cover delays, and {name} has a delay of {delay:g}; {remedy}"
-            )
+            size = f" of {delay:g}" if isinstance(delay, float) else ""
+            raise ValueError(f"{caller}: does not cover delays, and {name} has a delay{size}; {remedy}")
+
+    def require_held(self, exprs: Sequence[Expr]) -> None:
+        """Raise ``ValueError`` if `exprs` vary in time, since the caller has not said `at` which time."""
+        if self.varying and sympy.Tuple(*exprs).has(*self.varying):
+            raise ValueError(f"this needs a constant network, and {self!r:.100} varies in time; use simulate")
 
     def matrix(self, coupling: str) -> "csr_array":
         """The assembled weights among the cells, in row-major order; ``W[i, j]`` leads into cell ``i``."""
@@ -183,6 +239,7 @@ class Network:
 
     def evaluate(self, exprs: tuple[Expr, ...], x: Any = None, u: Any = 0.0, sums: Any = None) -> list[Array]:
         """Evaluate expressions of the cell's symbols at a packed state `x`, an input and neighbour sums."""
+        self.require_held(exprs)
         equation = self.cell.equation
         x = [0.0] * len(equation.states) if x is None else x
         sums = [0.0] * len(equation.sums) if sums is None else sums
@@ -202,6 +259,8 @@ class Network:
         """`evaluate` for the virtual cells, with a column for each. They have the mean parameters."""
         values = np.zeros((len(exprs), len(self.topology.clamps)))
         for k, clamp in enumerate(self.topology.clamps):
+            if sympy.Tuple(*exprs).has(*self.cell.equation.varying):
+                raise ValueError("a clamped boundary sends a constant, so the activation cannot vary in time")
             x = np.asarray(clamp.state) - [rest.mean() for rest in self.rest]
             means, sums = [np.asarray(value.mean()) for value in self.parameters], [0.0] * len(self.weights)
             values[:, k] = self.cell.equation.formulas(exprs)(means, *x, clamp.input, *sums)
@@ -266,23 +325,3 @@ class Network:
         shown = ", ".join(f"{n}={'<per cell>' if isinstance(v, np.ndarray) else repr(v)}" for n, v in fields)
         where = self.topology if isinstance(self.topology, Lattice) else f"{self.size} cells"
         return f"Network({type(self.cell).__name__}({shown}), {where})"
-
-
-def _delays(cell: Cell) -> dict[str, float]:
-    kind, delays = type(cell).__name__, {}
-    if not isinstance(cell.delays, Mapping):
-        raise ValueError(f"{kind}.delays: expected {{'coupling': 'field'}}, got {cell.delays!r}")
-    for name, field in cell.delays.items():
-        if name not in cell.couplings:
-            raise ValueError(f"{kind}.delays: {name!r} is none of the couplings {list(cell.couplings)}")
-        if field not in [f.name for f in dataclasses.fields(cell)]:
-            raise ValueError(
-                f"{kind}.delays: expected the name of a field that holds the delay, got {field!r}"
-            )
-        delay = finite(getattr(cell, field), f"{kind}.{field}")
-        if delay.ndim or delay < 0:
-            got = f"shape {delay.shape}" if delay.ndim else f"{delay:g}"
-            raise ValueError(f"{kind}.{field}: a delay is one number, 0 or more, for all cells; got {got}")
-        if delay:
-            delays[name] = float(delay)
-    return delays

@@ -7,8 +7,8 @@ from scipy.constants import Boltzmann, elementary_charge
 
 from cnnsim.model import structure
 from cnnsim.model.activations import Expr
-from cnnsim.model.cell import attributes, rebuilt
 from cnnsim.model.currents import circuit_of
+from cnnsim.model.fields import attributes, rebuilt
 from cnnsim.model.network import Network
 from cnnsim.model.tracing import NotSymbolic, Trace, Tracer, as_list, call_by_name
 

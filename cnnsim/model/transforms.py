@@ -14,9 +14,10 @@ from scipy import sparse
 from cnnsim.model.cell import Cell
 from cnnsim.model.cells import Membrane, Shunting
 from cnnsim.model.graph import Nodes
-from cnnsim.model.inputs import Frames, Input
+from cnnsim.model.inputs import Input
 from cnnsim.model.lattice import Clamp, Lattice, Stencil
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array, Shape, finite, number, positive
 
 
@@ -126,6 +127,10 @@ def join(nets: Sequence[Network]) -> Network:
     for net in distinct:
         if net.cell.equation is not cell.equation:
             raise ValueError(f"join: {net} and {nets[0]} have different equations; only numbers may differ")
+        if net.cell.functions != cell.functions or any(np.ndim(f(0.0)) for f in cell.functions.values()):
+            raise ValueError(
+                "join: networks can share only a function of time that has one value; use a formula"
+            )
     which = np.array([rank[net] for net in nets])
     sizes = np.array([net.size for net in distinct])
     counts = sizes[which]

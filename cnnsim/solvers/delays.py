@@ -132,6 +132,8 @@ class Delayed(Explicit):
         dtype: str,
         pieces: Sequence[Piece],
     ) -> None:
+        if net.varying or not all(isinstance(delay, float) for delay in net.delays.values()):
+            raise ValueError("simulate: needs constant parameters, and one constant delay for each coupling")
         self._delays = [net.delays.get(name, 0.0) for name in net.weights]
         late = tuple(c for c, delay in enumerate(self._delays) if delay)
         super().__init__(net, x, control, tableau, dtype, given=late)

@@ -56,13 +56,13 @@ class Implicit(Method):
 
     def restart(self, piece: Piece) -> None:
         self.piece, self._attempts = piece, 0
-        self._slopes[0] = backend().rate(self.net, self.x, piece.u(piece.start))
+        self._slopes[0] = backend().rate(self.net.at(piece.inside(piece.start)), self.x, piece.u(piece.start))
 
     def longest_step(self) -> float:
         control, t = self.control, self.control.t
         if self._attempts % 8 == 0:
             self._reach = _JACOBI_REACH / (
-                dynamics.coupling_rate(self.net, self.x, self.piece.u(t)) or 1e-300
+                dynamics.coupling_rate(self.net.at(t), self.x, self.piece.u(t)) or 1e-300
             )
         self._attempts += 1
         # The first slope magnifies any error in a stiff cell, so no frame is interpolated with it.
@@ -80,7 +80,14 @@ class Implicit(Method):
         t, step, tolerance = control.t, self.tableau.gamma * h, control.rtol / 20
         floor = error_scale(np.zeros(()), self._sizes, *floor_and_cap(control, self.peak, h))
         if self._use_newton:
-            solve = shifted_solver(self.net, self.x, self.piece.u(t), 1 / step, 1e-3, floor + np.abs(self.x))
+            solve = shifted_solver(
+                self.net.at(self.piece.inside(t)),
+                self.x,
+                self.piece.u(t),
+                1 / step,
+                1e-3,
+                floor + np.abs(self.x),
+            )
         else:
             sweeper, sizes = self._jacobi
             sweeper.set_field(sweeper.extra[0], np.array(step))
@@ -88,16 +95,17 @@ class Implicit(Method):
 
         def correction(y: Array) -> Array:
             self.evaluations += 1
-            return solve(backend().rate(self.net, y, u) - (y - known) / step)
+            return solve(backend().rate(self.net.at(time), y, u) - (y - known) / step)
 
         for stage, (row, node) in enumerate(zip(self.tableau.rows, self.tableau.nodes, strict=True), start=1):
             np.einsum("s,smn->mn", np.multiply(h, row), slopes[:stage], out=known)
             known += self.x
             np.add(known, np.multiply(step, slopes[stage - 1], out=guess), out=guess)
-            u = self.piece.u(t + node * h)
+            u, time = self.piece.u(t + node * h), self.piece.inside(t + node * h)
             if self._use_newton:
                 y = newton(correction, guess, lambda y: tolerance * (floor + np.abs(y)), _TRIES)
             else:
+                sweeper.set_time(time)
                 y = self._sweep_jacobi(known, guess, u, tolerance)
             if y is None:
                 return FAILED
@@ -117,13 +125,16 @@ class Implicit(Method):
     @functools.cached_property
     def _jacobi(self) -> tuple[Sweeper, Array]:
         update, extra = _jacobi_update(self.net.cell.equation)
-        sweeper, self._jacobi_input = backend().sweeper(self.net, update, extra=extra), np.empty(0)
+        sweeper, self._jacobi_input = (
+            backend().sweeper(self.net, update, extra=extra, timed=True),
+            np.empty(0),
+        )
         sweeper.norms["cap"], sweeper.norms["fade"] = np.inf, 1
         return sweeper, sweeper.track_sizes()
 
     def _sweep_jacobi(self, known: Array, guess: Array, u: Array, tolerance: float) -> Array | None:
         sweeper = self._jacobi[0]
-        if u is not self._jacobi_input:
+        if u is not self._jacobi_input or self.net.varies:
             sweeper.set_input(u)
         self._jacobi_input, sweeper.array(Y)[:] = u, guess
         for symbol, row in zip(sweeper.extra[1:], known, strict=True):

@@ -204,11 +204,11 @@ class Integrator:
 
     def is_stiff(self) -> bool:
         """Whether stability limits the explicit step, as it does when h times the spectral radius nears 3."""
-        radius = dynamics.fastest_rate(self.net, self.x.astype(float), self.method.piece.u(self.t))
+        radius = dynamics.fastest_rate(self.net.at(self.t), self.x.astype(float), self.method.piece.u(self.t))
         return min(self.control.h, self._max_step) * radius > 1.5
 
     def _switch_if_stiff(self, end: float) -> None:
-        net, control, explicit = self.net, self.control, self.method
+        net, control, explicit = self.net.at(self.t), self.control, self.method
         assert isinstance(explicit, Explicit | Imex)
         self._next_stiffness_check = control.steps * 3 // 2
         # A run of unknown length is taken to go on for as long again.
@@ -217,7 +217,7 @@ class Integrator:
             self._next_stiffness_check = control.steps + 8
             # Newton's method on the whole network costs far more where there is a mesh.
             if explicit.failing or (explicit.stiffness > 2 and cost > 30 * _IMEX_STEPS * explicit.step_cost):
-                self._hand_over(Implicit(net, self.x, control, ESDIRK4, self.peak), end)
+                self._hand_over(Implicit(self.net, self.x, control, ESDIRK4, self.peak), end)
             return
         cheap = cost < _JACOBI_COST[0] + _JACOBI_COST[1] * self.work
         if not cheap and self._meshes:
@@ -235,11 +235,11 @@ class Integrator:
         self._stiff_since = min(self._stiff_since, self.t) if cheaper else math.inf
         # Long implicit steps overshoot, so they wait for the states that are approaching a corner.
         if self.t - self._stiff_since >= (_ARRIVAL * step if (step := corner_step(net)) < math.inf else 0):
-            self._hand_over(Implicit(net, self.x, control, ESDIRK4, self.peak), end)
+            self._hand_over(Implicit(self.net, self.x, control, ESDIRK4, self.peak), end)
 
     @functools.cached_property
     def _meshes(self) -> list[Mesh]:
-        return meshes(self.net) if self.net.cell.equation.smooth else []
+        return meshes(self.net) if self.net.cell.equation.smooth and not self.net.varies else []
 
     def _hand_over(self, method: Implicit | Imex, end: float) -> None:
         control, piece, self._earlier = self.control, self.method.piece, self.stats

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 
 import numpy as np
+import sympy
 
 from cnnsim.backends import backend
 from cnnsim.backends.interface import Y
@@ -16,6 +17,7 @@ from cnnsim.backends.step_control import (
     state_error,
 )
 from cnnsim.model import dynamics
+from cnnsim.model.activations import T
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
@@ -94,11 +96,16 @@ class Explicit(Method):
     ) -> None:
         super().__init__(net, control)
         self.tableau, self.name, control.power = tableau, tableau.name, 1 / tableau.order
-        self.sweeper = backend().sweeper(net, net.cell.equation.rates, dtype=dtype, given=given)
+        self.sweeper = backend().sweeper(net, net.cell.equation.rates, dtype=dtype, given=given, timed=True)
         self.sweeper.array(Y)[:], self.peak = x, self.sweeper.norms["highest"]
         self.sweeper.norms["fade"] = fade = fading(net)
         self._sizes = self.sweeper.track_sizes() if fade else None
-        self._corner_step = corner_step(net)
+        self._corner_step = corner_step(net.at(control.t))
+        # Compiled steps know the time, but no function of it that is outside their equation.
+        equation = net.cell.equation
+        sent = sympy.Tuple(*(equation.sends[c] for c in self.sweeper.inputs.values() if c is not None))
+        self._sums_vary = bool(net.varying) and sent.has(*net.varying)
+        self._in_python = self._sums_vary or not {*self.sweeper.varying} <= {T}
         control.max_step = min(control.max_step, self._corner_step)
 
     @property
@@ -111,12 +118,13 @@ class Explicit(Method):
         return self.overhead + 2e-4 * self.sweeper.work * (1 if self.piece.constant else 3)
 
     def restart(self, piece: Piece) -> None:
-        self.piece, self.overhead = piece, 1.0 if piece.constant else 200.0
+        self.piece, self.overhead = piece, 1.0 if piece.constant and not self._in_python else 200.0
         self.batch = max(1, int(5e4 / self.step_cost))
+        self.sweeper.set_time(piece.inside(piece.start))
         self.sweeper.set_input(u := piece.u(piece.start))
         if self._sizes is not None and self._corner_step < math.inf:
             # Neighbours' corners would force tiny steps on a cell that is small because its drives cancel.
-            self._sizes[:] = self._corner_step * drive_sizes(self.net, u)
+            self._sizes[:] = self._corner_step * drive_sizes(self.net.at(piece.start), u)
         self.evaluate_start()
 
     def evaluate_start(self) -> None:
@@ -129,8 +137,10 @@ class Explicit(Method):
         self.evaluations += 1
 
     def set_stage(self, stage: int, t: float) -> None:
-        """Give a stage its input at the time `t`."""
-        if not self.piece.constant:
+        """Give a stage its parameters and its input at the time `t`."""
+        if self.net.varying:
+            self.sweeper.set_time(self.piece.inside(t), stage)
+        if self._sums_vary or not self.piece.constant:
             self.sweeper.set_input(self.piece.u(t), stage)
 
     def attempt(self, h: float, fractions: Array, frames: Array) -> float:
@@ -148,8 +158,10 @@ class Explicit(Method):
 
     def take_steps(self, times: Array, frames: Array, attempts: int) -> None:
         control, before = self.control, self.control.steps + self.control.rejected
-        if self.piece.constant and self.sweeper.integrate(
-            control, self.tableau.increments, times, frames, attempts
+        if (
+            self.piece.constant
+            and not self._in_python
+            and self.sweeper.integrate(control, self.tableau.increments, times, frames, attempts)
         ):
             self.evaluations += len(self.tableau.rows) * (control.steps + control.rejected - before)
         else:

@@ -30,7 +30,7 @@ def signal_scale(net: Network, x0: Array, pieces: Iterable[Piece], t_end: float)
             u, duration = piece.u(t), span / count
             if (strength := float(np.abs(u).max()) * duration) > strongest:
                 strongest, drive = strength, (u, duration)
-    scale = np.maximum(np.abs(x0).max(axis=1), _excursion(net, x0, *drive))
+    scale = np.maximum(np.abs(x0).max(axis=1), _excursion(net.at(0.0), x0, *drive))
     known = scale[scale > 0]
     # Nothing moves and nothing is known: any unit serves that is small beside a circuit's volts.
     return np.where(scale > 0, scale, 1e-3 * known.min() if known.size else 1e-9)

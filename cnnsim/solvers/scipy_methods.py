@@ -12,7 +12,7 @@ from cnnsim import memory
 from cnnsim.backends import backend
 from cnnsim.backends.step_control import StepControl
 from cnnsim.errors import BlowUp, SimulationError
-from cnnsim.model.inputs import Input, Piece, constant_input, held
+from cnnsim.model.inputs import Input, Piece, checked_input, held
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive, tolerance
 from cnnsim.solvers.integrator import Integrator, default_tableau
@@ -36,11 +36,12 @@ class System:
 
     def __init__(self, net: Network, input: Input | Piece) -> None:
         net.require_undelayed("System")
-        self.net = net
+        #: The network's time when the solver's is 0.
+        self.net, self.origin = net, 0.0
         if isinstance(input, Piece):
             self.piece = input
         elif callable(input):
-            self.piece = Piece(0, np.inf, lambda t: constant_input(net, input(t)).copy(), False)
+            self.piece = Piece(0, np.inf, lambda t: checked_input(net, input(t)).copy(), False)
         else:
             self.piece = held(net, input, 0, np.inf)
 
@@ -57,12 +58,15 @@ class System:
         """The state that a vector stands for."""
         return self.net.unpack(self.packed(y).copy())
 
+    def _at(self, t: float) -> Network:
+        return self.net.at(self.piece.inside(self.origin + t)) if self.net.varies else self.net
+
     def __call__(self, t: float, y: Array) -> Array:
-        return backend().rate(self.net, self.packed(y), self.piece.u(t)).T.ravel()
+        return backend().rate(self._at(t), self.packed(y), self.piece.u(t)).T.ravel()
 
     def jacobian(self, t: float, y: Array) -> Any:
         """The sparse ∂fun/∂y."""
-        matrix = backend().jacobian(self.net, self.packed(y), self.piece.u(t))
+        matrix = backend().jacobian(self._at(t), self.packed(y), self.piece.u(t))
         if y.size > self.net.size:
             order = np.arange(y.size).reshape(-1, self.net.size).T.ravel()
             matrix = matrix[order][:, order]
@@ -102,6 +106,7 @@ class ScipyMethod(Method):
         # The solver counts time from the piece's start, where a cell that leaves zero needs very short steps.
         net, control, self.piece = self.net, self.control, piece
         self._system = System(net, piece._replace(u=lambda t: piece.u(piece.start + t)))
+        self._system.origin = piece.start
         # SciPy bounds the root mean square over the cells; √N times tighter bounds the worst cell too.
         # LSODA uses the maximum norm itself.
         tighten = 10 if issubclass(self._class, integrate.LSODA) else max(10, math.sqrt(self.x.size))
@@ -114,7 +119,7 @@ class ScipyMethod(Method):
             piece.end - piece.start,
             rtol=max(control.rtol / tighten, _LEAST_RTOL),
             atol=np.tile(self._atol / tighten, net.size),
-            max_step=control.max_step if options else min(control.max_step, corner_step(net)),
+            max_step=control.max_step if options else min(control.max_step, corner_step(net.at(piece.start))),
             **options,
         )
 

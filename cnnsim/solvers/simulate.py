@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from cnnsim import memory
-from cnnsim.model.inputs import Frames, Input, pieces
+from cnnsim.model.inputs import Input, pieces
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array, finite, positive, tolerance
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.results import Run
@@ -78,7 +79,7 @@ def simulate(
     """
     t_end, rtol, real = positive(t_end, "t_end"), tolerance(rtol), _real(dtype, method)
     atol = atol if atol is None else positive(atol, "atol")
-    function = callable(input) and not isinstance(input, Frames)
+    function = net.varies or (callable(input) and not isinstance(input, Frames))
     if function and net.cell.equation.smooth:
         # A function may hide a jump, across which the error estimates read low.
         rtol, atol = max(rtol / CORNER_MARGIN, 1e-14), atol and atol / CORNER_MARGIN

@@ -7,9 +7,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from cnnsim.model.inputs import Frames
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array
 from cnnsim.solvers.results import Axes
 
@@ -27,7 +27,7 @@ def transposed_if_thin(solver: Solver) -> Solver:
         shape = net.shape
         if shape[-1] >= _SHORT_LINE or max(shape) < 4 * shape[-1] or net.size < _SMALL_ARRAY:
             return solver(net, input, *args, **options)
-        if net.cell.internal_states and options.get("x0") is not None:
+        if net.cell.functions or (net.cell.internal_states and options.get("x0") is not None):
             return solver(net, input, *args, **options)
         # Counted from the end of a state, which may have time before it and the cell's states after.
         last = -1 - (len(net.cell.states) > 1)

@@ -14,9 +14,9 @@ from cnnsim.io.parsing import expanded
 from cnnsim.model.cell import Cell
 from cnnsim.model.cells import CELLS
 from cnnsim.model.graph import Nodes
-from cnnsim.model.inputs import Frames
 from cnnsim.model.lattice import Clamp, Lattice, Stencil
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Frames
 from cnnsim.spice.block import Block, Link, Part, Port, Sizes, Start, Transistor
 from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.designs import Design

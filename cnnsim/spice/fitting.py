@@ -12,9 +12,9 @@ from cnnsim.errors import SimulationError
 from cnnsim.io.atomic import PathLike
 from cnnsim.model.activations import Expr
 from cnnsim.model.cells import ChuaYang, Parameter, Shunting
-from cnnsim.model.inputs import Frames
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array, count, finite, positive
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import export

@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 from cnnsim import memory
 from cnnsim.model import values
 from cnnsim.model.cells import Shunting
-from cnnsim.model.inputs import Frames, Input, Piece, pieces
+from cnnsim.model.inputs import Input, Piece, pieces
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array
 from cnnsim.spice.printer import Element, Value, number, pulse, pwl
 

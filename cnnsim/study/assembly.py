@@ -15,9 +15,10 @@ from cnnsim.io.parsing import UNITS, expanded, has_unit, known, quantity
 from cnnsim.io.reading import check_size, reading
 from cnnsim.model.cell import Cell
 from cnnsim.model.cells import CELL_UNITS, CELLS, ChuaYang
-from cnnsim.model.inputs import Frames, constant_input
+from cnnsim.model.inputs import constant_input
 from cnnsim.model.lattice import MAX_RADIUS, Clamp, Lattice
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array, Shape, count, positive
 from cnnsim.study.study import Study, Table
 

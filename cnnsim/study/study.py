@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cnnsim.model.cells import Membrane
-from cnnsim.model.inputs import Frames
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array
 
 #: A table of a study file, as `tomllib` returns it.

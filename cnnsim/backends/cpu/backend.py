@@ -8,7 +8,7 @@ import sympy
 from cnnsim.backends.cpu.engine import Engine
 from cnnsim.backends.cpu.kernels import Kernel, kernel
 from cnnsim.backends.interface import NORMS, Backend, Sweeper
-from cnnsim.model.activations import Expr
+from cnnsim.model.activations import Expr, T
 from cnnsim.model.equation import Equation, Formulas
 from cnnsim.model.graph import Nodes
 from cnnsim.model.lattice import Lattice
@@ -28,7 +28,8 @@ def _compile(
     dtype: str,
 ) -> tuple[Kernel, Formulas, dict[Expr, int]]:
     """The kernel, the formulas of its constants, and the index of each of its fields."""
-    formulas = equation.formulas((*function, *(equation.sends[c] for c in summed)))
+    exprs = (*function, *(equation.sends[c] for c in summed))
+    formulas = Formulas(exprs, (*equation.variables, *fields), equation.parameters)
     constants, sums = formulas.constant_symbols, tuple(equation.sums[c] for c in summed)
     results, sends = formulas.exprs[: len(function)], formulas.exprs[len(function) :]
     compiled = kernel(equation.states, constants + fields, sums, sends, results, dtype, constants)
@@ -39,7 +40,7 @@ class CpuSweeper(Engine, Sweeper):
     """An engine whose kernel is printed from the cell's equation."""
 
     def _setup(self) -> None:
-        net, fields = self.net, (*self.extra, *self.inputs)
+        net, fields = self.net, (*self.extra, *self.inputs, *self.varying)
         compiled, formulas, self._index = _compile(
             net.cell.equation, self.function, fields, self.summed, self.dtype.char
         )
@@ -47,9 +48,14 @@ class CpuSweeper(Engine, Sweeper):
         clamped = [net.clamped[c] if net.topology.clamps else np.empty(0) for c in self.summed]
         constants = [np.asarray(value) for value in formulas.constants(net.parameters)]
         self.allocate(compiled, net.topology, [weights[c] for c in self.summed], clamped, constants)
+        if T in self.varying:
+            self._times = self.stage_times(self._index[T])
 
     def set_field(self, symbol: Expr, value: Array, stage: int | None = None) -> None:
-        self.store_field(self._index[symbol], value, stage)
+        if symbol == T:
+            self._times[... if stage is None else stage] = value
+        else:
+            self.store_field(self._index[symbol], value, stage)
 
 
 class CpuBackend(Backend):

@@ -177,6 +177,13 @@ class Engine:
         self._fields[index, stage] = line
         self._staged(index, stage)[...] = line.ctypes.data, stride, 0, 0
 
+    def stage_times(self, index: int) -> Array:
+        """Make a field the time, and return each stage's value. It is one float64, which `integrate` sets."""
+        times = np.zeros(STAGES + 1)
+        self._plan[_AT["stage_times"]] = start = self._keep(times)
+        self._staged(index)[:] = [(start + 8 * stage, 0, 0, 0) for stage in range(STAGES + 1)]
+        return times
+
     def array(self, column: int, pending: bool = False) -> Array:
         slot = (p.NEXT_Y if column == Y else p.NEXT_K) if pending else column
         raw = self._arrays[self._buffers.item(slot * self.kernel.states, 0)]

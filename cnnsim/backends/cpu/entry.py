@@ -30,6 +30,11 @@ def _propose(plan: Any, control: Any) -> float:
     h = end - control.t
     for i in range(rows * COLUMNS):
         weights[i] = h * increments[i]
+    for stage in range(1, rows if plan.stage_times else 0):
+        node = 0.0
+        for j in range(K, COLUMNS):
+            node += increments[stage * COLUMNS + j]
+        pointer(plan.stage_times, np.float64)[stage] = control.t + node * h
     for k in range(plan.frames):
         theta = (times[control.frame + k] - control.t) / h
         for j in range(COLUMNS):

@@ -11,7 +11,7 @@ from sympy.printing.pycode import PythonCodePrinter
 
 from cnnsim.backends.cpu.splines import BLOCK, scratch_blocks
 from cnnsim.jit.cache import load
-from cnnsim.model.activations import Expr
+from cnnsim.model.activations import Expr, T
 from cnnsim.model.equation import unsupported
 from cnnsim.model.lookup import Row, as_program
 
@@ -38,6 +38,7 @@ def {name}(address, n, uniform):
 {body}
 """
 _SETTINGS = {"fully_qualified_modules": True, "strict": True}
+_TIME = sympy.Symbol("time", real=True)
 _Steps = list[tuple[Expr, Expr | Row]]
 
 
@@ -127,7 +128,10 @@ def _loop(
     """The source of the function `name`, and its `Kernel.cost`. It skips the `exprs` that are None."""
     # Users' names never reach the source.
     plain = {symbol: sympy.Symbol(f"v{k}", real=True) for k, symbol in enumerate(symbols)}
-    wanted = {k: expr.xreplace(plain) for k, expr in enumerate(exprs, start=len(symbols)) if expr is not None}
+    # The time is one float64, read before the loop, so that the compiler computes its functions only once.
+    time = [f"    time = pointer(table[{symbols.index(T)}], float64)[0]"] if T in symbols else []
+    names = plain | {T: _TIME}
+    wanted = {k: expr.xreplace(names) for k, expr in enumerate(exprs, start=len(symbols)) if expr is not None}
     steps, values = as_program(list(wanted.values()))
     results = dict(zip(wanted, values, strict=True))
     try:
@@ -135,26 +139,27 @@ def _loop(
             blocks = _Blocks(name, list(plain.values()), steps, results)
             tables, body, cost = blocks.tables, blocks.body, blocks.cost
         else:
-            tables, body, cost = [], _single_loop([s in constants for s in symbols], steps, results), 0
+            constant = {k: s in constants for k, s in enumerate(symbols) if s != T}
+            tables, body, cost = [], _single_loop(constant, steps, results), 0
     except NotImplementedError as error:
         raise unsupported(error) from None
     pointers = [f"    line{k} = pointer(table[{k}], real)" for k in range(len(symbols) + len(exprs))]
-    source = _LOOP.format(name=name, pointers="\n".join(pointers), body="\n".join(_indented(body)))
+    source = _LOOP.format(name=name, pointers="\n".join(pointers + time), body="\n".join(_indented(body)))
     return "\n".join([*tables, source]), cost
 
 
-def _single_loop(constant: Sequence[bool], steps: _Steps, results: dict[int, Expr]) -> list[str]:
+def _single_loop(constant: dict[int, bool], steps: _Steps, results: dict[int, Expr]) -> list[str]:
     """One loop over the whole line. `constant` says which operands may be the same for all cells."""
     show: Any = _Printer(_SETTINGS).doprint
     statements = [f"{step} = {show(value)}" for step, value in steps]
     statements += [f"line{k}[i] = {show(value)}" for k, value in results.items()]
 
     def loop(uniform: bool) -> list[str]:
-        before = [f"v{k} = line{k}[0]" for k, fixed in enumerate(constant) if fixed and uniform]
-        inside = [f"v{k} = line{k}[i]" for k, fixed in enumerate(constant) if not (fixed and uniform)]
+        before = [f"v{k} = line{k}[0]" for k, fixed in constant.items() if fixed and uniform]
+        inside = [f"v{k} = line{k}[i]" for k, fixed in constant.items() if not (fixed and uniform)]
         return [*before, "for i in range(n):", *_indented(inside + statements)]
 
-    if any(constant):
+    if any(constant.values()):
         return ["if uniform:", *_indented(loop(True)), "else:", *_indented(loop(False))]
     return loop(False)
 
@@ -171,8 +176,9 @@ class _Blocks:
         self.tables: list[str] = []
         self.cost = 0
         self._show: Any = _BlockPrinter(_SETTINGS).doprint
-        self._level = dict.fromkeys(operands, 0)
+        self._level = dict.fromkeys([*operands, _TIME], 0)
         self._places = {symbol: f"line{k}[first + i]" for k, symbol in enumerate(operands)}
+        self._places[_TIME] = _TIME.name
         self._buffers = {"scratch": 0}
         # For each level: the look-ups before its loop, what the loop reads, and its statements.
         self._calls = defaultdict[int, list[str]](list)

@@ -37,7 +37,8 @@ MAXIMA = _table("relative absolute peak")
 CONTROL = np.dtype([(field.name, field.type) for field in dataclasses.fields(StepControl)])
 PLAN = _table(
     "buffers links tiles worker_table norms counters control weights mixes stages frames output "
-    "increments times sizes uniform first_phase last_phase workers states fields couplings send rate "
+    "increments times stage_times sizes uniform first_phase last_phase workers states fields couplings "
+    "send rate "
     "rows lines width size item chunk pitch boundary row_reach line_reach column_reach halo sum_only"
 )
 

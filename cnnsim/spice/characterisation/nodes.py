@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cnnsim.model.inputs import Frames
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array
 from cnnsim.spice import ngspice
 from cnnsim.spice.characterisation.bench import Bench, Case, Family, Probe, Source

@@ -137,7 +137,7 @@ def _apart(
     """
     ports, (low, high) = measurement.sources, np.percentile(measurement.points, [0, 100], axis=0)
     ends = np.clip([low - (high - low) / 10, high], *np.transpose([port[1:3] for port in ports]))
-    lines, shares = np.linspace(*ends, _APART_POINTS).T, np.linspace(0, 1, _LINE_POINTS)
+    lines, shares = np.linspace(ends[0], ends[1], _APART_POINTS).T, np.linspace(0, 1, _LINE_POINTS)
     whole = [port.low + shares * (port.high - port.low) for port in ports]
     grid = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, 2)
     level = [np.interp(lines[k], whole[k], whole[1 - k]) for k in (0, 1)]

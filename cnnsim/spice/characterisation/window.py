@@ -9,9 +9,9 @@ from scipy import sparse
 
 from cnnsim.errors import SimulationError
 from cnnsim.model.graph import Nodes
-from cnnsim.model.inputs import Frames
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.spice.designs import Design

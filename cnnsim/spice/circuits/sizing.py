@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from cnnsim.model.inputs import Frames
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array
 from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import devices
