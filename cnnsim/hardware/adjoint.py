@@ -52,7 +52,7 @@ class Adjoint:
 
     def multiplier(self, objective: Array) -> Array:
         """The multiplier of the sum of the states with the packed weights `objective`."""
-        solve = linear_solver(self._matrix, 1e-11)
+        solve = linear_solver(self._matrix, 1e-11, states=len(self.x))
         # A symmetric objective can lie in the range of a singular matrix, so also solve for a random vector.
         random_vector = np.random.default_rng(0).uniform(-1, 1, self.x.size)
         try:

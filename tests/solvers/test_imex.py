@@ -8,7 +8,7 @@ from examples import gap
 from scipy import linalg, sparse
 
 from cnnsim import Cell, Frames, Lattice, Network, settle, simulate
-from cnnsim.solvers.algebra import linear
+from cnnsim.solvers.algebra import linear, spectrum
 from cnnsim.solvers.algebra.mesh import meshes
 from cnnsim.solvers.imex import EXPLICIT_STAGES
 from cnnsim.solvers.tableaus import ESDIRK4
@@ -115,3 +115,15 @@ def test_a_linear_solve_factorises_only_the_state_that_diffuses(rng, monkeypatch
     found = linear.linear_solver(matrix, 1e-12, np.repeat([1, 1e-9], cells), states=2)(matrix @ x)
     assert sizes == [cells]
     assert found[:cells] == pytest.approx(x[:cells], abs=1e-6)
+
+
+@pytest.mark.parametrize("decay", [1.0, -0.5])
+def test_the_bound_on_the_eigenvalues_sees_through_a_stiff_mesh(decay):
+    net = supplied((12, 12), 0.0, speed=1e6)
+    one, mesh = sparse.eye_array(net.size), net.matrix("mesh")
+    current = sparse.hstack([one / 2, 1e6 * mesh])
+    matrix = sparse.vstack([sparse.hstack([-decay * one, -one]) + current / 20, current], format="csr")
+    exact = linalg.eigvals(matrix.toarray()).real.max()
+    assert exact <= spectrum.cell_bound(matrix, 2) <= exact + 0.01
+    if decay > 0:
+        assert spectrum.side(matrix, spectrum.Extreme(exact, False), 2) == -1

@@ -203,7 +203,7 @@ class Stability:
         found = (
             f"it stops on an equilibrium whose spectral abscissa is {'' if exact else 'at most '}{value:+.4g}"
         )
-        side = spectrum.side(self.jacobian, self._abscissa)
+        side = spectrum.side(self.jacobian, self._abscissa, len(self.net.rest))
         if side > 0:
             return "unstable", f"{found}; no real circuit stays there"
         around = nonsmooth.Surroundings(

@@ -80,3 +80,32 @@ def _diffusion_preconditioner(matrix: Any, states: int) -> Any:
         return np.concatenate([factors[k].solve(row) if k in factors else row for k, row in rows])
 
     return linalg.LinearOperator(matrix.shape, apply, dtype=float) if factors else None
+
+
+def with_diffusion_separated(matrix: Any, states: int) -> Any:
+    """A similar matrix, in which Gershgorin's discs can show that a state that diffuses is stable.
+
+    Other states may share that state's large currents through a capacitance, so each has a multiple of it
+    subtracted. It is then measured against its response to a uniform load, which makes its rows dominant.
+    """
+    matrix, cells = sparse.csr_array(matrix), matrix.shape[0] // states
+    for k, block in diffusing_blocks(matrix, states).items():
+        rows, own = slice(k * cells, (k + 1) * cells), np.tile(np.arange(cells), states)
+        links = block - sparse.diags_array(block.diagonal())
+        if block.diagonal().max() >= 0 or links.min() < 0 or block.sum(axis=1).max() > 1e-3 * links.max():
+            continue
+        pattern = sparse.csr_array(links > 0)[own]
+        ratios = matrix[:, rows].multiply(pattern).sum(axis=1) / (links.sum(axis=1)[own] + 1e-300)
+        ratios[rows] = 0
+        shear = sparse.csr_array((ratios, (np.arange(len(own)), k * cells + own)), matrix.shape)
+        identity, scale = sparse.eye_array(len(own), format="csr"), np.ones(len(own))
+        similar = (identity - shear) @ matrix @ (identity + shear)
+        scale[rows] = 0
+        load = 4 * (abs(similar[rows]) @ scale).max() or 1.0
+        try:
+            scale[rows] = _factorised(-similar[rows, rows]).solve(np.full(cells, load))
+        except RuntimeError:
+            continue
+        if scale.min() > 0:
+            matrix = sparse.csr_array(sparse.diags_array(1 / scale) @ similar @ sparse.diags_array(scale))
+    return matrix

@@ -15,6 +15,7 @@ from scipy.linalg import eigvalsh_tridiagonal
 from scipy.sparse import csgraph, linalg
 
 from cnnsim.model.values import Array
+from cnnsim.solvers.algebra.linear import with_diffusion_separated
 
 #: The largest asymmetric block to solve densely, which takes a few seconds.
 MOST_DENSE = 1500
@@ -111,7 +112,7 @@ def cell_bound(matrix: Any, states: int, enough: float = -np.inf) -> float:
     diagonalised, and the discs are then scaled by a few steps of the power method (Collatz and Wielandt).
     These stop early at a bound that is low `enough`.
     """
-    count, matrix = matrix.shape[0] // states, sparse.csr_array(matrix)
+    count, matrix = matrix.shape[0] // states, with_diffusion_separated(matrix, states)
     by_cell = np.arange(count * states).reshape(states, count).T.ravel()
     blocks = sparse.bsr_array(matrix[by_cell][:, by_cell], blocksize=(states, states))
     rows, columns = np.repeat(np.arange(count), np.diff(blocks.indptr)), blocks.indices
@@ -163,16 +164,19 @@ def _extreme(blocks: Blocks, modulus: bool) -> Extreme:
     return Extreme(float(max(found, bound)), bool(found >= bound))
 
 
-def side(matrix: Any, found: Extreme) -> int:
+def side(matrix: Any, found: Extreme, states: int = 1) -> int:
     """The sign of the abscissa `found`, or 0 if the sign is uncertain.
 
     The matrix comes from an equilibrium that is accurate to about 1e-8. Each row gets a margin relative to
-    its own size, so that a fast cell does not hide the sign of a slow one.
+    its own size, so that a fast cell does not hide the sign of a slow one. The cells have so many `states`.
     """
     direction = int(np.sign(found.value))
     slack = 1e-7 * abs(matrix).sum(axis=1)
     if abs(found.value) <= 10 * slack.max() and (found.exact or direction < 0):
-        found = abscissa(matrix - sparse.diags_array(direction * slack))
+        shifted = matrix - sparse.diags_array(direction * slack)
+        if direction < 0 and states > 1 and cell_bound(shifted, states, 0.0) < 0:
+            return -1
+        found = abscissa(shifted)
     return direction if found.value * direction > 0 and (found.exact or direction < 0) else 0
 
 

@@ -18,6 +18,8 @@ _FAINT, _IN_PASSING = 0.1, 30
 _POINTS, _AC_POINTS = {1: 257, 2: 129, 3: 33, 4: 13}, {1: 33, 2: 13, 3: 5, 4: 4}
 #: The same along the axis of a supply on rails.
 _SUPPLY_POINTS, _SUPPLY_AC_POINTS = {1: 65, 2: 33, 3: 7, 4: 5}, {1: 9, 2: 5, 3: 3, 4: 2}
+#: A droop has short spikes, whose timing needs more accurate capacitances than a state does.
+_AC_POINTS_ON_RAILS = _AC_POINTS | {2: 33}
 #: A variable whose effect is below these fractions is left out, or is taken to act linearly.
 _NEGLIGIBLE, _LINEAR = 3e-5, 1.5e-2
 #: The error allowed between the measured values of a parameter, as a fraction of the local signal.
@@ -220,7 +222,8 @@ class Measurement:
                 -1, len(self.sources)
             )
 
-        shapes = [self._shape(sweep.axes, _AC_POINTS, _SUPPLY_AC_POINTS) for sweep in sweeps]
+        counts = _AC_POINTS_ON_RAILS if any(source.supply for source in self.sources) else _AC_POINTS
+        shapes = [self._shape(sweep.axes, counts, _SUPPLY_AC_POINTS) for sweep in sweeps]
         coarse = [grid(sweep.axes, shape) for sweep, shape in zip(sweeps, shapes, strict=True)]
         measured = np.moveaxis(self.capacitances(nodes, np.vstack(coarse), polynomial), 0, 1)
         parts, tables = list[tuple[list[int], RegularGridInterpolator]](), []
