@@ -25,6 +25,8 @@ _FLOOR = 1e-4
 _REACH, _CHARACTERISED_REACH = (1e-4, 3e-3), (5e-3, 4e-2)
 # Without t_max a run gives up after about a minute's work on a large array, or this many steps.
 _MOST_WORK, _MOST_STEPS = 4e11, 3e6
+# The tables of a whole chip make each step dear, and its black pixels settle slowly.
+_CHARACTERISED_WORK = 10
 # Growth counts as unbounded when it has gone on for this many times the time at which it began.
 _ENDLESS = 1e10
 # When to sample the state within a window. Golden-ratio spacing keeps any period from aliasing.
@@ -54,7 +56,8 @@ class _Trajectory:
         self.sizes = np.abs(x)
         self.integrator = Integrator(net, u, x, **limits)
         self.t = self.integrator.find_time_scale(t_max)
-        self.most_steps = min(_MOST_STEPS, _MOST_WORK / self.integrator.work) if t_max == np.inf else np.inf
+        work = _MOST_WORK * (_CHARACTERISED_WORK if net.cell.internal_states else 1)
+        self.most_steps = min(_MOST_STEPS, work / self.integrator.work) if t_max == np.inf else np.inf
         #: For each window, how far the oscillating cells have swung in total.
         self.swings: list[float] = []
 

@@ -196,7 +196,7 @@ class _Job:
     def _compare(self, model: Model, fine: bool) -> list[Deviation]:
         net, times, deviations = self.window.net, self.times, []
         array = Chips(model, self.small, self.families, net).network(self.window.seed)
-        # Rails need the implicit method, whose steps are dear.
+        # Rails take many short steps at the default tolerance, which is far finer than this check needs.
         options: dict[str, Any] = {"rtol": 1e-4} if model.rails else {}
         for (pattern, u), theirs in zip(self.inputs.items(), self._references(fine), strict=True):
             try:
