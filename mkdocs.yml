@@ -60,6 +60,7 @@ nav:
           - guides/networks.md
           - guides/own-cell.md
           - guides/simulation.md
+          - guides/time-and-delays.md
           - guides/verification.md
           - guides/analysis.md
           - guides/explorer.md
