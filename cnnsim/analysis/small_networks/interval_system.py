@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import sympy
 
-from cnnsim.analysis.small_networks import intervals
+from cnnsim.analysis import intervals
+from cnnsim.analysis.intervals import EPSILON, Ranges, add, factored, horner, multiply
 from cnnsim.analysis.small_networks.batch import Problem
-from cnnsim.analysis.small_networks.intervals import EPSILON, Ranges, add, factored, horner, multiply
 from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
 from cnnsim.model.equation import Equation
