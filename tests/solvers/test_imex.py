@@ -109,8 +109,8 @@ def test_a_linear_solve_factorises_only_the_state_that_diffuses(rng, monkeypatch
     one = sparse.eye_array(cells := 3000)
     mesh = 1e9 * sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=one.shape)
     matrix, x = sparse.block_array([[one, mesh / 20], [-one, mesh]], format="csr"), rng.random(2 * cells)
-    sizes, factorised = [], linear._factorised
-    monkeypatch.setattr(linear, "_factorised", lambda m: sizes.append(m.shape[0]) or factorised(m))
+    sizes, factorised = [], linear.factorised
+    monkeypatch.setattr(linear, "factorised", lambda m: sizes.append(m.shape[0]) or factorised(m))
     x[cells:] *= 1e-9
     found = linear.linear_solver(matrix, 1e-12, np.repeat([1, 1e-9], cells), states=2)(matrix @ x)
     assert sizes == [cells]

@@ -34,7 +34,7 @@ def linear_solver(
 
     @functools.cache
     def factors() -> Any:
-        return _factorised(matrix)
+        return factorised(matrix)
 
     @functools.cache
     def preconditioner() -> Any:
@@ -59,7 +59,8 @@ def linear_solver(
     return solve
 
 
-def _factorised(matrix: Any) -> Any:
+def factorised(matrix: Any) -> Any:
+    """The sparse LU factors of `matrix`. Raises ``RuntimeError`` if it is singular."""
     size = matrix.shape[0]
     memory.require(200 * size * np.log2(size + 1), "factorising the Jacobian", "use a smaller array")
     return linalg.splu(sparse.csc_array(matrix), permc_spec="MMD_AT_PLUS_A")
@@ -73,7 +74,7 @@ def diffusing_blocks(matrix: Any, states: int) -> dict[int, Any]:
 
 
 def _diffusion_preconditioner(matrix: Any, states: int) -> Any:
-    factors = {k: _factorised(block) for k, block in diffusing_blocks(matrix, states).items()}
+    factors = {k: factorised(block) for k, block in diffusing_blocks(matrix, states).items()}
 
     def apply(vector: Array) -> Array:
         rows = enumerate(vector.reshape(states, -1))
@@ -103,7 +104,7 @@ def with_diffusion_separated(matrix: Any, states: int) -> Any:
         scale[rows] = 0
         load = 4 * (abs(similar[rows]) @ scale).max() or 1.0
         try:
-            scale[rows] = _factorised(-similar[rows, rows]).solve(np.full(cells, load))
+            scale[rows] = factorised(-similar[rows, rows]).solve(np.full(cells, load))
         except RuntimeError:
             continue
         if scale.min() > 0:
