@@ -48,6 +48,12 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Expr], tuple[int, ...]]] = {
     "sqrt": (sympy.sqrt, (1,)),
     "tanh": (sympy.tanh, (1,)),
 }
+_TIME_FUNCTIONS: dict[str, tuple[Callable[..., Expr], tuple[int, ...]]] = _FUNCTIONS | {
+    "floor": (sympy.floor, (1,)),
+    "mod": (lambda a, b: a - b * sympy.floor(a / b), (2,)),
+    "step": (lambda x: sympy.Piecewise((1, x >= 0), (0, True)), (1,)),
+    "tan": (sympy.tan, (1,)),
+}
 _OPERATORS: dict[type, Callable[..., Expr]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -94,13 +100,18 @@ def parse_formula(text: str, names: Mapping[str, Expr], other_choices: str = "")
         formula = _from_ast(tree, {"pi": sympy.pi, **names}, MAX_DEPTH)
         if formula.has(sympy.nan, sympy.zoo, sympy.oo, sympy.I):
             raise ValueError("its value is not a finite real number")
-    except (SyntaxError, ValueError) as error:
+    except (SyntaxError, TypeError, ValueError) as error:
         problem = error.msg if isinstance(error, SyntaxError) else error
         raise ValueError(
             f"{problem}; use {other_choices}a formula in {next(iter(names))} with + - * / ** and "
-            f"{', '.join(_FUNCTIONS)}"
+            f"{', '.join(_functions_for(names))}"
         ) from None
     return _without_cancellation(formula)
+
+
+def _functions_for(names: Mapping[str, Expr]) -> dict[str, tuple[Callable[..., Expr], tuple[int, ...]]]:
+    """A formula of time may also use functions with jumps and poles, which the proofs do not expect of x."""
+    return _TIME_FUNCTIONS if T in names.values() else _FUNCTIONS
 
 
 def _without_cancellation(formula: Expr) -> Expr:
@@ -133,8 +144,10 @@ def _from_ast(node: ast.expr, names: Mapping[str, Expr], depth: int) -> Expr:
             if isinstance(op, ast.Pow) and right.is_real and right.is_number and abs(right) > MAX_EXPONENT:
                 raise ValueError(f"an exponent may be at most {MAX_EXPONENT}")
             return _within_limits(_OPERATORS[type(op)](left, right))
-        case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _FUNCTIONS:
-            function, counts = _FUNCTIONS[name]
+        case ast.BinOp(op=ast.Mod()) if "mod" in _functions_for(names):
+            return _from_ast(ast.Call(ast.Name("mod"), [node.left, node.right], []), names, depth)
+        case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _functions_for(names):
+            function, counts = _functions_for(names)[name]
             if len(node.args) in counts:
                 return _within_limits(
                     function(*(_from_ast(argument, names, depth - 1) for argument in node.args))

@@ -172,6 +172,10 @@ class Network:
         cell, found = self.cell, dict[str, Any]()
         for name, expr in zip(cell.couplings, cell.equation.delays, strict=True):
             if expr.has(*cell.equation.varying):
+                if name in cell.distributions:
+                    raise ValueError(
+                        f"{cell.delays[name]}: the mean of a distributed delay cannot vary in time"
+                    )
                 found[name] = signals(cell)[cell.delays[name]]
             elif expr != 0 and (values := self.evaluate((expr,))[0]).any():
                 delay = values if np.ptp(values) else float(values.flat[0])
@@ -309,9 +313,16 @@ class Network:
         shape = (*packed.shape[:-2], *self.shape)
         return packed.reshape(shape) if len(self.rest) == 1 else packed.swapaxes(-1, -2).reshape(*shape, -1)
 
-    def output(self, state: Array) -> Array:
-        """The output of each cell for an unpacked `state`, which may have leading axes such as time."""
+    def output(self, state: Array, times: Array | None = None) -> Array:
+        """The output of each cell for an unpacked `state`, which may have leading axes such as time.
+
+        An output that varies in time needs the `times` of the first axis.
+        """
         equation, count = self.cell.equation, len(self.rest)
+        if times is not None and self.varying and equation.output.has(*self.varying):
+            return np.array(
+                [self.at(t).output(frame) for t, frame in zip(times.tolist(), state, strict=True)]
+            )
         shape = state.shape[: state.ndim - (count > 1)]
         parts = np.unstack(state.reshape(-1, self.size, count), axis=-1)
         x = [part - rest if rest.any() else part for part, rest in zip(parts, self.rest, strict=True)]

@@ -76,7 +76,8 @@ class Signal:
     Parameters
     ----------
     formula
-        Text in ``t``, with the operators and functions of an activation's formula; nested lists of such texts
+        Text in ``t``, with the operators and functions of an activation's formula, and ``tan``, ``floor``,
+        ``mod`` or ``%``, and ``step``, which is 1 from zero on and 0 before; nested lists of such texts
         and numbers, with one for each cell or weight; `Frames`; or a function of time.
     **values
         Numbers or arrays that the formula names.
@@ -135,7 +136,19 @@ class Signal:
     def __call__(self, t: float) -> Array:
         """The value at the time `t`."""
         (value,) = _formulas(self.expr, tuple(self.operands))([], t, *self.operands_at(t))
-        return finite(value, f"{self!r} at t = {t:g}")
+        # Printing the formula takes far longer than evaluating it.
+        return value if np.isfinite(value).all() else finite(value, f"{self!r} at t = {t:g}")
+
+    def samples(self, times: Array) -> Array:
+        """The values at all of `times`, time first. They are not checked."""
+        column = times.reshape(-1, *[1] * len(self.shape))
+
+        def stacked(function: Callable[[float], Any]) -> Array:
+            return np.array([np.broadcast_to(value_at(function, t), self.shape) for t in times.tolist()])
+
+        operands = [stacked(value) if callable(value) else value for value in self.operands.values()]
+        (values,) = _formulas(self.expr, tuple(self.operands))([], column, *operands)
+        return np.broadcast_to(values, (len(times), *self.shape))
 
     def mapped(self, change: Callable[[Array], Array]) -> "Signal":
         """The signal with `change`, such as picking out some entries, applied to each operand's values."""
@@ -220,6 +233,13 @@ def value_at(function: Callable[[float], Any], t: float) -> Array:
 
 def _composed(change: Callable[[Array], Array], function: Callable[[float], Any], t: float) -> Array:
     return change(value_at(function, t))
+
+
+def source_of(function: Callable[[float], Any]) -> Callable[[float], Any]:
+    """The function as the user gave it, before any `Signal.mapped`."""
+    while isinstance(function, functools.partial) and function.func is _composed:
+        function = function.args[1]
+    return function
 
 
 @functools.lru_cache(maxsize=1024)
