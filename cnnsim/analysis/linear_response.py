@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike
 from scipy import fft
 
 from cnnsim import memory
+from cnnsim.analysis.delayed_waves import transform, unstable_wave
 from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
 from cnnsim.model.equation import derivative
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Signal
 from cnnsim.model.values import Array, finite, number
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.steady import nonsmooth
@@ -25,6 +27,8 @@ from cnnsim.solvers.steady import nonsmooth
 # The grid grows until the impulse response falls to _TAIL of its peak. On the largest grid, _LONG_TAIL is
 # enough.
 _TAIL, _LONG_TAIL, _MOST_POINTS = 1e-9, 1e-3, 2**21
+# With delays, about this many waves are tested for stability.
+_DELAYED_WAVES = 2**14
 _FREQUENCIES = np.linspace(0, np.pi, 2**13 + 1)
 
 
@@ -36,6 +40,9 @@ class Linearisation:
     x: Array
     offsets: Array
     slopes: Array
+    #: The delays, of which the first is zero, and for each of the `slopes` the index of its delay.
+    delays: tuple[Any, ...]
+    delay_index: Array
 
     @property
     def reach(self) -> Array:
@@ -45,17 +52,26 @@ class Linearisation:
     def response(self, k: Sequence[Array], omega: Array) -> Array:
         """The complex gain of each state, on the last axis, for the input ``exp(j (k·n + omega t))``."""
         phases = np.stack(np.broadcast_arrays(*k), axis=-1)
-        system = np.zeros((*phases.shape[:-1], *self.slopes.shape[1:]), complex)
-        for offset, slopes in zip(self.offsets, self.slopes, strict=True):
-            system += np.exp(1j * (phases @ offset))[..., None, None] * slopes
-        return _gain(system, omega)
+        total = np.zeros((), complex)
+        for index, delay in enumerate(self.delays):
+            system, own = (
+                np.zeros((*phases.shape[:-1], *self.slopes.shape[1:]), complex),
+                self.delay_index == index,
+            )
+            for offset, slopes in zip(self.offsets[own], self.slopes[own], strict=True):
+                system += np.exp(1j * (phases @ offset))[..., None, None] * slopes
+            total = total + system * (transform(delay, 1j * omega)[..., None, None] if index else 1)
+        return _gain(total, omega)
 
     def impulse(self, state: int) -> Array:
         """The steady response of one state to a unit input at the centre of the array that is returned."""
         # An even length includes the frequencies 0 and π, where an array most often loses stability.
         shape = np.where(self.reach, 2 ** np.ceil(np.log2(4 * self.reach + 20)), 1).astype(int)
+        if delayed := self.slopes[self.delay_index > 0, :, :-1].any():
+            self._require_stable_with_delays(shape)
         while True:
-            spectrum = _gain(self._stable_system(shape), np.zeros(()))[..., state]
+            system = self._system(shape) if delayed else self._stable_system(shape)
+            spectrum = _gain(system, np.zeros(()))[..., state]
             response = fft.fftshift(fft.irfftn(spectrum, shape))
             size = np.abs(response) / (np.abs(response).max() or 1)
             # For each axis: each slice's distance from the centre, and its largest value.
@@ -78,24 +94,43 @@ class Linearisation:
         box = tuple(slice(n // 2 - r, n // 2 + r + 1) for n, r in zip(shape, radii, strict=True))
         return np.array(response[box])
 
-    def _stable_system(self, shape: Array) -> Array:
-        """The matrix [A | b] of each wave on a periodic grid of this shape. Raises unless all decay."""
+    def _system(self, shape: Array, which: Any = slice(None)) -> Array:
+        """The matrix [A | b] of each wave on a periodic grid of this shape, from some or all `slopes`."""
         memory.require(40.0 * shape.prod() * self.slopes[0].size, "the response", "use a smaller kernel")
         taps = np.zeros((*shape, *self.slopes.shape[1:]))
         # Negate the offsets, because kernels are applied by correlation and the FFT assumes convolution.
-        np.add.at(taps, tuple((-self.offsets % shape).T), self.slopes)
-        system: Array = fft.rfftn(taps, axes=range(len(shape)))
+        np.add.at(taps, tuple((-self.offsets[which] % shape).T), self.slopes[which])
+        return np.asarray(fft.rfftn(taps, axes=range(len(shape))))
+
+    def _require_stable_with_delays(self, shape: Array) -> None:
+        while (shape > 1).any() and (finer := shape << (shape > 1)).prod() <= _DELAYED_WAVES:
+            shape = finer
+        parts = np.array(
+            [self._system(shape, self.delay_index == k)[..., :-1] for k in range(len(self.delays))]
+        )
+        if (wave := unstable_wave(parts.reshape(len(parts), -1, *parts.shape[-2:]), self.delays)) is not None:
+            place = np.unravel_index(wave, parts.shape[1:-2])
+            raise _unstable(place / shape, "does not decay with these delays; shorten them")
+
+    def _stable_system(self, shape: Array) -> Array:
+        """`_system`, which raises unless all waves decay."""
+        system = self._system(shape)
         own = system[..., :-1]
         growth = (own[..., 0] if len(self.x) == 1 else np.linalg.eigvals(own)).real.max(axis=-1)
         # The uniform state is accurate to 1e-12, so a growth rate this close to 0 has no reliable sign.
         if growth.max() >= -1e-10 * np.abs(self.slopes[..., :-1]).sum(axis=(0, 2)).min():
             turns = np.unravel_index(growth.argmax(), growth.shape) / shape
-            wave = ", ".join(f"{2 * np.pi * (turn - (turn > 0.5)):.3g}" for turn in turns)
-            raise ValueError(
-                f"small_signal: the uniform state is unstable: a wave of ({wave}) rad/cell has the growth "
-                f"rate {growth.max():+.3g}; weaken the coupling, or pass an x0 that leads to a stable state"
-            )
+            raise _unstable(turns, f"has the growth rate {growth.max():+.3g}; weaken the coupling")
         return system
+
+
+def _unstable(turns: Array, problem: str) -> ValueError:
+    """The error for a wave that makes so many `turns` from one cell to the next, along each axis."""
+    wave = ", ".join(f"{2 * np.pi * (turn - (turn > 0.5)):.3g}" for turn in turns)
+    return ValueError(
+        f"small_signal: the uniform state is unstable: a wave of ({wave}) rad/cell {problem}, or pass an x0 "
+        "that leads to a stable state"
+    )
 
 
 def _gain(system: Array, omega: Array) -> Array:
@@ -107,7 +142,13 @@ def _gain(system: Array, omega: Array) -> Array:
 
 def linearise(net: Network, level: float, x0: ArrayLike | None) -> Linearisation:
     """Linearise about the uniform state that is reached from the uniform initial state `x0`."""
-    net.require_undelayed("small_signal", "use spice.ac")
+    constant_input(net, level)
+    for name, delay in net.delays.items():
+        if isinstance(delay, Signal):
+            raise ValueError(
+                f"small_signal: the delay of {name} varies in time, so there is no frequency response; "
+                "give it one value, or use simulate"
+            )
     stencils = _uniform_stencils(net)
     # All cells have the same state, so one cell whose self-weight is the kernel's sum stands for all.
     fields = {name: values.flat[0] for name, values in net.cell.parameters.items()}
@@ -133,7 +174,10 @@ def linearise(net: Network, level: float, x0: ArrayLike | None) -> Linearisation
         raise ValueError(
             f"small_signal: the equation's slope is infinite at the level {level:g}; use another level"
         )
-    return Linearisation(x[:, 0], offsets, slopes)
+    # The cell's own slopes come first, and have no delay.
+    index = [0, *(1 + list(net.delays).index(name) if name in net.delays else 0 for name in stencils)]
+    taps = [1, *(len(stencil.offsets) for stencil in stencils.values())]
+    return Linearisation(x[:, 0], offsets, slopes, (0.0, *net.delays.values()), np.repeat(index, taps))
 
 
 def _slopes(single: Network, stencils: dict[str, Stencil], x: Array, u: Array) -> Array:
