@@ -1,9 +1,10 @@
 """The transient of a circuit with thermal and shot noise."""
 
+import copy
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import sympy
@@ -13,18 +14,20 @@ from sympy.codegen.cfunctions import expm1
 from cnnsim.backends import backend
 from cnnsim.backends.interface import K, Y, stage_weights
 from cnnsim.backends.step_control import StepControl
+from cnnsim.hardware.delayed_sums import delayed_sum
 from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
 from cnnsim.model.cell import Cell
 from cnnsim.model.equation import Equation, Formulas
 from cnnsim.model.inputs import Input, Piece, pieces
 from cnnsim.model.network import Network
-from cnnsim.model.noise_sources import SHOT, TEMPERATURE, NoiseSource, noise_sources
+from cnnsim.model.noise_sources import SHOT, TEMPERATURE, NoiseSource, noise_sources, time_functions
 from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array, count, number, positive
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.methods import Method
 from cnnsim.solvers.results import Run
+from cnnsim.solvers.scale import signal_scale
 from cnnsim.solvers.simulate import frame_times
 from cnnsim.solvers.transposed import transposed_if_thin
 
@@ -35,14 +38,23 @@ _STAGES = stage_weights(
     [{K: 1}, {K: 0.5, K + 1: 0.5}, {K + 2: 1}, {K: 1}, {K: 0.5, K + 4: 0.5}],
     {K + 3: 0.35, K + 2: 0.3, K + 1: -0.65},
 )
+#: The time of each stage, as a fraction of the step. The first three stages only judge it.
+_NODES = (0.0, 0.5, 1.0, 0.0, 0.5)
 #: The step times the rate at which neighbours act. No mode's variance is then off by more than 0.7%.
 _COUPLING = 0.15
 #: The predictor's error may be this share of a cell's own signal, plus this share of its noise.
 _OF_SIGNAL, _OF_NOISE = 1e-4, 0.2
 #: Below this share of the peak, a cell is no longer followed on its own scale.
 _DIMMEST = 1e-9
-#: The most steps between two estimates of the coupling.
-_CHECK_INTERVAL = 32
+#: The most steps between two estimates of the coupling, in a constant network and in one that varies.
+_CHECK_INTERVAL, _VARYING_INTERVAL = 32, 8
+#: A noise intensity or a cell's own rate may vary in time by this share of its peak within a step.
+_VARIATION = 0.04
+#: A step is judged as if this share of a delayed sum's change also arrived at once, so that the sum is
+#: recorded as accurately as it will be needed. A share of 1 would cancel a delay of half a period.
+_PROMPT_SHARE = 0.5
+#: A delayed jump comes at no breakpoint. To pass it, cells are not followed below this share of the signal.
+_DELAYED_FLOOR = 1e-6
 
 
 @transposed_if_thin
@@ -65,6 +77,7 @@ def simulate_noise(
     The network's cell is physical with one state, or declares `Cell.noise_sources`, or comes from
     `spice.characterise`. The last has its transistors' white noise, but no flicker noise, no noise from
     virtual cells, and none from a transistor that only reads the state out.
+    Coefficients may vary in time, and couplings may have any kind of delay. The past before time 0 is `x0`.
 
     Parameters
     ----------
@@ -92,23 +105,42 @@ def simulate_noise(
             "temperature: this cell's noise sources do not take one; leave it out, and for a design use "
             "design.at(temperature=...), in °C"
         )
+    functions = time_functions(net, sources)
     if max_step is None:
-        max_step = t_end / 100 if callable(input) and not isinstance(input, Frames) else t_end
+        varies = net.varying or functions or (callable(input) and not isinstance(input, Frames))
+        max_step = t_end / 100 if varies else t_end
     elif max_step != math.inf:
         max_step = positive(max_step, "max_step")
     times = frame_times(net, t_end, t_eval)
     rng = np.random.Generator(np.random.SFC64(None if seed is None else count(seed, "seed")))
     conditions = {TEMPERATURE: kelvin, SHOT: float(bool(shot))}
-    method = functools.partial(_Stochastic, sources=sources, conditions=conditions, rng=rng)
-    schedule = list(pieces(net, input, t_end, breakpoints))
+    # A parameter that only the noise uses is no part of the equation, so its frames are added here.
+    frames = [
+        f.t for signal in functions.values() for f in signal.functions.values() if isinstance(f, Frames)
+    ]
+    schedule = list(pieces(net, input, t_end, np.concatenate([np.ravel(breakpoints), *frames])))
     start = net.start(x0, schedule[0].u(0.0))
-    integrator = Integrator(net, schedule, start, rtol=_OF_SIGNAL, method=method, max_step=max_step)
+
+    def method(_: Network, x: Array, control: StepControl) -> Method:
+        return _Stochastic(net, x, control, sources, conditions, rng, schedule)
+
+    # The method applies the delays itself, so the driver is shown none.
+    prompt = copy.copy(net)
+    vars(prompt).update(delays={}, state_delays={})
+    integrator = Integrator(prompt, schedule, start, rtol=_OF_SIGNAL, method=method, max_step=max_step)
     integrator.control.h = t_end
     return integrator.run(times, t_end, progress)
 
 
+def _delay_symbols(coupling: int) -> tuple[Expr, ...]:
+    """The symbols for what `DelayedSum.received` calls past, share and latest."""
+    return tuple(sympy.Symbol(f"_{name}{coupling}", real=True) for name in ("past", "share", "latest"))
+
+
 @functools.cache
-def _exact_step(equation: Equation, sources: tuple[NoiseSource, ...]) -> tuple[tuple[Expr, ...], ...]:
+def _exact_step(
+    equation: Equation, sources: tuple[NoiseSource, ...], delayed: tuple[int, ...]
+) -> tuple[tuple[Expr, ...], ...]:
     """The Ornstein-Uhlenbeck transition of each state, linearised, with all other states held.
 
     Also returns the symbols in it for each state at the step's start, and for each source's random number.
@@ -117,23 +149,35 @@ def _exact_step(equation: Equation, sources: tuple[NoiseSource, ...]) -> tuple[t
     starts, draws = (
         sympy.symbols(f"{n}:{k}", real=True) for n, k in (("_start", count), ("_draw", len(sources)))
     )
-    noises = [_root(source.density / 2) * draw for source, draw in zip(sources, draws, strict=True)]
+    received = {}
+    for c in delayed:
+        past, share, latest = _delay_symbols(c)
+        received[equation.sums[c]] = past + share * (equation.sums[c] - latest)
+    noises = [
+        _root(source.density.xreplace(received) / 2) * draw
+        for source, draw in zip(sources, draws, strict=True)
+    ]
     parts = zip(equation.states, equation.rates, equation.own_slopes[:: count + 1], starts, strict=True)
     for m, (x, rate, slope, start) in enumerate(parts):
+        rate, slope = rate.xreplace(received), slope.xreplace(received)
         # The tiny term keeps a cell with no conductance from 0/0. With a float, SymPy would expand expm1.
         exponent = slope * _STEP - sympy.Rational(1, 10**100)
         change = expm1(exponent)
         span = _STEP * change / exponent
-        noise = sum(source.gains[m] * one for source, one in zip(sources, noises, strict=True))
+        noise = sum(
+            source.gains[m].xreplace(received) * one for source, one in zip(sources, noises, strict=True)
+        )
         ends.append(start + span * (rate + slope * (start - x)) + _root(span * (1 + change / 2)) * noise)
     return tuple(ends), starts, draws
 
 
 @functools.cache
-def _source_formulas(equation: Equation, sources: tuple[NoiseSource, ...]) -> Formulas:
+def _source_formulas(
+    equation: Equation, sources: tuple[NoiseSource, ...], extra: tuple[Expr, ...]
+) -> Formulas:
     """Each source's density and then its gains."""
     exprs = [expr for source in sources for expr in (source.density, *source.gains)]
-    return Formulas(exprs, (*equation.variables, TEMPERATURE, SHOT), equation.parameters)
+    return Formulas(exprs, (*equation.variables, *extra), equation.parameters)
 
 
 def _root(expr: Expr) -> Expr:
@@ -155,7 +199,8 @@ def _interaction_rate(net: Network, x: Array, u: Array) -> float:
         effects += largest(equation.sum_slopes, count) * row_sums @ largest(equation.send_slopes, len(totals))
     # A state that acts on another one, or that another drives, must not lose its memory within a step.
     others = effects * (1 - np.eye(count))
-    linked = np.diag(own)[others.any(axis=0) | others.any(axis=1)].max(initial=0)
+    # Nor must one whose past is read.
+    linked = np.diag(own)[others.any(axis=0) | others.any(axis=1) | bool(net.state_delays)].max(initial=0)
     return float(max(np.abs(np.linalg.eigvals(effects)).max(), linked / 2))
 
 
@@ -172,19 +217,28 @@ class _Stochastic(Method):
         sources: tuple[NoiseSource, ...],
         conditions: dict[Expr, float],
         rng: np.random.Generator,
+        schedule: Sequence[Piece],
     ) -> None:
         super().__init__(net, control)
         # Noise cannot be interpolated, so each frame ends a step.
         control.power, control.frames_per_step, self._rng = 1 / 2, 1, rng
-        step, self._starts, self._draws = _exact_step(net.cell.equation, sources)
-        extra = (_STEP, *self._starts, *self._draws, *conditions)
-        self._sweeper = sweeper = backend().sweeper(net, step, extra=extra)
+        t_end, self._functions = schedule[-1].end, time_functions(net, sources)
+        self._delayed = {c: delayed_sum(net, n, t_end) for c, n in enumerate(net.weights) if n in net.delays}
+        self._fields = {c: _delay_symbols(c) for c in self._delayed}
+        self._floor = _DELAYED_FLOOR * signal_scale(net, x, schedule, t_end) if net.delays else 0.0
+        step, self._starts, self._draws = _exact_step(net.cell.equation, sources, tuple(self._delayed))
+        extra = (_STEP, *self._starts, *self._draws, *conditions, *self._functions)
+        extra += tuple(itertools.chain(*self._fields.values()))
+        self._sweeper = sweeper = backend().sweeper(net, step, extra=extra, timed=True)
         sweeper.array(K)[:] = sweeper.array(Y)[:] = x
         for symbol, value in (conditions | dict.fromkeys(self._draws, 0.0)).items():
             sweeper.set_field(symbol, np.array(value))
         self._sources, self._conditions = sources, conditions
         self._numbers, self.peak = np.empty((len(sources), net.size)), np.abs(x).max(axis=1)
         self._draw_noise()
+        self._varies = net.varies or bool(self._functions or sweeper.varying)
+        if self._varies:
+            control.max_step = self._resolving_step(schedule, min(control.max_step, t_end))
 
     @property
     def x(self) -> Array:
@@ -197,40 +251,95 @@ class _Stochastic(Method):
         for (symbol, row), stage in itertools.product(zip(self._draws, self._numbers, strict=True), (4, 5)):
             self._sweeper.set_field(symbol, row, stage)
 
-    def _least_noise(self, u: Array) -> Array:
-        """For each state, the standard deviation that its own sources give the quietest noisy cell."""
-        net, equation, x = self.net, self.net.cell.equation, self.x
-        totals = dynamics.sums(net, x, u)
-        formulas = _source_formulas(equation, self._sources)
-        values = formulas(net.parameters, *x, u, *totals, *self._conditions.values())
+    def _functions_at(self, t: float) -> dict[Expr, Array]:
+        return {s: self.net.per_cell(signal(t), "noise_sources") for s, signal in self._functions.items()}
+
+    def _noise_and_slopes(self, t: float, u: Array) -> Array:
+        """For each state and cell, the density of the noise in its rate, and its rate's slope by itself."""
+        net, equation, x = self.net.at(t), self.net.cell.equation, self.x
+        totals, extra = dynamics.sums(net, x, u), self._conditions | self._functions_at(t)
+        formulas = _source_formulas(equation, self._sources, tuple(extra))
+        values = formulas(net.parameters, *x, u, *totals, *extra.values())
         rows = np.array([np.broadcast_to(value, net.size) for value in values])
         rows = rows.reshape(len(self._sources), -1, net.size)
         if (least := rows[:, 0].min()) < 0:
             raise ValueError(f"noise_sources: a density cannot be negative, got {least:g}")
         slopes = dynamics.table(net, equation.own_slopes[:: len(x) + 1], x, u, totals)
-        variances = (rows[:, :1] * rows[:, 1:] ** 2).sum(axis=0) / (4 * np.abs(slopes) + 2 / self.horizon)
+        return np.array([(rows[:, :1] * rows[:, 1:] ** 2).sum(axis=0), slopes])
+
+    def _resolving_step(self, schedule: Sequence[Piece], h: float) -> float:
+        """A step of at most `h` that follows the noise's variation in time, which no error estimate sees."""
+        shares = (np.arange(1, 17) * (math.sqrt(5) - 1) / 2 % 1).tolist()
+        times, ends = [share * schedule[-1].end for share in shares], [piece.end for piece in schedule]
+        owners = [schedule[k] for k in np.searchsorted(ends, times)]
+
+        def values(k: int, later: float = 0.0) -> Array:
+            t = owners[k].inside(times[k] + later)
+            return np.nan_to_num(self._noise_and_slopes(t, owners[k].u(times[k])), posinf=0, neginf=0)
+
+        peak = np.max([np.abs(values(k)).max(axis=2, keepdims=True) for k in range(len(times))], axis=0)
+        for k, share in enumerate(shares):
+            # The samples look ahead by different shares of the step, so that no period can hide from all.
+            while (np.abs(values(k, h * (1 + share) / 2) - values(k)) > _VARIATION * peak)[
+                peak[..., 0] > 0
+            ].any():
+                h *= 0.7
+        return h
+
+    def _least_noise(self, t: float, u: Array) -> Array:
+        """For each state, the standard deviation that its own sources give the quietest noisy cell."""
+        densities, slopes = self._noise_and_slopes(t, u)
+        variances = densities / (4 * np.abs(slopes) + 2 / self.horizon)
         least = variances.min(axis=1, where=variances > 0, initial=np.inf)
         return np.asarray(np.sqrt(np.nan_to_num(least, posinf=0)))
 
     def restart(self, piece: Piece) -> None:
         self.piece, self._next_check = piece, 0
+        self._sweeper.set_time(piece.inside(piece.start))
         self._sweeper.set_input(piece.u(piece.start))
+        self._record_sums(piece.start)
+
+    def _record_sums(self, t: float) -> None:
+        for c, delayed in self._delayed.items():
+            net = self.net.at(self.piece.inside(t))
+            (signal,) = net.evaluate((net.cell.equation.sends[c],), self.x, self.piece.u(t))
+            delayed.record(t, np.array(backend().coupling_sum(net, c, signal)))
+            self._sweeper.set_field(self._fields[c][2], delayed.latest)
+
+    def _set_stages(self, node: float, h: float) -> None:
+        """Give the stages at this fraction of the step their parameters, input and delayed sums."""
+        sweeper, t = self._sweeper, self.control.t + node * h
+        u, inside = self.piece.u(t), self.piece.inside(t)
+        fields = self._functions_at(inside)
+        # The middle stages take the mean over the step, so that a short pulse in the past is not missed.
+        received = {c: past.received(inside, h * (node == 0.5)) for c, past in self._delayed.items()}
+        for stage in (stage for stage, own in enumerate(_NODES, start=1) if own == node):
+            if self._varies:
+                sweeper.set_time(inside, stage)
+            if self._varies or not self.piece.constant:
+                sweeper.set_input(u, stage)
+            for c, (past, share) in received.items():
+                fields |= zip(self._fields[c], (past, share + _PROMPT_SHARE * (stage <= 3)), strict=False)
+            for symbol, value in fields.items():
+                sweeper.set_field(symbol, value, stage)
 
     def longest_step(self) -> float:
         if (steps := self.control.steps) >= self._next_check:
-            rate = _interaction_rate(self.net, self.x, u := self.piece.u(self.control.t))
-            self._sweeper.norms["floor"] = _OF_NOISE * self._least_noise(u) / _OF_SIGNAL + 1e-290
+            t, u = self.piece.inside(self.control.t), self.piece.u(self.control.t)
+            rate = _interaction_rate(self.net.at(t), self.x, u)
+            self._sweeper.norms["floor"] = (
+                _OF_NOISE * self._least_noise(t, u) / _OF_SIGNAL + self._floor + 1e-290
+            )
             self._longest = _COUPLING / rate if rate else math.inf
-            self._next_check = steps + min(_CHECK_INTERVAL, 1 + steps)
+            self._next_check = steps + min(_VARYING_INTERVAL if self._varies else _CHECK_INTERVAL, 1 + steps)
         return self._longest
 
     def attempt(self, h: float, fractions: Array, frames: Array) -> float:
         sweeper, self.evaluations = self._sweeper, self.evaluations + len(_STAGES) - 1
         sweeper.set_field(_STEP, np.array(h))
-        if not self.piece.constant:
-            inputs = [self.piece.u(self.control.t + fraction * h) for fraction in (0, 0.5, 1)]
-            for stage, u in enumerate(inputs + inputs[:2], start=1):
-                sweeper.set_input(u, stage)
+        if self._varies or self._delayed or not self.piece.constant:
+            for node in _NODES[:3]:
+                self._set_stages(node, h)
         norms = sweeper.sweep(_STAGES, accept=False)
         if len(frames):
             frames[:] = sweeper.array(K, pending=True)
@@ -243,4 +352,5 @@ class _Stochastic(Method):
     def accept(self) -> None:
         self._sweeper.accept()
         self.peak = self._reached
+        self._record_sums(self.control.t)
         self._draw_noise()
