@@ -197,8 +197,6 @@ def test_chips_keep_the_delay():
     study = hardware.monte_carlo(net, 1.0, flaws, runs=3, t_end=2)
     assert gap(study.mean, np.mean([simulate(chip, 1.0, 2).state[-1] for chip in chips], axis=0)) < 1e-5
     assert gap(study.ideal[0], step_response(2, -0.9, 1)) < 1e-5
-    with pytest.raises(ValueError, match="'lag' is a delay"):
-        hardware.fabricate(net, {"lag": 0.1})
 
 
 def test_stability_gives_no_verdict_that_ignores_the_delay():
@@ -212,6 +210,7 @@ HANDLED = {
     *("simulate", "settle", "stability", "brackets", "edge_map"),
     *("netlist", "ac", "noise", "operating_point", "check_size"),
     *("fabricate", "monte_carlo", "sweep", "yield_curve", "largest_mismatch", "fewest_bits"),
+    *("simulate_noise", "sensitivity", "small_signal", "power"),
 }
 
 
@@ -256,7 +255,7 @@ def test_every_other_function_of_a_network_refuses_a_delay():
             with pytest.raises(ValueError, match="LateMembrane" if name[:3] == "to_" else "not cover delays"):
                 function(net, **needed)
             refused.add(name)
-    assert refused >= {"verify", "iterate", "System", "explore", "power", "energy", "fit", "to_shunting"}
+    assert refused >= {"verify", "iterate", "System", "explore", "energy", "fit", "to_shunting"}
     with pytest.raises(ValueError, match="method BDF: does not cover delays"):
         simulate(net, 1e-9, 1e-6, method="BDF")
     late_input = cnnsim.templates.Template(terms=[cnnsim.Term(1, "input", delay=1)]).network((2, 2))

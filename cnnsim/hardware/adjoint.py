@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import sympy
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from cnnsim.errors import SimulationError
+from cnnsim.hardware.connections import given_parameters
 from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
 from cnnsim.model.cell import Cell
@@ -41,9 +43,14 @@ class Adjoint:
     def __init__(self, net: Network, x: Array, u: Array) -> None:
         equation = net.cell.equation
         self.net, self.x, self.u, self._sums = net, x, u, dynamics.sums(net, x, u)
-        pairs = zip(equation.parameters, net.parameters, strict=True)
+        pairs = dict(
+            zip(net.cell.parameters, zip(equation.parameters, net.parameters, strict=True), strict=True)
+        )
+        # A delay that varies in time has no symbol, and no effect on an equilibrium.
+        unused = sympy.Symbol("_unused"), np.zeros(())
         #: The symbol and the value of the input and of each parameter.
-        self.parameters = dict(zip(net.cell.parameters, pairs, strict=True)) | {"input": (equation.input, u)}
+        self.parameters = {name: pairs.get(name, unused) for name in given_parameters(net)}
+        self.parameters["input"] = equation.input, u
         self._rates_by_sums = self._table(equation.sum_slopes).reshape(len(x), -1, net.size)
         jacobian = dynamics.jacobian(net, x, u)
         self._row_sizes = abs(jacobian).sum(axis=1)
@@ -84,7 +91,7 @@ class Adjoint:
     def _dependents(self, name: str) -> dict[str, Array | float]:
         """The slopes by `name` of itself, and of the values that the cell's own code computes from it."""
         net, cell = self.net, self.net.cell
-        if name not in (fields := given_fields(cell)):
+        if name not in (fields := given_fields(cell)) or name not in cell.parameters:
             return {name: 1.0}
         value = np.asarray(argument(cell, name) if overwritten(cell, name) else cell.parameters[name])
         step = 1e-6 * np.where(value == 0, 1, np.abs(value))

@@ -13,7 +13,8 @@ from cnnsim.errors import NgspiceMissing, SimulationError
 from cnnsim.hardware.chips import Process, share, side_by_side
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
-from cnnsim.model.signals import Frames
+from cnnsim.model.signals import Frames, Signal
+from cnnsim.model.transforms import tiled
 from cnnsim.model.values import Array, not_negative
 from cnnsim.parallel.executors import MAX_SPAN
 from cnnsim.solvers.settle import settle
@@ -158,17 +159,14 @@ class Experiment:
         A `circuit` is the one chip's design or characterised network, and is run in its place.
         """
         count = chips.size // net.size
-
-        def tiled(value: Any) -> Array:
-            flat = net.per_cell(value, "input")
-            return chips.shaped(np.tile(flat, count)) if flat.ndim else flat
-
-        given = self.input
+        given, tile = self.input, functools.partial(tiled, net, chips.shape, name="input")
         input: Input
         if isinstance(given, Frames):
-            input = Frames(given.t, [tiled(frame) for frame in given.values], given.interpolation)
+            input = Frames(given.t, [tile(frame) for frame in given.values], given.interpolation)
+        elif isinstance(given, Signal):
+            input = given.mapped(tile)
         else:
-            input = (lambda t: tiled(given(t))) if callable(given) else tiled(given)
+            input = (lambda t: tile(given(t))) if callable(given) else tile(given)
         # States are measured from the ideal array's rest, so a shifted resting potential counts as an error.
         rest = _rest(net)
         x0 = None if self.x0 is None else chips.unpack(np.tile(self.x0 + rest, count) - _rest(chips))

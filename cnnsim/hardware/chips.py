@@ -1,5 +1,6 @@
 """Fabricated chips: networks with mismatch, offsets, gradients, quantised weights and faulty cells."""
 
+import functools
 import math
 import secrets
 import zlib
@@ -9,17 +10,24 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+import sympy
 
+from cnnsim.hardware.connections import Connections, given_couplings, given_parameters, with_constant_product
 from cnnsim.hardware.flaws import altered
-from cnnsim.model.fields import overwritten
+from cnnsim.model.cell import Cell
+from cnnsim.model.fields import INITIAL, overwritten, signals
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network, Weights
-from cnnsim.model.transforms import join
-from cnnsim.model.values import Array, aligned, count, finite, not_negative, number, positive
+from cnnsim.model.signals import Signal
+from cnnsim.model.timing import products_of
+from cnnsim.model.transforms import join, tiled
+from cnnsim.model.values import Array, Shape, aligned, count, finite, not_negative, number, positive
 
 Seed: TypeAlias = int | tuple[int, ...]
 # Mismatch scales a value by at least this factor, so that an extreme draw cannot change its sign.
 _MIN_FACTOR = 1e-3
+# The draw for a `Signal` is a factor, under the name of its field, and an offset, under that name with this.
+_OFFSET = " offset"
 
 
 @dataclass(frozen=True)
@@ -67,16 +75,12 @@ class Process:
                 f"expected a Network first, got {self.net!r:.80}; a chip of a design is design.at(seed=...), "
                 "or design.with_errors(fabricate(design.net, ...))"
             )
-        names = [*self.net.weights, *self.net.cell.parameters, "input"]
+        names = [*given_couplings(self.net), *given_parameters(self.net), "input"]
         for option in ("mismatch", "offsets", "gradients"):
             if not isinstance(table := getattr(self, option), Mapping):
                 raise ValueError(f"{option}: expected a dict such as {{{names[0]!r}: 0.02}}, got {table!r}")
             if unknown := [name for name in table if name not in names]:
                 raise ValueError(f"{option}: {unknown[0]!r} is none of {', '.join(names)}")
-            if delays := [name for name in table if name in self.net.cell.delays.values()]:
-                raise ValueError(
-                    f"{option}: {delays[0]!r} is a delay, which all cells share; vary it with sweep"
-                )
             if changed := [name for name in table if overwritten(self.net.cell, name)]:
                 raise ValueError(
                     f"{option}: the cell's __post_init__ overwrites {changed[0]!r}, and would overwrite each "
@@ -90,15 +94,50 @@ class Process:
         swing = self.swing
         if swing is not None and (np.shape(swing) != (2,) or np.diff(finite(swing, "swing")) <= 0):
             raise ValueError(f"swing: expected (lowest, highest) of the state, got {swing!r}")
+        self._check_varying()
+
+    def _check_varying(self) -> None:
+        """Refuse the flaws that have no meaning for a value that varies in time."""
+        cell = self.net.cell
+        couplings = [name for name in self.net.weights if products_of(cell, name)]
+        for name in (*couplings, *signals(cell)):
+            if isinstance(law := self.mismatch.get(name), Pelgrom) and law.unit is not None:
+                raise ValueError(
+                    f"mismatch[{name!r}]: varies in time, so its value cannot set a device's area; "
+                    "leave out Pelgrom's unit"
+                )
+        for name in couplings:
+            if name in self.offsets and name in cell.conductances:
+                raise ValueError(
+                    f"offsets[{name!r}]: an offset could make a conductance that varies in time negative; "
+                    "use mismatch"
+                )
+            if self.bits and (len(products_of(cell, name)) > 1 or getattr(cell, f"{name}_gain").shape):
+                raise ValueError(
+                    f"bits: the weights of {name} vary in time in different ways, so they have no fixed "
+                    "levels; only fixed weights, or fixed weights times one Signal, can be quantised"
+                )
+
+    @cached_property
+    def base(self) -> Network:
+        """The network whose values `draw` replaces. The offsets of varying weights are one more product."""
+        varying = (name for name in self.offsets if products_of(self.net.cell, name))
+        return functools.reduce(with_constant_product, varying, self.net)
 
     def draw(self, seeds: Sequence[Seed]) -> dict[str, Array]:
         """Draw the values that differ from the network's, one chip per seed along the second-to-last axis.
 
         Each name has its own random stream, so adding a flaw does not change the draws of the others.
         """
-        net, values = self.net, {}
+        net, values, varying = self.net, dict[str, Array](), signals(self.net.cell)
         for name in {*self.mismatch, *self.gradients, *self.offsets, *(net.weights if self.bits else ())}:
-            if name != "input":
+            if products_of(net.cell, name):
+                values |= self._vary_products(name, seeds)
+            elif name in varying:
+                values[name] = self._vary(name, np.ones(net.size), seeds, offset=False)
+                if name in self.offsets:
+                    values[name + _OFFSET] = self._offset(name, (net.size,), seeds)
+            elif name != "input":
                 values[name] = self._vary(name, self._nominal(name), seeds)
         if "input" in {*self.mismatch, *self.gradients}:
             values["input_gain"] = self._vary("input", self._nominal("input_gain", 1.0), seeds, offset=False)
@@ -127,7 +166,25 @@ class Process:
             levels = 2 ** (self.bits - (name not in net.cell.conductances)) - 1
             step = np.abs(weights).max() / max(levels, 1)
             weights = step * (np.round(weights / step) if levels else np.sign(weights))
-        return weights if weights.ndim == 1 else np.broadcast_to(weights, (len(weights), net.size))
+        return self._for_each_cell(weights)
+
+    def _for_each_cell(self, weights: Array) -> Array:
+        return weights if weights.ndim == 1 else np.broadcast_to(weights, (len(weights), self.net.size))
+
+    @cached_property
+    def _connections(self) -> dict[str, Connections]:
+        return {n: Connections.of(self.net, n) for n in self.net.weights if products_of(self.net.cell, n)}
+
+    def _vary_products(self, name: str, seeds: Sequence[Seed]) -> dict[str, Array]:
+        """The fixed weights of a varying coupling. Each connection has one draw for all its products."""
+        weights, places = self._connections[name]
+        present = self._for_each_cell(weights.values)
+        factors, axis = self._vary(name, present, seeds, offset=False), 0 if present.ndim == 2 else 1
+        values = {p: factors.take(at, axis) * self._nominal(p)[..., None, :] for p, at in places.items()}
+        if name in self.offsets:
+            offsets = np.moveaxis(self._offset(name, present.shape, seeds) * present, 0, -2)
+            values[products_of(self.base.cell, name)[-1]] = offsets
+        return values
 
     def _vary(self, name: str, nominal: Array, seeds: Sequence[Seed], offset: bool = True) -> Array:
         change = np.zeros((len(seeds), *[1] * nominal.ndim))
@@ -138,7 +195,9 @@ class Process:
         if name in self.gradients:
             slope = self._gradient(name, seeds)
             if name in self.net.weights and nominal.ndim == 1:
-                slope = np.repeat(slope, np.diff(self.net.weights[name].matrix.indptr), axis=1)
+                varying = self._connections.get(name)
+                weights = varying.weights if varying else self.net.weights[name]
+                slope = np.repeat(slope, np.diff(weights.matrix.indptr), axis=1)
             change = change + (1 + change) * (slope[:, None] if nominal.ndim == 2 else slope)
         values = aligned((*nominal.shape[:-1], len(seeds), nominal.shape[-1]))
         values[:] = np.moveaxis(np.maximum(change, _MIN_FACTOR - 1, out=change), 0, -2)
@@ -155,11 +214,20 @@ class Process:
         """Whether the cell refuses a negative value for `name`."""
         cell = self.net.cell
         try:
-            if name in cell.parameters:
+            if name not in self.net.weights:
                 cell.replace(**{name: -1.0})
         except ValueError:
             return True
-        return name in cell.conductances
+        return name in (*cell.conductances, *cell.delays.values())
+
+    def with_draws(self, cell: Cell, values: dict[str, Any]) -> Cell:
+        """`cell` with the `values` from `draw`, which are in the shape of its network."""
+        for name, signal in signals(cell).items():
+            if name in values:
+                offset = values.pop(name + _OFFSET, None)
+                limited = offset is not None and self._must_not_be_negative(name)
+                values[name] = _drawn_signal(signal, values[name], offset, limited, self.net.topology.layout)
+        return altered(cell, values)
 
     def _offset(self, name: str, shape: tuple[int, ...], seeds: Sequence[Seed]) -> Array:
         sigma = np.float64(not_negative(self.offsets[name], f"offsets[{name!r}]"))
@@ -190,9 +258,24 @@ class Process:
     @cached_property
     def _recovery_rate(self) -> Array:
         """How fast a state returns to its limit: the rate at rest, but at least 1 (1e6/s if physical)."""
-        slope = self.net.evaluate(self.net.cell.equation.own_slopes[:1])[0]
+        slope = self.net.at(0.0).evaluate(self.net.cell.equation.own_slopes[:1])[0]
         least = 1e6 if self.net.cell.physical else 1.0
         return np.array(max(np.nan_to_num(np.abs(slope).max(), posinf=0), least))
+
+
+def _drawn_signal(
+    signal: Signal, factor: Array, offset: Array | None, limited: bool, layout: Shape
+) -> Signal:
+    """``signal * factor + offset``. If it is `limited`, the offset cannot make it negative."""
+    scale, shift = sympy.Dummy(real=True), sympy.Dummy(real=True)
+    # On a graph that represents an image, the signal may have the image's shape.
+    shape = layout if len(signal.shape) > factor.ndim else factor.shape
+    expr, operands = signal.expr * scale, {**signal.operands, scale: factor.reshape(shape)}
+    if offset is not None:
+        expr, operands[shift] = expr + shift, offset.reshape(shape)
+    return Signal.of(
+        sympy.Max(expr, _MIN_FACTOR * signal.expr, evaluate=False) if limited else expr, operands
+    )
 
 
 def share(value: Any, name: str) -> float:
@@ -235,7 +318,8 @@ def fabricate(
 ) -> Network:
     """Draw one imperfect chip of `net`, and return it as an ordinary `Network`.
 
-    The keys of `mismatch`, `offsets` and `gradients` are parameters of the cell, couplings, or ``"input"``.
+    The keys of `mismatch`, `offsets` and `gradients` are parameters of the cell, couplings, delays such as
+    ``"inhibition_delay"``, or ``"input"``. A value that varies in time keeps one factor and one offset.
 
     Parameters
     ----------
@@ -266,28 +350,30 @@ def fabricate(
     (8, 8)
     """
     process = Process(net, mismatch or {}, offsets or {}, gradients or {}, bits, stuck, stuck_at, dead, swing)
-    return _chip(net, process.draw([secrets.randbits(64) if seed is None else seed]), 0).made_from(net)
+    return _chip(process, process.draw([secrets.randbits(64) if seed is None else seed]), 0).made_from(net)
 
 
-def _chip(net: Network, values: dict[str, Array], k: int) -> Network:
+def _chip(process: Process, values: dict[str, Array], k: int) -> Network:
+    net = process.base
     own = {name: value[..., k, :] if value.ndim else value for name, value in values.items()}
     weights = {name: w.with_values(own.pop(name)) if name in own else w for name, w in net.weights.items()}
-    cell = altered(net.cell, {name: net.shaped(value) for name, value in own.items()})
+    cell = process.with_draws(net.cell, {name: net.shaped(value) for name, value in own.items()})
     return Network(cell, net.topology, **weights)
 
 
 def side_by_side(process: Process, seeds: Sequence[Seed]) -> Network:
     """The chips of `seeds` as one network, with the cells of each chip in turn."""
-    net, values, count = process.net, process.draw(seeds), len(seeds)
+    net, values, count = process.base, process.draw(seeds), len(seeds)
     if count == 1:
-        return _chip(net, values, 0)
+        return _chip(process, values, 0)
     # A boundary cell takes the mean parameters of its chip, and only `join` gives each chip its own.
-    equation = net.cell.equation
-    sent = {symbol.name for send in equation.sends + equation.rest for symbol in send.free_symbols}
-    sent |= {"input_gain", "input_offset"} if "u" in sent else set()
     lattice = net.topology
-    if not isinstance(lattice, Lattice) or len(net.shape) == 3 or (lattice.clamps and sent & values.keys()):
-        return join([_chip(net, values, k) for k in range(count)])
+    if (
+        not isinstance(lattice, Lattice)
+        or len(net.shape) == 3
+        or (lattice.clamps and _sent_fields(_chip(process, values, 0).cell) & values.keys())
+    ):
+        return join([_chip(process, values, k) for k in range(count)])
 
     # Uncoupled layers of one lattice run about three times as fast as the sparse matrix that `join` makes.
     stack = Lattice((count, *net.shape), lattice.boundary)
@@ -299,7 +385,13 @@ def side_by_side(process: Process, seeds: Sequence[Seed]) -> Network:
             new = old.values if old.uniform else np.tile(old.values, count)
         offsets = np.pad(old.offsets, ((0, 0), (1, 0)))
         weights[name] = Stencil(stack, offsets, new.reshape(len(new), -1 if len(new) else 1))
-    pairs = zip(net.cell.parameters, net.parameters, strict=True)
-    cell = net.cell.with_parameters({n: np.tile(v, count).reshape(stack.shape) for n, v in pairs if v.ndim})
+    tile = functools.partial(tiled, net, stack.shape)
+    cell = net.cell.with_parameters({n: tile(v) for n, v in net.cell.parameters.items() if v.ndim}, tile)
     drawn = {name: value.reshape(stack.shape) if value.ndim else value for name, value in values.items()}
-    return Network(altered(cell, drawn), stack, **weights)
+    return Network(process.with_draws(cell, drawn), stack, **weights)
+
+
+def _sent_fields(cell: Cell) -> set[str]:
+    """The fields on which the signal of a virtual cell depends."""
+    exprs = sympy.Tuple(*cell.equation.sends, *cell.equation.rest)
+    return {symbol.name.partition("_operand")[0].removesuffix(INITIAL) for symbol in exprs.free_symbols}

@@ -170,6 +170,8 @@ def _class_parts(kind: type) -> list[Any]:
         return [kind.__qualname__, (Flawed, nominal), dict.fromkeys(FLAWS) | {"sound": nominal}]
     # `dataclasses.make_dataclass` and `exec` give a user's class the name of an installed module.
     generated = kind.__module__ in ("types", "builtins") and kind.__flags__ & _WRITTEN_IN_PYTHON
+    # From Python 3.12 it gives the caller's module, which would hide the class that a `Timed` one extends.
+    generated = generated or "timing_fields" in vars(kind)
     if not generated and _installed(kind.__module__):
         return [kind.__qualname__]
     members = {

@@ -172,6 +172,10 @@ def monte_carlo(
         raise ValueError(f"criterion: expected SameEdges(), Within(0.05) or a function, got {criterion!r}")
     if (design or t_end is not None) and t_max is not None:
         raise ValueError("t_max: applies only to settling, so leave it out with t_end or a design")
+    if net.varies and t_end is None:
+        raise ValueError(
+            "t_end: the network varies in time, so it has no steady state; give a time to compare"
+        )
     flaws = {name: value for name, value in (flaws | {"mismatch": mismatch}).items() if value is not None}
     runs, seed, process = count(runs, "runs", 1), count(seed, "seed"), Process(net, **flaws)
     ngspice = _uses_ngspice(simulator, design, process)

@@ -14,7 +14,7 @@ from cnnsim.errors import NotSettled
 from cnnsim.model import currents, dynamics
 from cnnsim.model.activations import Expr
 from cnnsim.model.equation import Equation
-from cnnsim.model.inputs import Input, constant_input
+from cnnsim.model.inputs import Input, checked_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive
 from cnnsim.solvers.results import Axes
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from cnnsim.spice import Design
 
 _ENERGY_STATES = sympy.symbols("_supplied _dissipated", real=True)
+# The slope of an energy is taken over this share of the frame, from a run with this tolerance.
+_GAP, _SLOPE_RTOL = 1e-8, 1e-8
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -63,6 +65,7 @@ class Power(Budget):
     energy, heat, stored
         What the sources delivered up to `t_end`, what the conductances dissipated, and what the capacitors
         gained. All are in joules and computed separately; the first equals the sum of the others.
+        If the capacitance varies in time, `stored` is the difference of the first two.
         For a design the last two are ``None``, because the supply currents do not separate them.
     energy_map
         Each cell's part of `energy`.
@@ -134,13 +137,16 @@ def power(
         raise ValueError("power: an input that varies has no settling time; pass the frame's length as t_end")
     if not isinstance(net, Network):
         return _design_power(net, input, t_end, x0, tolerance, t_eval, breakpoints)
-    net.require_undelayed("power")
-    circuit, axes, rest = currents.circuit_of(net, "power"), Axes.of(net), None
+    if t_end is None and net.varies:
+        raise ValueError(
+            "power: a network that varies has no settling time; pass the frame's length as t_end"
+        )
+    circuit, axes, rest = currents.circuit_of(net.at(0.0), "power"), Axes.of(net), None
     watts = currents.watts(circuit)
 
     def budget(v: Array, t: float) -> Array:
-        x, u = net.pack(v), constant_input(net, input(t) if callable(input) else input)
-        return dynamics.table(net, watts, x, u, dynamics.sums(net, x, u)).reshape(2, *net.shape)
+        now, x, u = net.at(t), net.pack(v), checked_input(net, input(t) if callable(input) else input)
+        return dynamics.table(now, watts, x, u, dynamics.sums(now, x, u)).reshape(2, *net.shape)
 
     if t_end is None:
         assert not callable(input)
@@ -151,16 +157,26 @@ def power(
     metered = _metered(net, watts)
     start = np.zeros((*net.shape, 3))
     start[..., 0] = net.unpack(net.pack(x0))
+    times = frame_times(metered, t_end, t_eval) if t_end else np.zeros(1)
+    # With delays a frame does not determine its own power, which is then the slope of the energy.
+    gap = _GAP * t_end if net.delays else 0.0
+    early = np.minimum(times, t_end - gap)
+    late = np.minimum(early + gap, t_end)
+    saved, frames = np.unique(np.r_[early, late, t_end]), start[None]
     if t_end:
-        times = frame_times(metered, t_end, t_eval)
-        saved_times = np.union1d(times, t_end)
-        frames = simulate(metered, input, t_end, x0=start, t_eval=saved_times, breakpoints=breakpoints).state
-    else:
-        times, frames = np.zeros(1), start[None]
-    before, after = (net.pack(frame[..., 0])[0] for frame in (start, frames[-1]))
+        options: dict[str, Any] = {"breakpoints": breakpoints} | ({"rtol": _SLOPE_RTOL} if gap else {})
+        frames = simulate(metered, input, t_end, x0=start, t_eval=saved, **options).state
     flows = np.empty((2, len(times), *net.shape))
-    for k, t in enumerate(times):
-        flows[:, k] = budget(frames[k, ..., 0], t)
+    for k, (i, j) in enumerate(np.searchsorted(saved, [early, late]).T):
+        if gap:
+            flows[:, k] = np.moveaxis(frames[j, ..., 1:] - frames[i, ..., 1:], -1, 0) / (saved[j] - saved[i])
+        else:
+            flows[:, k] = budget(frames[i, ..., 0], saved[i])
+    if circuit.capacitance.has(*net.varying):
+        stored = frames[-1, ..., 1] - frames[-1, ..., 2]
+    else:
+        before, after = (net.pack(frame[..., 0])[0] for frame in (start, frames[-1]))
+        stored = currents.stored_energy(net, circuit, before, after)
     return Power(
         source=flows[0],
         dissipation=flows[1],
@@ -169,7 +185,7 @@ def power(
         t_end=t_end,
         energy_map=frames[-1, ..., 1].copy(),
         heat=float(frames[-1, ..., 2].sum()),
-        stored=float(currents.stored_energy(net, circuit, before, after).sum()),
+        stored=float(stored.sum()),
         rest=rest,
     )
 

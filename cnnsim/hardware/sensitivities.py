@@ -12,10 +12,12 @@ from scipy import sparse
 
 from cnnsim import memory
 from cnnsim.hardware.adjoint import Adjoint
+from cnnsim.model.fields import signals
 from cnnsim.model.graph import Wiring
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Network, Weights
+from cnnsim.model.timing import products_of
 from cnnsim.model.values import Array, not_negative
 from cnnsim.solvers.settle import settle
 
@@ -143,9 +145,9 @@ class Sensitivity:
 
     def _by_weight(self, name: str, weights: Weights) -> Array:
         adjoint = self._adjoint
-        signals, cells = adjoint.weight_signals(name, weights)
+        sent, cells = adjoint.weight_signals(name, weights)
         by_sum = adjoint.by_sum(self._multiplier, list(adjoint.net.weights).index(name))
-        return np.asarray(signals * by_sum[0, cells])
+        return np.asarray(sent * by_sum[0, cells])
 
     def __repr__(self) -> str:
         ranked = ", ".join(f"{name} {found.mismatch / 100:.3g}" for name, found in self.ranking.items())
@@ -162,6 +164,8 @@ def sensitivity(
     allow_unstable: bool = False,
 ) -> Sensitivity:
     """Differentiate a steady-state objective by every parameter, weight and input, with one adjoint solve.
+
+    Delays decide which equilibrium is reached and whether it is stable, but do not move it.
 
     Parameters
     ----------
@@ -185,8 +189,10 @@ def sensitivity(
     """
     if not isinstance(net, Network):
         raise ValueError(f"sensitivity: expected a Network first, got {net!r:.80}")
-    net.require_undelayed("sensitivity")
     u, names = constant_input(net, input), net.cell.states
+    if formulas := [name for name in signals(net.cell) if name not in net.cell.delays.values()]:
+        name = next((n for n in net.weights if products_of(net.cell, n)), formulas[0])
+        raise ValueError(f"sensitivity: {name} is a Signal, and only a delay may be one here; give its value")
     if state is not None and state not in names:
         raise ValueError(f"state: {state!r} is none of {', '.join(names)}")
     weights = np.zeros((len(names), net.size))
@@ -224,8 +230,8 @@ def _variance(adjoint: Adjoint, name: str) -> Callable[[Array], Array]:
         slopes = adjoint.by_parameter(name)
         squares = np.broadcast_to(adjoint.parameters[name][1] ** 2, net.size)
     else:
-        signals, cells = adjoint.weight_signals(name, net.weights[name])
-        terms = (signals * net.weights[name].values) ** 2
+        sent, cells = adjoint.weight_signals(name, net.weights[name])
+        terms = (sent * net.weights[name].values) ** 2
         squares = np.bincount(np.broadcast_to(cells, terms.shape).ravel(), terms.ravel(), net.size)
         slopes = functools.partial(adjoint.by_sum, coupling=list(net.weights).index(name))
     return lambda multiplier: slopes(multiplier) ** 2 @ squares

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from cnnsim.errors import NgspiceMissing, SimulationError
 from cnnsim.hardware.checkpoints import Checkpoint
 from cnnsim.io.atomic import PathLike, replacing
-from cnnsim.model.inputs import constant_input
+from cnnsim.model.inputs import checked_input, constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.transforms import varied
 from cnnsim.model.values import Array
@@ -95,7 +95,7 @@ def sweep(
     grid = {name: [v] if isinstance(v, str) or not np.iterable(v) else list(v) for name, v in values.items()}
     if not 0 < (size := math.prod(map(len, grid.values()))) <= _MAX_ROWS:
         raise ValueError(f"values: expected 1 to {_MAX_ROWS:,} combinations, got {size:,}")
-    u = net.shaped(constant_input(net, input))
+    u = net.shaped((constant_input if callable(input) else checked_input)(net, input))
     study = {"kind": "sweep", "network": net, "input": u, "values": list(grid.items()), "measure": measure}
     saved = Checkpoint(checkpoint, study | {"x0": x0})
     found: list[dict[str, Any]] = saved.state or []
@@ -115,6 +115,10 @@ def sweep(
 
 
 def _default_measure(x0: ArrayLike | None, net: Network, u: Array) -> dict[str, float]:
+    if net.varies:
+        raise ValueError(
+            "measure: the network varies in time and has no steady state; give one that simulates"
+        )
     first = settle(net, u, x0=x0).state.reshape(net.size, -1)[:, 0]
     return {"min": float(first.min()), "mean": float(first.mean()), "max": float(first.max())}
 

@@ -180,8 +180,13 @@ class Cell:
             )
         return kind(**{name: argument(self, name) for name in arguments} | changes)
 
-    def with_parameters(self, values: Mapping[str, Array]) -> Self:
-        """A copy with the same equation and other parameter values, which are not checked again."""
+    def with_parameters(
+        self, values: Mapping[str, Array], rearrange: Callable[[Array], Array] | None = None
+    ) -> Self:
+        """A copy with the same equation and other parameter values, which are not checked again.
+
+        If `values` lays out a function's values for other cells, `rearrange` must do the same at any time.
+        """
         arrays = {name: frozen(value, name) for name, value in values.items()}
         kept: dict[str, Any] = {
             "equation": self.equation,
@@ -190,12 +195,17 @@ class Cell:
         }
         for name, signal in signals(self).items():
             operands = {s: arrays.pop(name + s.name, old) for s, old in signal.operands.items()}
-            if any(getattr(operands[s], "ndim", 0) for s in signal.functions):
-                raise ValueError(
-                    f"{type(self).__name__}.{name}: a function with a value for each cell cannot be "
-                    "rearranged for this; write it as a formula, or as an array times a Signal"
-                )
-            kept[name] = Signal.of(signal.expr, operands | signal.functions)
+            for symbol, function in signal.functions.items():
+                if not getattr(operands[symbol], "ndim", 0):
+                    operands[symbol] = function
+                elif rearrange:
+                    (operands[symbol],) = Signal(function).mapped(rearrange).operands.values()
+                else:
+                    raise ValueError(
+                        f"{type(self).__name__}.{name}: a function with a value for each cell cannot be "
+                        "rearranged for this; write it as a formula, or as an array times a Signal"
+                    )
+            kept[name] = Signal.of(signal.expr, operands)
         own = {name: array for name, array in arrays.items() if name in attributes(self)}
         return rebuilt(type(self), attributes(self) | own | kept)
 

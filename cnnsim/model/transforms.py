@@ -5,6 +5,8 @@ The conversion between a membrane and its normalised form follows Pontecorvo 199
 
 import copy
 import dataclasses
+import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +20,7 @@ from cnnsim.model.inputs import Input
 from cnnsim.model.lattice import Clamp, Lattice, Stencil
 from cnnsim.model.network import Network
 from cnnsim.model.signals import Frames
+from cnnsim.model.timing import products_of
 from cnnsim.model.values import Array, Shape, finite, number, positive
 
 
@@ -99,7 +102,8 @@ def varied(net: Network, u: Array, name: str, value: Any) -> tuple[Network, Arra
     if name == "input":
         return net, number(value, name) * u
     if name in net.weights:
-        changed = net.replace(**{name: net.weights[name].scaled(np.array(number(value, name)))})
+        factor, products = np.array(number(value, name)), products_of(net.cell, name) or [name]
+        changed = net.replace(**{product: net.weights[product].scaled(factor) for product in products})
         # The scaled weights of a chip include its mismatch, so its nominal network is scaled separately.
         return changed if net.nominal is net else changed.made_from(varied(net.nominal, u, name, value)[0]), u
     if name not in (fields := [field.name for field in dataclasses.fields(net.cell)]):
@@ -127,9 +131,9 @@ def join(nets: Sequence[Network]) -> Network:
     for net in distinct:
         if net.cell.equation is not cell.equation:
             raise ValueError(f"join: {net} and {nets[0]} have different equations; only numbers may differ")
-        if net.cell.functions != cell.functions or any(np.ndim(f(0.0)) for f in cell.functions.values()):
+        if net.cell.functions != cell.functions:
             raise ValueError(
-                "join: networks can share only a function of time that has one value; use a formula"
+                "join: the networks have different functions of time; share one, or use formulas"
             )
     which = np.array([rank[net] for net in nets])
     sizes = np.array([net.size for net in distinct])
@@ -154,7 +158,9 @@ def join(nets: Sequence[Network]) -> Network:
 
     clamps = tuple(clamp for net in distinct for clamp in net.topology.clamps)
     nodes = Nodes(range(len(shift)), (len(shift),), clamps)
-    joined = Network(cell.with_parameters(parameters), nodes, **matrices)
+    alike = all(net.shape == nets[0].shape for net in distinct)
+    rearrange = functools.partial(tiled, nets[0], nodes.shape) if alike else None
+    joined = Network(cell.with_parameters(parameters, rearrange), nodes, **matrices)
     # A virtual cell has the mean parameters of its own network, not those of all.
     vars(joined)["clamped"] = np.hstack([net.clamped for net in distinct])
     if all(net.nominal is net for net in distinct):
@@ -162,6 +168,12 @@ def join(nets: Sequence[Network]) -> Network:
     # Each chip gets its own copy of the nominal network, so that both joins have the same virtual cells.
     nominal = {net: copy.copy(net.nominal) for net in distinct}
     return joined.made_from(join([nominal[net] for net in nets]))
+
+
+def tiled(net: Network, shape: Shape, value: Any, name: str = "a value for each cell") -> Array:
+    """A `value` for the cells of `net`, repeated for copies of `net` that together have this `shape`."""
+    flat = net.per_cell(value, name)
+    return np.tile(flat, math.prod(shape) // net.size).reshape(shape) if flat.ndim else flat
 
 
 def join_values(nets: Sequence[Network], values: Sequence[Array]) -> Array:
