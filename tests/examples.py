@@ -44,3 +44,33 @@ def gap(found, expected):
     """The largest difference, as a share of the expected peak."""
     assert np.shape(found) == np.shape(expected)
     return np.abs(found - expected).max() / np.abs(expected).max()
+
+
+@dataclass(frozen=True)
+class Brusselator(cnnsim.Cell):
+    """Its uniform equilibrium is (a, b / a)."""
+
+    a: float = 3.0
+    b: float = 6.0
+
+    states = ("v", "w")
+    couplings = ("spread_v", "spread_w")
+
+    def rate(self, v, w, spread_v, spread_w):
+        return self.a - (self.b + 1) * v + v**2 * w + spread_v, self.b * v - v**2 * w + spread_w
+
+    def send(self, v, w):
+        return v, w
+
+
+def brusselator(shape, b, boundary="reflect", diffusion=(1, 8)):
+    laplacian = np.array([1, -2, 1]) if np.ndim(shape) == 0 else np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]])
+    spread_v, spread_w = (d * laplacian for d in diffusion)
+    return cnnsim.Network(
+        Brusselator(b=b), cnnsim.Lattice(shape, boundary), spread_v=spread_v, spread_w=spread_w
+    )
+
+
+def dispersion(b, squares, diffusion=(1, 8)):
+    """The Brusselator's eigenvalues for modes that the Laplacian multiplies by -`squares`."""
+    return np.linalg.eigvals([[b - 1, 9], [-b, -9]] - np.multiply.outer(squares, np.diag(diffusion)))

@@ -201,13 +201,14 @@ def test_chips_keep_the_delay():
 
 def test_stability_gives_no_verdict_that_ignores_the_delay():
     report = analysis.stability(lone(LateChuaYang(), feedback=-2), 0)
-    assert (report.verdict, report.abscissa) == ("undecided", None)
+    assert (report.verdict, report.jacobian) == ("unstable", None)
     assert "delay" in report.reason
 
 
 #: These get their figures from `simulate`, `settle` or the netlist, or look at no dynamics.
 HANDLED = {
     *("simulate", "settle", "stability", "brackets", "edge_map"),
+    *("equilibria", "bifurcation", "slowest_modes", "critical_value"),
     *("netlist", "ac", "noise", "operating_point", "check_size"),
     *("fabricate", "monte_carlo", "sweep", "yield_curve", "largest_mismatch", "fewest_bits"),
     *("simulate_noise", "sensitivity", "small_signal", "power"),

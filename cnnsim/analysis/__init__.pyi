@@ -1,3 +1,5 @@
+from .convergence.critical import CriticalValue as CriticalValue
+from .convergence.critical import critical_value as critical_value
 from .convergence.lyapunov import LyapunovFunction as LyapunovFunction
 from .convergence.lyapunov import energy as energy
 from .convergence.lyapunov import lyapunov_function as lyapunov_function

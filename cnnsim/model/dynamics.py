@@ -52,10 +52,13 @@ def residual(net: Network, x: Array, u: Array) -> float:
     return worst
 
 
-def jacobian(net: Network, x: Array, u: Array, through: Container[str] | None = None) -> "csr_array":
+def jacobian(
+    net: Network, x: Array, u: Array, through: Container[str] | None = None, own: bool = True
+) -> "csr_array":
     """∂rate/∂state, with rows and columns in the order of ``x.ravel()``.
 
-    `through` names the couplings to include; by default all are included.
+    `through` names the couplings to include; by default all are included. Without `own`, the direct effect of
+    each cell's states on its own rates is left out.
     """
     from scipy import sparse
 
@@ -67,7 +70,7 @@ def jacobian(net: Network, x: Array, u: Array, through: Container[str] | None = 
         diagonals = [[sparse.diags_array(s) for s in row] for row in slopes.reshape(rows, -1, net.size)]
         return sparse.block_array(diagonals, format="csr")
 
-    matrix = blocks(equation.own_slopes, count)
+    matrix = blocks(equation.own_slopes, count) if own else sparse.csr_array((x.size, x.size))
     for c, name in enumerate(net.weights):
         if equation.recurrent[c] and (through is None or name in through):
             by_sum = blocks(equation.sum_slopes[c :: len(totals)], count)

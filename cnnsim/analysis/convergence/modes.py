@@ -8,13 +8,15 @@ from numpy.typing import ArrayLike
 from scipy.sparse import linalg
 
 from cnnsim import memory
-from cnnsim.analysis.convergence.verdicts import ode_stability
+from cnnsim.analysis.convergence.verdicts import ode_stability, stability
 from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, positive
 from cnnsim.solvers.algebra import spectrum
+from cnnsim.solvers.algebra.characteristic import Characteristic
+from cnnsim.solvers.algebra.roots import rightmost_roots
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.results import Axes
 from cnnsim.solvers.steady.nonsmooth import state_scales
@@ -29,7 +31,8 @@ class Modes:
     Attributes
     ----------
     eigenvalues
-        Eigenvalues of the Jacobian, largest real part first, per unit of time.
+        Eigenvalues of the Jacobian, or with delays the characteristic roots, per unit of time. The largest
+        real part comes first.
     shapes
         Their eigenvectors, each with the shape of the state and a peak of 1.
     """
@@ -59,14 +62,37 @@ def slowest_modes(net: Network, input: Input, k: int = 4, *, x0: ArrayLike | Non
     NotSettled
         If the run reaches no equilibrium.
     ValueError
-        If the Jacobian is asymmetric, and too large or ill-conditioned for reliable eigenvectors.
+        If the network is too large or ill-conditioned for `k` reliable modes, or if a delay varies in time.
     """
-    k, report = count(k, "k", 1), ode_stability("slowest_modes", net, input, x0)
+    k, report = count(k, "k", 1), stability(net, input, x0=x0)
     if isinstance(report.end, NotSettled):
         raise report.end
-    blocks = spectrum.Blocks(report.jacobian)
-    if (worst := blocks.sizes[~blocks.symmetric].max(initial=0)) > spectrum.MOST_DENSE:
-        raise _unreliable(worst, f"above {spectrum.MOST_DENSE:,}")
+    blocks = None if net.state_delays else spectrum.Blocks(report.jacobian)
+    if blocks and blocks.sizes[~blocks.symmetric].max(initial=0) <= spectrum.MOST_DENSE:
+        values, vectors = _eigenmodes(blocks, k)
+    else:
+        roots = rightmost_roots(Characteristic.of(net, net.pack(report.equilibrium), report.u), k)
+        if len(roots.found) < k and roots.bound > -np.inf:
+            fewer = f"k={len(roots.found)}, " * bool(roots.found)
+            raise ValueError(
+                f"slowest_modes: only {len(roots.found)} of the {k} slowest modes can be found reliably, and "
+                f"the others have real parts of at most {roots.bound:.4g}; use {fewer}a smaller array, or "
+                "stability(...).abscissa for a bound"
+            )
+        values, vectors = roots.values, np.array([root.vector for root in roots.found])
+    if real := not values.imag.any():
+        values = values.real
+    return Modes(values, np.array([mode_shape(net, vector, real) for vector in vectors]), Axes.of(net))
+
+
+def mode_shape(net: Network, vector: Array, real: bool) -> Array:
+    """A mode's packed `vector` in the shape of the state, with a peak of 1. A `real` root has a real mode."""
+    vector = vector / vector[np.abs(vector).argmax()]
+    shape = net.shape if len(net.rest) == 1 else (*net.shape, -1)
+    return np.reshape((vector.real if real else vector).reshape(-1, net.size).T, shape)
+
+
+def _eigenmodes(blocks: spectrum.Blocks, k: int) -> tuple[Array, Array]:
     found: list[tuple[complex, Array, Array]] = []
     # Gershgorin's discs bound each block's eigenvalues, so most blocks need not be solved.
     limits = np.full(blocks.labels.max() + 1, -np.inf)
@@ -80,23 +106,10 @@ def slowest_modes(net: Network, input: Input, k: int = 4, *, x0: ArrayLike | Non
         values, vectors = _block_modes(blocks, members, k)
         found += [(value, members, vector) for value, vector in zip(values, vectors.T, strict=True)]
         found = sorted(found, key=lambda mode: (-mode[0].real, -mode[0].imag))[:k]
-
-    values = np.array([mode[0] for mode in found])
     shapes = np.zeros((len(found), len(blocks.sizes)), complex)
     for shape, (_, members, vector) in zip(shapes, found, strict=True):
-        shape[members] = vector / vector[np.abs(vector).argmax()]
-    if not values.imag.any():
-        values, shapes = values.real, shapes.real
-    state_shape = net.unpack(net.pack(None)).shape
-    shapes = shapes.reshape(len(shapes), -1, net.size).swapaxes(1, 2).reshape(-1, *state_shape)
-    return Modes(values, shapes, Axes.of(net))
-
-
-def _unreliable(size: int, why: str) -> ValueError:
-    return ValueError(
-        f"slowest_modes: {size:,} coupled states cannot be made symmetric, and {why} their eigenvectors "
-        "cannot be trusted; use a smaller array, or stability(...).abscissa for a bound"
-    )
+        shape[members] = vector
+    return np.array([mode[0] for mode in found]), shapes
 
 
 def _block_modes(blocks: spectrum.Blocks, members: Array, k: int) -> tuple[Array, Array]:
@@ -104,7 +117,10 @@ def _block_modes(blocks: spectrum.Blocks, members: Array, k: int) -> tuple[Array
     if not blocks.symmetric[members[0]]:
         values, vectors, trusted = spectrum.dense(block.toarray(), k, vectors=True)
         if not trusted:
-            raise _unreliable(len(members), "so far from normal")
+            raise ValueError(
+                f"slowest_modes: {len(members):,} coupled states are so far from normal that their "
+                "eigenvectors cannot be trusted; use a smaller array, or stability(...).abscissa for a bound"
+            )
     elif len(members) <= max(_DENSE, 2 * k):
         values, vectors = (part[..., -k:] for part in np.linalg.eigh(block.toarray()))
     else:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from cnnsim.analysis.convergence import theorems
+from cnnsim.analysis.convergence.linearisation import Linearisation, comparison_is_stable
 from cnnsim.errors import NotSettled, SimulationError
 from cnnsim.model import dynamics
 from cnnsim.model.inputs import Input, constant_input
@@ -131,32 +132,35 @@ class Stability:
     @cached_property
     def jacobian(self) -> Any:
         """The sparse Jacobian at `equilibrium`; None if there is none or the states are delayed."""
-        if self.net.state_delays or self.equilibrium is None:
-            return None
-        return dynamics.jacobian(self.net, self.net.pack(self.equilibrium), self.u)
+        return None if self.net.state_delays or not self._linearised else self._linearised.jacobian
 
     @cached_property
+    def _linearised(self) -> Linearisation | None:
+        end = self.equilibrium
+        return None if end is None else Linearisation(self.net, self.net.pack(end), self.u)
+
+    @property
     def _abscissa(self) -> spectrum.Extreme | None:
-        if self.jacobian is None:
-            return None
-        # The eigenvalues of a large array of cells with several states are out of reach, so bound them.
-        if (states := len(self.net.rest)) > 1 and self.net.size * states > spectrum.MOST_DENSE:
-            bound = spectrum.Extreme(spectrum.cell_bound(self.jacobian, states), False)
-            if self.net.cell.internal_states and bound.value < 0:
-                return bound
-            found = spectrum.abscissa(self.jacobian)
-            return found if found.exact else min(found, bound)
-        return spectrum.abscissa(self.jacobian)
+        return self._linearised.abscissa if self._linearised else None
 
     @property
     def abscissa(self) -> float | None:
-        """The largest real part of the Jacobian's eigenvalues, or None without a `jacobian`."""
+        """The largest real part of the `roots`; None without an `equilibrium`, or if a delay varies."""
         return self._abscissa.value if self._abscissa else None
 
     @property
     def abscissa_is_bound(self) -> bool:
         """Whether `abscissa` is only an upper bound, as the eigenvalues are too costly or sensitive."""
         return self._abscissa is not None and not self._abscissa.exact
+
+    @cached_property
+    def roots(self) -> Array | None:
+        """The rightmost characteristic roots at `equilibrium`, which without delays are the eigenvalues.
+
+        There are up to six, largest real part first, and fewer if the others are too costly or sensitive. It
+        is None without an `equilibrium`, or if a delay varies.
+        """
+        return self._linearised.roots(6) if self._linearised else None
 
     @cached_property
     def state_bound(self) -> float | None:
@@ -196,14 +200,8 @@ class Stability:
             if verdict == "diverging" and self.state_bound is not None:
                 return "undecided", "the integration fails, although the state is bounded"
             return verdict, self.end.finding
-        if self.net.state_delays:
-            return ("undecided", "it stops on an equilibrium, but eigenvalues with a delay are not computed")
-        assert self._abscissa
-        value, exact = self._abscissa
-        found = (
-            f"it stops on an equilibrium whose spectral abscissa is {'' if exact else 'at most '}{value:+.4g}"
-        )
-        side = spectrum.side(self.jacobian, self._abscissa, len(self.net.rest))
+        assert self._linearised
+        found, side = f"it stops on an equilibrium {self._linearised.finding}", self._linearised.side
         if side > 0:
             return "unstable", f"{found}; no real circuit stays there"
         around = nonsmooth.Surroundings(
@@ -220,10 +218,8 @@ class Stability:
         """At a corner, test one matrix whose entries bound those of the Jacobians on all sides."""
         if around.on_jump():
             return False
-        if not (sides := [dynamics.jacobian(self.net, near, self.u) for near in around.corner_points()]):
-            return True
-        worst = nonsmooth.worst_case(nonsmooth.steepest(sides))
-        return self.form is not None and spectrum.side(worst, spectrum.abscissa(worst)) < 0
+        points = around.corner_points()
+        return not points or (self.form is not None and comparison_is_stable(self.net, points, self.u))
 
     @cached_property
     def discrete(self) -> DiscreteVerdict:

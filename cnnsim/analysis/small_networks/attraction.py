@@ -119,6 +119,7 @@ def basins(
     array([[0, 6],
            [2, 8]])
     """
+    net.require_undelayed("basins", "use equilibria, or simulate from each history")
     if np.shape(states) != (2,) or len({state_name(net, index) for index in states}) < 2:
         raise ValueError(f"states: expected two different entries of state.ravel(), got {states!r}")
     resolution, found, pair = count(resolution, "resolution", 2), equilibria(net, input), list(states)

@@ -41,8 +41,7 @@ class Problem:
 
     @classmethod
     def of(cls, net: Network, input: ArrayLike) -> "Problem":
-        """Estimate the scales of `net`. Raises ``ValueError`` if it is too large or has a delay."""
-        net.require_undelayed("the search for equilibria", "use stability, simulate or settle")
+        """Estimate the scales of `net`. Raises ``ValueError`` if it is too large."""
         if (size := net.size * len(net.cell.states)) > MAX_STATES:
             raise ValueError(
                 f"the network has {size:,} states, and the search for equilibria takes at most {MAX_STATES}; "
@@ -52,7 +51,7 @@ class Problem:
         form = Bilinear.of(net, u)
         bound = form and state_bound(form, rest)
         unit = np.full(len(rest), min(bound or 1, 1.0))
-        if System(net, input)(0, rest.ravel()).any():
+        if dynamics.rate(net, rest, u).any():
             unit = signal_scale(net, rest, [held(net, input, 0, 1e9)], 1e9)
         reach = np.full(len(rest), bound) if bound else 10 * np.maximum(unit, 1)
         one_signed = bool(form and form.shunt.any() and not form.gain.any() and form.drive.min() >= 0)
@@ -99,7 +98,7 @@ def _state_scales(net: Network, u: Array, undriven: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Many copies of small networks, evaluated as one. Row ``k`` belongs to ``problems[which[k]]``."""
+    """Many copies of small networks as one, without delays. Row ``k`` belongs to ``problems[which[k]]``."""
 
     problems: Sequence[Problem]
     which: Array
@@ -111,7 +110,10 @@ class Batch:
     def _system(self) -> System:
         nets = [problem.net for problem in self.problems]
         inputs = join_values(nets, [problem.u for problem in self.problems]).reshape(len(nets), -1)
-        return System(join([nets[k] for k in self.which.tolist()]), inputs[self.which].ravel())
+        joined = join([nets[k] for k in self.which.tolist()])
+        # Delays do not move an equilibrium.
+        vars(joined)["delays"] = {}
+        return System(joined, inputs[self.which].ravel())
 
     @cached_property
     def _unit(self) -> Array:

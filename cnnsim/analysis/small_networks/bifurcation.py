@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from cnnsim.analysis.convergence.continuation import family
 from cnnsim.analysis.small_networks.attraction import orbit, state_name
 from cnnsim.analysis.small_networks.batch import Problem
 from cnnsim.analysis.small_networks.fixed_points import Equilibria, Equilibrium, search
-from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
-from cnnsim.model.transforms import varied
 from cnnsim.model.values import Array, frozen
 
 # An interval of the parameter that contains a bifurcation is divided into _PARTS, _ROUNDS times over.
@@ -84,8 +83,9 @@ def bifurcation(
     Parameters
     ----------
     parameter
-        The name of a numeric field of the cell, which is set to each value; or of a coupling, whose weights
-        are multiplied by it; or ``"input"``, which is scaled so that its largest entry has that value.
+        The name of a numeric field of the cell or of a delay, such as ``"feedback_delay"``, which is set to
+        each value; or of a coupling, whose weights are multiplied by it; or ``"input"``, which is scaled so
+        that its largest entry has that value.
     starts, span, seed
         As in `equilibria`, for each value.
 
@@ -100,12 +100,10 @@ def bifurcation(
     values = frozen(values, "values")
     if values.ndim != 1 or values.size < 2 or (np.diff(values) <= 0).any():
         raise ValueError(f"values: expected at least two that increase, got {values}")
-    u = net.shaped(constant_input(net, input))
-    if parameter == "input":
-        u = u / u.flat[np.abs(u).argmax()] if u.any() else np.ones(())
+    at = family(net, input, parameter)
 
     def vary(value: float) -> Problem:
-        return Problem.of(*varied(net, u, parameter, value))
+        return Problem.of(*at(value))
 
     # Search the same range at every value. A change of range could look like a bifurcation.
     first, last = vary(values[0]), vary(values[-1])

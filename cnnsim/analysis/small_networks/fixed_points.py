@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from cnnsim.analysis.convergence.linearisation import Linearisation, comparison_is_stable
 from cnnsim.analysis.convergence.verdicts import Stability
 from cnnsim.analysis.small_networks.batch import Batch, Problem, follow, newton
 from cnnsim.analysis.small_networks.interval_system import IntervalSystem
@@ -18,6 +19,7 @@ from cnnsim.solvers.algebra import spectrum
 from cnnsim.solvers.steady import nonsmooth
 
 Kind: TypeAlias = Literal["stable", "unstable", "undecided"]
+_KINDS: dict[int, Kind] = {0: "undecided", 1: "unstable", -1: "stable"}
 
 # Relative tolerances. Newton's method has converged when the rate is below _SOLVED, and two solutions within
 # _SAME are one. A double root is only accurate to about the square root of _SOLVED, so a Jacobian counts as
@@ -33,6 +35,9 @@ class Equilibrium:
 
     `stability` is ``"stable"`` or ``"unstable"``. It is ``"undecided"`` if the largest real part is zero, or
     if the equilibrium lies on a corner of the equation whose sides disagree.
+
+    With delays, `eigenvalues` holds the two rightmost characteristic roots. If a delay varies in time it is
+    empty, and `stability` is ``"undecided"`` unless the equilibrium is stable for all bounded delays.
     """
 
     state: Array
@@ -41,7 +46,8 @@ class Equilibrium:
 
     def __repr__(self) -> str:
         state = ", ".join(f"{value + 0:.4g}" for value in self.state.ravel())
-        return f"Equilibrium({self.stability} at ({state}), abscissa={self.eigenvalues[0].real:+.4g})"
+        abscissa = "".join(f", abscissa={value.real:+.4g}" for value in self.eigenvalues[:1])
+        return f"Equilibrium({self.stability} at ({state}){abscissa})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,7 +111,7 @@ def equilibria(
     Raises
     ------
     ValueError
-        If the network has more than 32 states, or a delay.
+        If the network has more than 32 states.
 
     Examples
     --------
@@ -161,8 +167,9 @@ def search(problems: Sequence[Problem], starts: int, span: ArrayLike | None, see
         order = np.lexsort(np.ldexp(digits.round(6), exponents).T[::-1])
         kept, hits = kept[order], hits[order]
         for i in kept[~on_continuum[kept]]:
-            state = problems[points.which[i]].state(points.y[i])
-            found[points.which[i]].append(Equilibrium(state, eigenvalues[i], kinds[i]))
+            problem = problems[points.which[i]]
+            point = Equilibrium(problem.state(points.y[i]), eigenvalues[i], kinds[i])
+            found[points.which[i]].append(_with_delays(problem, point) if problem.net.state_delays else point)
         points, on_continuum = points.take(kept), on_continuum[kept]
 
     results = []
@@ -173,6 +180,20 @@ def search(problems: Sequence[Problem], starts: int, span: ArrayLike | None, see
         plausible = complete or k not in unsearched.which or bool((hits[mine & ~on_continuum] > 1).all())
         results.append(Equilibria(tuple(found[k]), continuum, bool(complete), problem, plausible))
     return results
+
+
+def _with_delays(problem: Problem, point: Equilibrium) -> Equilibrium:
+    """`point` with the roots and the stability that it has under the network's delays."""
+    net, u, x = problem.net, problem.u, problem.net.pack(point.state)
+    linearised, around = Linearisation(net, x, u, k=2), nonsmooth.Surroundings(net, x, u, x)
+    side = linearised.side
+    # Near a multiple root the state is too inaccurate to give a sign, with or without delays.
+    if around.on_jump() or (point.stability == "undecided" and side < 0):
+        side = 0
+    elif points := around.corner_points():
+        side = -comparison_is_stable(net, points, u)
+    roots = linearised.roots(2)
+    return Equilibrium(point.state, np.empty(0, complex) if roots is None else roots, _KINDS[side])
 
 
 def _range(problem: Problem, limits: Array | None) -> Array:
@@ -300,5 +321,4 @@ def _classify(batch: Batch, y: Array, proven: Array) -> tuple[Array, list[Kind],
     for row in np.flatnonzero(proven & ~jumps & (signs == 0)):
         found = {spectrum.side(m, spectrum.abscissa(m)) for m in map(sparse.csr_array, jacobians[:, row])}
         signs[row] = found.pop() if len(found) == 1 else 0
-    names: dict[int, Kind] = {0: "undecided", 1: "unstable", -1: "stable"}
-    return eigenvalues[0], [names[sign] for sign in signs], singular, on_continuum
+    return eigenvalues[0], [_KINDS[sign] for sign in signs], singular, on_continuum

@@ -16,6 +16,7 @@ from scipy.sparse import csgraph, linalg
 
 from cnnsim.model.values import Array
 from cnnsim.solvers.algebra.linear import with_diffusion_separated
+from cnnsim.solvers.algebra.rightmost import Rightmost, rightmost
 
 #: The largest asymmetric block to solve densely, which takes a few seconds.
 MOST_DENSE = 1500
@@ -28,6 +29,8 @@ _RTOL = 2e-4
 _MOST_STEPS, _MOST_SPREAD = 4000, 1e4
 # A factorisation costs about the cube of the number of cells in a cut across the array.
 _WIDEST_CUT = 2500
+# The search for the rightmost eigenvalue of an asymmetric block needs up to a dozen factorisations.
+_MOST_SEARCHED, _WIDEST_SEARCHED = 300_000, 1100
 # So many blocks of a Jacobian fit in the cache.
 _BLOCKS_AT_ONCE = 2048
 
@@ -55,7 +58,7 @@ class Blocks:
         matrix.data[labels[matrix.tocoo().row] != labels[matrix.indices]] = 0
         matrix.eliminate_zeros()
         self._tree = _tree_scaling(matrix, labels)
-        self._tree_scaled = _rescale(matrix, self._tree)
+        self._tree_scaled = rescale(matrix, self._tree)
         asymmetry = abs(self._tree_scaled - self._tree_scaled.T.tocsr()) - 1e-9 * abs(self._tree_scaled)
         symmetric = np.ones(count, bool)
         symmetric[labels[asymmetry.tocoo().row[~(asymmetry.data <= 0)]]] = False
@@ -72,7 +75,7 @@ class Blocks:
     @cached_property
     def scaled(self) -> Any:
         """The similar matrix that is closest to normal."""
-        return self._tree_scaled if self.symmetric.all() else _rescale(self.matrix, self.log_scale)
+        return self._tree_scaled if self.symmetric.all() else rescale(self.matrix, self.log_scale)
 
     def asymmetric(self) -> Iterator[tuple[int, Array, bool]]:
         """Group the asymmetric blocks by size. Yield the size, the rows, and whether to solve densely."""
@@ -80,6 +83,13 @@ class Blocks:
             members = np.flatnonzero(~self.symmetric & (self.sizes == size))
             members = members[np.argsort(self.labels[members], kind="stable")]
             yield size, members, size < 10 or len(members) * size**2 <= MOST_DENSE**3
+
+
+def stacked(matrix: Any, members: Array, size: int) -> Array:
+    """The dense blocks of this `size` in a block-diagonal matrix, whose rows are `members` in order."""
+    entries, stack = matrix[members][:, members].tocoo(), np.zeros((len(members), size), matrix.dtype)
+    stack[entries.row, entries.col % size] = entries.data
+    return stack.reshape(-1, size, size)
 
 
 def dense(
@@ -100,9 +110,28 @@ def dense(
     return values, shapes, (np.abs(ours - theirs) <= allowed).all(axis=-1)
 
 
-def abscissa(matrix: Any) -> Extreme:
-    """The largest real part of any eigenvalue, with a relative error of about 1e-4 if it is `exact`."""
-    return _extreme(Blocks(matrix), modulus=False)
+def abscissa(matrix: Any, enough: float = -np.inf) -> Extreme:
+    """The largest real part of any eigenvalue, with a relative error of about 1e-4 if it is `exact`.
+
+    A large asymmetric block is searched only if its symmetric part does not show that it is stable. The
+    search stops at a bound that is low `enough`.
+    """
+    return _extreme(Blocks(matrix), False, enough)
+
+
+def search(
+    block: Any, enough: float = -np.inf, *, right: float | None = None, height: float | None = None
+) -> Rightmost:
+    """`rightmost`, unless that costs too much. By default its limits come from Bendixson's theorem."""
+    right = _real_part_bound(block) if right is None else right
+    if right < enough or block.shape[0] > _MOST_SEARCHED or _widest_cut(block) > _WIDEST_SEARCHED:
+        return Rightmost(right)
+    height = float(abs(block - block.T).sum(axis=1).max()) / 2 if height is None else height
+    return rightmost(block, right, height, enough)
+
+
+def _real_part_bound(block: Any) -> float:
+    return min(gershgorin(block), largest((block + block.T) / 2).high)
 
 
 def cell_bound(matrix: Any, states: int, enough: float = -np.inf) -> float:
@@ -143,7 +172,7 @@ def radius(matrix: Any) -> Extreme:
     return _extreme(Blocks(matrix), modulus=True)
 
 
-def _extreme(blocks: Blocks, modulus: bool) -> Extreme:
+def _extreme(blocks: Blocks, modulus: bool, enough: float = -np.inf) -> Extreme:
     measure: Callable[[Array], Array] = np.abs if modulus else np.real
     found, bound = measure(blocks.matrix.diagonal()[blocks.sizes == 1]).max(initial=-np.inf), -np.inf
     if (chosen := blocks.symmetric & (blocks.sizes > 1)).any():
@@ -151,16 +180,25 @@ def _extreme(blocks: Blocks, modulus: bool) -> Extreme:
         for top in map(largest, (block, -block) if modulus else (block,)):
             found, bound = max(found, top.low), max(bound, -np.inf if top.exact else top.high)
     for size, members, affordable in blocks.asymmetric():
+        # The symmetric part of M bounds the real parts of its eigenvalues, and that of |M| their moduli.
+        if not modulus and size > _DENSE:
+            block = blocks.scaled[members][:, members]
+            result = Rightmost(right := _real_part_bound(block))
+            if block.nnz < 50 * len(members) if affordable else right >= 0:
+                result = search(block, enough, right=right)
+            if result.value is not None:
+                found = max(found, result.value.real)
+                continue
+            if not affordable or result.bound < min(enough, 0):
+                bound = max(bound, result.bound)
+                continue
         if affordable:
-            entries, stack = blocks.scaled[members][:, members].tocoo(), np.zeros((len(members), size))
-            stack[entries.row, entries.col % size] = entries.data
-            values, _, trusted = dense(stack.reshape(-1, size, size), 1, measure)
+            values, _, trusted = dense(stacked(blocks.scaled, members, size), 1, measure)
             found = max(found, measure(values[trusted]).max(initial=-np.inf))
             members = members[~trusted.repeat(size)]
         if len(members):
-            # The symmetric part of M bounds the real parts of its eigenvalues, and that of |M| their moduli.
             block = (abs(blocks.scaled) if modulus else blocks.scaled)[members][:, members]
-            bound = max(bound, min(gershgorin(block), largest((block + block.T) / 2).high))
+            bound = max(bound, _real_part_bound(block))
     return Extreme(float(max(found, bound)), bool(found >= bound))
 
 
@@ -176,11 +214,11 @@ def side(matrix: Any, found: Extreme, states: int = 1) -> int:
         shifted = matrix - sparse.diags_array(direction * slack)
         if direction < 0 and states > 1 and cell_bound(shifted, states, 0.0) < 0:
             return -1
-        found = abscissa(shifted)
+        found = abscissa(shifted, 0.0 if direction < 0 else -np.inf)
     return direction if found.value * direction > 0 and (found.exact or direction < 0) else 0
 
 
-def _rescale(matrix: Any, log_scale: Array) -> Any:
+def rescale(matrix: Any, log_scale: Array) -> Any:
     """D M D⁻¹ for D = exp(`log_scale`), computed without D, which may overflow."""
     factor = np.exp(np.clip(log_scale[matrix.tocoo().row] - log_scale[matrix.indices], -300, 300))
     return sparse.csr_array((matrix.data * factor, matrix.indices, matrix.indptr), matrix.shape)
@@ -211,12 +249,12 @@ def _balance(matrix: Any, labels: Array, guess: Array) -> Array:
     links = abs(matrix - sparse.diags_array(matrix.diagonal()))
 
     def costs(log_scale: Array) -> Array:
-        return np.bincount(labels, _rescale(links, log_scale).sum(axis=1))[labels]
+        return np.bincount(labels, rescale(links, log_scale).sum(axis=1))[labels]
 
     log_scale = np.where(costs(guess) < costs(0 * guess), guess, 0.0)
     direct = np.bincount(labels).max() <= _MOST_FACTORED
     for _ in range(100 if direct else 3):
-        scaled = _rescale(links, log_scale)
+        scaled = rescale(links, log_scale)
         into, out = scaled.sum(axis=1), scaled.sum(axis=0)
         if (np.abs(out - into) <= 1e-7 * (out + into)).all():
             break

@@ -10,6 +10,8 @@ from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.algebra import spectrum
+from cnnsim.solvers.algebra.characteristic import Characteristic, comparison, delays_vary, jacobians
+from cnnsim.solvers.algebra.roots import rightmost_roots
 from cnnsim.solvers.delays import Delayed
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.steady import nonsmooth
@@ -21,16 +23,19 @@ _MOST_STEPS = 5000
 
 def growth_rate(net: Network, x: Array, u: Array, scale: Array) -> float:
     """How fast the worst small disturbance of the equilibrium `x` grows; zero if none does."""
-    jacobian = dynamics.jacobian(net, x, u, [name for name in net.weights if name not in net.state_delays])
-    if net.state_delays:
-        uncoupled = dynamics.jacobian(net, x, u, [])
-        delayed = sum(abs(dynamics.jacobian(net, x, u, [name]) - uncoupled) for name in net.state_delays)
-        bound = _growth_bound(jacobian, delayed)
-        return bound and _simulated_with_delays(net, x, u, scale, bound)
+    jacobian, *delayed = jacobians(net, x, u)
+    if delayed:
+        if not (bound := _growth_bound(jacobian, *delayed)):
+            return 0.0
+        if not delays_vary(net):
+            roots = rightmost_roots(system := Characteristic.of(net, x, u), least=0.0)
+            if roots.found or roots.bound <= 0:
+                return roots.abscissa.value if roots.side(system) > 0 else 0.0
+        return _simulated_with_delays(net, x, u, scale, bound)
     slack = jacobian - sparse.diags_array(1e-7 * np.abs(jacobian.diagonal()))
     if spectrum.gershgorin(slack) <= 0 or (len(x) > 1 and spectrum.cell_bound(slack, len(x), 0.0) <= 0):
         return 0.0
-    value, exact = found = spectrum.abscissa(jacobian)
+    value, exact = found = spectrum.abscissa(jacobian, 0.0)
     if exact or value <= 0:
         return value if spectrum.side(jacobian, found) > 0 else 0.0
     return _simulated(net, x, u, 1e-8 * scale, value)
@@ -58,10 +63,10 @@ def corner_growth_rate(net: Network, x: Array, u: Array) -> float:
     return max(_simulated(net, x, u, way * 10 * offset, bound) for way in (1, -1))
 
 
-def _growth_bound(jacobian: Any, delayed: Any = 0) -> float:
+def _growth_bound(jacobian: Any, *delayed: Any) -> float:
     """A rate that no disturbance exceeds, for any signs of the couplings and any delays, or zero."""
-    worst = nonsmooth.worst_case(jacobian) - sparse.diags_array(1e-7 * np.abs(jacobian.diagonal())) + delayed
-    return 0.0 if spectrum.gershgorin(worst) <= 0 else max(spectrum.abscissa(worst).value, 0.0)
+    worst = comparison(jacobian, *delayed) - sparse.diags_array(1e-7 * np.abs(jacobian.diagonal()))
+    return 0.0 if spectrum.gershgorin(worst) <= 0 else max(spectrum.abscissa(worst, np.inf).value, 0.0)
 
 
 def _simulated(net: Network, x: Array, u: Array, disturbance: Array, bound: float) -> float:
@@ -76,7 +81,7 @@ def _simulated(net: Network, x: Array, u: Array, disturbance: Array, bound: floa
 
 
 def _simulated_with_delays(net: Network, x: Array, u: Array, scale: Array, bound: float) -> float:
-    """As `_simulated`. The Jacobian does not give the time scale, so ever longer windows are compared."""
+    """As `_simulated`, where the roots are out of reach. Ever longer windows are compared."""
     rng = np.random.default_rng(0)
     start = x + _DISTURBANCE * scale * rng.uniform(0.5, 1, x.shape) * rng.choice([-1, 1], x.shape)
     run = Integrator(net, u, start, rtol=1e-10, scale=scale.ravel())

@@ -14,11 +14,14 @@ from cnnsim.solvers.newton import newton
 _RTOL = 1e-11
 
 
-def equilibrium_from(net: Network, guess: Array, u: Array, steps: int = 60) -> Array | None:
+def equilibrium_from(
+    net: Network, guess: Array, u: Array, steps: int = 60, halvings: int = 60
+) -> Array | None:
     """The equilibrium that damped Newton steps reach from the packed state `guess`; None if they fail.
 
     Delays do not move an equilibrium, so they are ignored. A step is halved until the next one would be
     shorter (Deuflhard's natural monotonicity test), which does not depend on the units of the rates.
+    It fails after so many `steps`, or so many `halvings` of one.
     """
     rate = functools.partial(dynamics.rate, net, u=u)
 
@@ -38,7 +41,7 @@ def equilibrium_from(net: Network, guess: Array, u: Array, steps: int = 60) -> A
         step: Array = solve(here).reshape(x.shape)
         if (np.abs(step) <= _RTOL * sizes(x)).all():
             return step
-        for damping in 0.5 ** np.arange(60):
+        for damping in 0.5 ** np.arange(halvings + 1):
             trial = x + damping * step
             unit = np.maximum(sizes(x), sizes(trial)).max(axis=1, keepdims=True)
             if (np.abs(damping * step) <= _RTOL * sizes(trial)).all():

@@ -99,9 +99,3 @@ def steepest(matrices: Sequence[Any]) -> Any:
     merged = functools.reduce(lambda a, b: a + (b - a).multiply(abs(b) > abs(a)), matrices)
     own = np.max([matrix.diagonal() for matrix in matrices], axis=0)
     return merged - sparse.diags_array(merged.diagonal()) + sparse.diags_array(own)
-
-
-def worst_case(jacobian: Any) -> Any:
-    """`jacobian` with every coupling made positive. Its abscissa bounds that of any weaker couplings."""
-    own = sparse.diags_array(jacobian.diagonal())
-    return abs(jacobian - own) + own
