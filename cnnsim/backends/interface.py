@@ -8,7 +8,7 @@ discrete iterations and a single evaluation are all sweeps. They differ in their
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
@@ -51,13 +51,28 @@ def error_scale(x: Array, sizes: Array, floor: Array, cap: Array) -> Array:
 
 @functools.cache
 def _operands(
-    equation: Equation, function: tuple[Expr, ...], given: tuple[int, ...]
-) -> tuple[tuple[int, ...], dict[Expr, int | None]]:
+    equation: Equation, function: tuple[Expr, ...], given: tuple[int, ...], sends: tuple[Expr, ...]
+) -> tuple[tuple[int, ...], dict[Expr, int | None], tuple[Expr, ...]]:
     used = (c for c, total in enumerate(equation.sums) if any(expr.has(total) for expr in function))
     summed = tuple(c for c in used if equation.recurrent[c] and c not in given)
-    exprs = (*function, *(equation.sends[c] for c in summed))
+    exprs = sympy.Tuple(*function, *(sends[c] for c in summed))
     others = {equation.input: None} | {s: c for c, s in enumerate(equation.sums) if c not in summed}
-    return summed, {symbol: c for symbol, c in others.items() if any(expr.has(symbol) for expr in exprs)}
+    inputs = {symbol: c for symbol, c in others.items() if exprs.has(symbol)}
+    return summed, inputs, tuple(symbol for symbol in equation.varying if exprs.has(symbol))
+
+
+class DelayedRun(NamedTuple):
+    """What `Sweeper.integrate` needs to read and to extend the past. See `backends.history`."""
+
+    tables: Any
+    #: ``values[slots[k]]`` has the state, the slope and the middle of node k.
+    slots: Array
+    values: Array
+    #: The fields that take the earlier state, by lag and by stage. Lags that carry the state come first.
+    late: Array
+    #: Each lag as a number or as a formula of the time, and the limits of that time.
+    lags: tuple[float | Expr, ...]
+    inside: tuple[float, float]
 
 
 class Sweeper(ABC):
@@ -71,6 +86,8 @@ class Sweeper(ABC):
         Further symbols, whose values the caller sets with `set_field`.
     given
         Couplings whose sums the caller sets too, because they are delayed.
+    sends
+        What each coupling sends, if not the cell's own signals. It may use the `extra` symbols.
     timed
         Whether the caller calls `set_time`. Otherwise a network that varies in time is refused.
     """
@@ -86,16 +103,16 @@ class Sweeper(ABC):
         *,
         extra: tuple[Expr, ...] = (),
         given: tuple[int, ...] = (),
+        sends: tuple[Expr, ...] | None = None,
         dtype: str = "float64",
         timed: bool = False,
     ) -> None:
         self.backend, self.net, self.function, self.extra = backend, net, function, extra
-        self.dtype = np.dtype(dtype)
+        self.dtype, self.given, self.sends = np.dtype(dtype), given, sends or net.cell.equation.sends
         #: The couplings that each stage sums, and the symbols of the input (None) and of the other sums.
-        self.summed, self.inputs = _operands(net.cell.equation, function, given)
-        exprs = (*function, *(net.cell.equation.sends[c] for c in self.summed))
+        self.summed, self.inputs, varying = _operands(net.cell.equation, function, given, self.sends)
         #: The parameters that vary in time and that a stage uses. They are fields, which `set_time` sets.
-        self.varying, self._present = tuple(s for s in net.varying if sympy.Tuple(*exprs).has(s)), net
+        self.varying, self._present = varying if net.varying else (), net
         if not timed:
             net.require_held(self.varying)
         self.norms = np.zeros(len(function), NORMS)
@@ -114,6 +131,10 @@ class Sweeper(ABC):
         """Give a field, such as one of `inputs`, one number or one for each cell, in one stage or in all."""
 
     @abstractmethod
+    def share_field(self, symbol: Expr, values: Array) -> None:
+        """Let the stages from 1 on read a field from the rows of `values`, which the caller may change."""
+
+    @abstractmethod
     def track_sizes(self) -> Array:
         """Keep a recent size for each state in the array that this returns, and use it in `error_scale`.
 
@@ -129,18 +150,26 @@ class Sweeper(ABC):
         """Make the pending last stage of a sweep the stage 0 of the next."""
 
     def integrate(
-        self, control: StepControl, increments: Array, times: Array, frames: Array, attempts: int
+        self,
+        control: StepControl,
+        increments: Array,
+        times: Array,
+        frames: Array,
+        attempts: int,
+        delayed: DelayedRun | None = None,
     ) -> bool:
         """Take explicit Runge-Kutta steps without returning to Python, or return False if it cannot.
 
-        `increments` is `Tableau.increments`. The result must be that of `Explicit.attempt` in a loop.
+        `increments` is `Tableau.increments`. The result must be that of `Explicit.attempt` in a loop, or
+        that of `Delayed.attempt` if the run is `delayed`.
         """
         return False
 
     def set_input(self, u: Array, stage: int | None = None) -> None:
         """Apply the input `u`, in one stage or in all."""
         for symbol, c in self.inputs.items():
-            self.set_field(symbol, u if c is None else self.backend.input_sum(self._present, c, u), stage)
+            if c not in self.given:
+                self.set_field(symbol, u if c is None else self.backend.input_sum(self._present, c, u), stage)
 
     def set_time(self, t: float, stage: int | None = None) -> None:
         """Give the parameters their values at `t`, in one stage or in all, and for the next `set_input`."""

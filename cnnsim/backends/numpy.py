@@ -16,6 +16,7 @@ class NumpySweeper(Sweeper):
         self.work = 1e5 + 100 * len(self.function) * self.net.size
         variables = (*equation.states, equation.input, *equation.sums, *self.extra)
         self._formulas = Formulas(self.function, variables, equation.parameters)
+        self._sends = {c: Formulas((self.sends[c],), variables, equation.parameters) for c in self.summed}
         self._values = np.zeros((4, len(self.function), self.net.size), self.dtype)
         self._fields: list[dict[Expr, Array]] = [{} for _ in range(K)]
         self._sizes: Array | None = None
@@ -26,6 +27,10 @@ class NumpySweeper(Sweeper):
     def set_field(self, symbol: Expr, value: Array, stage: int | None = None) -> None:
         for fields in self._fields if stage is None else [self._fields[stage]]:
             fields[symbol] = value
+
+    def share_field(self, symbol: Expr, values: Array) -> None:
+        for stage, value in enumerate(values, start=1):
+            self.set_field(symbol, value, stage)
 
     def track_sizes(self) -> Array:
         self._sizes = np.zeros(self._values.shape[1:])
@@ -38,10 +43,11 @@ class NumpySweeper(Sweeper):
         net, equation = self.net, self.net.cell.equation
         u, *sums = (fields.get(symbol, 0.0) for symbol in (equation.input, *equation.sums))
         parameters = [fields.get(s, v) for s, v in zip(equation.parameters, net.parameters, strict=True)]
+        extra = [fields[symbol] for symbol in self.extra]
         for c in self.summed:
-            (signal,) = equation.formulas((equation.sends[c],))(parameters, *y, u, *sums)
+            (signal,) = self._sends[c](parameters, *y, u, *sums, *extra)
             sums[c] = self.backend.coupling_sum(net, c, signal)
-        values = self._formulas(parameters, *y, u, *sums, *(fields[symbol] for symbol in self.extra))
+        values = self._formulas(parameters, *y, u, *sums, *extra)
         return [np.broadcast_to(value, net.size) for value in values]
 
     @np.errstate(all="ignore")

@@ -47,15 +47,16 @@ def pointer(typing: Any, address: Any, kind: Any) -> Any:
 
 
 @primitive
-def call(typing: Any, function: Any, table: Any, count: Any, uniform: Any) -> Any:
-    """Call the generated kernel at the address `function`."""
+def call(typing: Any, function: Any, integers: Any) -> Any:
+    """Call the generated code at the address `function` with a tuple of `integers` as its arguments."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 3)
-        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * len(integers))
+        values = [builder.extract_value(args[1], k) for k in range(len(integers))]
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
         return context.get_dummy_value()
 
-    return numba.void(*[numba.int64] * 4), generate
+    return numba.void(numba.int64, numba.types.UniTuple(numba.int64, len(integers))), generate
 
 
 @inline

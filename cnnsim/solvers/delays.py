@@ -1,127 +1,60 @@
-"""Integration with delayed couplings: the recent past that they read, their breakpoints, and the method."""
+"""The explicit Runge-Kutta method for networks with delayed couplings."""
 
-import bisect
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import functools
+import itertools
+import math
+from collections.abc import Sequence
 
 import numpy as np
+import sympy
 
-from cnnsim import memory
 from cnnsim.backends import backend
-from cnnsim.backends.interface import K, Y, error_scale
+from cnnsim.backends import history as rules
+from cnnsim.backends.interface import STAGES, DelayedRun, K, Y
 from cnnsim.backends.step_control import FAILED, StepControl
 from cnnsim.jit.cache import compiled
+from cnnsim.model.activations import Expr
+from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
+from cnnsim.solvers.history import Before, History
+from cnnsim.solvers.lags import Delay, outside_values
 from cnnsim.solvers.methods import Explicit
 from cnnsim.solvers.tableaus import Tableau
 
-# Each pass through a delay smooths a breakpoint by one order; after this many it no longer affects a step.
-_PASSES = 4
-# A step longer than a delay reads its own result, and must be repeated. That pays only beyond a few delays.
-_LEAST_OVERLAP, _REPEATS = 3.0, 8
-# A step reads at most this many past ones, so that a cell at rest cannot step over a spike that is due.
-_MOST_READ = 12
+_HALFWAY = np.array([0.5])
 
 
-class Step(NamedTuple):
-    """A step's length, and its flat states and slopes. Neighbours share the arrays where they meet."""
-
-    h: float
-    start: Array
-    first: Array
-    end: Array
-    last: Array
-    #: The state halfway, for a method whose dense output is more than the cubic through the ends.
-    middle: Array | None
-
-
-def _interpolate(
-    out: Array, y0: Array, k0: Array, y1: Array, k1: Array, mid: Array, h: float, s: float, lift: float
-) -> None:
-    """Hermite's cubic at the share `s` of a step, plus `lift` times what it misses in the middle."""
-    rise, early, late = s * s * (3 - 2 * s), h * s * (1 - s) ** 2, h * s * s * (s - 1)
-    rise, early, late = rise - lift / 2, early - lift * h / 8, late + lift * h / 8
-    for i in range(len(out)):
-        out[i] = y0[i] + (rise * (y1[i] - y0[i]) + early * k0[i] + late * k1[i] + lift * (mid[i] - y0[i]))
+@functools.cache
+def _late_sends(
+    equation: Equation, groups: tuple[tuple[int, ...], ...]
+) -> tuple[list[dict[Expr, Expr]], tuple[Expr, ...]]:
+    """For each group of couplings, a symbol for each earlier value that it sends; and the sends in those."""
+    sends, symbols = list(equation.sends), []
+    for k, couplings in enumerate(groups):
+        values = (*equation.states, *outside_values(equation, couplings))
+        symbols.append({s: sympy.Symbol(f"_late{k}_{n}", real=True) for n, s in enumerate(values)})
+        for c in couplings:
+            sends[c] = sends[c].xreplace(symbols[-1])
+    return symbols, tuple(sends)
 
 
-class History:
-    """The packed state over the last `span` of time, step by step. Before time 0 it is `x0`."""
-
-    def __init__(self, x0: Array, span: float) -> None:
-        self.x0, self.span = np.array(x0, float), span
-        self._starts: list[float] = []
-        self._steps: list[Step] = []
-        self._checked, self._interpolate = 8, compiled(_interpolate)
-
-    def write(self, t: float, step: Step) -> None:
-        """Record the step from `t`, in place of an earlier attempt at it."""
-        self.discard(t)
-        if (old := bisect.bisect_right(self._starts, t - self.span) - 1) > 0:
-            del self._starts[:old], self._steps[:old]
-        if len(self._steps) > self._checked:
-            more, remedy = self._checked // 4, "use a shorter delay, fewer cells or a looser rtol"
-            memory.require(3 * more * self.x0.nbytes, "more of the past that the delay reads", remedy)
-            self._checked += more
-        self._starts.append(t)
-        self._steps.append(step)
-
-    def discard(self, t: float) -> None:
-        """Forget an attempt at the step from `t`."""
-        if self._starts and self._starts[-1] == t:
-            del self._starts[-1], self._steps[-1]
-
-    def read(self, t: float, out: Array) -> Array:
-        """Put the state at `t` into `out`. The last step is extrapolated for up to its own length."""
-        if t <= 0 or not self._steps:
-            out[:] = self.x0
-            return out
-        k = max(bisect.bisect_right(self._starts, t) - 1, 0)
-        h, *ends, middle = self._steps[k]
-        s = min((t - self._starts[k]) / h, 2.0)
-        middle, lift = (ends[0], 0.0) if middle is None else (middle, (4 * s * (1 - s)) ** 2)
-        self._interpolate(out.reshape(-1), *ends, middle, h, s, lift)
-        return out
-
-    def ahead(self, t: float, steps: int) -> float:
-        """The time that so many `steps` after `t` cover; infinite if there are fewer."""
-        k = bisect.bisect_right(self._starts, t) + steps
-        return self._starts[k] - t if k < len(self._starts) else np.inf
-
-    def distance(self, x: Array) -> Array:
-        """How far each state has been from `x`."""
-        worst = np.zeros(x.size)
-        for step in self._steps:
-            np.maximum(worst, np.abs(step.start - x.ravel()), out=worst)
-        return worst.reshape(x.shape)
-
-
-def delayed_breakpoints(net: Network, cuts: Sequence[float], t_end: float) -> list[float]:
-    """The times, up to and with `t_end`, at which the start and the input's `cuts` arrive through delays."""
-    equation = net.cell.equation
-    sends = dict(zip(net.weights, equation.sends, strict=True))
-    of_input = [delay for name, delay in net.delays.items() if sends[name].has(equation.input)]
-    found = front = _distinct(np.add.outer([0.0, *cuts], [0.0, *of_input]), t_end)
-    most = 200 + 8 * len(found)
-    for _ in range(_PASSES):
-        front = _distinct(np.add.outer(front, list(net.state_delays.values())), t_end)
-        found = _distinct(np.r_[found, front], t_end)
-        # With many delays the later, smoother breakpoints are left to the error control.
-        if len(found) + len(front) * len(net.state_delays) > most:
-            break
-    return [*found[1:].tolist(), t_end]
-
-
-def _distinct(times: Array, t_end: float) -> Array:
-    """Sorted, and without those that differ by rounding alone."""
-    times = np.sort(times[times < t_end * (1 - 1e-14)])
-    return np.asarray(times[np.diff(times, prepend=-1) > 1e-14 * times])
+def _largest_change(new: Array, old: Array, start: Array, floors: Array, caps: Array) -> float:
+    change = 0.0
+    for m in range(len(new)):
+        change = max(change, rules.largest_change(new[m], old[m], start[m], new.shape[1], floors[m], caps[m]))
+    return change
 
 
 class Delayed(Explicit):
-    """An explicit method in which each delayed sum is read from the `history`, for every stage."""
+    """An explicit method whose stages read the `history`.
+
+    If all cells share a delay, each stage gets the earlier state as a field, and sums what that sends.
+    Otherwise it is given the finished sum.
+    """
+
+    history: History
 
     def __init__(
         self,
@@ -131,106 +64,106 @@ class Delayed(Explicit):
         tableau: Tableau,
         dtype: str,
         pieces: Sequence[Piece],
+        past: Before = None,
     ) -> None:
-        if net.varying or not all(isinstance(delay, float) for delay in net.delays.values()):
-            raise ValueError("simulate: needs constant parameters, and one constant delay for each coupling")
-        self._delays = [net.delays.get(name, 0.0) for name in net.weights]
-        late = tuple(c for c, delay in enumerate(self._delays) if delay)
-        super().__init__(net, x, control, tableau, dtype, given=late)
-        self._pieces, self._cuts = pieces, [piece.start for piece in pieces[1:]]
-        self._lags = sorted(set(net.state_delays.values()))
-        self.history, self.batch = History(x, max(self._lags, default=0.0)), 16
-        self._summers = {
-            c: backend().sweeper(net, (total,) * len(x))
-            for c, (name, total) in enumerate(zip(net.weights, net.cell.equation.sums, strict=True))
-            if name in net.state_delays
-        }
-        # Above order 3, the dense output is more than the cubic through the ends of a step.
-        self._halfway = np.full(int(tableau.order > 3), 0.5)
+        self.history = history = History(net, x, control, pieces, past, dtype)
+        self._shared = [delay for delay in history.delays if delay.carries_state and not delay.per_cell]
+        self._symbols, sends = _late_sends(net.cell.equation, tuple(d.couplings for d in self._shared))
+        given = tuple(c for delay in history.delays[len(self._shared) :] for c in delay.couplings)
+        extra = tuple(symbol for symbols in self._symbols for symbol in symbols.values())
+        super().__init__(net, x, control, tableau, dtype, given=given, sends=sends, extra=extra)
+        self._late = np.empty((len(self._shared), STAGES, *x.shape), dtype)
+        for symbols, late in zip(self._symbols, self._late, strict=True):
+            for m, state in enumerate(net.cell.equation.states):
+                self.sweeper.share_field(symbols[state], late[:, m])
+        self._in_python |= any(
+            delay.varies and (delay.per_cell or bool(delay.value.functions)) for delay in history.delays
+        ) or any(delay.carries_state for delay in history.delays[len(self._shared) :])
+        self._changing: list[Delay] = []
 
     def restart(self, piece: Piece) -> None:
-        t, self._varying = piece.start, []
-        self.piece = piece._replace(constant=False)
-        for symbol, c in self.sweeper.inputs.items():
-            field, constant = self._field(c, t + (min(piece.end, 2 * t + 1) - t) / 2)
-            self.sweeper.set_field(symbol, field(t))
-            if not constant:
-                self._varying.append((symbol, field))
-        self.evaluate_start()
-        self._start = self._copies(pending=False)
+        self.history.restart(piece, self.x)
+        self._changing = [delay for delay in self.history.delays if not self.history.holds(delay)]
+        super().restart(piece)
+        if self._changing or self.overhead > 1:
+            self.overhead, self.batch = 300.0, 16
 
-    def _copies(self, pending: bool) -> list[Array]:
-        return [self.sweeper.array(column, pending).astype(float).ravel() for column in (Y, K)]
+    def evaluate_start(self) -> None:
+        self._read_past(None, self.control.t)
+        super().evaluate_start()
+        self.history.set_slope(self.sweeper.array(K))
 
-    def _field(self, c: int | None, within: float) -> tuple[Callable[[float], Array], bool]:
-        """The input, or the sum of coupling `c`, near the time `within`; and whether it is constant."""
-        delay = 0.0 if c is None else self._delays[c]
-        piece, early = self._pieces[bisect.bisect_right(self._cuts, within - delay)], within < delay
+    def _read_past(self, stage: int | None, t: float) -> float:
+        """Give a stage, or all at a restart, what it reads; and return the latest time of a state in that."""
+        history, equation, latest = self.history, self.net.cell.equation, -math.inf
+        for k, delay in enumerate(history.delays):
+            changing = stage is None or delay in self._changing
+            if not (changing or delay.carries_state):
+                continue
+            times = history.read_time(delay, t)
+            latest = max(latest, float(times.max())) if delay.carries_state else latest
+            if k < len(self._shared):
+                history.read(float(times), self._late[k, (stage or 1) - 1])
+                for symbol in delay.carries if changing else ():
+                    value = history.value_at(symbol, float(times))
+                    self.sweeper.set_field(self._symbols[k][symbol], value, stage)
+                continue
+            for c in delay.couplings:
+                if equation.sums[c] in self.sweeper.inputs:
+                    total = history.total(c, times) if delay.per_cell else self._input_sum(c, float(times))
+                    self.sweeper.set_field(equation.sums[c], total, stage)
+        return latest
 
-        def u(t: float) -> Array:
-            return piece.u(0.0 if early else t - delay)
-
-        if c is None:
-            return u, piece.constant
-        if not self.net.cell.equation.recurrent[c]:
-            return lambda t: backend().input_sum(self.net, c, u(t)), piece.constant or early
-        if not (summer := self._summers.get(c)):
-            return lambda _: np.zeros(()), True
-        summer.set_input(u(within))
-
-        def total(t: float) -> Array:
-            if not piece.constant:
-                summer.set_input(u(t))
-            self.history.read(t - delay, summer.array(Y))
-            summer.evaluate()
-            return np.array(summer.array(K)[0])
-
-        return total, early
+    def _input_sum(self, coupling: int, t: float) -> Array:
+        equation = self.net.cell.equation
+        sent = outside_values(equation, (coupling,))
+        u = self.history.value_at(equation.input, t) if equation.input in sent else np.zeros(())
+        return backend().input_sum(self.history.network_at(t), coupling, u)
 
     def set_stage(self, stage: int, t: float) -> None:
-        for symbol, field in self._varying:
-            self.sweeper.set_field(symbol, field(t), stage)
+        super().set_stage(stage, t)
+        self._latest = max(self._latest, self._read_past(stage, t))
 
     def longest_step(self) -> float:
-        t, h = self.control.t, min(self.control.h, self.control.max_step)
-        for lag in self._lags:
-            h = min(h, max(self.history.ahead(t - lag, _MOST_READ), 1e-9 * t))
-        return min(h, self._lags[0]) if self._lags and h < _LEAST_OVERLAP * self._lags[0] else h
+        return self.history.longest_step()
 
     def attempt(self, h: float, fractions: Array, frames: Array) -> float:
-        t, error = self.control.t, self._record_step(h)
-        if self._lags and h > self._lags[0] * (1 + 1e-8):
-            error = self._iterate_step(h)
-        if error > 1:
-            self.history.discard(t)
+        history, sweeper, t, before = self.history, self.sweeper, self.control.t, math.inf
+        middle, self._latest = np.empty((1, *self.x.shape), self.x.dtype), -math.inf
+        for repeats in itertools.count():
+            error, end = super().attempt(h, _HALFWAY, middle), sweeper.array(Y, pending=True)
+            if repeats:
+                old = history.values[history.nodes.slots[-1], 0]
+                floors, caps = sweeper.norms["floor"].copy(), sweeper.norms["cap"].copy()
+                change = compiled(_largest_change)(end, old, self.x, floors, caps)
+                verdict = rules.judge_repeat(self.control, repeats, change, before, np.finfo(end.dtype).eps)
+                error, before = FAILED if verdict == rules.GIVE_UP else error, change
+                history.discard()
+            else:
+                verdict = rules.REPEAT if rules.overlaps(t, h, self._latest) else rules.DONE
+            history.write(t + h, end, sweeper.array(K, pending=True), middle[0])
+            if verdict != rules.REPEAT:
+                break
+        if not error <= 1:
+            history.discard()
             return error
         for frame, fraction in zip(frames, fractions, strict=True):
-            frame[:] = self.history.read(t + float(fraction) * h, np.empty(self.x.shape))
+            history.read(t + float(fraction) * h, frame)
         return error
 
     def accept(self) -> None:
         super().accept()
-        self._start = self._end
+        # The step's length, added to its start, may miss its end by a rounding.
+        self.history.nodes.times[-1] = self.control.t
 
-    def _record_step(self, h: float) -> float:
-        middle = np.empty((len(self._halfway), *self.x.shape), self.x.dtype)
-        error, self._end = super().attempt(h, self._halfway, middle), self._copies(pending=True)
-        (start, first), (end, last) = self._start, self._end
-        halfway = middle.astype(float).ravel() if middle.size else None
-        self.history.write(self.control.t, Step(h, start, first, end, last, halfway))
-        return error
-
-    @np.errstate(all="ignore")
-    def _iterate_step(self, h: float) -> float:
-        """Repeat a step that reads its own result, until that stops changing."""
-        before, norms = np.inf, self.sweeper.norms
-        for _ in range(_REPEATS):
-            previous, error = self._end[0], self._record_step(h)
-            scale = error_scale(self._end[0].reshape(self.x.shape), self.x, norms["floor"], norms["cap"])
-            change = float((np.abs(self._end[0] - previous) / scale.ravel()).max())
-            if change <= max(self.control.rtol / 30, 2 * np.finfo(self.x.dtype).eps):
-                return error
-            if not change < before:
-                break
-            before = change
-        return FAILED
+    def compiled_steps(self, times: Array, frames: Array, attempts: int) -> bool:
+        if self._changing:
+            return False
+        history = self.history
+        history.make_room()
+        lags = tuple(lag for _, lag in history.lags)
+        inside = self.piece.inside(self.piece.start), self.piece.inside(self.piece.end)
+        run = DelayedRun(history.tables, history.slots, history.values, self._late, lags, inside)
+        taken = self.sweeper.integrate(self.control, self.tableau.increments, times, frames, attempts, run)
+        history.check()
+        return taken

@@ -17,12 +17,14 @@ from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.algebra.mesh import Mesh, meshes
-from cnnsim.solvers.delays import Delayed, delayed_breakpoints
+from cnnsim.solvers.delays import Delayed
+from cnnsim.solvers.history import Before, History
 from cnnsim.solvers.imex import Imex
 from cnnsim.solvers.implicit import Implicit
 from cnnsim.solvers.methods import Explicit, Method
+from cnnsim.solvers.past import Past
 from cnnsim.solvers.results import Axes, Run, Stats
-from cnnsim.solvers.scale import corner_margin, corner_step, least_scale
+from cnnsim.solvers.scale import CORNER_MARGIN, corner_margin, corner_step, least_scale
 from cnnsim.solvers.tableaus import BS3, ESDIRK4, TSIT5, Tableau
 
 CHATTERS = "the network chatters about a jump in its equation; smooth it, as tanh(1000*x) smooths sign(x)"
@@ -56,6 +58,9 @@ class Integrator:
         A first estimate of each state's peak. It may be zero if the input is constant.
     rtol, atol, share, max_step
         See `StepControl`.
+    past
+        What delays read before the start: a function of time that gives packed states, or the `past` of an
+        earlier run. By default it is `x`.
     """
 
     def __init__(
@@ -71,13 +76,17 @@ class Integrator:
         share: float = 0.1,
         max_step: float = math.inf,
         dtype: str = "float64",
+        past: Before = None,
     ) -> None:
         self.net, self._max_step = net, max_step
         self._pieces = pieces = input if isinstance(input, Sequence) else [Piece.holding(np.asarray(input))]
         self._cuts = [piece.start for piece in pieces[1:]]
         self._breakpoints = [*self._cuts, pieces[-1].end]
         self.control = control = StepControl(rtol, atol or 0.0, 0.0, share, max_step, t=pieces[0].start)
-        delayed = bool(net.state_delays or (net.delays and (self._cuts or not pieces[0].constant)))
+        if isinstance(past, Past):
+            past = past.for_network(net)
+        changes = self._cuts or not pieces[0].constant or net.varies or isinstance(past, Past)
+        delayed = bool(net.state_delays or (net.delays and changes))
         self._next_stiffness_check = 32 if method is None and not delayed else math.inf
         self._stiff_since, self._last_check = math.inf, (control.t, 0)
         #: The work of the earlier methods, once the fully implicit one has taken over.
@@ -87,9 +96,10 @@ class Integrator:
         method = method or default_tableau(net, rtol)
         if isinstance(method, Tableau):
             # Error estimates read low at a corner, but those of a third-order pair only slightly.
-            margin = min(
-                corner_margin(net), 3.0 if method.order <= 3 else math.inf, rtol / _LEAST_RTOL[dtype]
-            )
+            # Delays that differ from cell to cell leave corners in time at which no step ends.
+            scattered = delayed and any(getattr(delay, "shape", ()) for delay in net.delays.values())
+            margin = CORNER_MARGIN if scattered else corner_margin(net)
+            margin = min(margin, 3.0 if method.order <= 3 else math.inf, rtol / _LEAST_RTOL[dtype])
             control.rtol, control.atol = rtol / margin, control.atol / margin
             control.least = min(least_scale(net, control.rtol, dtype), share)
         self.method: Method
@@ -98,11 +108,10 @@ class Integrator:
         elif method.gamma:
             self.method = Implicit(net, x, control, method, np.abs(x).max(axis=1))
         elif delayed:
-            self.method = Delayed(net, x, control, method, dtype, pieces)
-            self._breakpoints = delayed_breakpoints(net, self._cuts, pieces[-1].end)
+            self.method = Delayed(net, x, control, method, dtype, pieces, past)
         else:
             self.method = Explicit(net, x, control, method, dtype)
-        if delayed and not isinstance(self.method, Delayed):
+        if delayed and not self.method.history:
             net.require_undelayed(f"method {self.method.name}", "use simulate with method='auto'")
         if isinstance(method, Tableau):
             np.maximum(self.method.peak, scale, out=self.method.peak)
@@ -140,7 +149,23 @@ class Integrator:
         if first:
             frames[0] = self.x
         self.advance(t_end, times[first:], frames[first:], progress)
-        return Run(t=times, state=net.unpack(frames), source=net.output, stats=self.stats, axes=Axes.of(net))
+        # Without delays, a last frame that is the present state is all that a later run needs.
+        past = (
+            self.past()
+            if net.delays or times[-1] < self.t or self.method.x.shape != frames.shape[1:]
+            else None
+        )
+        state, axes = net.unpack(frames), Axes.of(net)
+        return Run(t=times, state=state, source=net.output, stats=self.stats, axes=axes, past=past)
+
+    def past(self) -> Past:
+        """What a later run needs to go on from here. This one then takes no more steps."""
+        method, history = self.method, self.method.history
+        if not history and self.net.delays and not self.net.state_delays:
+            # The delays carry only an input that has been constant.
+            history = History(self.net, method.x, self.control, self._pieces)
+            history.restart(method.piece._replace(start=self.t), method.x)
+        return history.past(method.x) if history else Past.at(self.net, self.t, method.x)
 
     def advance(
         self,

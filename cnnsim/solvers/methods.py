@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import sympy
 
 from cnnsim.backends import backend
 from cnnsim.backends.interface import Y
@@ -21,8 +21,12 @@ from cnnsim.model.activations import T
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
+from cnnsim.solvers.lags import outside_values
 from cnnsim.solvers.scale import NOT_FINITE, corner_step, drive_sizes, fading
 from cnnsim.solvers.tableaus import Tableau
+
+if TYPE_CHECKING:
+    from cnnsim.solvers.history import History
 
 
 class Method(ABC):
@@ -37,6 +41,8 @@ class Method(ABC):
     overhead, batch = 300.0, 1
     #: The time that the caller wants to reach, which may lie beyond the next breakpoint.
     horizon = math.inf
+    #: The past, in a method that takes delays.
+    history: "History | None" = None
 
     def __init__(self, net: Network, control: StepControl) -> None:
         self.net, self.control = net, control
@@ -51,7 +57,7 @@ class Method(ABC):
         self.piece = piece
 
     def longest_step(self) -> float:
-        """The method's own limit on the next step."""
+        """The method's own limit on the next step. To restart instead, it sets ``control.end`` to now."""
         return math.inf
 
     def attempt(self, h: float, fractions: Array, frames: Array) -> float:
@@ -67,6 +73,8 @@ class Method(ABC):
         control = self.control
         for _ in range(attempts):
             t, (end, count) = control.t, next_step(control, self.longest_step(), times)
+            if t >= control.end:
+                break
             h, passed = float(end) - t, slice(control.frame, control.frame + count)
             if judge_step(
                 control, float(end), count, self.attempt(h, (times[passed] - t) / h, frames[passed])
@@ -83,7 +91,7 @@ def hermite(start: Array, first: Array, end: Array, last: Array, h: float, s: fl
 
 
 class Explicit(Method):
-    """An explicit Runge-Kutta method, in which a step is one sweep. `given` is as for `Sweeper`."""
+    """An explicit Runge-Kutta method, in which a step is one sweep. The `options` go to its `Sweeper`."""
 
     def __init__(
         self,
@@ -92,19 +100,19 @@ class Explicit(Method):
         control: StepControl,
         tableau: Tableau,
         dtype: str,
-        given: tuple[int, ...] = (),
+        **options: Any,
     ) -> None:
         super().__init__(net, control)
         self.tableau, self.name, control.power = tableau, tableau.name, 1 / tableau.order
-        self.sweeper = backend().sweeper(net, net.cell.equation.rates, dtype=dtype, given=given, timed=True)
+        self.sweeper = backend().sweeper(net, net.cell.equation.rates, dtype=dtype, timed=True, **options)
         self.sweeper.array(Y)[:], self.peak = x, self.sweeper.norms["highest"]
         self.sweeper.norms["fade"] = fade = fading(net)
         self._sizes = self.sweeper.track_sizes() if fade else None
-        self._corner_step = corner_step(net.at(control.t))
+        self._corner_step = math.inf if net.cell.equation.smooth else corner_step(net.at(control.t))
         # Compiled steps know the time, but no function of it that is outside their equation.
         equation = net.cell.equation
-        sent = sympy.Tuple(*(equation.sends[c] for c in self.sweeper.inputs.values() if c is not None))
-        self._sums_vary = bool(net.varying) and sent.has(*net.varying)
+        sent = outside_values(equation, tuple(c for c in self.sweeper.inputs.values() if c is not None))
+        self._sums_vary = any(symbol in net.varying for symbol in sent)
         self._in_python = self._sums_vary or not {*self.sweeper.varying} <= {T}
         control.max_step = min(control.max_step, self._corner_step)
 
@@ -156,13 +164,13 @@ class Explicit(Method):
         self.sweeper.accept()
         np.maximum(self.peak, self.sweeper.norms["peak"], out=self.peak)
 
+    def compiled_steps(self, times: Array, frames: Array, attempts: int) -> bool:
+        """`take_steps` in the back end's own loop, or False if it has none."""
+        return self.sweeper.integrate(self.control, self.tableau.increments, times, frames, attempts)
+
     def take_steps(self, times: Array, frames: Array, attempts: int) -> None:
         control, before = self.control, self.control.steps + self.control.rejected
-        if (
-            self.piece.constant
-            and not self._in_python
-            and self.sweeper.integrate(control, self.tableau.increments, times, frames, attempts)
-        ):
+        if self.piece.constant and not self._in_python and self.compiled_steps(times, frames, attempts):
             self.evaluations += len(self.tableau.rows) * (control.steps + control.rejected - before)
         else:
             super().take_steps(times, frames, attempts)

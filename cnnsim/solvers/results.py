@@ -15,8 +15,10 @@ from cnnsim.errors import SimulationError
 from cnnsim.io.atomic import PathLike, replacing
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, Shape
+from cnnsim.solvers.past import Past
 
-FORMAT_VERSION = 1
+#: Version 2 adds a run's `past`. A result without one is written as version 1.
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,14 @@ class _Result:
         """Write a versioned ``.npz`` file, which `cnnsim.load` reads and which holds no pickle."""
         values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "source"}
         arrays: dict[str, Any] = {name: v for name, v in values.items() if isinstance(v, np.ndarray)}
+        if past := values.pop("past", None):
+            arrays |= past.arrays()
         header = {name: v for name, v in values.items() if name not in arrays}
-        header |= {"format": "cnnsim result", "version": FORMAT_VERSION, "kind": type(self).__name__}
+        header |= {
+            "format": "cnnsim result",
+            "version": FORMAT_VERSION if past else 1,
+            "kind": type(self).__name__,
+        }
         output = self._unchecked_output()
         if output.shape != self.state.shape or not np.may_share_memory(output, self.state):
             arrays["output"] = output
@@ -88,6 +96,8 @@ class Run(_Result):
     """A transient. `state` and `output` have time first, and one frame for each of the times `t`."""
 
     t: Array
+    #: What ``simulate(history=run)`` needs, if that is more than the last frame.
+    past: Past | None = None
 
     def plot(self) -> Any:
         """A Matplotlib figure of the last frame and of some cells' waveforms."""
@@ -143,6 +153,8 @@ def load(path: PathLike) -> Run | SteadyState:
             if (version := values.pop("version")) > FORMAT_VERSION:
                 raise ValueError(f"it has format version {version}; upgrade cnnsim to read it")
             values |= {name: file[name] for name in file.files if name != "header"}
+        if "past_states" in values:
+            values["past"] = Past.take(values)
         axes: dict[str, Any] = {
             name: tuple(v) if isinstance(v, list) else v for name, v in values["axes"].items()
         }

@@ -27,6 +27,8 @@ def transposed_if_thin(solver: Solver) -> Solver:
         shape = net.shape
         if shape[-1] >= _SHORT_LINE or max(shape) < 4 * shape[-1] or net.size < _SMALL_ARRAY:
             return solver(net, input, *args, **options)
+        if options.get("history") is not None:
+            return solver(net, input, *args, **options)
         if net.cell.functions or (net.cell.internal_states and options.get("x0") is not None):
             return solver(net, input, *args, **options)
         # Counted from the end of a state, which may have time before it and the cell's states after.
@@ -38,9 +40,18 @@ def transposed_if_thin(solver: Solver) -> Solver:
         state = np.ascontiguousarray(getattr(result, "state", result).swapaxes(axis + last + 1, last))
         if isinstance(result, np.ndarray):
             return state
+        if past := getattr(result, "past", None):
+            result = dataclasses.replace(
+                result, past=past.rearranged(functools.partial(_back, result.axes, axis))
+            )
         return dataclasses.replace(result, state=state, source=net.output, axes=Axes.of(net))
 
     return cast(Solver, solve)
+
+
+def _back(axes: Axes, axis: int, values: Array) -> Array:
+    """Undo the transposition of `values`, whose last axis is that of the cells."""
+    return values.reshape(*values.shape[:-1], *axes.shape).swapaxes(axis, -1).reshape(values.shape)
 
 
 def _swap(net: Network, values: Any, axis: int, name: str) -> Array:

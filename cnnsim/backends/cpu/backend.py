@@ -25,15 +25,23 @@ def _compile(
     function: tuple[Expr, ...],
     fields: tuple[Expr, ...],
     summed: tuple[int, ...],
+    sent: tuple[Expr, ...],
     dtype: str,
 ) -> tuple[Kernel, Formulas, dict[Expr, int]]:
     """The kernel, the formulas of its constants, and the index of each of its fields."""
-    exprs = (*function, *(equation.sends[c] for c in summed))
+    exprs = (*function, *(sent[c] for c in summed))
     formulas = Formulas(exprs, (*equation.variables, *fields), equation.parameters)
     constants, sums = formulas.constant_symbols, tuple(equation.sums[c] for c in summed)
     results, sends = formulas.exprs[: len(function)], formulas.exprs[len(function) :]
     compiled = kernel(equation.states, constants + fields, sums, sends, results, dtype, constants)
     return compiled, formulas, {symbol: k for k, symbol in enumerate(constants + fields)}
+
+
+@functools.cache
+def _compile_delays(equation: Equation, delays: tuple[Expr, ...]) -> tuple[Kernel, Formulas]:
+    formulas = Formulas(delays, (T,), equation.parameters)
+    constants = formulas.constant_symbols
+    return kernel(equation.states[:1], (*constants, T), (), (), formulas.exprs, "d"), formulas
 
 
 class CpuSweeper(Engine, Sweeper):
@@ -42,7 +50,7 @@ class CpuSweeper(Engine, Sweeper):
     def _setup(self) -> None:
         net, fields = self.net, (*self.extra, *self.inputs, *self.varying)
         compiled, formulas, self._index = _compile(
-            net.cell.equation, self.function, fields, self.summed, self.dtype.char
+            net.cell.equation, self.function, fields, self.summed, self.sends, self.dtype.char
         )
         weights = list(net.weights.values())
         clamped = [net.clamped[c] if net.topology.clamps else np.empty(0) for c in self.summed]
@@ -56,6 +64,13 @@ class CpuSweeper(Engine, Sweeper):
             self._times[... if stage is None else stage] = value
         else:
             self.store_field(self._index[symbol], value, stage)
+
+    def share_field(self, symbol: Expr, values: Array) -> None:
+        self.store_stages(self._index[symbol], values)
+
+    def delay_kernel(self, lags: tuple[Expr, ...]) -> tuple[int, list[Array]]:
+        compiled, formulas = _compile_delays(self.net.cell.equation, lags)
+        return compiled.rate, formulas.constants(self.net.parameters)
 
 
 class CpuBackend(Backend):

@@ -11,10 +11,10 @@ import numpy as np
 from cnnsim import memory
 from cnnsim.backends.cpu import entry
 from cnnsim.backends.cpu import plan as p
-from cnnsim.backends.cpu.kernels import Kernel, entry_point
+from cnnsim.backends.cpu.kernels import Kernel, delayed_loop, entry_point
 from cnnsim.backends.cpu.layout import Pattern, lay_out, round_up
 from cnnsim.backends.cpu.pipeline import COUNTER_BYTES
-from cnnsim.backends.interface import COLUMNS, STAGES, K, Y, stage_weights
+from cnnsim.backends.interface import COLUMNS, STAGES, DelayedRun, K, Y, stage_weights
 from cnnsim.backends.step_control import MOST_FRAMES, StepControl
 from cnnsim.model.graph import Nodes, Wiring
 from cnnsim.model.lattice import Lattice, Stencil
@@ -177,6 +177,11 @@ class Engine:
         self._fields[index, stage] = line
         self._staged(index, stage)[...] = line.ctypes.data, stride, 0, 0
 
+    def store_stages(self, index: int, values: Array) -> None:
+        """Make the rows of `values` a field in the stages from 1 on, without copying them."""
+        start, step = self._keep(values), values.strides[0]
+        self._staged(index)[1:] = [(start + k * step, self.real.itemsize, 0, 0) for k in range(STAGES)]
+
     def stage_times(self, index: int) -> Array:
         """Make a field the time, and return each stage's value. It is one float64, which `integrate` sets."""
         times = np.zeros(STAGES + 1)
@@ -207,14 +212,57 @@ class Engine:
         self._call(entry.ACCEPT)
 
     def integrate(
-        self, control: StepControl, increments: Array, times: Array, frames: Array, attempts: int
+        self,
+        control: StepControl,
+        increments: Array,
+        times: Array,
+        frames: Array,
+        attempts: int,
+        delayed: DelayedRun | None = None,
     ) -> bool:
-        self._prepare(len(increments) - 5, min(len(times), MOST_FRAMES), frames[control.frame :])
+        # With delays a sweep gives the middle of its step, and the frames are read from the past.
+        count = 1 if delayed else min(len(times), MOST_FRAMES)
+        self._prepare(len(increments) - 5, count, frames[control.frame :])
         self._plan[_AT["increments"]], self._plan[_AT["times"]] = increments.ctypes.data, times.ctypes.data
         self._control[0] = _control_values(control)
-        self._call(entry.SWEEP | entry.STEP, attempts)
+        if delayed:
+            self._integrate_delayed(delayed, attempts)
+        else:
+            self._call(entry.SWEEP | entry.STEP, attempts)
         StepControl.__init__(control, *self._control.item())
         return True
+
+    def delay_kernel(self, lags: tuple[Any, ...]) -> tuple[int, list[Array]]:
+        """The address of a kernel that gives these formulas of the time, and the constants that it takes."""
+        raise NotImplementedError
+
+    def _integrate_delayed(self, run: DelayedRun, attempts: int) -> None:
+        integrate, engine = delayed_loop(self.kernel.real)
+        record, varying = (
+            np.zeros(1, p.DELAYED),
+            [k for k, v in enumerate(run.lags) if not isinstance(v, float)],
+        )
+        formulas, constants = self.delay_kernel(tuple(run.lags[k] for k in varying)) if varying else (0, [])
+        numbers = np.array([*(v if isinstance(v, float) else 0.0 for v in run.lags), *constants])
+        address, first = record.ctypes.data, numbers.ctypes.data
+        time, places = address + record.dtype.fields["time"][1], range(len(run.lags), len(numbers))
+        # The kernel's first operand is a state, which it does not use.
+        operands = np.array([time, *(first + 8 * k for k in places), time, *(first + 8 * k for k in varying)])
+        tables = (array.ctypes.data for array in (*run.tables[:-1], run.slots, run.values, run.late))
+        record[0] = (
+            self._plan_address,
+            engine,
+            *tables,
+            first,
+            formulas,
+            operands.ctypes.data,
+            np.nan,
+            *run.inside,
+        )
+        self._start_workers()
+        integrate(address, attempts)
+        if self._layout.workers > 1:
+            self._enter(0, self._plan_address, 0, self._calls, 0)
 
     def _prepare(self, stages: int, count: int, frames: Array | None) -> None:
         """Make room for the weights of so many `stages` and `count` frames, and say where the frames go."""
@@ -228,13 +276,17 @@ class Engine:
             plan[_AT["output"]] = frames.ctypes.data
 
     def _call(self, tasks: int, repeat: int = 1) -> None:
+        if tasks & entry.SWEEP:
+            self._start_workers()
+        self._enter(tasks, self._plan_address, 0, self._calls, repeat)
+
+    def _start_workers(self) -> None:
         self._calls += 1
-        if (workers := self._layout.workers) > 1 and tasks & entry.SWEEP:
+        if (workers := self._layout.workers) > 1:
             # The pool refuses work while the interpreter shuts down; this thread then does every share.
             with contextlib.suppress(RuntimeError):
                 for thread in range(1, workers):
                     pool().submit(self._work, thread, self._calls)
-        self._enter(tasks, self._plan_address, 0, self._calls, repeat)
 
     def _work(self, thread: int, call: int) -> None:
         self._enter(0, self._plan_address, thread, call, _SPINS + int(self.work) // self._layout.workers)

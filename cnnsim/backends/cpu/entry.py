@@ -18,50 +18,78 @@ SWEEP, ACCEPT, STEP = 1, 2, 4
 
 _next_step, _floor_and_cap = inline(step_control.next_step), inline(step_control.floor_and_cap)
 _state_error, _judge_step = inline(step_control.state_error), inline(step_control.judge_step)
-_must_stop = inline(step_control.must_stop)
+must_stop = inline(step_control.must_stop)
+
+
+@inline
+def stage_time(plan: Any, control: Any, stage: int, h: float) -> float:
+    """The time of a stage in a step of `h`."""
+    increments, node = pointer(plan.increments, np.float64), 0.0
+    for j in range(K, COLUMNS):
+        node += increments[stage * COLUMNS + j]
+    return float(control.t + min(node, 1.0) * h)
 
 
 @jit
-def _propose(plan: Any, control: Any) -> float:
-    """Write the stage weights of the next step and of the frames in it, and return when it ends."""
-    times, weights = pointer(plan.times, np.float64), pointer(plan.weights, np.float64)
-    increments, rows = pointer(plan.increments, np.float64), plan.stages + 1
-    end, plan.frames = _next_step(control, np.inf, times)
-    h = end - control.t
-    for i in range(rows * COLUMNS):
+def write_weights(plan: Any, control: Any, h: float) -> None:
+    """Write the stages' weights and times for a step of `h`, and the terms of its error scale."""
+    weights, increments = pointer(plan.weights, np.float64), pointer(plan.increments, np.float64)
+    for i in range((plan.stages + 1) * COLUMNS):
         weights[i] = h * increments[i]
-    for stage in range(1, rows if plan.stage_times else 0):
-        node = 0.0
-        for j in range(K, COLUMNS):
-            node += increments[stage * COLUMNS + j]
-        pointer(plan.stage_times, np.float64)[stage] = control.t + node * h
-    for k in range(plan.frames):
-        theta = (times[control.frame + k] - control.t) / h
-        for j in range(COLUMNS):
-            total = 0.0
-            for power in range(3, -1, -1):
-                total = theta * (total + h * increments[(rows + power) * COLUMNS + j])
-            weights[(rows + k) * COLUMNS + j] = total
-    for row in range(1, rows + plan.frames):
-        weights[row * COLUMNS + Y] = 1.0
+    for stage in range(1, plan.stages + 1):
+        weights[stage * COLUMNS + Y] = 1.0
+        if plan.stage_times:
+            pointer(plan.stage_times, np.float64)[stage] = stage_time(plan, control, stage, h)
     for m in range(plan.states):
         norms = p.norms_at(plan.norms, m)
         norms.floor, norms.cap = _floor_and_cap(control, norms.highest, h)
+
+
+@jit
+def write_frame(plan: Any, frame: int, h: float, theta: float) -> None:
+    """Write the weights of a frame at the fraction `theta` of a step of `h`."""
+    weights, increments = pointer(plan.weights, np.float64), pointer(plan.increments, np.float64)
+    rows = plan.stages + 1
+    for j in range(COLUMNS):
+        total = 0.0
+        for power in range(3, -1, -1):
+            total = theta * (total + h * increments[(rows + power) * COLUMNS + j])
+        weights[(rows + frame) * COLUMNS + j] = total
+    weights[(rows + frame) * COLUMNS + Y] = 1.0
+
+
+@splice
+def _propose(plan: Any, control: Any) -> float:
+    """Write the weights of the next step and of the frames in it, and return when it ends."""
+    times = pointer(plan.times, np.float64)
+    end, plan.frames = _next_step(control, np.inf, times)
+    h = end - control.t
+    write_weights(plan, control, h)
+    for k in range(plan.frames):
+        write_frame(plan, k, h, (times[control.frame + k] - control.t) / h)
     return end
 
 
 @jit
-def _judge(plan: Any, control: Any, end: float) -> None:
+def step_error(plan: Any, control: Any) -> float:
+    """The scaled error of the last sweep."""
     error = 0.0
     for m in range(plan.states):
         norms = p.norms_at(plan.norms, m)
         error = max(error, _state_error(norms.relative, norms.absolute, norms.peak, norms.floor))
-    if _judge_step(control, end, plan.frames, error / control.rtol):
+    return float(error / control.rtol)
+
+
+@jit
+def judge(plan: Any, control: Any, end: float, frames: int, error: float) -> bool:
+    """`step_control.judge_step`, which also moves on to the end of a step that it accepts."""
+    accepted = _judge_step(control, end, frames, error)
+    if accepted:
         accept(plan)
-        plan.output += plan.frames * plan.states * plan.size * plan.item
         for m in range(plan.states):
             norms = p.norms_at(plan.norms, m)
             norms.highest = max(norms.highest, norms.peak)
+    return accepted
 
 
 @jit
@@ -93,8 +121,9 @@ def enter(tasks: int, address: int, thread: int, call: int, repeat: int, real: A
             run_sweep(plan, real)
             collect_norms(plan)
         if tasks & STEP:
-            _judge(plan, control, end)
-            if _must_stop(control):
+            if judge(plan, control, end, plan.frames, step_error(plan, control)):
+                plan.output += plan.frames * plan.states * plan.size * plan.item
+            if must_stop(control):
                 break
         if tasks & ACCEPT:
             accept(plan)

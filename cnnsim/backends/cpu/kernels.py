@@ -30,6 +30,12 @@ _ENGINE = """
 def enter(tasks, plan, thread, call, repeat):
     entry.enter(tasks, plan, thread, call, repeat, real)
 """
+_DELAYED = """
+from cnnsim.backends.cpu import delayed
+@cached_cfunc("void(int64, int64)", **OPTIONS)
+def integrate(run, attempts):
+    delayed.integrate(run, attempts, real)
+"""
 _LOOP = """
 @cached_cfunc("void(int64, int64, int64)", **OPTIONS)
 def {name}(address, n, uniform):
@@ -97,6 +103,13 @@ def entry_point(real: str) -> Callable[[int, int, int, int, int], None]:
     """`entry.enter` for the float type `real`. Calling it releases the GIL."""
     function: Callable[..., None] = load(_HEAD.format(real=real) + _ENGINE).enter.ctypes
     return function
+
+
+@functools.cache
+def delayed_loop(real: str) -> tuple[Callable[[int, int], None], int]:
+    """`delayed.integrate` for the float type `real`, and the address of the `entry_point` that it calls."""
+    head = _HEAD.format(real=real)
+    return load(head + _DELAYED).integrate.ctypes, load(head + _ENGINE).enter.address
 
 
 @functools.cache

@@ -41,6 +41,14 @@ PLAN = _table(
     "send rate "
     "rows lines width size item chunk pitch boundary row_reach line_reach column_reach halo sum_only"
 )
+#: A run with delays: the `plan` and the `engine` that sweeps it, and the tables of `interface.DelayedRun`.
+#: The kernel `formulas`, if there is one, has the table `operands`. It writes the `delays` that vary,
+#: at the `time`, which is held between `earliest` and `latest`.
+DELAYED = _table(
+    "plan engine counts times breaks lags fault slots values late delays formulas operands",
+    "time earliest latest",
+)
 
+delayed_at = records(DELAYED)
 buffer_at, link_at, tap_at, mix_at, tile_at = map(records, (BUFFER, LINK, TAP, MIX, TILE))
 worker_at, maxima_at, norms_at, plan_at, control_at = map(records, (WORKER, MAXIMA, NORMS, PLAN, CONTROL))

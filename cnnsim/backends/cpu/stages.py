@@ -230,7 +230,7 @@ def prepare(plan: Any, worker: Any, stage: int, patch: Patch, real: Any) -> None
         _mix(out, plan, worker, p.mix_at(plan.mixes, stage), m, patch, 0, n, real)
     for c in range(plan.couplings):
         rest[c] = _locate(plan, worker, _field(plan, stage, plan.fields + c), patch)
-    call(plan.send, worker.table, n, plan.uniform)
+    call(plan.send, (worker.table, n, plan.uniform))
     for c in range(plan.couplings):
         padded = _locate(plan, worker, _padded(plan, stage, c), patch)
         _pad(plan, p.link_at(plan.links, c), padded, rest[c], patch, real)
@@ -251,7 +251,7 @@ def evaluate(plan: Any, worker: Any, stage: int, patch: Patch, real: Any) -> Non
         return
     for m in range(plan.states):
         rest[plan.couplings + m] = _locate(plan, worker, (K + stage) * plan.states + m, patch)
-    call(plan.rate, worker.table, n, plan.uniform)
+    call(plan.rate, (worker.table, n, plan.uniform))
 
 
 @splice

@@ -1,0 +1,131 @@
+"""The compiled Runge-Kutta loop of a network with delays. It does what `solvers.delays.Delayed` does.
+
+It calls the engine through its address, so only a run with delays has to compile it.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import overload
+
+from cnnsim.backends import history as past_rules
+from cnnsim.backends import step_control
+from cnnsim.backends.cpu import entry
+from cnnsim.backends.cpu import plan as p
+from cnnsim.backends.history import CARRIES_STATE, LAG_SIZE, LAGS, NODES, REPEAT, Tables
+from cnnsim.backends.interface import STAGES, Y
+from cnnsim.jit.primitives import OPTIONS, call, inline, jit, pointer, splice
+
+_next_step = inline(step_control.next_step)
+
+
+@overload(past_rules.delay_at, jit_options=OPTIONS)  # type: ignore[untyped-decorator]
+def _delay_at(past: Any, lag: Any, t: Any) -> Any:
+    def delay_at(past: Any, lag: Any, t: Any) -> Any:
+        run = past.delays
+        inside = min(max(t, run.earliest), run.latest)
+        if run.formulas and inside != run.time:
+            run.time = inside
+            call(run.formulas, (run.operands, 1, 1))
+        return pointer(run.delays, np.float64)[lag]
+
+    return delay_at
+
+
+@inline
+def _node(plan: Any, run: Any, node: int, part: int) -> Any:
+    """The address of a node's state (0), slope (1) or middle (2)."""
+    return run.values + (3 * pointer(run.slots, np.int64)[node] + part) * plan.states * plan.size * plan.item
+
+
+@jit
+def _read(plan: Any, past: Any, t: float, out: int, real: Any) -> None:
+    run = past.delays
+    before, after, weights = past_rules.locate(past.times, past.counts[NODES], t)
+    past_rules.interpolate(
+        pointer(out, real),
+        pointer(_node(plan, run, before, 0), real),
+        pointer(_node(plan, run, before, 1), real),
+        pointer(_node(plan, run, after, 0), real),
+        pointer(_node(plan, run, after, 1), real),
+        pointer(_node(plan, run, after, 2), real),
+        plan.states * plan.size,
+        weights,
+    )
+
+
+@inline
+def _state(plan: Any, slot: int, m: int) -> Any:
+    return p.buffer_at(plan.buffers, slot * plan.states + m).base
+
+
+@splice
+def _attempt(plan: Any, control: Any, past: Any, end: float, real: Any) -> Any:
+    """Sweep the step to `end` until it agrees with what it reads of itself, and return its scaled error."""
+    run, node, t, h = past.delays, past.counts[NODES], control.t, end - control.t
+    count, before = plan.states * plan.size, np.inf
+    plan.frames, plan.output, past.times[node] = 1, _node(plan, run, node, 2), end
+    entry.write_weights(plan, control, h)
+    entry.write_frame(plan, 0, h, 0.5)
+    repeats = 0
+    while True:
+        latest = -np.inf
+        for stage in range(1, plan.stages + 1):
+            now = entry.stage_time(plan, control, stage, h)
+            for lag in range(past.counts[LAGS]):
+                time = past_rules.read_time(past, lag, now)
+                if past.lags[LAG_SIZE * lag + CARRIES_STATE]:
+                    latest = max(latest, time)
+                    _read(plan, past, time, run.late + (lag * STAGES + stage - 1) * count * plan.item, real)
+        if past.fault[0] < np.inf:
+            return np.inf
+        call(run.engine, (entry.SWEEP, run.plan, 0, 0, 1))
+        change = 0.0
+        for m in range(plan.states if repeats else 0):
+            new, start = pointer(_state(plan, p.NEXT_Y, m), real), pointer(_state(plan, Y, m), real)
+            old = pointer(_node(plan, run, node, 0) + m * plan.size * plan.item, real)
+            norms = p.norms_at(plan.norms, m)
+            change = max(
+                change, past_rules.largest_change(new, old, start, plan.size, norms.floor, norms.cap)
+            )
+        for part in range(2):
+            source = pointer(_state(plan, p.NEXT_K if part else p.NEXT_Y, 0), real)
+            target = pointer(_node(plan, run, node, part), real)
+            for i in range(count):
+                target[i] = source[i]
+        past.counts[NODES] = node + 1
+        if repeats:
+            verdict = past_rules.judge_repeat(control, repeats, change, before, np.finfo(real).eps)
+            if verdict != REPEAT:
+                return entry.step_error(plan, control) if verdict == past_rules.DONE else step_control.FAILED
+            before = change
+        elif not past_rules.overlaps(t, h, latest):
+            return entry.step_error(plan, control)
+        repeats += 1
+
+
+@splice
+def integrate(address: int, attempts: int, real: Any) -> None:
+    """Attempt up to so many steps of the `plan.DELAYED` run at `address`."""
+    run = p.delayed_at(address, 0)
+    plan = p.plan_at(run.plan, 0)
+    control, times, frames = p.control_at(plan.control, 0), pointer(plan.times, np.float64), plan.output
+    counts, lags = pointer(run.counts, np.int64), pointer(run.lags, np.int64)
+    nodes, breaks = pointer(run.times, np.float64), pointer(run.breaks, np.float64)
+    past = Tables(counts, nodes, breaks, lags, pointer(run.fault, np.float64), run)
+    for _ in range(attempts):
+        longest = past_rules.longest_step(past, control, np.inf)
+        if control.t >= control.end:
+            break
+        (end, passed), node = _next_step(control, longest, times), counts[NODES]
+        error = _attempt(plan, control, past, end, real)
+        if past.fault[0] < np.inf:
+            break
+        if entry.judge(plan, control, end, passed, error):
+            for k in range(control.frame - passed, control.frame):
+                _read(plan, past, times[k], frames, real)
+                frames += plan.states * plan.size * plan.item
+        else:
+            counts[NODES] = node
+        if entry.must_stop(control) or past_rules.is_full(past):
+            break

@@ -1,0 +1,177 @@
+"""What a run keeps so that another can go on from it, and the same for a past that is a function of time."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cnnsim import memory
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+
+#: The start of a past that has always been the same.
+ALWAYS = -1e300
+# A function is fitted by a quartic on each interval: through five points, and checked at two more.
+_POINTS = np.array([0, 0.15, 0.5, 0.85, 1, 0.3093, 0.6793])
+_COEFFICIENTS = np.linalg.inv(np.vander(_POINTS[:5], increasing=True))
+_CHECK = np.vander(_POINTS[5:], 5, increasing=True) @ _COEFFICIENTS
+_SLOPES = np.array([[0, 1, 0, 0, 0], [0, 1, 2, 3, 4]]) @ _COEFFICIENTS
+_FIRST_INTERVALS, _MOST_INTERVALS = 16, 100_000
+
+
+class Nodes(NamedTuple):
+    """Values over time, as `backends.history` describes them.
+
+    ``values[slots[k]]`` holds the value, the slope and the middle of the node at ``times[k]``.
+    """
+
+    times: Array
+    slots: Array
+    values: Array
+
+    @classmethod
+    def holding(cls, value: Array, times: Sequence[float]) -> "Nodes":
+        """Nodes at these `times` with the same `value`."""
+        values = np.zeros((1, 3, *value.shape), value.dtype)
+        values[0, ::2] = value
+        return cls(np.array(times), np.zeros(len(times), int), values)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Nodes"]) -> "Nodes":
+        """The `parts` one after the other."""
+        times, slots, values = zip(*parts, strict=True)
+        firsts = np.cumsum([0, *map(len, values)])
+        slots = tuple(own + first for own, first in zip(slots, firsts, strict=False))
+        return cls(np.concatenate(times), np.concatenate(slots), np.concatenate(values))
+
+
+def fitted(
+    function: Callable[[float], Array], start: float, end: float, rtol: float, name: str
+) -> tuple[Nodes, list[float]]:
+    """Nodes that follow `function` within `rtol` of each entry's peak, and the times at which it jumps."""
+    edges = np.linspace(start, end, _FIRST_INTERVALS + 1).tolist()
+    ends = [function(t) for t in edges]
+    peak = np.abs(ends).max(axis=0)
+    waiting = [(edges[k], edges[k + 1], ends[k], ends[k + 1]) for k in reversed(range(_FIRST_INTERVALS))]
+    times, values, jumps = list[float](), list[Any](), list[float]()
+    while waiting:
+        a, b, left, right = waiting.pop()
+        inner = [function(a + (b - a) * share) for share in _POINTS[[1, 2, 3, 5, 6]].tolist()]
+        samples = np.array([left, *inner[:3], right, *inner[3:]])
+        peak, rises = np.maximum(peak, np.abs(samples).max(axis=0)), (samples - left).reshape(7, -1)
+        allowed = max(rtol, 1e-14) * (peak.ravel() + 1e-10 * peak.max())
+        if (np.abs(_CHECK @ rises[:5] - rises[5:]) <= allowed).all():
+            first, last = (_SLOPES @ rises[:5]).reshape(2, *left.shape) / (b - a)
+            times += [a, b]
+            values += [(left, first, left), (right, last, inner[1])]
+        elif b - a > 2e-15 * max(abs(start), abs(end)):
+            middle = a + (b - a) * 0.5
+            waiting += [(middle, b, inner[1], right), (a, middle, left, inner[1])]
+        else:
+            times += [a, b, b]
+            values += [(value, 0 * value, value) for value in (left, left, right)]
+            jumps.append(b)
+        memory.require(6 * len(times) * left.nbytes, f"following {name}", "use a looser rtol")
+        if len(times) > 2 * _MOST_INTERVALS:
+            raise ValueError(
+                f"{name}: changes too often between t = {start:g} and {end:g} to be followed within rtol; "
+                "it must give the same value whenever it is called with the same time"
+            )
+    return Nodes(np.array(times), np.arange(len(times)), np.array(values)), jumps
+
+
+@dataclass(frozen=True, eq=False)
+class Past:
+    """The end of a run: its packed `states`, and as much before them as its delays can read."""
+
+    states: Nodes
+    #: The names of the states, and the resting values from which they count, with a row for each.
+    names: tuple[str, ...]
+    rest: Array
+    #: The breakpoints that may still arrive, with a row for each.
+    breaks: Array
+    #: The input, if a delayed coupling carries it.
+    inputs: Nodes | None = None
+
+    @classmethod
+    def of(cls, net: Network, states: Nodes, breaks: Any = (), inputs: Nodes | None = None) -> "Past":
+        """The past of `net` with these parts."""
+        return cls(states, tuple(net.cell.states), _rest(net), np.array(breaks).reshape(-1, 3), inputs)
+
+    @classmethod
+    def at(cls, net: Network, t: float, x: Array) -> "Past":
+        """The packed state `x` at the time `t`, with nothing before it."""
+        values = np.broadcast_to(x.copy(), (1, 3, *x.shape))
+        return cls.of(net, Nodes(np.array([t]), np.zeros(1, int), values))
+
+    @classmethod
+    def following(cls, net: Network, function: Callable[[float], Array], start: float, rtol: float) -> "Past":
+        """The packed states that `function` gives from `start` to time 0."""
+        nodes, jumps = fitted(function, start, 0.0, rtol, "history")
+        return cls.of(net, nodes, [(t, 0, math.inf) for t in jumps])
+
+    @property
+    def t(self) -> float:
+        """The time at which the run ended."""
+        return float(self.states.times[-1])
+
+    @property
+    def x(self) -> Array:
+        """The packed state at that time."""
+        return np.asarray(self.states.values[self.states.slots[-1], 0], float)
+
+    def state_of(self, net: Network) -> Array:
+        """`x` without any states of filters, and counted from the resting state of `net`."""
+        count = len(net.rest)
+        return np.asarray(self.x[:count] + (self.rest[:count] - _rest(net)))
+
+    def for_network(self, net: Network) -> "Past":
+        """The past counted from the resting state of `net`, whose cells must have the same states."""
+        if self.names != tuple(net.cell.states):
+            raise ValueError(
+                f"history: the earlier run has the states {self.names} and this one has {net.cell.states}; "
+                "use the same kind of cell, and the same distributed delays"
+            )
+        if not (shift := self.rest - _rest(net)).any():
+            return self
+        values = self.states.values[self.states.slots].astype(float)
+        values[:, ::2] += shift
+        return replace(self, states=Nodes(self.states.times, np.arange(len(values)), values), rest=_rest(net))
+
+    def rearranged(self, change: Callable[[Array], Array]) -> "Past":
+        """The past with `change` applied to each array whose last axis is that of the cells."""
+        states = self.states._replace(values=change(self.states.values))
+        inputs = self.inputs and self.inputs._replace(values=change(self.inputs.values))
+        rest = change(self.rest) if self.rest.shape[-1] > 1 else self.rest
+        return replace(self, states=states, rest=rest, inputs=inputs)
+
+    def arrays(self) -> dict[str, Array]:
+        """What a result file stores."""
+        found = {"past_names": np.array(self.names), "past_rest": self.rest, "past_breaks": self.breaks}
+        for name, nodes in (("states", self.states), ("inputs", self.inputs)):
+            if nodes:
+                found |= {f"past_{name}": nodes.values[nodes.slots], f"past_{name}_t": nodes.times}
+        return found
+
+    @classmethod
+    def take(cls, stored: dict[str, Any]) -> "Past":
+        """The past whose `arrays` are among those `stored`, from which they are removed."""
+
+        def nodes(name: str) -> Nodes:
+            times, values = stored.pop(f"past_{name}_t"), stored.pop(f"past_{name}")
+            if times.ndim != 1 or not times.size or values.ndim != 4 or values.shape[:2] != (len(times), 3):
+                raise ValueError(f"its past {name} have the shape {values.shape}, for {times.size} times")
+            return Nodes(times, np.arange(len(times)), values)
+
+        names, inputs = tuple(stored.pop("past_names").tolist()), "past_inputs" in stored
+        rest, breaks = stored.pop("past_rest"), stored.pop("past_breaks").reshape(-1, 3)
+        return cls(nodes("states"), names, rest, breaks, nodes("inputs") if inputs else None)
+
+
+def _rest(net: Network) -> Array:
+    rest = np.empty((len(net.rest), max(value.size for value in net.rest)))
+    for row, value in zip(rest, net.rest, strict=True):
+        row[:] = value
+    return rest
