@@ -12,11 +12,7 @@ derivative of some *order* jumps, in the state or in the input; order 0 is the v
 import math
 from typing import Any, NamedTuple
 
-from numba.extending import register_jitable
-
-from cnnsim.jit.primitives import OPTIONS
-
-_shared = register_jitable(**OPTIONS)
+from cnnsim.jit.primitives import shared
 
 #: The entries of `Tables.counts`. Breakpoints above the `TOP_ORDER` are left to the error control.
 NODES, MOST_NODES, BREAKS, MOST_BREAKS, LAGS, TOP_ORDER = range(6)
@@ -55,14 +51,14 @@ def delay_at(past: Tables, lag: int, t: float) -> float:
     return delay
 
 
-@_shared
+@shared
 def is_full(past: Tables) -> bool:
     """Whether the tables may be too small for one more step."""
     counts = past.counts
     return bool(counts[NODES] + 2 > counts[MOST_NODES] or counts[BREAKS] + 2 > counts[MOST_BREAKS])
 
 
-@_shared
+@shared
 def find(times: Any, count: int, t: float) -> int:
     """The last of `count` nodes that is not after `t`, or else the first."""
     low, high = 0, count
@@ -75,7 +71,7 @@ def find(times: Any, count: int, t: float) -> int:
     return low
 
 
-@_shared
+@shared
 def locate(times: Any, count: int, t: float) -> tuple[int, int, tuple[float, float, float, float]]:
     """The nodes on either side of `t`, and the weights for `between`.
 
@@ -91,21 +87,21 @@ def locate(times: Any, count: int, t: float) -> tuple[int, int, tuple[float, flo
     return before, after, (rise - lift / 2, early - lift * h / 8, late + lift * h / 8, lift)
 
 
-@_shared
+@shared
 def between(start: float, first: float, end: float, last: float, middle: float, weights: Any) -> Any:
     """A value within a step, from its `start`, `middle` and `end`, and its `first` and `last` slopes."""
     rise, early, late, lift = weights
     return start + (rise * (end - start) + early * first + late * last + lift * (middle - start))
 
 
-@_shared
+@shared
 def interpolate(out: Any, start: Any, first: Any, end: Any, last: Any, middle: Any, n: int, w: Any) -> None:
     """`between` for `n` values."""
     for i in range(n):
         out[i] = between(start[i], first[i], end[i], last[i], middle[i], w)
 
 
-@_shared
+@shared
 def read_time(past: Tables, lag: int, t: float) -> float:
     """The time that a stage at `t` reads. At a breakpoint it lies on the side that the present step reads."""
     delay, arrived = delay_at(past, lag, t), past.lags[LAG_SIZE * lag + ARRIVED]
@@ -123,7 +119,7 @@ def read_time(past: Tables, lag: int, t: float) -> float:
     return time
 
 
-@_shared
+@shared
 def add_break(past: Tables, t: float, state: float, input: float) -> None:
     """Record a breakpoint of these orders at the present time `t`."""
     breaks, at = past.breaks, BREAK_SIZE * past.counts[BREAKS]
@@ -136,7 +132,7 @@ def add_break(past: Tables, t: float, state: float, input: float) -> None:
     breaks[at + STATE], breaks[at + INPUT] = state, input
 
 
-@_shared
+@shared
 def _next_crossed(past: Tables, lag: int, end: float, last: float, side: int) -> int:
     """The next breakpoint on this `side` (1 or -1) if the time `last`, read at `end`, is past it; or -1."""
     k: int = past.lags[LAG_SIZE * lag + ARRIVED] + min(side, 0)
@@ -147,7 +143,7 @@ def _next_crossed(past: Tables, lag: int, end: float, last: float, side: int) ->
     return -1
 
 
-@_shared
+@shared
 def _arrive(past: Tables, lag: int, t: float, end: float) -> float:
     """Count the breakpoints that arrive at the start of the step from `t` to `end`; return the lowest order.
 
@@ -167,7 +163,7 @@ def _arrive(past: Tables, lag: int, t: float, end: float) -> float:
     return order
 
 
-@_shared
+@shared
 def _next_arrival(past: Tables, lag: int, t: float, end: float) -> float:
     """When the next breakpoint arrives, or `end` if that is earlier. Secants alternate with bisections."""
     last = end - delay_at(past, lag, end)
@@ -194,7 +190,7 @@ def _next_arrival(past: Tables, lag: int, t: float, end: float) -> float:
     return high
 
 
-@_shared
+@shared
 def longest_step(past: Tables, control: Any, longest: float) -> float:
     """The limit on the next step. If the rate jumps now, ``control.end`` is set to the present instead."""
     t, count, shortest = control.t, past.counts[NODES], math.inf
@@ -220,13 +216,13 @@ def longest_step(past: Tables, control: Any, longest: float) -> float:
     return float(end - t if end < t + h else h)
 
 
-@_shared
+@shared
 def overlaps(t: float, h: float, latest: float) -> bool:
     """Whether the step of `h` from `t` reads its own result, if it reads up to the time `latest`."""
     return latest - t > 1e-8 * h + ROUNDING * t
 
 
-@_shared
+@shared
 def largest_change(new: Any, old: Any, start: Any, n: int, floor: float, cap: float) -> float:
     """How far a repeat has moved `n` values at the end of a step from `start`, over their `error_scale`."""
     change = 0.0
@@ -236,7 +232,7 @@ def largest_change(new: Any, old: Any, start: Any, n: int, floor: float, cap: fl
     return change
 
 
-@_shared
+@shared
 def judge_repeat(control: Any, repeats: int, change: float, before: float, epsilon: float) -> int:
     """What to do when the last of so many `repeats` made this `change`, and the one `before` that one."""
     if change <= max(control.rtol / 30, 2 * epsilon):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,6 +28,11 @@ def inline(function: Function) -> Function:
 def splice(function: Function) -> Function:
     """Like `inline`, but never compiled on its own, which shortens the compilation of deep call chains."""
     return cast(Function, numba.njit(function, inline="always", **OPTIONS))
+
+
+def shared(function: Function) -> Function:
+    """Leave `function` as it is for Python, and let compiled code call it too."""
+    return cast(Function, register_jitable(**OPTIONS)(function))
 
 
 def primitive(definition: Callable[..., Any]) -> Callable[..., Any]:

@@ -233,7 +233,8 @@ def _search(kind: str, argument: Argument, intervals: tuple[Array, ...], start: 
         a, b, case = t[open_, :-1].ravel(), t[open_, 1:].ravel(), np.repeat(case[open_], 4)
         if a.size > 4 * MOST_CUTS:
             raise _too_fast(end)
-    return Limits.cut(start, end, np.concatenate(cuts)) & _painted(*np.hstack(leaves), start, end)
+    a, b, steps = np.hstack(leaves)
+    return Limits.cut(start, end, np.concatenate(cuts)) & _painted(a, b, steps, start, end)
 
 
 def _roots(argument: Argument, t: Array, v: Array, case: Array) -> Array:

@@ -80,6 +80,8 @@ class Delayed(Explicit):
             delay.varies and (delay.per_cell or bool(delay.value.functions)) for delay in history.delays
         ) or any(delay.carries_state for delay in history.delays[len(self._shared) :])
         self._changing: list[Delay] = []
+        #: The latest time at which the present attempt has read a state.
+        self._latest = -math.inf
 
     def restart(self, piece: Piece) -> None:
         self.history.restart(piece, self.x)

@@ -42,7 +42,7 @@ class Delay:
         #: The values through which breakpoints are followed, each a float or the formula `expr`, and for a
         #: delay that differs from cell to cell, which of them each cell has.
         self.lags: list[float | Expr] = [] if self.per_cell else [self.expr if self.varies else self.value]
-        if self.per_cell and not self.varies:
+        if isinstance(self.value, np.ndarray) and self.per_cell:
             distinct, self.which = np.unique(self.value, return_inverse=True)
             self.lags = distinct.tolist() if len(distinct) <= _MOST_FOLLOWED else []
         self._known: dict[float, Array] = {}
