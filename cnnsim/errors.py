@@ -1,6 +1,6 @@
 """The exceptions that a failed run raises. Invalid arguments raise ``ValueError`` instead."""
 
-from typing import Literal
+from typing import Any, Literal
 
 
 class SimulationError(RuntimeError):
@@ -30,6 +30,8 @@ class NotSettled(SimulationError):
         at an unstable equilibrium, which noise would make a real circuit leave.
     period : float or None
         The period of the oscillation, if one was found, in time units or iterations.
+    motion : tuple or None
+        What was measured of an oscillation or of a phase-locked state. `analysis.stability` reports it.
     """
 
     def __init__(
@@ -37,7 +39,9 @@ class NotSettled(SimulationError):
         message: str,
         reason: Literal["oscillates", "diverges", "slow", "unstable"] = "slow",
         period: float | None = None,
+        motion: Any = None,
     ) -> None:
         super().__init__(message)
         self.reason = reason
         self.period = period
+        self.motion = motion

@@ -6,6 +6,7 @@ from .convergence.lyapunov import lyapunov_function as lyapunov_function
 from .convergence.modes import Modes as Modes
 from .convergence.modes import lyapunov_exponent as lyapunov_exponent
 from .convergence.modes import slowest_modes as slowest_modes
+from .convergence.oscillations import Oscillation as Oscillation
 from .convergence.settling import Settling as Settling
 from .convergence.settling import settling_time as settling_time
 from .convergence.theorems import brackets as brackets

@@ -27,9 +27,9 @@ STAGES = 6
 Y, K, COLUMNS = 0, STAGES + 1, 2 * STAGES + 2
 #: One record for each state. A sweep measures its error in the maximum norm, both `absolute` and `relative`
 #: to `error_scale`, and the `peak` of the last stage's ``|Y|``. The caller sets `floor`, `cap` and `fade`,
-#: and keeps the peak of the whole run in `highest`.
+#: and keeps the peak of the whole run in `highest`. A state with a `unit`, an angle, is judged against that.
 NORMS = np.dtype(
-    [(name, float) for name in ("relative", "absolute", "peak", "floor", "cap", "fade", "highest")]
+    [(name, float) for name in ("relative", "absolute", "peak", "floor", "cap", "fade", "highest", "unit")]
 )
 
 

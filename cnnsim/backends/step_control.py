@@ -60,12 +60,14 @@ def floor_and_cap(control: Any, highest: Any, h: float) -> tuple[Any, Any]:
     return (control.share if h < 1e-12 * control.t else control.least) * highest, control.share * highest
 
 
-def state_error(relative: float, absolute: float, peak: float, floor: float) -> float:
+def state_error(relative: float, absolute: float, peak: float, floor: float, unit: float) -> float:
     """The relative error of one state, from its norms after a sweep."""
     if not absolute + peak < math.inf:
         return math.inf
     if not absolute:
         return 0.0
+    if unit:
+        return absolute / unit
     # A state that has been zero everywhere takes its scale from this step.
     return relative if floor else absolute / peak if peak else math.inf
 

@@ -38,7 +38,10 @@ class Flawed(Cell):
     def rate(self, **symbols: Expr) -> list[Expr]:
         first, *others = as_sequence(call_by_name(super().rate, self._with_input_errors(symbols)))
         x = symbols[self.states[0]]
+        turns = self.states[0] in self.angles
         if self.swing_low is not None:
+            if turns:
+                raise ValueError(f"swing: {self.states[0]} is an angle, which has no limits; leave it out")
             low, high = self.swing_low, self.swing_high
             # Near a limit the drive towards it is scaled down to zero, so the limit holds for any drive.
             soft = _SOFT_END * (high - low)
@@ -46,7 +49,8 @@ class Flawed(Cell):
             downward = sympy.Min(0, first, evaluate=False) * clip(1 - (x - low) / soft, 0, 2)
             first += self.pace * (clip(x, low, high) - x) - upward - downward
         if self.stuck is not None:
-            first = (1 - self.stuck) * first + self.stuck * self.pace * (self.stuck_at - x)
+            pull = sympy.sin(self.stuck_at - x) if turns else self.stuck_at - x
+            first = (1 - self.stuck) * first + self.stuck * self.pace * pull
         return [first, *others]
 
     def noise_sources(self, **symbols: Expr) -> Any:

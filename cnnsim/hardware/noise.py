@@ -168,6 +168,8 @@ def _exact_step(
             source.gains[m].xreplace(received) * one for source, one in zip(sources, noises, strict=True)
         )
         ends.append(start + span * (rate + slope * (start - x)) + _root(span * (1 + change / 2)) * noise)
+    for limit in equation.limits:
+        ends[limit.state] = limit.clipped(ends[limit.state])
     return tuple(ends), starts, draws
 
 

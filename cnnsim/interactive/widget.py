@@ -26,7 +26,13 @@ _FRAMES, _SMOOTH_FRAMES = 51, 201
 _SLIDER_STEPS = 200
 _FURTHER_EFFORT = 60
 _GOOD, _BAD, _GREY = "#1b7837", "#b2182b", "#616161"
-_COLOURS = {"globally stable": _GOOD, "convergent": _GOOD, "locally stable": "#2166ac", "undecided": _GREY}
+_COLOURS = {
+    "globally stable": _GOOD,
+    "convergent": _GOOD,
+    "locally stable": "#2166ac",
+    "phase-locked": "#2166ac",
+    "undecided": _GREY,
+}
 _MOST_FACTOR = 4
 
 

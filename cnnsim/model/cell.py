@@ -75,6 +75,10 @@ class Cell:
     delays: ClassVar[Mapping[str, str]] = {}
     #: For each coupling whose delay is distributed, the form of its distribution. The field holds the mean.
     distributions: ClassVar[Mapping[str, Distribution]] = {}
+    #: The states that are angles in radians, so that values which differ by 2π are the same.
+    angles: ClassVar[tuple[str, ...]] = ()
+    #: For each state that has hard limits, ``(low, high)``: each a number, the name of a field, or None.
+    limits: ClassVar[Mapping[str, tuple[Any, Any]]] = {}
     #: Whether states are volts and time is seconds; otherwise both are normalised.
     physical: ClassVar[bool] = False
     #: How many of the last `states` a start may leave out, for `operating_point` to find.

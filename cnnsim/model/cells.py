@@ -13,6 +13,7 @@ import sympy
 
 from cnnsim.model.activations import Expr, X, activate, clip
 from cnnsim.model.cell import Cell, Kind
+from cnnsim.model.domains import Limit
 from cnnsim.model.values import Array
 
 #: One number, or an array with one per cell.
@@ -185,11 +186,7 @@ class FullRange(ChuaYang):
     sharpness: Parameter = 100.0
 
     def rate(self, x: Expr, feedback: Expr, control: Expr) -> Expr:
-        drive = super().rate(x, feedback, control)
-        # The limiter's two diodes carry the part of the drive that exceeds these limits.
-        upper = sympy.Max(0, drive - self.sharpness * (1 - x), evaluate=False)
-        lower = sympy.Min(0, drive + self.sharpness * (1 + x), evaluate=False)
-        return drive - upper - lower
+        return Limit(0, -1, 1).slowed(x, super().rate(x, feedback, control), self.sharpness)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -46,10 +46,26 @@ def residual(net: Network, x: Array, u: Array) -> float:
     """
     equation, totals = net.cell.equation, sums(net, x, u)
     worst = 0.0
-    for expr, terms in zip(equation.rates[: len(x) - net.cell.internal_states], equation.terms, strict=False):
+    rates = equation.rates[: len(x) - net.cell.internal_states]
+    for expr, terms in zip(rates, (equation.unlimited or equation).terms, strict=False):
         speed, *sizes = (float(np.abs(v).max()) for v in net.evaluate((expr, *terms), x, u, totals))
         worst = max(worst, speed / max(sizes) if speed else 0.0)
     return worst
+
+
+def offset(net: Network, x: Array, origin: Array) -> Array:
+    """The packed `x` less `origin`, with `x` kept within its limits, and angles the short way round."""
+    found = (net.within_limits(x.copy()) if net.limits else x) - origin
+    for m in net.cell.equation.angles:
+        found[..., m, :] -= 2 * np.pi * np.round(found[..., m, :] / (2 * np.pi))
+    return np.asarray(found)
+
+
+def magnitudes(net: Network, sizes: Array) -> Array:
+    """The absolute values of `sizes`, which has the states first, but one radian for each angle."""
+    found = np.abs(sizes)
+    found[list(net.cell.equation.angles)] = 1
+    return np.asarray(found)
 
 
 def jacobian(

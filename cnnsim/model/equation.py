@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -12,6 +12,7 @@ import sympy
 from sympy.printing.numpy import NumPyPrinter
 
 from cnnsim.model.activations import Expr, T, clip
+from cnnsim.model.domains import Limit
 from cnnsim.model.lookup import SPLINES, Row, as_program
 from cnnsim.model.values import Array
 
@@ -134,6 +135,12 @@ class Equation:
     delays: tuple[Expr, ...]
     #: The parameters that vary in time: the time `T` itself, and the values of functions of it.
     varying: tuple[Expr, ...]
+    #: The indices of the states that are angles.
+    angles: tuple[int, ...] = ()
+    #: The hard limits of those states that have any, relative to rest. The `rates` include their effect.
+    limits: tuple[Limit, ...] = ()
+    #: The equation without those limits, if there are any.
+    unlimited: "Equation | None" = None
     _formulas: dict[tuple[Expr, ...], Formulas] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
@@ -151,6 +158,7 @@ class Equation:
         currents: tuple[Expr, ...],
         delays: tuple[Expr, ...],
         varying: tuple[Expr, ...],
+        angles: tuple[int, ...] = (),
     ) -> "Equation":
         """The equation with these expressions of absolute states. Equal arguments give the same object."""
         shift = {state: state + origin for state, origin in zip(states, rest, strict=True) if origin != 0}
@@ -168,6 +176,31 @@ class Equation:
             currents=tuple(current.xreplace(shift) for current in currents),
             delays=delays,
             varying=varying,
+            angles=angles,
+        )
+
+    @staticmethod
+    @cache
+    def limited(free: "Equation", limits: tuple[Limit, ...]) -> "Equation":
+        """The equation `free`, with its states kept within these absolute `limits`."""
+
+        def kept(exprs: Sequence[Expr], ends: Sequence[Limit], rates: bool = False) -> tuple[Expr, ...]:
+            inside = {free.states[end.state]: end.clipped(free.states[end.state]) for end in ends}
+            found = [expr.xreplace(inside) for expr in exprs]
+            for end in ends if rates and found else ():
+                found[end.state] = end.stopped(free.states[end.state], found[end.state])
+            return tuple(found)
+
+        relative = tuple(limit.less(free.rest[limit.state]) for limit in limits)
+        return replace(
+            free,
+            rates=kept(free.rates, relative, rates=True),
+            sends=kept(free.sends, relative),
+            written=(kept(free.written[0], limits, rates=True), kept(free.written[1], limits)),
+            capacitances=kept(free.capacitances, relative),
+            currents=kept(free.currents, relative, rates=True),
+            limits=relative,
+            unlimited=free,
         )
 
     @property
@@ -252,10 +285,15 @@ class Equation:
         }
         names = {s: word for s, word in words.items() if sympy.latex(s) == s.name}
         show = partial(sympy.latex, symbol_names=names | {T: "t"})
-        rates, sends = self.written
+        rates, sends = (self.unlimited or self).written
         rows = [rf"\frac{{d{show(x)}}}{{dt}} &= {show(e)}" for x, e in zip(self.states, rates, strict=True)]
         rows += [
             rf"{show(s)} &= \sum_j w_j \left[{show(e)}\right]_j"
             for s, e in zip(self.sums, sends, strict=True)
         ]
+        for m, *ends in (limit.less(-self.rest[limit.state]) for limit in self.limits):
+            low, high = (
+                show(way * sympy.oo if e is None else e) for e, way in zip(ends, (-1, 1), strict=True)
+            )
+            rows.append(rf"{show(self.states[m])} &\in [{low}, {high}]")
         return r"\begin{aligned}" + r" \\ ".join(rows) + r"\end{aligned}"

@@ -13,6 +13,7 @@ from cnnsim import memory
 from cnnsim.model.activations import Expr
 from cnnsim.model.cell import Cell
 from cnnsim.model.cells import Parameter
+from cnnsim.model.domains import limits_of
 from cnnsim.model.factory import ClassPlan, cell_class
 from cnnsim.model.fields import attributes, rebuilt
 from cnnsim.model.lattice import Lattice
@@ -20,6 +21,8 @@ from cnnsim.model.tracing import as_list, call_by_name
 from cnnsim.model.values import Array, finite, frozen
 
 _SIDES = ("first", "second")
+# No state comes near this, and float32 can hold it.
+_FAR = 1e30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +64,8 @@ class Mixed(Cell):
 
     def rate(self, **symbols: Expr) -> list[Expr]:
         # In cells of a type that lacks a state, that state decays and affects nothing.
-        spare = [-symbols[name] * (1e6 if self.physical else 1) for name in self.states]
+        pulls = (sympy.sin(symbols[name]) if name in self.angles else symbols[name] for name in self.states)
+        spare = [-pull * (1e6 if self.physical else 1) for pull in pulls]
         rates = (self._call(p, "rate", symbols) + spare[len(p.states) :] for p in self._parts())
         # Each term gets its own Piecewise, because residuals are measured against the largest term.
         totals = []
@@ -85,6 +89,27 @@ class Mixed(Cell):
 
     def rest(self) -> list[Expr]:
         return self._select(*(self._call(part, "rest", {}) for part in self._parts()))
+
+    @property
+    def limits(self) -> dict[str, tuple[Any, Any]]:  # type: ignore[override]
+        """Each type's limits, which are moved far away in the cells of the other type.
+
+        A Piecewise would be plainer, but a limit stands in a condition, where SymPy rewrites it.
+        """
+        found: dict[str, tuple[list[Expr], list[Expr]]] = {}
+        for part, way in zip(self._parts(), (1, -1), strict=True):
+            for m, low, high in limits_of(part):
+                away = _FAR * sympy.Max(0, way * (2 * sympy.sympify(self.where) - 1), evaluate=False)
+                lows, highs = found.setdefault(self.states[m], ([], []))
+                lows += [] if low is None else [low - away]
+                highs += [] if high is None else [high + away]
+        return {
+            name: (
+                sympy.Max(*lows, evaluate=False) if lows else None,
+                sympy.Min(*highs, evaluate=False) if highs else None,
+            )
+            for name, (lows, highs) in found.items()
+        }
 
     def check_input(self, u: Array) -> None:
         second = np.ravel(self.where) > 0.5
@@ -117,9 +142,11 @@ def _plan(*kinds: type[Cell]) -> ClassPlan:
             fields.append((f"{side}_{field.name}", field.type, copied))
         delays |= {coupling: f"{side}_{name}" for coupling, name in kind.delays.items()}
     first, second = kinds
+    longer = max(kinds, key=lambda kind: len(kind.states))
     shared = {
         "kinds": kinds,
-        "states": max(first.states, second.states, key=len),
+        "states": longer.states,
+        "angles": longer.angles,
         "couplings": tuple(dict.fromkeys(first.couplings + second.couplings)),
         "conductances": tuple(dict.fromkeys(first.conductances + second.conductances)),
         "delays": delays,
@@ -159,6 +186,12 @@ def mix_cells(first: Cell, second: Cell, where: ArrayLike) -> Cell:
         raise ValueError(
             "mix_cells: one cell is in volts and seconds and the other is normalised; convert one"
         )
+    for ours, theirs in zip(first.states, second.states, strict=False):
+        if (ours in first.angles) != (theirs in second.angles):
+            raise ValueError(
+                f"mix_cells: {ours} and {theirs} share a place in the state, and only one is an angle; "
+                "put the states in an order in which the angles match"
+            )
     for name in set(first.couplings) & set(second.couplings):
         delays = [getattr(cell, cell.delays[name]) if name in cell.delays else 0 for cell in (first, second)]
         if not np.array_equal(delays[0], delays[1]):

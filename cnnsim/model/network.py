@@ -90,6 +90,14 @@ class Network:
         vars(self).update(cell=cell, topology=topology, weights=weights)
         vars(self)["parameters"] = tuple(self.per_cell(v, f"{kind}.{n}") for n, v in cell.parameters.items())
         vars(self)["delays"] = self._delays()
+        for m, low, high in self.limits:
+            if (low >= high).any():
+                name, k = cell.states[m], np.argmax(low >= high)
+                ends = (np.broadcast_to(end + self.rest[m], self.size)[k] for end in (low, high))
+                raise ValueError(
+                    f"{kind}.limits: the low limit of {name} must be below the high one, got "
+                    + " and ".join(f"{end:g}" for end in ends)
+                )
 
     @classmethod
     def from_matrices(cls, cell: Cell, *, delays: Any = None, **matrices: Any) -> "Network":
@@ -255,6 +263,34 @@ class Network:
         return self.evaluate(self.cell.equation.rest)
 
     @cached_property
+    def limits(self) -> list[tuple[int, Array, Array]]:
+        """The index of each state that has hard limits, and its lowest and highest packed values."""
+
+        def value(end: Expr | None, endless: float) -> Array:
+            return np.array(endless) if end is None else self.evaluate((end,))[0]
+
+        return [(m, value(low, -np.inf), value(high, np.inf)) for m, low, high in self.cell.equation.limits]
+
+    def within_limits(self, packed: Array) -> Array:
+        """Move the `packed` states that have passed a limit back to it, in place. Leading axes are kept."""
+        for m, low, high in self.limits:
+            packed[..., m, :] = np.clip(packed[..., m, :], low, high)
+        return packed
+
+    def _check_limits(self, packed: Array, name: str) -> None:
+        for m, low, high in self.limits:
+            value, nearest = (x + self.rest[m] for x in (packed[m], np.clip(packed[m], low, high)))
+            # A result in float32 may lie beyond a limit by its rounding.
+            if (
+                outside := np.abs(value - nearest) > 2e-7 * np.abs(nearest) + 1e-15 * abs(self.rest[m])
+            ).any():
+                k = outside.argmax()
+                raise ValueError(
+                    f"{name}: {self.cell.states[m]} = {value[k]:g} is beyond its limit of {nearest[k]:g}; "
+                    "give a value within the cell's limits"
+                )
+
+    @cached_property
     def clamped(self) -> Array:
         """The signal of each virtual cell, with shape ``(couplings, clamps)``."""
         return finite(self.at_clamps(self.cell.equation.sends), "the activation at the clamped boundary")
@@ -291,14 +327,16 @@ class Network:
             )
             for row, part, rest in zip(packed, parts, self.rest, strict=False):
                 np.subtract(self.per_cell(part, name), rest, out=row)
+            self._check_limits(packed, name)
         if pinned := self.cell.pinned():
             mask, level = (self.per_cell(part, "pinned") for part in pinned)
             np.copyto(packed[0], level - self.rest[0], where=mask > 0)
+        self.within_limits(packed)
         return self.cell.operating_point(self, packed, u, moving) if count < total else packed
 
     def start(self, x0: ArrayLike | None, u: Array | None = None) -> Array:
         """Like `pack`, but the result may be read-only, so that the resting state takes no memory."""
-        plain = x0 is None and not self.cell.pinned() and not self.cell.internal_states
+        plain = x0 is None and not (self.cell.pinned() or self.cell.internal_states or self.limits)
         return self._at_rest if plain else self.pack(x0, u=u)
 
     @cached_property
@@ -307,6 +345,7 @@ class Network:
 
     def unpack(self, packed: Array) -> Array:
         """The reverse of `pack`. Leading axes, such as time, are kept. Overwrites `packed`."""
+        self.within_limits(packed)
         for m, rest in enumerate(self.rest):
             if rest.any():
                 packed[..., m, :] += rest

@@ -132,7 +132,7 @@ def capacitance_of(net: Network, state: int) -> Expr | None:
     """
     if not net.cell.physical:
         return None
-    equation = net.cell.nominal.equation
+    equation = net.cell.nominal.equation.unlimited or net.cell.nominal.equation
     found = equation.capacitances[state] if equation.capacitances else _inferred_capacitance(equation, state)
     if found is None:
         return None

@@ -19,6 +19,7 @@ import numpy as np
 import sympy
 
 from cnnsim.model.activations import Expr, T
+from cnnsim.model.domains import angles_of, limits_of, require_periodic, same_value
 from cnnsim.model.equation import Equation, Formulas
 from cnnsim.model.fields import (
     INITIAL,
@@ -132,15 +133,6 @@ class Tracer:
 
     def __repr__(self) -> str:
         return str(self._expr)
-
-
-def same_value(first: Expr, second: Expr, point: Mapping[Expr, Expr]) -> bool:
-    """False if the two expressions are different finite numbers at `point`."""
-    try:
-        a, b = (complex(expr.xreplace(point)) for expr in (first, second))
-    except (TypeError, ValueError, OverflowError):
-        return True
-    return not abs(a - b) > 1e-9 * (abs(a) + abs(b)) + 1e-300
 
 
 def _plain(value: Any) -> Any:
@@ -268,7 +260,13 @@ def _equation(cell: Any, held: dict[str, Expr], trace: Trace | None) -> Equation
     delays = tuple(
         sympy.sympify(getattr(symbolic, late[name]) if name in late else 0) for name in cell.couplings
     )
-    used = set().union(*(e.free_symbols for e in (*rates, *sends, output, *rest, *farads, *delays)))
+    angles, limits = angles_of(cell), limits_of(symbolic)
+    ends = sympy.Tuple(*(end for limit in limits for end in limit[1:] if end is not None))
+    if ends.has(*varying):
+        raise ValueError(f"{type(cell).__name__}.limits: cannot vary in time; give the fields numbers")
+    for m in angles:
+        require_periodic(type(cell).__name__, symbol[cell.states[m]], (*rates, *sends))
+    used = set().union(*(e.free_symbols for e in (*rates, *sends, output, *rest, *farads, *delays, ends)))
     if stray := used - {*symbol.values(), *held.values(), *operands, T}:
         raise ValueError(
             f"{type(cell).__name__}: symbol {stray.pop()} is not an argument or a field of the cell"
@@ -281,9 +279,10 @@ def _equation(cell: Any, held: dict[str, Expr], trace: Trace | None) -> Equation
         tuple(e.xreplace({T: sympy.S.Zero}) for e in rest),
         (delays, tuple(s for s in varying if s in used)),
     )
-    return Equation.of(
-        states, symbol["u"], sums, parameters, rates, sends, output, rest, farads, currents, *timing
+    free = Equation.of(
+        states, symbol["u"], sums, parameters, rates, sends, output, rest, farads, currents, *timing, angles
     )
+    return Equation.limited(free, limits) if limits else free
 
 
 def _delay_fields(cell: Any) -> Mapping[str, str]:

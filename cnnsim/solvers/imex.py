@@ -11,6 +11,7 @@ import numpy as np
 from cnnsim.backends import backend
 from cnnsim.backends.interface import K, Y, error_scale
 from cnnsim.backends.step_control import FAILED, MOST_FRAMES, StepControl, floor_and_cap
+from cnnsim.model import dynamics
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
@@ -226,7 +227,7 @@ class Imex(Method):
         errors = np.tensordot(np.multiply(h, ESDIRK4.error), self._stack[1:], 1)
         for part, k in zip(self._parts, self._rows, strict=True):
             errors[k] = part.mesh.filtered(errors[k] + end[k] - self._last[k], part.shares)
-        error = _largest(errors / (floor + np.abs(end))) / self.control.rtol
+        error = _largest(errors / dynamics.magnitudes(self.net, floor + np.abs(end))) / self.control.rtol
         if error <= 1 and not all(self._write_frame(f, h, s) for f, s in zip(frames, fractions, strict=True)):
             return FAILED
         return error if error < np.inf else FAILED

@@ -86,7 +86,7 @@ class Implicit(Method):
                 self.piece.u(t),
                 1 / step,
                 1e-3,
-                floor + np.abs(self.x),
+                self._scale(floor, self.x),
             )
         else:
             sweeper, sizes = self._jacobi
@@ -103,7 +103,7 @@ class Implicit(Method):
             np.add(known, np.multiply(step, slopes[stage - 1], out=guess), out=guess)
             u, time = self.piece.u(t + node * h), self.piece.inside(t + node * h)
             if self._use_newton:
-                y = newton(correction, guess, lambda y: tolerance * (floor + np.abs(y)), _TRIES)
+                y = newton(correction, guess, lambda y: tolerance * self._scale(floor, y), _TRIES)
             else:
                 sweeper.set_time(time)
                 y = self._sweep_jacobi(known, guess, u, tolerance)
@@ -112,10 +112,13 @@ class Implicit(Method):
             self._end = y
             np.multiply(np.subtract(y, known, out=guess), 1 / step, out=slopes[stage])
         errors = np.einsum("s,smn->mn", np.multiply(h, self.tableau.error), slopes)
-        error = float(np.abs(errors / (floor + np.abs(self._end))).max()) / control.rtol
+        error = float(np.abs(errors / self._scale(floor, self._end)).max()) / control.rtol
         for frame, s in zip(frames, fractions if error <= 1 else (), strict=False):
             frame[:] = hermite(self.x, slopes[0], self._end, slopes[-1], h, s)
         return error if error < np.inf else FAILED
+
+    def _scale(self, floor: Array, x: Array) -> Array:
+        return dynamics.magnitudes(self.net, floor + np.abs(x))
 
     def accept(self) -> None:
         self._x, self._slopes[0] = self._end.copy(), self._slopes[-1]
@@ -141,6 +144,8 @@ class Implicit(Method):
             sweeper.set_field(symbol, row)
         for attempt in range(_TRIES):
             self.evaluations += 3
-            if sweeper.sweep(_LATER_SWEEP if attempt else _FIRST_SWEEP)["relative"].max() <= tolerance:
+            norms = sweeper.sweep(_LATER_SWEEP if attempt else _FIRST_SWEEP)
+            turned = norms["absolute"][list(self.net.cell.equation.angles)].max(initial=0)
+            if norms["relative"].max() <= tolerance and turned <= tolerance:
                 return sweeper.array(K)
         return None

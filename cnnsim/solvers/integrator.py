@@ -227,6 +227,10 @@ class Integrator:
                 "check the signs of the input and the weights, and the activation"
             )
 
+    def stay_explicit(self, steps: int) -> None:
+        """Do not hand over to an implicit method before the run has taken so many `steps`."""
+        self._next_stiffness_check = max(self._next_stiffness_check, steps)
+
     def is_stiff(self) -> bool:
         """Whether stability limits the explicit step, as it does when h times the spectral radius nears 3."""
         radius = dynamics.fastest_rate(self.net.at(self.t), self.x.astype(float), self.method.piece.u(self.t))

@@ -107,6 +107,7 @@ class Explicit(Method):
         self.sweeper = backend().sweeper(net, net.cell.equation.rates, dtype=dtype, timed=True, **options)
         self.sweeper.array(Y)[:], self.peak = x, self.sweeper.norms["highest"]
         self.sweeper.norms["fade"] = fade = fading(net)
+        self.sweeper.norms["unit"][list(net.cell.equation.angles)] = 1
         self._sizes = self.sweeper.track_sizes() if fade else None
         self._corner_step = math.inf if net.cell.equation.smooth else corner_step(net.at(control.t))
         # Compiled steps know the time, but no function of it that is outside their equation.
@@ -158,7 +159,8 @@ class Explicit(Method):
         norms["floor"], norms["cap"] = floor_and_cap(control, self.peak, h)
         self.sweeper.sweep(self.tableau.stage_weights(h, fractions), False, frames)
         self.evaluations += len(self.tableau.rows)
-        return max(state_error(*state[:4]) for state in norms.tolist()) / control.rtol
+        judged = norms[["relative", "absolute", "peak", "floor", "unit"]].tolist()
+        return max(state_error(*state) for state in judged) / control.rtol
 
     def accept(self) -> None:
         self.sweeper.accept()

@@ -112,13 +112,19 @@ class ScipyMethod(Method):
         tighten = 10 if issubclass(self._class, integrate.LSODA) else max(10, math.sqrt(self.x.size))
         tighten *= corner_margin(net)
         options, self._earlier_evaluations = self._jacobian_options(self._system.jacobian), self.evaluations
+        rtol, atol = control.rtol, self._atol.copy()
+        if angles := list(net.cell.equation.angles):
+            # SciPy has one rtol for all states, so it is divided by the radians that an angle may reach.
+            speeds = self._system.packed(self._system(0.0, self.x.T.ravel()))[angles]
+            reach = np.abs(self.x[angles]).max() + np.abs(speeds).max() * (piece.end - piece.start)
+            rtol, atol[angles] = rtol / max(reach, 1.0), rtol
         self._solver = self._class(
             self._system,
             0.0,
             self.x.T.flatten(),
             piece.end - piece.start,
-            rtol=max(control.rtol / tighten, _LEAST_RTOL),
-            atol=np.tile(self._atol / tighten, net.size),
+            rtol=max(rtol / tighten, _LEAST_RTOL),
+            atol=np.tile(atol / tighten, net.size),
             max_step=control.max_step if options else min(control.max_step, corner_step(net.at(piece.start))),
             **options,
         )

@@ -17,7 +17,9 @@ from cnnsim.solvers.results import Axes, Stats, SteadyState
 from cnnsim.solvers.steady import contraction, roundoff, saturation
 from cnnsim.solvers.steady.bilinear import Bilinear
 from cnnsim.solvers.steady.contraction import Solution
-from cnnsim.solvers.steady.relaxation import PATH_RTOL, End, relax
+from cnnsim.solvers.steady.limiter import with_soft_limits
+from cnnsim.solvers.steady.relaxation import End, relax
+from cnnsim.solvers.steady.trajectory import PATH_RTOL
 from cnnsim.solvers.transposed import transposed_if_thin
 
 _PREDICTED = "saturation"
@@ -46,6 +48,8 @@ def settle(
     path_rtol: float = PATH_RTOL,
 ) -> SteadyState:
     """Find where the trajectory from `x0` ends under a constant input.
+
+    States that are angles are returned between -π and π.
 
     Parameters
     ----------
@@ -132,7 +136,7 @@ def _followed(
     if not allow_unstable and (not form or (np.abs(np.abs(end.x) - 1) < 1e-6).any()):
         from cnnsim.solvers.steady.growth import corner_growth_rate
 
-        if growth := corner_growth_rate(net, end.x, u):
+        if growth := corner_growth_rate(with_soft_limits(net, end.x, u), end.x, u):
             raise NotSettled(
                 "the run ends in a tie, exactly on a corner of the activation: on one side disturbances "
                 f"grow at the rate {growth:.3g}, so noise decides where a real circuit ends; change the "

@@ -114,7 +114,9 @@ def simulate(
         from cnnsim.solvers.scipy_methods import ScipyMethod, solver_class
 
         # From zero, SciPy's solvers would need a step below the resolution of time to do better than this.
-        solver, least = solver_class(method), min(1e-13 / rtol, 0.1)
+        solver, least = solver_class(method), np.full(len(x), min(1e-13 / rtol, 0.1))
+        # A state meets a limit at full speed, and a limit of zero would leave it no tolerance.
+        least[[m for m, _, _ in net.limits]] = 0.1
         floor = np.full(len(x), atol) if atol else rtol * least * signal_scale(net, x, schedule, t_end)
         options["method"] = functools.partial(ScipyMethod, solver=solver, atol=floor)
     return Integrator(net, schedule, x, rtol=rtol, **options).run(times, t_end, progress)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim.analysis.convergence.verdicts import ode_stability
 from cnnsim.errors import NotSettled
+from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive
 from cnnsim.solvers.integrator import Integrator
@@ -114,6 +115,7 @@ def approach(
     first = pace.find_time_scale(attempts=16) / 1000
     # A state that starts and ends at zero is scaled by its peak in between.
     scale = np.where(scale > 1e-6 * pace.peak[:, None], scale, np.maximum(pace.peak[:, None], 1e-290))
+    scale = dynamics.magnitudes(net, scale)
     del pace
     stepper = Integrator(net, u, x0, rtol=rtol, scale=scale[:, 0])
     growth = 1.02 if net.size < 1e4 else 1.1
@@ -121,11 +123,11 @@ def approach(
     # The nodes inside a black pixel drift long after its state has arrived. So internal states count only if
     # they alone disturb the cells.
     counted = slice(len(x0) - net.cell.internal_states)
-    if (np.abs(x0 - rest) / scale)[counted].max() <= tolerance:
+    if (np.abs(dynamics.offset(net, x0, rest)) / scale)[counted].max() <= tolerance:
         counted = slice(None)
 
     def cell_distances() -> Array:
-        return np.asarray((np.abs(stepper.x[counted] - rest[counted]) / scale[counted]).max(axis=0))
+        return np.asarray((np.abs(dynamics.offset(net, stepper.x, rest)) / scale)[counted].max(axis=0))
 
     def advance(end: float) -> None:
         passed = slice(*np.searchsorted(t_eval, [stepper.t, end], "right"))
@@ -140,6 +142,11 @@ def approach(
         # Sample densely near the band, which the last swing of a ringing cell may leave only briefly.
         near_band = net.size < 1e4 and tolerance / 2 < distances[-1] < 1.5 * tolerance
         end = t * (1.3 if idle and stalled < 3 else 3 if idle else 1.003 if near_band else growth) or first
+        if net.limits and distances[-1] > tolerance:
+            # A state reaches a limit at full speed, so it must be sampled just as it enters the band.
+            speeds = (np.abs(dynamics.rate(net, stepper.x, u)) / scale).max(axis=0) + 1e-290
+            soonest = ((before - 0.999 * tolerance) / speeds)[before > tolerance].min()
+            end = min(end, t + max(soonest, 1e-7 * min(net.size, 1e4) * end))
         advance(end)
         now = cell_distances()
         if distances[-1] > tolerance:
@@ -152,7 +159,8 @@ def approach(
         distances.append(float(now.max()))
         if end > min(1e25 * first, t_max):
             break
-    state = net.unpack(stepper.x.copy())
+    turned = bool(net.cell.equation.angles)
+    state = net.unpack(rest + dynamics.offset(net, stepper.x, rest) if turned else stepper.x.copy())
     advance(t_eval.max(initial=0))
     return Settling(
         arrival.reshape(net.shape), tolerance, np.array(times), np.array(distances), state, Axes.of(net)

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from cnnsim.analysis.convergence import theorems
 from cnnsim.analysis.convergence.linearisation import Linearisation, comparison_is_stable
+from cnnsim.analysis.convergence.oscillations import Oscillation, locked_state, locked_verdict, oscillation_of
 from cnnsim.errors import NotSettled, SimulationError
 from cnnsim.model import dynamics
 from cnnsim.model.inputs import Input, constant_input
@@ -19,11 +20,19 @@ from cnnsim.solvers.algebra import spectrum
 from cnnsim.solvers.iterate import converge, start
 from cnnsim.solvers.results import SteadyState
 from cnnsim.solvers.settle import settle
-from cnnsim.solvers.steady import nonsmooth
+from cnnsim.solvers.steady import limiter, nonsmooth
 from cnnsim.solvers.steady.bilinear import Bilinear
+from cnnsim.solvers.steady.phases import Locked, relative, wrapped
 
 Verdict: TypeAlias = Literal[
-    "globally stable", "convergent", "locally stable", "unstable", "oscillating", "diverging", "undecided"
+    "globally stable",
+    "convergent",
+    "locally stable",
+    "phase-locked",
+    "unstable",
+    "oscillating",
+    "diverging",
+    "undecided",
 ]
 # A spectral radius is only this accurate, so one closer to 1 decides nothing.
 _MARGIN = 2e-4
@@ -130,6 +139,35 @@ class Stability:
         return self.end.state if isinstance(self.end, SteadyState) else None
 
     @cached_property
+    def oscillation(self) -> Oscillation | None:
+        """The period and amplitude, and the equilibrium inside, if the run from `x0` oscillates."""
+        return oscillation_of(self.net, self.u, self.end)
+
+    @cached_property
+    def _locked(self) -> Locked | None:
+        return locked_state(self.net, self.u, self.end)
+
+    @property
+    def frequency(self) -> float | None:
+        """The common frequency of angles that are locked, in radians per unit of time; otherwise None."""
+        return self._locked and self._locked.frequency
+
+    @property
+    def phases(self) -> Array | None:
+        """The state of a locked network at an instant when its first angle is zero; otherwise None."""
+        return self._locked and self.net.unpack(wrapped(self.net, relative(self.net, self._locked.x)))
+
+    @cached_property
+    def _soft(self) -> Network:
+        """The network to linearise at `equilibrium`, in which a state at a hard limit has a slope."""
+        return limiter.with_soft_limits(self.net, self.net.pack(self.equilibrium), self.u)
+
+    @cached_property
+    def _all_held(self) -> bool:
+        limited = self.net.limits and self.equilibrium is not None
+        return bool(limited and limiter.held(self.net, self.net.pack(self.equilibrium), self.u).all())
+
+    @cached_property
     def jacobian(self) -> Any:
         """The sparse Jacobian at `equilibrium`; None if there is none or the states are delayed."""
         return None if self.net.state_delays or not self._linearised else self._linearised.jacobian
@@ -137,7 +175,7 @@ class Stability:
     @cached_property
     def _linearised(self) -> Linearisation | None:
         end = self.equilibrium
-        return None if end is None else Linearisation(self.net, self.net.pack(end), self.u)
+        return None if end is None else Linearisation(self._soft, self.net.pack(end), self.u)
 
     @property
     def _abscissa(self) -> spectrum.Extreme | None:
@@ -146,7 +184,7 @@ class Stability:
     @property
     def abscissa(self) -> float | None:
         """The largest real part of the `roots`; None without an `equilibrium`, or if a delay varies."""
-        return self._abscissa.value if self._abscissa else None
+        return -np.inf if self._all_held else self._abscissa.value if self._abscissa else None
 
     @property
     def abscissa_is_bound(self) -> bool:
@@ -194,6 +232,12 @@ class Stability:
     @cached_property
     def local(self) -> tuple[Verdict, str]:
         """The verdict on the run from `x0` alone, with its evidence."""
+        if self._locked:
+            return locked_verdict(self.net, self.u, self._locked)
+        if self.oscillation:
+            return "oscillating", self.oscillation.describe()
+        if self._all_held:
+            return "locally stable", "it stops with every state pressed against a limit"
         if isinstance(self.end, NotSettled):
             named: dict[str, Verdict] = {"oscillates": "oscillating", "diverges": "diverging"}
             verdict = named.get(self.end.reason, "undecided")
@@ -205,7 +249,7 @@ class Stability:
         if side > 0:
             return "unstable", f"{found}; no real circuit stays there"
         around = nonsmooth.Surroundings(
-            self.net, self.net.pack(self.equilibrium), self.u, self.net.pack(self.x0)
+            self._soft, self.net.pack(self.equilibrium), self.u, self.net.pack(self.x0)
         )
         # The residual is relative to the rate's terms, so it stays large if they all tend to zero.
         if not side or (self.end.residual > 1e-4 and not around.at_rest()):
@@ -218,8 +262,9 @@ class Stability:
         """At a corner, test one matrix whose entries bound those of the Jacobians on all sides."""
         if around.on_jump():
             return False
-        points = around.corner_points()
-        return not points or (self.form is not None and comparison_is_stable(self.net, points, self.u))
+        points, free = around.corner_points(), self.net.cell.equation.unlimited
+        sampled = self.form is not None or bool(free and free.smooth)
+        return not points or (sampled and comparison_is_stable(self._soft, points, self.u))
 
     @cached_property
     def discrete(self) -> DiscreteVerdict:

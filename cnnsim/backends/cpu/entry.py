@@ -76,7 +76,7 @@ def step_error(plan: Any, control: Any) -> float:
     error = 0.0
     for m in range(plan.states):
         norms = p.norms_at(plan.norms, m)
-        error = max(error, _state_error(norms.relative, norms.absolute, norms.peak, norms.floor))
+        error = max(error, _state_error(norms.relative, norms.absolute, norms.peak, norms.floor, norms.unit))
     return float(error / control.rtol)
 
 

@@ -1,0 +1,166 @@
+"""Recognises a periodic orbit of a small network while it is being integrated.
+
+Returns to a section that converge to a cycle come to differ by the integration's noise alone, while the swing
+keeps its size. Those of a damped swing or a slow transient keep drifting one way. So once the returns agree
+as well as the tolerance lets them, it is tightened, and they must agree again at the new one.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from cnnsim.model import dynamics
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array
+from cnnsim.solvers.integrator import Integrator
+from cnnsim.solvers.scale import least_scale
+from cnnsim.solvers.steady.limiter import with_soft_limits
+from cnnsim.solvers.steady.waveforms import Orbit, Returns, find_returns, interpolated, orbit_of
+
+#: The most states in a network whose returns are examined.
+MOST_STATES = 128
+# The tight tolerance for a smooth equation, for one with corners, and for the much dearer implicit steps.
+_SMOOTH_RTOL, _CORNER_RTOL, _IMPLICIT_RTOL = 1e-10, 1e-9, 1e-8
+# In units of the tolerance: the steady drift in a period, and the scatter, that integration errors explain.
+_DRIFT, _SCATTER = 10, 1000
+# Returns within this share of the swing suggest a period. So many periods must repeat.
+_NEAR, _PERIODS = 1e-2, 3
+# The samples in a window, and the windows that are kept.
+_FEWEST_SAMPLES, _MOST_SAMPLES, _WINDOWS = 200, 8192, 4
+# A waveform's peaks are resolved if it moves by at most this share of its swing between two samples.
+_RESOLVED = 0.01
+# An oscillator needs implicit steps in every period, and each costs as much as a thousand explicit ones.
+_EXPLICIT_STEPS = 1_000_000
+
+
+class CycleSearch:
+    """Chooses the times at which to sample a run, and examines the samples.
+
+    `observe` turns packed frames into rows of values that repeat on a cycle. `memory` is how far back in
+    time the delays read.
+    """
+
+    def __init__(
+        self, net: Network, integrator: Integrator, observe: Callable[[Array], Array], memory: float
+    ) -> None:
+        self._net, self._integrator, self._observe, self._memory = net, integrator, observe, memory
+        control = integrator.control
+        self._loose, self._tight_since = (control.rtol, control.atol, control.least), math.inf
+        self._windows: list[tuple[Array, Array]] = []
+        self._found: Returns | None = None
+        #: Whether the latest returns are close together, but move steadily one way.
+        self.drifting = False
+
+    def _periods(self, period: float) -> int:
+        """How many periods must repeat. They must cover all of the past that is still to take effect."""
+        return max(_PERIODS, math.ceil(self._memory / period) + 1)
+
+    def times(self, start: float, end: float, steps: float) -> Array:
+        """When to sample a window that will take about so many `steps`. A long one is sampled at its end."""
+        span, count = end - start, 0.0
+        if found := self._found:
+            repeats = len(found.times) > 1
+            span = min(span, (self._periods(found.period) + 2) * found.period if repeats else 40 * found.turn)
+            # The amplitude is that of the highest and lowest samples.
+            count = 1000 * span / found.turn if self._tight_since < math.inf else 0
+        count = max(count, 4 * steps * span / (end - start))
+        if span < end - start or (self._windows and self._windows[-1][0][-1] != start):
+            self._windows.clear()
+        return np.linspace(end - span, end, int(np.clip(count, _FEWEST_SAMPLES, _MOST_SAMPLES)) + 1)[1:]
+
+    def examine(self, times: Array, frames: Array, floor: Array) -> Orbit | None:
+        """Add a window's samples, and return the cycle if there is one. `floor` has a size for each value."""
+        self._windows = [*self._windows[1 - _WINDOWS :], (times, frames)]
+        t, x = map(np.concatenate, zip(*self._windows, strict=True))
+        y = self._observe(x)
+        units = _units(y, floor)
+        found = None if units is None else find_returns(t, y / units, _NEAR, lagged=self._memory > 0)
+        self._found, self.drifting = found, False
+        if found:
+            self._integrator.stay_explicit(_EXPLICIT_STEPS)
+        if units is None or not found or len(found.times) < 2:
+            self._loosen()
+            return None
+        count = min(wanted := self._periods(found.period), len(found.times) - 1)
+        last = (t >= found.times[count]) & (t <= found.times[0])
+        # The swing that counts is that of these periods, and not that of the transient before them.
+        if (recent := _units(y[last], floor)) is None:
+            self._loosen()
+            return None
+        moves = np.diff(found.values[: count + 1].reshape(count + 1, -1, len(units)) * units / recent, axis=0)
+        gaps = np.abs(moves).max(axis=(1, 2))
+        scattered = np.abs(moves.sum(axis=0)).max() < 0.6 * gaps.sum()
+        rtol = self._integrator.control.rtol
+        agree = gaps.max() <= (_SCATTER if scattered else _DRIFT) * rtol
+        if agree and count == wanted and found.times[count] >= self._tight_since:
+            return self._resolved(t, x, recent, float(found.times[0] - found.times[count]) / count)
+        self.drifting = not (agree or scattered)
+        if gaps[0] <= (_SCATTER if scattered else 3 * _DRIFT) * self._loose[0]:
+            self._tighten()
+        else:
+            self._loosen()
+        return None
+
+    def _resolved(self, t: Array, x: Array, units: Array, period: float) -> Orbit:
+        """The cycle's last period. If a spike is narrower than the samples, it is run again with more."""
+        integrator, start = self._integrator, t[-1] - period
+        first = t.searchsorted(start, "right")
+        t, x = np.r_[start, t[first:]], np.concatenate([interpolated(t, x, np.array([start])), x[first:]])
+        for _ in range(4):
+            jumps = np.abs(np.diff(self._observe(x), axis=0) / units).max(axis=1)
+            if jumps.max() <= _RESOLVED:
+                break
+            nearby = np.max([np.roll(jumps, shift) for shift in (-1, 0, 1)], axis=0)
+            places = np.r_[0, np.clip(np.ceil(4 * nearby / _RESOLVED), 1, 100).cumsum()]
+            times = np.interp(np.arange(1, places[-1] + 1), places, t - t[0] + t[-1])
+            frames = np.empty((len(times), *x.shape[1:]))
+            integrator.advance(float(times[-1]), times, frames)
+            t, x = np.r_[t[-1], times], np.concatenate([x[-1:], self._net.within_limits(frames)])
+        return orbit_of(t, x, period)
+
+    def forget(self) -> None:
+        """Drop the samples, because the run has stopped swinging."""
+        self._windows, self._found, self.drifting = [], None, False
+        self._loosen()
+
+    def _tighten(self) -> None:
+        """Integrate on at the tight tolerance."""
+        integrator, control = self._integrator, self._integrator.control
+        smooth, (rtol, atol, _) = self._net.cell.equation.smooth, self._loose
+        tight = _IMPLICIT_RTOL if integrator.before_switch else _SMOOTH_RTOL if smooth else _CORNER_RTOL
+        control.rtol = min(tight, rtol)
+        control.atol, control.least = atol * control.rtol / rtol, least_scale(self._net, control.rtol)
+        self._tight_since = min(self._tight_since, integrator.t)
+
+    def _loosen(self) -> None:
+        """Integrate on at the run's own tolerance."""
+        control, self._tight_since = self._integrator.control, math.inf
+        control.rtol, control.atol, control.least = self._loose
+
+
+def damped_near(net: Network, x: Array, u: Array, scale: Array) -> bool:
+    """Whether Newton's method leads from `x` to a stable equilibrium, to which a drifting swing may decay."""
+    from cnnsim.solvers.steady.growth import growth_rate
+    from cnnsim.solvers.steady.guess import equilibrium_from
+
+    net = with_soft_limits(net, x, u)
+    if (rest := equilibrium_from(net, x, u)) is None:
+        return False
+    if net.state_delays:
+        return not growth_rate(net, rest, u, scale)
+    values = np.linalg.eigvals(dynamics.jacobian(net, rest, u).toarray())
+    return bool(values.real.max() < -1e-12 * np.abs(values).max())
+
+
+def _units(y: Array, floor: Array) -> Array | None:
+    """A unit for each column, in which the widest swing is 1; None if nothing swings.
+
+    A value that creeps has its own creep as its swing, so its returns never agree, however slow it is.
+    """
+    low, high = y.min(axis=0), y.max(axis=0)
+    swing, size = high - low, np.maximum(high, -low) + floor
+    if not (swing > 1e-4 * size).any():
+        return None
+    units = swing + 1e-3 * size + floor
+    return np.asarray(units * (swing / units).max())

@@ -1,0 +1,225 @@
+"""A run of unknown length, window by window, and the tests that find it oscillating or too slow."""
+
+from typing import Any
+
+import numpy as np
+
+from cnnsim.errors import NotSettled, SimulationError
+from cnnsim.model import dynamics
+from cnnsim.model.distributions import Distribution
+from cnnsim.model.network import Network
+from cnnsim.model.signals import Signal
+from cnnsim.model.structure import is_shunting
+from cnnsim.model.values import Array
+from cnnsim.solvers.delays import Delayed
+from cnnsim.solvers.integrator import CHATTERS, Integrator
+from cnnsim.solvers.scale import least_scale
+from cnnsim.solvers.steady import phases
+from cnnsim.solvers.steady.cycles import MOST_STATES, CycleSearch, damped_near
+from cnnsim.solvers.steady.waveforms import Orbit
+
+PATH_RTOL = 1e-6
+#: A cell that comes to rest at zero counts as there within this share of its own peak, times the tolerance.
+FLOOR = 1e-4
+# Without t_max a run gives up after about a minute's work on a large array, or this many steps.
+_MOST_WORK, _MOST_STEPS = 4e11, 3e6
+# The tables of a whole chip make each step dear, and its black pixels settle slowly.
+_CHARACTERISED_WORK = 10
+# When to sample the state within a window. Golden-ratio spacing keeps any period from aliasing.
+_SAMPLE_TIMES = np.sort(np.r_[np.arange(1, 32) * (np.sqrt(5) - 1) / 2 % 1, 1])
+# The steps in a window from which a cycle is looked for, and from which its swing is recorded.
+_CYCLE_STEPS, _SWING_STEPS = 30, 300
+# Under delays the run itself must find a locked state, which takes this tolerance.
+_LOCKING_RTOL = 1e-10
+_NO_TIMES = np.empty(0)
+
+
+class Trajectory:
+    """The run of `net` from the packed state `x` under the constant input `u`, up to `t_max` at most."""
+
+    def __init__(self, net: Network, x: Array, u: Array, t_max: float, rtol: float) -> None:
+        #: Whether all angles may turn together, so that only their differences can come to rest.
+        self.turns_freely = phases.turns_freely(net, x, u)
+        rtol = min(rtol, _LOCKING_RTOL) if self.turns_freely and net.state_delays else rtol
+        self.net, self.u, self.t_max, self.rtol = net, u, t_max, rtol
+        limits: dict[str, Any] = {"rtol": rtol, "share": min(0.1 * max(rtol / PATH_RTOL, 1), 1)}
+        if rtol > PATH_RTOL and not net.cell.equation.smooth:
+            # Longer steps overshoot, and would push over a corner a state that only comes near it.
+            slopes = dynamics.table(net, net.cell.equation.own_slopes, x, u, dynamics.sums(net, x, u))
+            leak = np.abs(slopes).max()
+            limits["max_step"] = 0.5 / leak if leak else np.inf
+        if rtol > PATH_RTOL and net.cell.binary:
+            # A coarse tolerance is for templates, whose cells all have the scale of their saturation.
+            limits["atol"] = 3 * rtol
+        self.sizes = np.abs(x)
+        self.integrator = Integrator(net, u, x, **limits)
+        self.t = self.integrator.find_time_scale(t_max)
+        work = _MOST_WORK * (_CHARACTERISED_WORK if net.cell.internal_states else 1)
+        self.most_steps = min(_MOST_STEPS, work / self.integrator.work) if t_max == np.inf else np.inf
+        #: For each window, how far the oscillating cells have swung in total.
+        self.swings: list[float] = []
+        # A delay that varies may yet change whatever has repeated so far.
+        steady = not any(isinstance(delay, Signal) for delay in net.state_delays.values())
+        small = x.size <= MOST_STATES and steady
+        self._search = CycleSearch(net, self.integrator, self._observed, self.memory) if small else None
+        self._orbit: Orbit | None = None
+        self._windows_since_turn = np.inf
+
+    @property
+    def x(self) -> Array:
+        """The present state, within any limits. It may change with the next step."""
+        return self.net.within_limits(self.integrator.x.copy()) if self.net.limits else self.integrator.x
+
+    @property
+    def memory(self) -> float:
+        """About how far back the delays read the states."""
+        method, delays = self.integrator.method, self.net.state_delays.values()
+        spread = [3 * float(np.max(delay.mean)) for delay in delays if isinstance(delay, Distribution)]
+        return max([method.history.span if isinstance(method, Delayed) else 0.0, *spread])
+
+    @property
+    def scale(self) -> Array:
+        """The peak of each state over the array and the run so far, as a column."""
+        return dynamics.magnitudes(self.net, np.maximum(self.integrator.peak, 1e-290)[:, None])
+
+    @property
+    def own_scale(self) -> Array:
+        """Each state's own peak so far, with a floor that is in proportion to the whole array's peak."""
+        return dynamics.magnitudes(self.net, self.sizes + least_scale(self.net, FLOOR) / FLOOR * self.scale)
+
+    @property
+    def disturbance_scale(self) -> Array:
+        """The size of a test disturbance of each state. Only shunting cells keep theirs from spreading."""
+        shunting = is_shunting(self.net.cell.equation)
+        return self.own_scale if shunting and not self.net.state_delays else self.scale
+
+    def distance(self, x: Array, other: Array) -> Array:
+        """How far apart two packed states are, apart from whole turns and a free common rotation."""
+        if self.turns_freely:
+            x, other = phases.relative(self.net, x), phases.relative(self.net, other)
+        return np.abs(dynamics.offset(self.net, x, other))
+
+    def past_within(self, reach: Array) -> bool:
+        """Whether the past states that delays will still read lie within `reach` of the present state."""
+        method = self.integrator.method
+        return not isinstance(method, Delayed) or bool((method.history.distance(method.x) <= reach).all())
+
+    def advance(self, end: float, times: Array = _NO_TIMES) -> Array:
+        """Integrate to `end`, or to `t_max` if that is earlier, and return the states at `times`."""
+        end, frames = min(end, self.t_max), np.empty((len(times), *self.sizes.shape))
+        if self.t >= end:
+            self._give_up()
+        self.integrator.advance(end, times, frames, progress=self._check_budget)
+        self.t = end
+        np.maximum(self.sizes, np.abs(self.integrator.x), out=self.sizes)
+        return self.net.within_limits(frames)
+
+    def _check_budget(self, share: float) -> None:
+        steps, explicit = self.integrator.control.steps, self.integrator.before_switch
+        if steps + (100 * (steps - explicit.steps) if explicit else 0) > self.most_steps:
+            self._give_up()
+
+    def _give_up(self) -> None:
+        self.check_oscillation(giving_up=True)
+        if self._chatters():
+            raise SimulationError(f"at t = {self.t:.4g} {CHATTERS}")
+        motion = "swinging" if self.swings and self.swings[-1] else "moving"
+        raise NotSettled(
+            f"the network is slow to settle: it is still {motion} at t = {self.t:.4g}, after "
+            f"{self.integrator.stats.steps:,} steps; pass a later t_max, or look at it with simulate",
+            "slow",
+        )
+
+    def _chatters(self) -> bool:
+        """Whether a small step along some state's rate reverses it, by far more than its slopes explain."""
+        net, x = self.net, self.integrator.x
+        if net.state_delays or not (net.cell.equation.unlimited or net.cell.equation).jumps:
+            return False
+        here = dynamics.rate(net, x, self.u)
+        nudge = min(100 * self.rtol, 1e-2) * self.own_scale * np.sign(here)
+        beyond = dynamics.rate(net, x + nudge, self.u)
+        smooth = (abs(dynamics.jacobian(net, x, self.u)) @ np.abs(nudge).ravel()).reshape(x.shape)
+        return bool(((beyond * nudge < 0) & (np.abs(beyond - here) > 10 * smooth)).any())
+
+    def _observed(self, x: Array) -> Array:
+        """The values that repeat on a cycle, as one flat row for each of the packed states `x`."""
+        values = phases.on_circle(self.net, phases.relative(self.net, x) if self.turns_freely else x)
+        return values.reshape(*values.shape[:-2], -1)
+
+    def follow(self, end: float, steps: int) -> None:
+        """Advance to `end`, and measure the swing if the window before took enough `steps`.
+
+        Raises `NotSettled` if the run has reached a cycle.
+        """
+        search, start = self._search, self.t
+        if steps <= (_CYCLE_STEPS if search else _SWING_STEPS) or self.t_max < (start + end) / 2:
+            self.advance(end)
+            return
+        end, first = min(end, self.t_max), self.x.copy()
+        sparse = np.minimum(start + (end - start) * _SAMPLE_TIMES, end)
+        if not search:
+            self._measure_swing(first, (self._state_at(t) for t in sparse.tolist()), True)
+            return
+        # Many samples cost as much as the steps, so they wait until some state has turned back.
+        dense = search.times(start, end, 1.4 * steps) if self._windows_since_turn < 3 else _NO_TIMES
+        times = np.union1d(sparse, dense)
+        frames = self.advance(end, times)
+        np.maximum(self.sizes, np.abs(frames).max(axis=0), out=self.sizes)
+        self._measure_swing(first, frames[times.searchsorted(sparse)], steps > _SWING_STEPS)
+        if not len(dense):
+            search.forget()
+            return
+        frames = frames[times.searchsorted(dense)]
+        if orbit := search.examine(dense, frames, FLOOR * self._observed_scale()):
+            raise NotSettled(
+                f"the network oscillates with a period of {orbit.period:.6g}: by t = {end:.4g} its returns "
+                "have converged to a cycle; look at it with simulate",
+                "oscillates",
+                orbit.period,
+                orbit,
+            )
+        self._orbit = Orbit(None, np.ptp(frames, axis=0) / 2, frames.mean(axis=0))
+
+    def _state_at(self, t: float) -> Array:
+        self.advance(t)
+        return self.x
+
+    def _observed_scale(self) -> Array:
+        return np.append(self.own_scale, np.ones(len(self.net.cell.equation.angles) * self.net.size))
+
+    def _measure_swing(self, first: Array, states: Any, record: bool) -> None:
+        """Measure the swing over a window from the state `first` and its later `states`, one at a time."""
+        last, total, extremes = self._observed(first).copy(), np.zeros_like(first), (first, first.copy())
+        low, high, path = last.copy(), last.copy(), np.zeros_like(last)
+        for x in states:
+            y = self._observed(x)
+            path += np.abs(y - last)
+            last[:], low, high = y, np.minimum(low, y), np.maximum(high, y)
+            total, extremes = total + x, (np.minimum(extremes[0], x), np.maximum(extremes[1], x))
+        swing, own = high - low, self._observed_scale()
+        real = swing > 1e-4 * (np.abs(last) + FLOOR * own)
+        self._windows_since_turn = 0 if (real & (path > 1.05 * swing)).any() else self._windows_since_turn + 1
+        self._orbit = Orbit(None, (extremes[1] - extremes[0]) / 2, total / len(_SAMPLE_TIMES))
+        if record:
+            self.swings.append(float((swing / own)[real & (path > 4 * swing)].sum()))
+
+    def check_oscillation(self, giving_up: bool = False) -> None:
+        """Raise if the swings have kept their size for longer than a wave needs to cross the array."""
+        recent, net = self.swings[-4:], self.net
+        if len(recent) < 4 or not all(recent) or not 0.97 < recent[-1] / recent[0] < 1.5:
+            return
+        min_steps = min(200_000, _MOST_WORK / 50 / self.integrator.work) if self.t_max == np.inf else np.inf
+        if self.integrator.stats.steps < min_steps and not giving_up:
+            return
+        across = sum(net.shape) if len(net.topology.layout) > 1 else min(net.size, 2000)
+        if (self.t - 2 * across * self.memory) * dynamics.fastest_rate(net, self.x, self.u) <= 10 * across:
+            return
+        assert self._orbit
+        if self._search and self._search.drifting and damped_near(net, self._orbit.mean, self.u, self.scale):
+            return
+        raise NotSettled(
+            f"the network oscillates: its swing has not shrunk between t = {self.t / 1.4**4:.4g} and "
+            f"{self.t:.4g}; look at it with simulate",
+            "oscillates",
+            motion=self._orbit,
+        )
