@@ -9,6 +9,7 @@ from importlib.metadata import version
 GROUPS = (
     "transients",
     "steady",
+    "oscillators",
     "chips",
     "circuits",
     "whole_chips",
