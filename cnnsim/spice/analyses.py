@@ -11,8 +11,10 @@ from scipy.constants import Boltzmann, elementary_charge, zero_Celsius
 from cnnsim.errors import SimulationError
 from cnnsim.model import dynamics, structure, values
 from cnnsim.model.currents import required_capacitance
+from cnnsim.model.distributions import UniformDelay
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Signal
 from cnnsim.model.values import Array
 from cnnsim.solvers.results import Axes, Stats, SteadyState
 from cnnsim.solvers.settle import settle
@@ -46,6 +48,12 @@ class _Testbench:
         ngspice.executable()
         self.timeout = None if timeout is None else values.positive(timeout, "timeout")
         self.u = constant_input(net, input)
+        for name, delay in net.delays.items():
+            if isinstance(delay, Signal | UniformDelay):
+                raise ValueError(
+                    f"{name}: the circuit of the delay {delay!r:.80} has no operating point; use "
+                    "spice.simulate, or a constant delay or a GammaDelay"
+                )
         rest = settle(net, input, x0=x0, allow_unstable=allow_unstable).state
         rates = abs(dynamics.jacobian(net, net.pack(rest), self.u)).sum(axis=1)
         if not rates.all():

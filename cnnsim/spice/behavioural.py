@@ -1,93 +1,43 @@
-"""The behavioural cell: a subcircuit derived from the cell's equation, and its volts and seconds per unit.
+"""The behavioural cell: a subcircuit derived from the cell's equation.
 
 Each state is the voltage on a capacitor, and the terms of its rate are the currents into it.
 """
 
-import math
 from collections import defaultdict
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 
-from cnnsim.model import dynamics, structure
-from cnnsim.model.activations import Expr
+from cnnsim.model import structure
+from cnnsim.model.activations import Expr, T
+from cnnsim.model.distributions import Distribution, GammaDelay, UniformDelay
 from cnnsim.model.equation import hoist
-from cnnsim.model.network import Network
+from cnnsim.model.signals import Signal
 from cnnsim.model.values import Array
-from cnnsim.solvers.scale import signal_scale
+from cnnsim.spice import delay_lines
 from cnnsim.spice.block import Block, Link, Port
+from cnnsim.spice.delay_lines import Transient
 from cnnsim.spice.printer import Element, Names, Subckt, Value, expression, number
-from cnnsim.spice.sources import Waveform
-
-#: A normalised cell has 1 pF and 1 µs, so that a rate of 1 is a conductance of 1 µS.
-CAPACITANCE = 1e-12
-SECOND = 1e-6
-#: The impedance of a delay line, and of the resistor that ends it.
-_LINE_OHMS = 1e3
+from cnnsim.spice.scaling import CAPACITANCE, decade, largest, near_a_volt
+from cnnsim.spice.sources import RISE, corner_source, input_sources, network_time, sample_values
+from cnnsim.spice.wiring import labels
 
 
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    """The seconds and volts for one unit of the network's time, states, input and each coupling's signal."""
+class Behavioural(NamedTuple):
+    """The cell, and what its delays and varying values need outside it."""
 
-    seconds: float
-    volts: float
-    input_volts: float
-    send_volts: tuple[float, ...]
-    #: A low estimate of each state's peak, in the network's units.
-    signal: Array
-    #: An estimate of the shortest time constant or input interval, in the network's units.
-    fastest: float
-    #: The dimmest cell's input or start, as a fraction of the brightest cell's.
-    dimmest: float
-
-    @classmethod
-    def of(cls, net: Network, x0: Array, waveform: Waveform) -> "Scaling":
-        """The scaling for a run from the packed state `x0`."""
-        t_end = float(waveform.t[-1])
-        u = max((piece.u(piece.start) for piece in waveform.peaks), key=lambda u: float(np.abs(u).max()))
-        signal = signal_scale(net, x0, waveform.peaks, t_end)
-        speed = np.abs(dynamics.rate(net, x0, u)).max(axis=1)
-        if not (x0.any() or u.any() or speed.any()):
-            signal = np.ones_like(signal)
-        jacobian = dynamics.jacobian(net, x0, u)
-        slopes = abs(jacobian).sum(axis=1)
-        rate = max(_largest(speed / signal), _largest(slopes))
-        fastest = min(1 / max(rate, 1 / t_end), *(piece.end - piece.start for piece in waveform.peaks))
-        input_volts = _near_a_volt(_largest(u))
-        dimmest = min(_dimmest(waveform.values), _dimmest(x0))
-        if net.cell.physical:
-            return cls(1.0, 1.0, input_volts, (1.0,) * len(net.weights), signal, fastest, dimmest)
-        # Unless Gershgorin's discs rule out growth, a small signal may grow to a size of about 1.
-        peak = signal if (slopes + 2 * jacobian.diagonal() <= 0).all() else np.maximum(signal, 1)
-        sends = dynamics.table(net, net.cell.equation.sends, np.broadcast_to(peak[:, None], x0.shape), u)
-        send_volts = tuple(_near_a_volt(_largest(send)) for send in sends)
-        return cls(SECOND, _near_a_volt(_largest(peak)), input_volts, send_volts, signal, fastest, dimmest)
+    block: Block
+    sources: list[Element]
+    #: The volts at time 0 on the pins of a distributed delay's filters.
+    starts: dict[str, Array]
+    #: The seconds of the shortest piece of delay line.
+    shortest_line: float
 
 
-def decade(value: float) -> float:
-    """The power of ten nearest to `value`."""
-    return float(f"1e{round(math.log10(value))}")
-
-
-def _largest(values: Array) -> float:
-    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
-
-
-def _dimmest(values: Array) -> float:
-    peaks = np.abs(values).max(axis=0)
-    return float(peaks[peaks > 0].min() / peaks.max()) if peaks.any() else 1.0
-
-
-def _near_a_volt(size: float) -> float:
-    """Volts per unit: 1 if that gives tens of millivolts to volts, otherwise the nearest power of ten."""
-    return 1.0 if size == 0 or 0.01 <= size < 10 else decade(1 / size)
-
-
-def behavioural_cell(net: Network, scaling: Scaling, x0: Array, u0: Array) -> Block:
-    """The ideal circuit of the cell of `net`, whose packed state and input until time 0 are `x0` and `u0`."""
-    return _Builder(net, scaling, x0, u0).build()
+def behavioural_cell(run: Transient) -> Behavioural:
+    """The ideal circuit of the cell in this `run`."""
+    return _Builder(run).build()
 
 
 class _Builder:
@@ -97,11 +47,14 @@ class _Builder:
     cell can clash with one of ngspice's own, such as ``gnd``, ``time`` or ``temper``.
     """
 
-    def __init__(self, net: Network, scaling: Scaling, x0: Array, u0: Array) -> None:
-        self.net, self.scaling, self.equation = net, scaling, net.cell.equation
+    def __init__(self, run: Transient) -> None:
+        net, scaling = run.net, run.scaling
+        self.run, self.net, self.scaling, self.equation = run, net, scaling, net.cell.equation
         self.block, self.names = Block(seconds=scaling.seconds, volts=scaling.volts), Names()
-        self.variables = self.equation.variables
-        self.label = {s: self.names.new(s.name) for s in (*self.variables, *self.equation.parameters)}
+        self.variables = self.equation.variables + self.equation.varying
+        self.label = {
+            s: self.names.new(s.name) for s in (*self.equation.variables, *self.equation.parameters)
+        }
         #: Where a B source reads each signal, and where each additive one is injected.
         self.voltages: dict[Expr, Port] = {}
         self.currents: dict[Expr, Port] = {}
@@ -109,13 +62,19 @@ class _Builder:
         self.elements: list[Element] = []
         self.defaults: dict[str, float] = {}
         self.notes: list[str] = []
-        self.past = list(zip((*self.equation.states, self.equation.input), (*x0, u0), strict=True))
-        self.lines: dict[tuple[Expr, float], Expr] = {}
+        self.lines: dict[tuple[Expr, Any], Expr] = {}
+        #: The fixed delays, and the lengths of all pieces of line, in the network's time.
+        self.lags, self.lengths = list[float](), [np.inf]
+        self.sources: list[Element] = []
+        self.starts: dict[str, Array] = {}
 
-    def build(self) -> Block:
+    def build(self) -> Behavioural:
         equation, block, scaling = self.equation, self.block, self.scaling
         for state in equation.states:
             block.states.append(self.pin(state, f"the state {state}", scaling.volts))
+        for symbol in equation.varying:
+            if symbol != T:
+                self.function(symbol)
         branches = [branch for m in range(len(equation.states)) for branch in self.state(m)]
         if equation.input not in self.currents and self.uses(equation.input):
             self.pin(equation.input, "the input u", scaling.input_volts)
@@ -126,12 +85,53 @@ class _Builder:
         block.name = Names().new(f"cell_{type(self.net.cell).__name__.lower()}")
         pins = [f"n_{pin}" for pin in block.pins]
         block.subcircuit = Subckt(block.name, pins, self.defaults, self.elements, self.notes)
-        return block
+        return Behavioural(
+            block, self.sources + self.stops(), self.starts, min(self.lengths) * scaling.seconds
+        )
+
+    def function(self, symbol: Expr) -> None:
+        """Add the pin and the sources of a parameter that is `Frames` or a function of time."""
+        run, cells, field = self.run, labels(self.net), symbol.name.partition("_operand")[0]
+        name, function = f"{type(self.net.cell).__name__}.{field}", self.net.cell.functions[symbol.name]
+        waveform = sample_values(self.net, function, run.t_end, name, run.breakpoints)
+        t, values = waveform.corners(RISE * self.scaling.fastest)
+        pin = self.pin(symbol, f"a function of time in {field}", volts := near_a_volt(largest(values)))
+        nodes, values = (
+            [f"{pin}_{cell} 0" for cell in cells],
+            np.broadcast_to(values * volts, (len(t), len(cells))),
+        )
+        for part in input_sources(
+            cells, nodes, t * self.scaling.seconds, values, current=False, prefix=f"{pin}_"
+        ):
+            self.sources += part
+
+    def stops(self) -> list[Element]:
+        """The source that makes ngspice stop at each pulse of a formula, and at each delayed corner."""
+        run, waveform = self.run, self.run.waveform
+        cuts = np.array([piece.start for piece in waveform.peaks[1:]])
+        corners = (
+            waveform.corners(RISE * self.scaling.fastest)[0]
+            if callable(run.input) and not run.formula
+            else cuts
+        )
+        lags = np.unique(self.lags)
+        # With a delay for each cell, the corners of a sampled function would be too many.
+        times = np.append(
+            cuts if self.net.varying or run.formula else [],
+            np.add.outer(corners if len(lags) < 8 else cuts, lags),
+        )
+        return [corner_source("corners", times * self.scaling.seconds)] if times.size else []
 
     def state(self, m: int) -> list[tuple[str, str, Expr]]:
         """Add a state's capacitor, leak and bias; return the name, node and current of each other branch."""
         state, pin = self.equation.states[m], self.block.states[m]
-        node, farads = f"n_{pin}", structure.capacitance_of(self.net, m) or _exact(CAPACITANCE)
+        node, farads = (
+            f"n_{pin}",
+            structure.capacitance_of(held := self.net.at(0.0), m) or _exact(CAPACITANCE),
+        )
+        if farads.has(*self.equation.varying):
+            # The capacitor is then fixed, and each current is divided by the capacitance that varies.
+            farads = _exact(float(held.evaluate((farads,))[0].min()))
         self.block.capacitances.append(float(self.value(farads).min()))
         if farads.has(*self.equation.states):
             self.nonlinear_capacitor(pin, farads)
@@ -161,7 +161,7 @@ class _Builder:
         branches = []
         for drives, current in groups.items():
             factor, signal = sympy.factor_terms(current).as_independent(*self.variables, as_Add=False)
-            if (signal,) == drives and self.uses(signal) == 1:
+            if (signal,) == drives and self.uses(signal) == 1 and not self.delays_sum(signal):
                 self.currents[signal] = Port(pin, self.value(factor), current=True)
             else:
                 shunts = any(drive.name in self.net.cell.conductances for drive in drives)
@@ -184,9 +184,11 @@ class _Builder:
         """Add the source of what a coupling sends and, unless it is additive, its summing node."""
         send, total = self.equation.sends[c], self.equation.sums[c]
         name = self.label[total]
-        if delay := self.net.delays.get(total.name):
+        delay = self.net.delays.get(total.name)
+        if delay is not None and not self.delays_sum(total):
             # The activation comes after the line, whose interpolation would smear its corners and jumps.
-            send = send.xreplace({s: self.delay_line(s, v, delay) for s, v in self.past if send.has(s)})
+            signals = [s for s in (*self.equation.states, self.equation.input) if send.has(s)]
+            send = send.xreplace({s: self.delayed(s, delay, c) for s in signals})
         if send not in self.voltages or self.voltages[send].pin not in self.block.pins:
             volts, label = self.scaling.send_volts[c], self.names.new(f"{name}_out")
             self.add(f"B{label}", f"n_{label} 0", f"v={self.formula(send * _exact(volts))}")
@@ -200,28 +202,118 @@ class _Builder:
         amperes = siemens * self.voltages[send].gain
         pin = self.pin(total, f"the weighted sum {total}", float(amperes * ohms))
         self.add(f"Rsum_{pin}", f"n_{pin} 0", number(ohms))
+        if self.delays_sum(total):
+            self.voltages[total] = self.voltages[self.delayed(total, delay, c)]
         return Link(name, self.voltages[send], Port(pin, amperes, current=True))
 
-    def delay_line(self, signal: Expr, first: Array, delay: float) -> Expr:
-        """Send a state or the input down a matched lossless line, and return a symbol for what comes out.
+    def delays_sum(self, total: Expr) -> bool:
+        """Whether the receiver delays this sum. If it gives the same, the sender delays its state instead."""
+        if total not in self.equation.sums or (delay := self.net.delays.get(total.name)) is None:
+            return False
+        shared = isinstance(delay, float) or (isinstance(delay, Signal) and not delay.shape)
+        return not shared or bool(
+            self.equation.sends[self.equation.sums.index(total)].has(*self.equation.varying)
+        )
 
-        The line starts empty, so it carries the change since time 0 and the `first` value is added after it.
-        """
-        if (signal, delay) in self.lines:
-            return self.lines[signal, delay]
-        pin, volts, *_ = self.voltages[signal]
-        label, near, far = (self.names.new(f"{pin}_{end}") for end in ("late", "near", "far"))
-        before = self.parameter(f"v_{label}", np.asarray(first * volts))[1:-1]
+    def delayed(self, signal: Expr, delay: Any, c: int) -> Expr:
+        """A symbol for a state, the input or a sum after a `delay`, which belongs to the coupling `c`."""
+        if not isinstance(delay, Signal | Distribution) and not np.any(delay):
+            return signal
+        key = (
+            signal,
+            delay
+            if isinstance(delay, float)
+            else np.asarray(delay).tobytes()
+            if isinstance(delay, np.ndarray)
+            else c,
+        )
+        if key not in self.lines:
+            pin, volts, *_ = self.voltages[signal]
+            label = self.names.new(f"{pin}_late")
+            if isinstance(delay, GammaDelay | UniformDelay):
+                self.filters(signal, delay, c, label)
+            else:
+                self.line(signal, delay, c, label)
+            late = self.lines[key] = sympy.Dummy(real=True)
+            self.variables += (late,)
+            self.voltages[late] = Port(label, volts)
+        return self.lines[key]
+
+    def line(self, signal: Expr, delay: Any, c: int, label: str) -> None:
+        """Send `signal` down a matched lossless line, and add its past, to give the node `label`."""
+        (pin, volts, *_), run, seconds = self.voltages[signal], self.run, self.scaling.seconds
+        near, far, past, tap = (self.names.new(f"{pin}_{end}") for end in ("near", "far", "past", "tap"))
+        before, cells = (
+            self.parameter(f"v_{label}", np.asarray(run.first(signal) * volts))[1:-1],
+            labels(self.net),
+        )
         self.add(f"B{near}", f"n_{near} 0", f"v={{v(n_{pin}) - ({before})}}")
-        # REL stops the line from setting a breakpoint at every corner of its signal.
-        seconds = delay * self.scaling.seconds
-        self.add(f"Tline_{label}", f"n_{near} 0 n_{far} 0", Z0=_LINE_OHMS, TD=seconds, REL="1e9")
-        self.add(f"Rline_{label}", f"n_{far} 0", number(_LINE_OHMS))
-        self.add(f"B{label}", f"n_{label} 0", f"v={{v(n_{far}) + ({before})}}")
-        late = self.lines[signal, delay] = sympy.Dummy(real=True)
-        self.variables += (late,)
-        self.voltages[late] = Port(label, volts)
-        return late
+        if signal not in self.equation.states:
+            # ngspice controls the error of charges only, so this filter makes its steps follow the signal.
+            siemens = CAPACITANCE / (self.scaling.time_constant * seconds)
+            self.elements += delay_lines.low_pass(
+                near, f"n_{near}", f"n_{self.names.new(f'{near}_slow')}", siemens
+            )
+        if has_past := run.has_past(signal):
+            self.block.pins[past] = f"the past of {signal}, until its delay has passed"
+        output = f"v(n_{far}) + ({f'v(n_{past})' if has_past else before})"
+        if isinstance(delay, Signal):
+            taps = run.taps(signal, delay)
+            self.block.pins[tap] = (
+                f"the delay, as a number of taps of {taps.spacing:.6g} after {taps.first:.6g}"
+            )
+            self.add(
+                f"B{tap}",
+                f"n_{tap} 0",
+                f"v={self.formula((self.equation.delays[c] - taps.first) / taps.spacing)}",
+            )
+            self.elements += delay_lines.tapped_line(
+                label, f"n_{near}", f"n_{far}", f"n_{tap}", taps, seconds
+            )
+            self.lengths.append(min(taps.spacing, taps.first or np.inf))
+            if has_past:
+                t, rows = run.past(signal, taps.longest)
+                for cell, column in zip(cells, rows.T * volts, strict=True):
+                    self.sources.append(
+                        delay_lines.tapped_past(f"{past}_{cell}", f"{tap}_{cell}", t, column, taps, seconds)
+                    )
+        else:
+            delays = np.broadcast_to(delay, len(cells))
+            run.check_length(shortest := float(delays[delays > 0].min()))
+            self.lengths.append(shortest)
+            self.lags += delays[delays > 0].tolist()
+            lengths = np.where(delays > 0, delays, shortest) * seconds
+            length = self.parameter(f"t_{label}", lengths) if np.ptp(lengths) else float(lengths[0])
+            self.elements += delay_lines.line(label, [f"n_{near}", f"n_{far}"], [length])
+            if not delays.all():
+                is_late = self.parameter(f"k_{label}", 1.0 * (delays > 0))[1:-1]
+                output = f"({is_late}) > 0.5 ? ({output}) : v(n_{pin})"
+            if has_past:
+                t, rows = run.past(signal, float(delays.max()))
+                for cell, column, lag in zip(cells, rows.T * volts, delays, strict=True):
+                    self.sources.append(delay_lines.fixed_past(f"{past}_{cell}", (t + lag) * seconds, column))
+        self.add(f"B{label}", f"n_{label} 0", f"v={{{output}}}")
+
+    def filters(self, total: Expr, delay: GammaDelay | UniformDelay, c: int, label: str) -> None:
+        """Add the filters that average the sum `total` over its past. The last has the pin `label`."""
+        (pin, volts, *_), seconds = self.voltages[total], self.scaling.seconds
+        starts = self.run.averages(total, delay) * volts
+        stages = [*(self.names.new(f"{pin}_stage{k + 1}") for k in range(len(starts) - 1)), label]
+        for stage, start in zip(stages, starts, strict=True):
+            self.block.pins[stage], self.starts[stage] = f"an average of the past of {total}", start
+        if isinstance(delay, GammaDelay):
+            siemens = self.parameter(
+                f"g_{label}", np.asarray(CAPACITANCE * delay.shape / (delay.mean * seconds))
+            )
+            for source, stage in zip([pin, *stages], stages, strict=False):
+                self.elements += delay_lines.low_pass(stage, f"n_{source}", f"n_{stage}", siemens)
+        else:
+            # The average changes by what enters its interval, less what leaves it.
+            ends = [np.asarray(end, float) for end in (delay.shortest, delay.longest)]
+            enters, leaves = (self.voltages[self.delayed(total, end, c)].pin for end in ends)
+            siemens = self.parameter(f"g_{label}", np.asarray(CAPACITANCE / ((ends[1] - ends[0]) * seconds)))
+            self.add(f"Gfilter_{label}", f"0 n_{label} n_{enters} n_{leaves}", siemens)
+            self.add(f"Cfilter_{label}", f"n_{label} 0", CAPACITANCE)
 
     def uses(self, signal: Expr) -> int:
         """In how many terms and sends `signal` appears; terms that differ by a constant count once."""
@@ -253,18 +345,18 @@ class _Builder:
 
     def formula(self, expr: Expr) -> str:
         """`expr` over node voltages and parameters. A sum or function of parameters is evaluated here."""
-        expr = hoist(expr, frozenset(self.equation.parameters), self.constants)
+        expr = hoist(expr, frozenset(self.equation.parameters) - {*self.variables}, self.constants)
         expr = expr.xreplace({symbol: c for c, symbol in self.constants.items() if _is_monomial(c)})
-        names = {p: (f"p_{self.label[p]}", p) for p in self.equation.parameters}
+        names = {p: (f"p_{self.label[p]}", p) for p in self.equation.parameters if p not in self.variables}
         names |= {symbol: (f"k_{k}", c) for k, (c, symbol) in enumerate(self.constants.items())}
-        written = {}
+        written = {T: network_time(self.scaling.seconds)}
         for symbol, (name, meaning) in names.items():
             if expr.has(symbol):
                 if meaning != symbol and name not in self.defaults:
                     self.notes.append(f"{name} = {meaning}")
                 self.parameter(name, self.value(meaning))
                 written[symbol] = sympy.Symbol(name, real=True)
-        for symbol in expr.free_symbols & set(self.variables):
+        for symbol in expr.free_symbols & set(self.variables) - {T}:
             pin, volts, *_ = self.voltages[symbol]
             written[symbol] = sympy.Symbol(f"v(n_{pin})", real=True) / _exact(float(volts))
         return f"{{{expression(expr.xreplace(written))}}}"

@@ -17,10 +17,10 @@ from cnnsim.parallel.executors import Workers, in_order
 from cnnsim.solvers.results import Axes, Run, Stats
 from cnnsim.solvers.simulate import frame_times
 from cnnsim.spice import ngspice
-from cnnsim.spice.behavioural import Scaling
 from cnnsim.spice.ngspice import check_size
 from cnnsim.spice.periphery import Adc
 from cnnsim.spice.printer import Circuit, Element, Value, netlist_text, pwl
+from cnnsim.spice.scaling import Scaling
 from cnnsim.spice.wiring import labels
 
 TIMEOUT = 600.0
@@ -85,6 +85,8 @@ class Deck:
     readout: Readout | None = None
     #: The converter at each cell's output, if the design has one.
     adc: Adc | None = None
+    #: The seconds of the shortest piece of delay line.
+    shortest_line: float = np.inf
 
     @property
     def output(self) -> Callable[[Array], Array]:
@@ -156,8 +158,7 @@ class Deck:
         stop, fastest = self.t_end * self.scaling.seconds, self.scaling.fastest * self.scaling.seconds
         # ngspice's shortest step is 1e-11 of its longest, so that must not be far above the fastest time.
         # A delay line extrapolates, with no error control, in a step that is longer than its delay.
-        half_delay = min(self.net.delays.values(), default=np.inf) * self.scaling.seconds / 2
-        longest = f"{min(np.clip(100 * fastest, stop / 10_000, stop / 100), half_delay):.3g}"
+        longest = f"{min(np.clip(100 * fastest, stop / 10_000, stop / 100), self.shortest_line / 2):.3g}"
         first = float(f"{max(1e-3 * fastest, 1e-10 * stop):.1g}")
         transient: list[Value] = ["tran", longest, f"{stop:.15g}", 0, longest, *["uic"] * self.uic]
         printed = dict.fromkeys(self.probes[k] for k in np.linspace(0, self.net.size - 1, 3, dtype=int))

@@ -16,7 +16,6 @@ from cnnsim.model.inputs import Input
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network
 from cnnsim.spice import devices
-from cnnsim.spice.behavioural import Scaling
 from cnnsim.spice.block import Block
 from cnnsim.spice.circuits import log_domain, ota, sizing, subthreshold, triode
 from cnnsim.spice.circuits.custom import Subcircuit
@@ -29,6 +28,7 @@ from cnnsim.spice.own_mismatch import Copier
 from cnnsim.spice.pdks import deterministic_models
 from cnnsim.spice.periphery import Adc, Photodiode, output_range
 from cnnsim.spice.rails import DECOUPLING, Rails, chosen_supplies
+from cnnsim.spice.scaling import Scaling
 from cnnsim.spice.sources import sample
 from cnnsim.spice.wiring import Wiring
 
@@ -127,7 +127,8 @@ class Design:
             not isinstance(chip, Network)
             or chip.shape != self.net.shape
             or chip.weights.keys() != self.net.weights.keys()
-            or chip.delays != self.net.delays
+            or chip.delays
+            or chip.varying
         ):
             raise ValueError(f"with_errors: expected a fabricated {self.net!r}, got {chip!r:.100}")
         return dataclasses.replace(self, chip=chip)
@@ -310,6 +311,7 @@ def design(
     """
     if not isinstance(net, Network):
         raise ValueError(f"design: expected a Network first, got {net!r:.60}")
+    require_fixed(net)
     longest = math.inf if t_end is None else values.positive(t_end, "t_end")
     return _size(net, input_range, circuit, models, full_scale, longest)
 
@@ -327,10 +329,24 @@ def design_for_run(
     check_range: bool = True,
 ) -> Design:
     """The design that ``circuit=`` stands for, which is sized for this one run of the nominal network."""
+    require_fixed(net)
     t_end, nominal = values.positive(t_end, "t_end"), net.nominal
     waveform, start = sample(nominal, input, t_end, breakpoints), nominal.pack(x0)
     run = sizing.IdealRun(nominal, start, waveform, Scaling.of(nominal, start, waveform).fastest)
     return _size(net, run, circuit, models, full_scale, t_end, check_range)
+
+
+def require_fixed(
+    net: Network,
+    caller: str = "a transistor circuit",
+    remedy: str = "leave circuit out, for the behavioural cell",
+) -> None:
+    """Raise a ``ValueError`` that names `caller` and the `remedy` if `net` has a delay or varies in time."""
+    net.require_undelayed(caller, remedy)
+    if net.varying:
+        raise ValueError(
+            f"{caller}: needs constant parameters and weights, and {net!r:.100} varies; {remedy}"
+        )
 
 
 def _size(
@@ -343,7 +359,6 @@ def _size(
     check_range: bool = False,
 ) -> Design:
     """Size the circuit for the `target`, which is a range of inputs or one run."""
-    chip.require_undelayed("a transistor circuit", "leave circuit out, for the behavioural cell")
     if isinstance(target, sizing.IdealRun):
         run, samples = target, target.waveform.values
         inputs = np.array([samples.min(axis=0), samples.max(axis=0)])

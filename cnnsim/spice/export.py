@@ -1,5 +1,6 @@
 """Turn a network or a design, and its input, into a netlist."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,28 +10,31 @@ from numpy.typing import ArrayLike
 from scipy.interpolate import make_interp_spline
 
 from cnnsim.io.atomic import PathLike
+from cnnsim.model.activations import T
+from cnnsim.model.equation import Formulas
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive
 from cnnsim.solvers.results import Run
 from cnnsim.solvers.simulate import frame_times
-from cnnsim.spice.behavioural import Scaling, behavioural_cell, decade
+from cnnsim.spice.behavioural import behavioural_cell
 from cnnsim.spice.block import Block
 from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.circuits.forms import refuse, refuse_negative
 from cnnsim.spice.deck import TIMEOUT, Deck, Readout
+from cnnsim.spice.delay_lines import Transient
 from cnnsim.spice.designs import CIRCUITS, Design, design_for_run, network_of
 from cnnsim.spice.devices import ROOM, Test
 from cnnsim.spice.models import Models
 from cnnsim.spice.ngspice import check_memory, check_size, executable
 from cnnsim.spice.printer import Circuit, Element, expression, number
+from cnnsim.spice.scaling import Scaling, decade
 from cnnsim.spice.shot_noise import ShotNoise
-from cnnsim.spice.sources import sample, supply_value
+from cnnsim.spice.sources import TOLERANCE, as_formula, sample, supply_value
 from cnnsim.spice.wiring import Wiring
 
 #: Up to this many states a tenth of the tolerance is cheap, and it lets oscillators keep their phase longer.
 _FEW_STATES = 256
-_MOST_DELAYS = 1e5
 #: Device models are not smooth enough for the tolerances of the behavioural cell.
 DEVICE_OPTIONS = {"reltol": 1e-5, "trtol": 1, "abstol": 1e-12, "chgtol": 1e-15}
 
@@ -41,6 +45,7 @@ def netlist(
     t_end: float,
     *,
     x0: ArrayLike | None = None,
+    history: Callable[[float], ArrayLike] | None = None,
     breakpoints: ArrayLike = (),
     title: str | None = None,
     circuit: str | Subcircuit | None = None,
@@ -57,8 +62,8 @@ def netlist(
     ----------
     net
         A network, or a `Design` in place of it and of `circuit`, `models` and `full_scale`.
-    input, t_end, x0, breakpoints
-        As for `cnnsim.simulate`, in the network's units.
+    input, t_end, x0, history, breakpoints
+        As for `cnnsim.simulate`, in the network's units. A `history` must be a function of time.
     title
         The first line of the netlist. It is reduced to one line of plain characters.
     circuit, models
@@ -90,6 +95,12 @@ def netlist(
     """
     design, net, t_end = net if isinstance(net, Design) else None, network_of(net), positive(t_end, "t_end")
     check_memory(net)
+    if history is not None and not callable(history):
+        raise ValueError(
+            f"history: a netlist starts at time 0 and takes a function of t ≤ 0, got {history!r:.60}; "
+            "export the whole run instead"
+        )
+    x0 = history(0.0) if history and x0 is None else x0
     if design and (circuit, models, full_scale) != (None, None, None):
         raise ValueError("circuit, models and full_scale: a Design has its own; leave them out")
     if circuit is not None:
@@ -97,8 +108,11 @@ def netlist(
         design = design_for_run(net, input, t_end, x0=x0, breakpoints=breakpoints, **sizing)  # type: ignore[arg-type]
         check_range = False
     elif not design:
-        _check_behavioural(net, t_end, models, full_scale)
-    start, waveform = net.pack(x0), sample(net, input, t_end, breakpoints)
+        _check_behavioural(net, models, full_scale)
+    formula = None if design else as_formula(input)
+    # A formula goes into the netlist as it is, and its samples only give the size of the signals.
+    waveform = sample(net, input, t_end, breakpoints, None if formula and shot_seed is None else TOLERANCE)
+    start, timing, shortest_line = net.pack(x0), list[Element](), np.inf
     scaling = Scaling.of(net, start, waveform)
     if design:
         _check_run(design, waveform.values, start, check_range)
@@ -108,10 +122,10 @@ def netlist(
         scaling = replace(scaling, seconds=block.seconds, volts=block.volts)
         statement = design.models.statement(*dict.fromkeys(device.kind for device in block.devices))
     else:
-        first = waveform.values[0]
-        block = behavioural_cell(net, scaling, start, first if first.size > 1 else first.reshape(()))
+        run = Transient(net, input, breakpoints, start, history, waveform, scaling)
+        block, timing, held, shortest_line = behavioural_cell(run)
         wiring, statement, readout = Wiring(net, block, net.clamped), "", None
-        held = dict(zip(block.states, start * block.volts, strict=True))
+        held |= zip(block.states, start * block.volts, strict=True)
     ratio, cells = design.supply_ratio if design else 1.0, wiring.labels
     for name in wiring.on_rails:
         held[name] = np.full(net.size, ratio * block.supplies[name])
@@ -120,7 +134,7 @@ def netlist(
         for name, supply in block.supplies.items()
     ]
     instances, ideal_weights = wiring.elements((design and design.seed) or ())
-    sources, inputs = wiring.inputs(waveform, scaling.fastest)
+    sources, inputs = wiring.inputs(waveform, scaling.fastest, formula)
     options = _options(block, scaling, t_end, start.size) | (design_options(design) if design else {})
     notes = _header(net, block, design)
     if shot_seed is not None:
@@ -136,7 +150,7 @@ def netlist(
     return Deck(
         description=Circuit(
             str(title or f"{type(net.cell).__name__} network of {' x '.join(map(str, net.shape))} cells"),
-            supplies + instances + sources + ideal_weights + converters,
+            supplies + instances + sources + timing + ideal_weights + converters,
             [statement, block.definitions, *wiring.subcircuits],
             notes,
             block.subcircuit,
@@ -153,22 +167,20 @@ def netlist(
         uic=block.ideal,
         readout=readout,
         adc=adc,
+        shortest_line=shortest_line,
     )
 
 
-def _check_behavioural(net: Network, t_end: float, models: object, full_scale: float | None) -> None:
-    if t_end > _MOST_DELAYS * (shortest := min(net.delays.values(), default=t_end)):
-        raise ValueError(
-            f"t_end: ngspice cannot step further than the delay of {shortest:g}, so {t_end:g} would take "
-            f"over {_MOST_DELAYS:.0e} steps; use a shorter t_end, or cnnsim.simulate"
-        )
+def _check_behavioural(net: Network, models: object, full_scale: float | None) -> None:
     if models is not None:
         raise ValueError("models: the behavioural cell has no transistors; choose a circuit as well")
     if full_scale is not None:
         raise ValueError(f"full_scale: only sizes the circuits {', '.join(CIRCUITS)}; leave it out")
     # Refuse what SPICE cannot express before anything tries to evaluate it.
     equation = net.cell.equation
-    for expr in equation.formulas(equation.rates + equation.sends).exprs:
+    for expr in Formulas(
+        equation.rates + equation.sends + equation.delays, equation.varying, equation.parameters
+    ).exprs:
         expression(expr)
 
 
@@ -178,6 +190,7 @@ def simulate(
     t_end: float,
     *,
     x0: ArrayLike | None = None,
+    history: Callable[[float], ArrayLike] | None = None,
     t_eval: ArrayLike | None = None,
     breakpoints: ArrayLike = (),
     timeout: float | None = TIMEOUT,
@@ -208,6 +221,7 @@ def simulate(
         input,
         t_end,
         x0=x0,
+        history=history,
         breakpoints=breakpoints,
         circuit=circuit,
         models=models,
@@ -248,7 +262,11 @@ def _header(net: Network, block: Block, design: Design | None) -> list[str]:
     ]
     lines += [f"  d{x}/dt = {sympy.sstr(rate)}" for x, rate in zip(equation.states, rates, strict=True)]
     lines += [f"  {s} = weighted sum of the neighbour {e}" for s, e in zip(equation.sums, sends, strict=True)]
-    lines += [f"  {name} arrives after a delay of {number(delay)}" for name, delay in net.delays.items()]
+    for name, delay in net.delays.items():
+        size = number(delay) if isinstance(delay, float) else type(delay).__name__
+        size = "its own in each cell" if isinstance(delay, np.ndarray) else size
+        size = equation.delays[net.cell.couplings.index(name)] if callable(delay) else size
+        lines += [f"  {name} arrives after a delay of {size}"]
     lines += [
         "",
         *block.notes,
@@ -277,7 +295,7 @@ def _header(net: Network, block: Block, design: Design | None) -> list[str]:
         lines += [f"  {'X' if synapse else 'G'}{name}_{index}_from_N: one weight, {path}"]
     if net.topology.clamps:
         lines += ["", "A clamp is a virtual cell, whose node is held at what it sends."]
-    return [*lines, ""]
+    return [line.replace(T.name, "t") if net.varying else line for line in [*lines, ""]]
 
 
 def _check_run(design: Design, inputs: Array, x0: Array, check_range: bool) -> None:

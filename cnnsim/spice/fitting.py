@@ -20,7 +20,7 @@ from cnnsim.solvers.simulate import simulate
 from cnnsim.spice import export
 from cnnsim.spice.characterisation.window import check_inputs
 from cnnsim.spice.circuits.custom import Subcircuit
-from cnnsim.spice.designs import Design, design, network_of
+from cnnsim.spice.designs import Design, design, network_of, require_fixed
 from cnnsim.spice.models import Models
 from cnnsim.spice.ngspice import check_size
 
@@ -124,7 +124,7 @@ def fit(
     and changes once, halfway to `t_end`. Other patterns judge the fit. See `netlist` for the rest.
     """
     built, net = net if isinstance(net, Design) else None, network_of(net)
-    net.require_undelayed("fit")
+    require_fixed(net, "fit", "fit the constant, undelayed network")
     if (built is None) == (circuit is None) or (built and models):
         raise ValueError("fit: takes a network with circuit= and any models=, or a Design without them")
     if type(net.cell) not in (Shunting, ChuaYang) or any(np.ndim(value) for value in net.parameters):

@@ -190,6 +190,12 @@ def pwl(times: Iterable[float], values: Iterable[float]) -> str:
     return _continued("PWL(", [f"{t:.15g} {number(v)}" for t, v in zip(times, values, strict=True)], 3) + ")"
 
 
+def pwl_function(argument: str, points: Sequence[float], values: Sequence[float]) -> str:
+    """A piecewise linear function for a B source. It is level beyond its ends; ngspice's own extrapolates."""
+    pairs = zip((points[0] - 1, *points, points[-1] + 1), (values[0], *values, values[-1]), strict=True)
+    return _continued(f"pwl({argument}", [f", {number(x)}, {number(y)}" for x, y in pairs], 3) + ")"
+
+
 def pulse(low: float, high: float, delay: float, edge: float, width: float, period: float) -> str:
     """The value of a periodic source whose rise and fall each take `edge` seconds."""
     return f"PULSE({' '.join(map(number, (low, high, delay, edge, edge, width, period)))})"

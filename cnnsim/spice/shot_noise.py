@@ -15,9 +15,9 @@ from scipy.constants import elementary_charge
 from cnnsim.model import dynamics, values
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.spice.behavioural import Scaling
 from cnnsim.spice.block import Block
 from cnnsim.spice.printer import Element, number
+from cnnsim.spice.scaling import Scaling
 from cnnsim.spice.sources import RISE, Waveform, check_corners, input_sources
 
 #: The step as a fraction of the shortest time constant. A variance is then low by at most half this fraction.
@@ -113,5 +113,6 @@ def _fastest_rate(net: Network, x0: Array, waveform: Waveform, scaling: Scaling)
     """An estimate of the fastest rate in the run. Shunting makes cells faster as their states grow."""
     u = max((piece.u(piece.start) for piece in waveform.peaks), key=lambda u: float(np.abs(u).max()))
     peak = np.broadcast_to(scaling.signal[:, None], x0.shape)
-    rates = abs(dynamics.jacobian(net, peak, u)).sum(axis=1)
+    moments = np.linspace(0, waveform.t[-1], 17 if net.varying else 1).tolist()
+    rates = np.array([abs(dynamics.jacobian(net.at(t), peak, u)).sum(axis=1) for t in moments])
     return float(rates[np.isfinite(rates)].max(initial=1 / scaling.fastest))

@@ -1,23 +1,27 @@
 """The sources of a netlist: the input as a piecewise linear waveform, and supplies and clocks."""
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+import sympy
 from numpy.typing import ArrayLike
 
 from cnnsim import memory
 from cnnsim.model import values
+from cnnsim.model.activations import Expr, T
 from cnnsim.model.cells import Shunting
 from cnnsim.model.inputs import Input, Piece, pieces
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network
-from cnnsim.model.signals import Frames
+from cnnsim.model.signals import Frames, Signal
 from cnnsim.model.values import Array
-from cnnsim.spice.printer import Element, Value, number, pulse, pwl
+from cnnsim.spice.printer import Element, Value, expression, number, pulse, pwl
 
 #: The largest error of the straight lines that follow a function, as a fraction of the input's peak.
 TOLERANCE = 1e-5
@@ -56,16 +60,30 @@ class Waveform:
         return t[keep], self.values[keep]
 
 
-def sample(net: Network, input: Input, t_end: float, breakpoints: ArrayLike) -> Waveform:
-    """Approximate `input` by straight lines from time 0 to `t_end`."""
-    parts = list(pieces(net, input, t_end, breakpoints))
+def sample(
+    net: Network, input: Input, t_end: float, breakpoints: ArrayLike, tolerance: float | None = TOLERANCE
+) -> Waveform:
+    """Approximate `input` by straight lines from time 0 to `t_end`, within `tolerance` of its peak.
+
+    Without a `tolerance`, there are only enough samples to show the size of the input.
+    """
     straight = isinstance(input, Frames) or not callable(input)
+    return follow(list(pieces(net, input, t_end, breakpoints)), straight, tolerance)
+
+
+def follow(parts: list[Piece], straight: bool = False, tolerance: float | None = TOLERANCE) -> Waveform:
+    """The straight lines that follow these pieces, which may be known to be `straight` already."""
+    t_end = parts[-1].end
     grids = [_grid(piece, 0 if straight else _FIRST_INTERVALS / t_end) for piece in parts]
+    if tolerance is None:
+        for piece, grid in zip(parts, grids, strict=True):
+            inner = [a + _PROBES[0] * (b - a) for a, b in itertools.pairwise(grid)]
+            grid.update((time, piece.u(time).copy()) for time in inner)
     peak = max(_size(u) for grid in grids for u in grid.values())
-    if not straight:
+    if tolerance and not straight:
         room = MAX_CORNERS
         for piece, grid in zip(parts, grids, strict=True):
-            peak = _refine(piece, grid, peak, _FINEST * t_end, room)
+            peak = _refine(piece, grid, peak, _FINEST * t_end, room, tolerance)
             room -= len(grid)
     t: list[float] = []
     rows: list[Array] = []
@@ -78,6 +96,37 @@ def sample(net: Network, input: Input, t_end: float, breakpoints: ArrayLike) -> 
     check_corners(len(rows), width)
     values = np.array([np.broadcast_to(row, width) for row in rows])
     return Waveform(np.array(t), values, [_peak(p, grid) for p, grid in zip(parts, grids, strict=True)])
+
+
+def sample_values(
+    net: Network,
+    function: Any,
+    t_end: float,
+    name: str,
+    breakpoints: ArrayLike = (),
+    tolerance: float = TOLERANCE,
+) -> Waveform:
+    """Like `sample`, for a `function` of time that is not the input. Errors call it `name`."""
+    signal = Signal(function).mapped(lambda values: net.per_cell(values, name))
+    flat = signal.operands.get(signal.expr)
+    with called(name):
+        return sample(
+            plain_network(net.size), flat if callable(flat) else signal, t_end, breakpoints, tolerance
+        )
+
+
+def plain_network(size: int) -> Network:
+    """A network that takes any flat values as its input, so that they can be sampled."""
+    return Network(Shunting(), Lattice(size))
+
+
+@contextlib.contextmanager
+def called(name: str) -> Iterator[None]:
+    """Make errors about a sampled input use this `name` for it."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(re.sub("^input", name, str(error))) from None
 
 
 def _size(u: Array) -> float:
@@ -100,7 +149,9 @@ def _grid(piece: Piece, density: float) -> dict[float, Array]:
     return {t: piece.u(t).copy() for t in np.linspace(piece.start, piece.end, intervals + 1).tolist()}
 
 
-def _refine(piece: Piece, grid: dict[float, Array], peak: float, finest: float, room: int) -> float:
+def _refine(
+    piece: Piece, grid: dict[float, Array], peak: float, finest: float, room: int, tolerance: float
+) -> float:
     """Add samples to `grid` until lines follow the function, and return the peak seen so far."""
     pending = list(itertools.pairwise(grid))
     while pending:
@@ -111,9 +162,9 @@ def _refine(piece: Piece, grid: dict[float, Array], peak: float, finest: float, 
             peak = max(peak, _size(u))
             # The divisor turns this error into the largest one of a parabola through the ends.
             error = max(error, _size(u - grid[a] - share * (grid[b] - grid[a])) / (4 * share * (1 - share)))
-        if error <= TOLERANCE * peak or b - a < 2 * finest:
+        if error <= tolerance * peak or b - a < 2 * finest:
             continue
-        count = min(math.ceil(math.sqrt(error / (TOLERANCE * peak))), _MOST_PARTS, int((b - a) / finest))
+        count = min(math.ceil(math.sqrt(error / (tolerance * peak))), _MOST_PARTS, int((b - a) / finest))
         times = np.linspace(a, b, count + 1).tolist()
         grid.update((t, piece.u(t).copy()) for t in times[1:-1])
         pending += itertools.pairwise(times)
@@ -151,6 +202,31 @@ def input_sources(
         else:
             sources.append(Element(f"{kind}{prefix}input_{cell}", pins, source_value(t, values[:, i])))
     return waves, sources
+
+
+def as_formula(input: Input) -> Signal | None:
+    """`input`, if it is a `Signal` that holds no `Frames` and no function."""
+    return input if isinstance(input, Signal) and not input.functions else None
+
+
+def network_time(seconds: float) -> Expr:
+    """The network's time in a B source, if one unit of it takes so many `seconds`."""
+    return sympy.Symbol("time", real=True) / sympy.Rational(number(seconds))
+
+
+def formulas(net: Network, signal: Signal, seconds: float) -> list[str]:
+    """The text of a `signal` that is a formula, for a B source in each cell."""
+    names = {symbol: sympy.Symbol(f"({{{k}}})", real=True) for k, symbol in enumerate(signal.operands)}
+    text = expression(signal.expr.xreplace({T: network_time(seconds), **names}))
+    columns = [np.broadcast_to(net.per_cell(value, "input"), net.size) for value in signal.operands_at(0.0)]
+    return [text.format(*(number(column[i]) for column in columns)) for i in range(net.size)]
+
+
+def corner_source(name: str, seconds: Array) -> Element:
+    """A source that drives nothing. ngspice stops at a source's corners, which are at these `seconds`."""
+    due = np.unique(seconds)
+    due = due[np.diff(due, prepend=0) > 1e-12 * due]
+    return Element(f"V{name}", f"{name} 0", pwl(due, np.arange(len(due)) % 2.0))
 
 
 def source_value(t: Array, values: Array) -> Value:
@@ -224,5 +300,5 @@ def supply_value(supply: Supply, gain: float, t_end: float, seconds: float, fast
         return pulse(*levels, supply.delay * seconds, edge, supply.duty * period - edge, period)
     if not callable(supply):
         return gain * supply
-    t, volts = sample(Network(Shunting(), Lattice(1)), supply, t_end, ()).corners(RISE * fastest)
+    t, volts = sample(plain_network(1), supply, t_end, ()).corners(RISE * fastest)
     return source_value(t * seconds, gain * np.ravel(volts))

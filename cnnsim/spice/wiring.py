@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Signal
 from cnnsim.model.values import Array
 from cnnsim.spice.block import Block, Link, Transistor
 from cnnsim.spice.devices import Drawn, Spread, draw, mismatch_sources, stack
 from cnnsim.spice.models import Device, Models
 from cnnsim.spice.own_mismatch import Copier
-from cnnsim.spice.printer import Element, Subckt
+from cnnsim.spice.printer import Element, Subckt, number
 from cnnsim.spice.rails import Rails, mesh_node
-from cnnsim.spice.sources import RISE, Waveform, input_sources, source_value
+from cnnsim.spice.sources import RISE, Waveform, formulas, input_sources
 
 #: Each size of a user's transistor takes a Monte Carlo run in ngspice.
 _MOST_SIZES = 32
@@ -182,30 +183,35 @@ class Wiring:
             elements += self.rails.elements(self.net.topology.layout, cells, self.metered)
         return elements, ideal
 
-    def inputs(self, waveform: Waveform, fastest: float) -> tuple[list[Element], list[tuple[str, float]]]:
-        """The sources that apply `waveform`, and the name and gain of each cell's own source."""
+    def inputs(
+        self, waveform: Waveform, fastest: float, formula: Signal | None = None
+    ) -> tuple[list[Element], list[tuple[str, float]]]:
+        """The sources that apply `waveform` or its `formula`, and the name and gain of each cell's source."""
         net, port, cells, seconds = self.net, self.block.input, self.labels, self.block.seconds
         if port is None:
             return [], []
-        t, values = waveform.corners(RISE * fastest)
-        values = np.broadcast_to(values * port.gain + port.offset, (len(t), net.size))
         # A built-in circuit's input current comes from its supply, as a photodiode's does.
         rails = [self._supply("vdd", cell) for cell in cells] if self.block.devices else ["0"] * len(cells)
         nodes = [
             f"{rail} {port.pin}_{cell}" if port.current else f"{port.pin}_{cell} 0"
             for rail, cell in zip(rails, cells, strict=True)
         ]
-        waves, sources = input_sources(cells, nodes, t * seconds, values, current=port.current)
-        elements = waves + sources
-        if net.delays and len(t) > 1:
-            # ngspice stops at a source's corners. This source makes it stop where a delayed corner arrives.
-            due = np.unique(np.add.outer(t, list(net.delays.values()))) * seconds
-            due = due[np.diff(due, prepend=0) > 1e-12 * due]
-            elements.append(
-                Element("Vinput_corners", "delayed_corners 0", source_value(due, np.arange(len(due)) % 2.0))
-            )
         gains = np.broadcast_to(port.gain, net.size).tolist()
-        return elements, [(source.name, gain) for source, gain in zip(sources, gains, strict=True)]
+        if formula:
+            texts, kind, waves = (
+                formulas(net, formula, seconds),
+                "i" if port.current else "v",
+                list[Element](),
+            )
+            sources = [
+                Element(f"Binput_{cell}", pins, f"{kind}={number(gain)}*({text})")
+                for cell, pins, gain, text in zip(cells, nodes, gains, texts, strict=True)
+            ]
+        else:
+            t, values = waveform.corners(RISE * fastest)
+            values = np.broadcast_to(values * port.gain + port.offset, (len(t), net.size))
+            waves, sources = input_sources(cells, nodes, t * seconds, values, current=port.current)
+        return waves + sources, [(source.name, gain) for source, gain in zip(sources, gains, strict=True)]
 
     def _supply(self, name: str, cell: str | None) -> str:
         return f"{name}_{cell}" if cell and (self.metered or name in self.on_rails) else name

@@ -82,7 +82,8 @@ class Study:
             flat = net.per_cell(values, "crop")
             return flat.reshape(net.shape)[window] if flat.ndim else flat
 
-        cell = dataclasses.replace(net.cell, **{name: cut(v) for name, v in net.cell.parameters.items()})
+        values = {name: cut(v) for name, v in net.cell.parameters.items()}
+        cell = net.cell.with_parameters(values) if net.varying else dataclasses.replace(net.cell, **values)
         kernels = {
             name: weights.kernel[() if weights.uniform else window]
             for name, weights in net.weights.items()
