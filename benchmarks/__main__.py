@@ -10,6 +10,7 @@ GROUPS = (
     "transients",
     "steady",
     "oscillators",
+    "theorems",
     "chips",
     "circuits",
     "whole_chips",

@@ -26,7 +26,7 @@ INTERNAL = {
     "Network": "made_from state_delays require_undelayed per_cell shaped evaluate clamped at_clamps pack "
     "start unpack",
     "System": "packed",
-    "Stability": "form theorems contracts end",
+    "Stability": "form subject signal theorems contracts end",
     "Deck": "job",
     "Design": "block form spreads curves",
     "Models": "library record from_record contents statement is_subcircuit element",

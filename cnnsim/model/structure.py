@@ -5,6 +5,7 @@ built-in one. Nothing is established by sampling a function.
 """
 
 import functools
+import itertools
 import math
 from textwrap import shorten
 from typing import NamedTuple
@@ -23,44 +24,73 @@ from cnnsim.model.values import Array
 _MAX_SIEMENS = 0.1
 
 
-class BilinearForm(NamedTuple):
-    """``dx/dt = drive - (decay + shunt * s) * x + gain * s``, where s is a sum over the neighbours' states.
+class CoupledForm(NamedTuple):
+    """``dx/dt = drive - decay * x + Σ (gain - shunt * x) * s``, over the sums s of the neighbours' states.
 
-    Shunting cells have ``gain = 0``, and Chua-Yang cells have ``shunt = 0``.
+    Shunting cells have ``gain = 0``, and Chua-Yang cells have ``shunt = 0``. Each coefficient is an
+    expression of the parameters, the input and the sums of inputs.
     """
 
-    #: The index of the coupling whose sum is s, or None if no coupling carries the neighbours' states.
-    coupling: int | None
-    #: Drive, decay, shunt and gain, as expressions of the parameters, the input and the sums of inputs.
-    coefficients: tuple[Expr, ...]
+    #: The indices of the couplings that carry the neighbours' states. Each has one shunt and one gain.
+    couplings: tuple[int, ...]
+    drive: Expr
+    decay: Expr
+    shunts: tuple[Expr, ...]
+    gains: tuple[Expr, ...]
 
 
 @functools.cache
-def bilinear_form(equation: Equation) -> BilinearForm | None:
-    """The form on which all the convergence theorems rest, or None if `equation` has another."""
-    recurrent = [c for c, carries_state in enumerate(equation.recurrent) if carries_state]
-    if len(equation.states) > 1 or len(recurrent) > 1:
+def coupled_form(equation: Equation, rate: Expr | None = None) -> CoupledForm | None:
+    """The form on which the convergence theorems rest, or None if the cell's rate, or `rate`, has another."""
+    recurrent = tuple(c for c, carries_state in enumerate(equation.recurrent) if carries_state)
+    if len(equation.states) > 1 or any(equation.sends[c].has(equation.input) for c in recurrent):
         return None
-    if any(equation.sends[c].has(equation.input) for c in recurrent):
-        return None
-    (x,), (rate,) = equation.states, equation.rates
-    s = equation.sums[recurrent[0]] if recurrent else sympy.Dummy()
-    # A derivative does not reveal a jump, so x and s may appear only in sums and products. A Piecewise is
-    # allowed if its conditions contain neither.
+    (x,), sums = equation.states, [equation.sums[c] for c in recurrent]
+    rate = equation.rates[0] if rate is None else rate
+    # A derivative does not reveal a jump, so x and the sums may appear only in sums and products. A Piecewise
+    # is allowed if its conditions contain none of them.
     plain = (sympy.Add, sympy.Mul, sympy.Symbol, sympy.Piecewise, ExprCondPair)
-    if not all(isinstance(e, plain) for e in sympy.preorder_traversal(rate) if e.has(x, s)):
+    if not all(isinstance(e, plain) for e in sympy.preorder_traversal(rate) if e.has(x, *sums)):
         return None
-    if rate.diff(x).has(x) or rate.diff(s).has(s):
+    if rate.diff(x).has(x) or any(rate.diff(s).has(*sums) for s in sums):
         return None
-    parts, zero = (rate, -rate.diff(x), -rate.diff(x, s), rate.diff(s)), {x: sympy.S.Zero, s: sympy.S.Zero}
-    return BilinearForm(recurrent[0] if recurrent else None, tuple(part.xreplace(zero) for part in parts))
+    zero = dict.fromkeys((x, *sums), sympy.S.Zero)
+    shunts = tuple((-rate.diff(x, s)).xreplace(zero) for s in sums)
+    gains = tuple(rate.diff(s).xreplace(zero) for s in sums)
+    return CoupledForm(recurrent, rate.xreplace(zero), (-rate.diff(x)).xreplace(zero), shunts, gains)
+
+
+@functools.cache
+def limited_form(equation: Equation) -> tuple[CoupledForm, Expr] | None:
+    """The form of F and the sharpness k, if the rate is F limited to the range from -k (1 + x) to k (1 - x).
+
+    That is a full-range cell. It may use `clip`, or subtract what exceeds each limit as `FullRange` does.
+    """
+    x, rate = equation.states[0], equation.rates[0]
+    tops, bottoms = (
+        [e for e in sympy.Add.make_args(-rate) if isinstance(e, f)] for f in (sympy.Max, sympy.Min)
+    )
+    readings = []
+    if len(tops) == len(bottoms) == 1 and all(len(e.args) == 2 and 0 in e.args for e in (*tops, *bottoms)):
+        free = rate + tops[0] + bottoms[0]
+        readings.append((free, free - sum(bottoms[0].args), free - sum(tops[0].args)))
+    if isinstance(rate, sympy.Max) and len(rate.args) == 2:
+        for low, inner in itertools.permutations(rate.args):
+            if isinstance(inner, sympy.Min) and len(inner.args) == 2:
+                readings += [(free, low, high) for free, high in itertools.permutations(inner.args)]
+    for free, low, high in readings:
+        k = sympy.expand_mul(high).xreplace({x: sympy.S.Zero})
+        limits = sympy.expand_mul(high - k * (1 - x)) == sympy.expand_mul(low + k * (1 + x)) == 0
+        if limits and not k.has(*equation.variables) and (form := coupled_form(equation, free)):
+            return form, k
+    return None
 
 
 @functools.cache
 def is_shunting(equation: Equation) -> bool:
     """Whether the rate is one drive minus a multiple of the state, so that no terms cancel near zero.
 
-    The multiple may be any function, so this covers more cells than `bilinear_form` does.
+    The multiple may be any function, so this covers more cells than `coupled_form` does.
     """
     x, *others = equation.states
     recurrent = (s for s, carries in zip(equation.sums, equation.recurrent, strict=True) if carries)

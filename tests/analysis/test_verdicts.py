@@ -9,6 +9,7 @@ from examples import CHAOS, CYCLE, ONE_WAY_RING, PAIR, RING4, RING8, Adapting, a
 import cnnsim
 from cnnsim import ChuaYang, Lattice, Membrane, Network
 from cnnsim.analysis import energy, stability
+from cnnsim.analysis.convergence import theorems
 
 WEST = [[0, 0, 0], [1, 0, 0], [0, 0, 0]]
 
@@ -79,19 +80,25 @@ def test_the_reason_names_the_theorem_its_margins_and_what_a_stronger_one_lacks(
     ],
 )
 def test_conditions_on_a_formula_are_established_not_sampled(activation, verdict):
-    assert stability(shunting(PAIR / 10, activation=activation), 1, x0=0.5).verdict == verdict
+    report = stability(shunting(PAIR / 10, activation=activation), 1, x0=0.5)
+    assert report.contracts == (verdict == "globally stable")
+    assert theorems.shunting_energy(report.subject).holds == report.proven == (verdict != "locally stable")
+    assert report.proven or report.verdict == verdict
 
 
 @pytest.mark.parametrize(
     ("boundary", "proven"), [("reflect", True), ("wrap", True), (1, True), ("nearest", False)]
 )
 def test_symmetry_is_that_of_the_matrix_not_the_kernel(boundary, proven):
-    assert stability(array(30, [1, 2, 0, 2, 1], activation="x**2", boundary=boundary), 0.01).proven == proven
+    assert stability(array(30, [1, 2, 0, 2, 1], activation="x**2", boundary=boundary), 10).proven == proven
 
 
 @pytest.mark.parametrize(("boundary", "proven"), [(0, True), ("reflect", False), ("wrap", False)])
 def test_a_one_sided_kernel_is_acyclic_only_with_a_clamped_boundary(boundary, proven):
-    assert stability(array(8, [1, 0, 0], activation="x**2", boundary=boundary), 0.01).proven == proven
+    report = stability(array(8, [1, 0, 0], activation="x**2", boundary=boundary), 10)
+    assert theorems.acyclic_weights(report.subject).holds == proven
+    # At a reflecting boundary the only loop is a cell that inhibits itself, which the M-matrix test allows.
+    assert report.proven == (boundary != "wrap")
 
 
 def test_feedback_that_sums_to_exactly_one_is_no_contraction():
@@ -130,7 +137,7 @@ class Resonator(cnnsim.Cell):
 )
 def test_a_state_that_rests_at_zero_is_decided(net, u, x0, abscissa):
     report = stability(net, u, x0=x0)
-    assert (report.verdict, report.abscissa) == ("locally stable", pytest.approx(abscissa))
+    assert (report.local[0], report.abscissa) == ("locally stable", pytest.approx(abscissa))
 
 
 @pytest.mark.parametrize("other", [0, 1])
@@ -153,7 +160,7 @@ def test_a_corner_at_zero_that_gives_way_is_seen_from_its_stable_side(other):
 def test_a_bright_cell_does_not_put_dim_ones_on_a_corner():
     # The pair rests at (0.04, 0.08), and a ten-millionth of the third state would reach past 1.
     net = chua_yang([[0.5, -1, 0], [1, 0.5, 0], [0, 0, 0]], [0.1, 0, 1e7])
-    assert stability(net, 0, x0=[0.04, 0.08, 1e7]).verdict == "locally stable"
+    assert stability(net, 0, x0=[0.04, 0.08, 1e7]).local[0] == "locally stable"
 
 
 def test_black_cells_on_the_corner_of_a_rectifier_are_still_stable():

@@ -103,7 +103,7 @@ def test_an_equilibrium_in_the_linear_range_is_recognised(cell):
     net = Network(cell, Lattice(3), feedback=[0.1, 0.2, -0.3], control=0.7)
     report = analysis.stability(net, [0.1, -0.2, 0.3])
     assert report.end.residual < 1e-8
-    assert report.verdict == "locally stable"
+    assert report.local[0] == "locally stable"
 
 
 def test_two_neighbourhood_sizes_share_an_array(rng):

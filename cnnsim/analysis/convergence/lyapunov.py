@@ -3,23 +3,24 @@
 import bisect
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.interpolate import PPoly
 
 from cnnsim.analysis.convergence import theorems
-from cnnsim.analysis.convergence.verdicts import ode_stability
+from cnnsim.analysis.convergence.comparison import MARGIN, Comparison
+from cnnsim.analysis.convergence.theorems import Subject, Theorem
+from cnnsim.analysis.convergence.verdicts import stability
 from cnnsim.model.cells import Shunting
 from cnnsim.model.equation import Formulas
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, finite
-from cnnsim.solvers.settle import settle
-from cnnsim.solvers.steady import contraction
+from cnnsim.solvers.results import Run
 from cnnsim.solvers.steady.bilinear import Bilinear, Condition
 
 # A solver may leave a state that decays to zero slightly negative, by this fraction of the peak.
@@ -30,77 +31,158 @@ _HALVINGS, _MOST_PANELS = 42, 200_000
 # A quadrature panel is sampled at its ends and middle, then at three Gauss-Legendre nodes in each half.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(3)
 _SAMPLES = np.r_[0, 0.5, 1, (1 + _NODES) / 4, (3 + _NODES) / 4][:, None]
+_LOBATTO = 0.5 + np.array([-1, -math.sqrt(3 / 7), 0, math.sqrt(3 / 7), 1]) / 2
+_LOBATTO_WEIGHTS = np.array([9, 49, 64, 49, 9]) / 180
 
 
 @dataclass(frozen=True, eq=False)
 class LyapunovFunction:
-    """The result of `lyapunov_function`. Call it with a state, or a stack of them, to get one value each."""
+    """The result of `lyapunov_function`. Call it with the `states` and `other` of `energy`."""
 
     name: Literal["energy", "distance"]
     description: str
     net: Network
-    #: Evaluates rows of flattened states, measured from rest.
-    of_rows: Callable[[Array], Array]
+    #: Evaluates rows of flattened states, measured from rest; if `paired`, against the rows of another run.
+    of_rows: Callable[..., Array]
+    #: How far back in time it looks: the longest delay.
+    window: float = 0.0
+    #: Whether it is the distance between two runs.
+    paired: bool = False
+    #: If `window` is infinite, the rate at which an earlier distance counts less.
+    fading: float = 0.0
 
-    def __call__(self, states: ArrayLike) -> Array:
-        array, net = finite(states, "states"), self.net
+    def __call__(self, states: ArrayLike | Run, other: ArrayLike | Run | None = None) -> Array:
+        if self.paired != (other is not None):
+            need = "pass a second run as other" if self.paired else "leave out other"
+            raise ValueError(f"other: the Lyapunov function is {self.description}, so {need}")
+        given, net = [states] if other is None else [states, other], self.net
+        times = [run.t for run in given if isinstance(run, Run)]
+        if self.window and not times:
+            raise ValueError("states: under delays the function reads the recent past, so pass the whole Run")
+        array, *others = (finite(run.state if isinstance(run, Run) else run, "states") for run in given)
+        if any(a.shape != array.shape for a in others) or (
+            times[1:] and not np.array_equal(times[0], times[1])
+        ):
+            raise ValueError("other: must have the same shape and times as states; use the same t_eval")
         shape = next((s for s in (net.shape, net.topology.layout) if array.shape[-len(s) :] == s), None)
         if shape is None:
             raise ValueError(f"states: the last axes must be {net.shape}, got shape {array.shape}")
-        rows, chunk = array.reshape(-1, net.size), max(1, _CELLS_AT_ONCE // net.size)
-        values = [self.of_rows(rows[k : k + chunk] - net.rest[0]) for k in range(0, len(rows), chunk)]
-        return np.concatenate([np.empty(0), *values]).reshape(array.shape[: -len(shape)])[()]
+        runs, chunk = [a.reshape(-1, net.size) for a in (array, *others)], max(1, _CELLS_AT_ONCE // net.size)
+        starts = range(0, len(runs[0]), chunk)
+        parts = [self.of_rows(*(rows[k : k + chunk] - net.rest[0] for rows in runs)) for k in starts]
+        values = np.concatenate([np.empty(0), *parts]).reshape(array.shape[: -len(shape)])[()]
+        if self.window == math.inf:
+            return _faded_peaks(times[0], values, self.fading)
+        return _recent_peaks(times[0], values, self.window) if self.window else values
 
     def __repr__(self) -> str:
         return f"LyapunovFunction({self.description})"
 
 
-def lyapunov_function(net: Network, input: Input) -> LyapunovFunction:
-    """Find a function of the state that is proven never to rise under this constant input.
+def _recent_peaks(t: Array, values: Array, window: float) -> Array:
+    """The largest of `values` over the last `window` of time. Earlier frames take the first full window."""
+    ends = np.maximum(t, t[0] + window)
+    first = np.maximum(np.searchsorted(t, ends - window, "right") - 1, 0)
+    return np.array(
+        [values[a:b].max() for a, b in zip(first, np.searchsorted(t, ends, "right"), strict=True)]
+    )
 
-    It is the energy if the weights are symmetric, and otherwise the distance from the equilibrium.
+
+def _faded_peaks(t: Array, values: Array, rate: float) -> Array:
+    """The largest of the `values` so far, each times exp(-rate × its age)."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.exp(np.maximum.accumulate(np.log(values) + rate * t) - rate * t))
+
+
+def lyapunov_function(net: Network, input: Input) -> LyapunovFunction:
+    """Find a function that is proven never to rise along a run under this input.
+
+    It is the energy if the weights are symmetric, and otherwise a distance from the equilibrium. If the
+    network or the input varies in time, it is the distance between two runs. Under delays it is the largest
+    distance over the longest delay. A gamma or exponential delay has no longest value, so there each earlier
+    distance counts, times exp(-rate × its age).
 
     Raises
     ------
     ValueError
-        If neither applies. The message lists the failed conditions.
+        If none applies. The message lists the failed conditions.
     """
-    form, rest = ode_stability("lyapunov_function", net, input).form, np.zeros((1, 1))
-    if form is None:
+    if not (subject := stability(net, input).subject):
         raise ValueError(f"no Lyapunov function is known for the equation of {type(net.cell).__name__}")
-    options: list[tuple[Literal["energy", "distance"], str, list[Condition], Callable[..., Array]]]
-    if form.coupling is None:
-        options = [("energy", "the potential of uncoupled cells", [], _potential)]
-    elif form.shunt.any():
-        rising = form.growth is not None and form.growth.low >= 0
-        premises = [
-            *theorems.shunting_energy_conditions(form, rest),
-            Condition("f is proven never to fall", rising),
-        ]
-        options = [
-            ("energy", "the energy of Pontecorvo's equation 3.9", premises, _shunting_energy),
-            ("distance", "the largest |ln(x/x*)|", contraction.conditions(form, rest), _ratio_distance),
-        ]
-    else:
-        premises = theorems.symmetric_feedback(form, rest).conditions
-        options = [
-            ("energy", "the Chua-Yang energy", premises, _feedback_energy),
-            ("distance", "the largest |x - x*|", theorems.row_sums(form, rest).conditions, _plain_distance),
-        ]
-    failures, missed = theorems.unmet(*(option[2] for option in options)), []
-    for (name, description, _, function), failure in zip(options, failures, strict=True):
-        if failure:
-            missed.append(f"{description} needs: {failure}")
-            continue
-        end = [net.pack(settle(net, input, rtol=1e-11).state)[0]] if name == "distance" else []
-        return LyapunovFunction(name, description, net, functools.partial(function, form, *end))
-    raise ValueError(f"no Lyapunov function applies here; {'; and '.join(missed)}")
+    missed: dict[str, list[Condition]] = {}
+    window = max((delay.longest for delay in subject.bounds.delays.values()), default=0.0)
+    for description, conditions, function, rate in _options(subject, window):
+        if not all(condition.holds for condition in conditions):
+            missed[description] = conditions
+        elif rate is None:
+            return LyapunovFunction("energy", description, net, function)
+        else:
+            if window == math.inf:
+                description += f" so far, times exp(-{rate:.4g} × its age)"
+            elif window:
+                description += f" over the last {window:.4g} of time"
+            function = functools.partial(function, subject.equilibrium) if subject.parts else function
+            return LyapunovFunction("distance", description, net, function, window, not subject.parts, rate)
+    failures = (f"{a} needs: {b}" for a, b in zip(missed, theorems.unmet(*missed.values()), strict=True))
+    raise ValueError(f"no Lyapunov function applies here; {'; and '.join(failures)}")
 
 
-def energy(net: Network, input: Input, states: ArrayLike) -> Array:
-    """Evaluate the `lyapunov_function` at each of `states`, such as the frames of ``run.state``.
+class _Option(NamedTuple):
+    description: str
+    premises: list[Condition]
+    #: A distance first takes the state from which it is measured.
+    function: Callable[..., Array]
+    #: A rate at which a distance is proven to fall; None for an energy.
+    rate: float | None = None
+
+
+def _options(subject: Subject, window: float) -> Iterator[_Option]:
+    """Each Lyapunov function that may apply, if the longest delay is `window`."""
+    bind, form = functools.partial, subject.parts[0] if subject.prompt else None
+    if form and form.coupling is None:
+        yield _Option("the potential of uncoupled cells", [], bind(_potential, form))
+    elif form and subject.additive:
+        description = "the Chua-Yang energy" if form.chua_yang else "Hopfield's energy"
+        premises = theorems.symmetric_feedback(subject).conditions
+        yield _Option(description, premises, bind(_feedback_energy, form))
+    elif form:
+        rising = Condition("f is proven never to fall", form.growth is not None and form.growth.low >= 0)
+        premises = [*theorems.shunting_energy_conditions(form, subject.x0), rising]
+        yield _Option("the energy of Pontecorvo's equation 3.9", premises, bind(_shunting_energy, form))
+    function: Callable[..., Array]
+    for candidate in subject.candidates():
+        if candidate is theorems.contraction_theorem:
+            description, function = "the largest |ln(x/x*)|", _ratio_distance
+            if window == math.inf:
+                description, function = "the largest of x/x* - 1 and x*/x - 1", _ratio_excess
+            yield _Option(
+                description, (theorem := candidate(subject)).conditions, function, theorem.rate or 0
+            )
+        elif candidate is theorems.comparison_theorem:
+            description = "the largest |x - x*|/v" if subject.parts else "the largest |Δx|/v between two runs"
+            function = bind(_weighted_distance, subject, theorem := candidate(subject))
+            yield _Option(description, theorem.conditions, function, theorem.rate)
+        elif candidate is theorems.diagonal_stability:
+            theorem, part = candidate(subject), next(part for part in subject.parts if part.weights)
+            function = bind(_area, part, theorem)
+            yield _Option("Σ D ∫ (f - f(x*)) dx from x*", theorem.conditions, function, theorem.rate)
+
+
+def energy(
+    net: Network, input: Input, states: ArrayLike | Run, other: ArrayLike | Run | None = None
+) -> Array:
+    """Evaluate the `lyapunov_function` at each of `states`.
 
     The value may be +inf where a shunting cell is at zero. Raises ``ValueError`` if no function applies.
+
+    Parameters
+    ----------
+    states
+        A state, a stack of states, or a `Run`. Delays need a `Run`, with many frames within the longest
+        delay, since the largest distance is taken over its frames. Under a gamma or exponential delay the
+        first frame stands for the history, so a history that lies further away can make the value rise.
+    other
+        If the network or the input varies in time, a second run with the same times.
 
     Examples
     --------
@@ -109,7 +191,7 @@ def energy(net: Network, input: Input, states: ArrayLike) -> Array:
     >>> energy(net, 0, [[0.0], [0.5], [2.0]])
     array([ 0.   , -0.125, -0.5  ])
     """
-    return lyapunov_function(net, input)(states)
+    return lyapunov_function(net, input)(states, other)
 
 
 def _coupling_energy(form: Bilinear, y: Array) -> Array:
@@ -126,7 +208,9 @@ def _potential(form: Bilinear, x: Array) -> Array:
 
 def _feedback_energy(form: Bilinear, x: Array) -> Array:
     y = form.f(x)
-    own = y * (form.decay * y / 2 - form.drive) / form.gain
+    # This is ∫ x df from x = 0.
+    stored = y * y / 2 if form.chua_yang else x * (y - form.f(0.0)) - _rise_integral(form, np.zeros(1), x)
+    own = (form.decay * stored - form.drive * y) / form.gain
     return np.asarray(own.sum(axis=1) - _coupling_energy(form, y))
 
 
@@ -149,15 +233,72 @@ def _shunting_energy(form: Bilinear, x: Array) -> Array:
     return np.asarray(own.sum(axis=1) + _coupling_energy(form, y))
 
 
-def _ratio_distance(form: Bilinear, end: Array, x: Array) -> Array:
+def _ratio_distance(end: Array, x: Array) -> Array:
     x = _non_negative(x)
     # A cell without input settles at zero, so its distance is infinite until it gets there.
     with np.errstate(all="ignore"):
         return np.asarray(np.where(x == end, 0, np.abs(np.log(x / end))).max(axis=1))
 
 
-def _plain_distance(form: Bilinear, end: Array, x: Array) -> Array:
-    return np.asarray(np.abs(x - end).max(axis=1))
+def _ratio_excess(end: Array, x: Array) -> Array:
+    return np.asarray(np.expm1(_ratio_distance(end, x)))
+
+
+def _weighted_distance(subject: Subject, theorem: Theorem, y: Array, x: Array) -> Array:
+    """The largest |x - y| / v. Where a state leaves the theorem's range, v is tested on a wider one."""
+    assert theorem.certificate is not None
+    both, (low, high) = np.vstack([x, y]), theorem.states
+    if ((both < low) | (both > high)).any():
+        wider = np.array([np.minimum(both.min(axis=0), low), np.maximum(both.max(axis=0), high)])
+        if not Comparison(subject.bounds, wider).ratio(theorem.certificate) < 1 - MARGIN:
+            excess = np.maximum(low - both, both - high)
+            row, cell = np.unravel_index(excess.argmax(), excess.shape)
+            bounds = np.broadcast_to(theorem.states, (2, both.shape[1]))[:, cell]
+            raise ValueError(
+                f"no Lyapunov function applies to the state {both[row, cell]:.4g} of cell {cell}; every run "
+                f"enters the range from {bounds[0]:.4g} to {bounds[1]:.4g} there, so keep only later frames"
+            )
+    return np.asarray((np.abs(x - y) / theorem.certificate).max(axis=1))
+
+
+def _area(form: Bilinear, theorem: Theorem, end: Array, x: Array) -> Array:
+    return np.asarray((theorem.certificate * _rise_integral(form, end, x)).sum(axis=1))
+
+
+def _rise_integral(form: Bilinear, start: Array, x: Array) -> Array:
+    """∫ (f(s) - f(start)) ds from `start` to each `x`, for an f that never falls.
+
+    Each panel is halved until Lobatto's rule, which samples its ends, gives the same on its two halves.
+    """
+    base = form.f(start)
+    if form.chua_yang:
+        y = form.f(x)
+        return np.asarray((y - base) * (x - (y + base) / 2))
+    net, areas = form.net, np.zeros(x.size)
+    f, others = net.cell.equation.formulas((form.send,)), [0.0] * (1 + len(net.weights))
+    left, width, base = (np.broadcast_to(a, x.shape).ravel() for a in (start, x - start, base))
+
+    def rule(entries: Array, left: Array, width: Array) -> tuple[Array, Array]:
+        parameters = [p[entries % net.size] if p.ndim else p for p in net.parameters]
+        level = f(parameters, left + width * _LOBATTO[:, None], *others)[0]
+        noise = 1e-15 * np.abs(width) * (np.abs(level).max(axis=0) + np.abs(base[entries]))
+        return width * (_LOBATTO_WEIGHTS @ (level - base[entries])), noise
+
+    entries = np.arange(x.size)
+    whole = rule(entries, left, width)[0]
+    allowed = _RTOL * np.abs(whole)
+    for depth in range(_HALVINGS):
+        entries, left, width = np.tile(entries, 2), np.r_[left, left + width / 2], np.tile(width / 2, 2)
+        halves, noise = rule(entries, left, width)
+        misfit = np.tile(
+            np.abs(halves.reshape(2, -1).sum(axis=0) - whole) - noise.reshape(2, -1).sum(axis=0), 2
+        )
+        rough = (misfit > allowed[entries]) & (depth < _HALVINGS - 1)
+        np.add.at(areas, entries[~rough], halves[~rough])
+        entries, left, width, whole = entries[rough], left[rough], width[rough], halves[rough]
+        if not entries.size:
+            break
+    return areas.reshape(x.shape)
 
 
 def _log_integral(form: Bilinear, x: Array) -> Array:

@@ -1,20 +1,26 @@
 """The convergence theorems, with their conditions tested on one network. Proofs: docs/theory/stability.md."""
 
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.sparse import csgraph
 
+from cnnsim.analysis.convergence import diagonal
+from cnnsim.analysis.convergence.comparison import MARGIN, Comparison, attracting_ranges, halanay_rate
+from cnnsim.analysis.convergence.enclosures import EVERYWHERE, NON_NEGATIVE, Enclosure, hull
+from cnnsim.model import structure
 from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network, Weights
+from cnnsim.model.signals import Signal
 from cnnsim.model.values import Array, count
 from cnnsim.solvers.iterate import discrete_map
+from cnnsim.solvers.settle import settle
 from cnnsim.solvers.steady import contraction, roundoff
 from cnnsim.solvers.steady.bilinear import Bilinear, Condition, at_least_zero
 
-# Without this margin, rounding would make ten times 0.1 count as less than 1.
-_MARGIN = 1e-12
 _ENERGY_CONCLUSION = (
     "trajectories are bounded and the energy never rises, so each approaches the set of equilibria, "
     "and a single one if they are isolated"
@@ -30,6 +36,14 @@ class Theorem(NamedTuple):
     conditions: list[Condition]
     #: Whether it is the contraction theorem, which covers the iteration too.
     contracts: bool = False
+    #: Whether it covers only the starts x ≥ 0.
+    one_signed: bool = False
+    #: The flat weights of its Lyapunov function, unless they are the equilibrium.
+    certificate: Array | None = None
+    #: The guaranteed exponential rate.
+    rate: float | None = None
+    #: The range of each state within which the `rate` holds.
+    states: Array = EVERYWHERE
 
     @property
     def holds(self) -> bool:
@@ -60,35 +74,210 @@ def describe_failures(tried: list[Theorem]) -> list[str]:
     ]
 
 
-def try_theorems(form: Bilinear, x0: Array) -> list[Theorem]:
-    """Test the theorems that apply to `form`, strongest first, and stop at the first that holds."""
-    additive = form.coupling is not None and not form.shunt.any()
+class Subject:
+    """A network whose rate has the `form`, under a checked constant `input` or a `Signal`, from `x0`."""
+
+    def __init__(self, net: Network, input: Array | Signal, x0: Array, form: structure.CoupledForm) -> None:
+        self.net, self.x0, self.bounds = net, x0, Enclosure(net, form, input)
+        #: The coefficients of each coupling. There are none if the network or the input varies.
+        self.parts = [] if isinstance(input, Signal) or net.varies else Bilinear.parts(net, input, form)
+        #: For a full-range cell, the least sharpness of each cell's limiter.
+        self.sharpness: Array | None = None
+
+    @classmethod
+    def of(cls, net: Network, input: Array | Signal, x0: Array) -> "Subject | None":
+        """The subject of the theorems, or None if none of them covers this equation."""
+        equation = net.cell.equation
+        form, sharpness = structure.limited_form(equation) or (structure.coupled_form(equation), None)
+        if not form or any(equation.sends[c].has(*equation.varying) for c in form.couplings):
+            return None
+        subject = cls(net, input, x0, form)
+        if sharpness is None:
+            return subject
+        subject.sharpness = subject.bounds.over_time(sharpness)[0]
+        return subject if subject.additive else None
+
+    @property
+    def limiter(self) -> list[Condition]:
+        """The premise on the limiter of a full-range cell; none for other cells."""
+        return [] if self.sharpness is None else [at_least_zero("the sharpness", self.sharpness, True)]
+
+    @cached_property
+    def additive(self) -> bool:
+        """Whether there are neighbour sums of states, and none multiplies the state."""
+        if not self.parts:
+            return self.bounds.additive
+        return all(part.coupling is not None and not part.shunt.any() for part in self.parts)
+
+    @property
+    def prompt(self) -> bool:
+        """Whether all is constant, with at most one coupling of states and no delay, as an energy needs."""
+        return len(self.parts) == 1 and not self.net.state_delays
+
+    @cached_property
+    def equilibrium(self) -> Array:
+        """The flat equilibrium, counted from rest, once a theorem has shown that there is just one."""
+        # Delays do not move it, and without them it is found sooner.
+        net = self.net.replace(delays=dict.fromkeys(self.net.delays, 0.0)) if self.net.delays else self.net
+        return net.pack(settle(net, net.shaped(self.parts[0].u), rtol=1e-11).state).ravel()
+
+    def candidates(self) -> Iterator[Callable[["Subject"], Theorem]]:
+        """The theorems that may apply, strongest first."""
+        if self.parts and not self.additive:
+            yield contraction_theorem
+        yield comparison_theorem
+        if not self.limiter:
+            if self.parts and self.additive and self.bounds.links and not self.net.state_delays:
+                yield diagonal_stability
+            if len(self.parts) == 1:
+                yield acyclic_weights
+        if self.prompt:
+            yield symmetric_feedback if self.additive else shunting_energy
+
+
+def try_theorems(subject: Subject) -> list[Theorem]:
+    """Test the theorems that apply to `subject`, strongest first, and stop at the first that holds."""
     tried = []
-    for theorem in (
-        (row_sums, _acyclic, symmetric_feedback) if additive else (_contraction, _acyclic, _energy)
-    ):
-        tried.append(theorem(form, x0))
+    for theorem in subject.candidates():
+        tried.append(theorem(subject))
         if tried[-1].holds:
             break
     return tried
 
 
-def _contraction(form: Bilinear, x0: Array) -> Theorem:
-    conditions, conclusion = contraction.conditions(form, x0), "one equilibrium attracts every start x ≥ 0"
+def contraction_theorem(subject: Subject) -> Theorem:
+    """The theorem by which shunting arrays contract the ratios of their states, whatever the delays."""
+    parts, bounds = subject.parts, subject.bounds
+    conditions = [condition for part in parts for condition in contraction.conditions(part, subject.x0)]
+    conditions = [*dict.fromkeys(conditions), *bounds.delay_conditions()]
+    conclusion, rate = "one equilibrium attracts every start x ≥ 0", None
     if all(condition.holds for condition in conditions):
-        ratio = contraction.inhibition_ratio(form, float((form.drive / form.decay).max()))
+        peak = float((parts[0].drive / parts[0].decay).max())
+        ratio = sum(contraction.inhibition_ratio(part, peak) for part in parts)
         conclusion += f", since the map contracts by q ≤ 1 - {1 / (1 + ratio):.3g}"
-    return Theorem("Contraction theorem", "globally stable", conclusion, conditions, contracts=True)
+        # A cell without input ends at zero. Until then it disturbs the others by more than any ratio.
+        dark = parts[0].drive == 0
+        if not (dark.any() and (dark & (subject.x0 != 0)).any()):
+            rate = _contraction_rate(subject)
+            conclusion += f", and the largest of x/x* - 1 and x*/x - 1 falls at a rate of at least {rate:.4g}"
+            conclusion += " if the cells without input start at zero" * bool(dark.any())
+    name, single = "Contraction theorem", len(parts) == 1
+    return Theorem(name, "globally stable", conclusion, conditions, single, one_signed=True, rate=rate)
 
 
-def _acyclic(form: Bilinear, x0: Array) -> Theorem:
+def _contraction_rate(subject: Subject) -> float:
+    parts, delays = subject.parts, subject.bounds.delays
+    pairs = zip(parts, _most_inhibition(parts), strict=True) if delays else ()
+    late = [(most, delays[part.coupling]) for part, most in pairs if part.coupling in delays]
+    return halanay_rate(parts[0].decay, late)
+
+
+def _most_inhibition(parts: list[Bilinear]) -> list[Array]:
+    """An upper bound on each coupling's shunt × s at the equilibrium: the odd iterates lie above it."""
+    drive, decay, size = parts[0].drive, parts[0].decay, parts[0].net.size
+    inhibition = [np.zeros(size)]
+    for _ in range(1 + 2 * int(np.clip(2**19 / size, 2, 20))):
+        x = drive / (decay + sum(inhibition))
+        inhibition = [part.shunt * part.weigh(np.broadcast_to(part.f(x), size)) for part in parts]
+    return [most * (1 + 1e-9) for most in inhibition]
+
+
+def comparison_theorem(subject: Subject) -> Theorem:
+    """The M-matrix test on the difference of two runs. Shunting cells first need bounds on their states."""
+    bounds = subject.bounds
+    if bounds.additive:
+        return _compared(subject, EVERYWHERE, "every start")
+    theorem = None
+    # A cell at zero cannot turn negative if only its drive moves it there.
+    signed = bounds.drive[0].min() >= 0 and not any(link.gain.any() for link in bounds.links)
+    for starts in (EVERYWHERE, NON_NEGATIVE)[: 1 + bool(signed and subject.x0.min() >= 0)]:
+        continuous = all(bounds.continuous(link.send, starts) for link in bounds.links)
+        for states in attracting_ranges(bounds, starts) if continuous else ():
+            theorem = _compared(subject, states, "every start" + " x ≥ 0" * (starts is NON_NEGATIVE))
+            if theorem.holds:
+                return theorem._replace(one_signed=starts is NON_NEGATIVE)
+        if theorem:
+            return theorem
+    forcing, leak = bounds.balance(starts)
+    conditions = [
+        at_least_zero("at all times and states, the decay with its inhibition", leak[0], strictly=True),
+        Condition("f is continuous", continuous),
+        Condition("what drives a cell is bounded", bool(np.isfinite(forcing).all())),
+    ]
+    return Theorem("Exponential forgetting", "globally stable", "", conditions)
+
+
+def _compared(subject: Subject, states: Array, starts: str) -> Theorem:
+    bounds = subject.bounds
+    comparison = Comparison(bounds, states)
+    v, ratio = comparison.best
+    always, lipschitz = "at all times, " * (not subject.parts), comparison.lipschitz
+    conditions = [
+        at_least_zero(
+            f"{always}decay{' with its inhibition' * (not bounds.additive)}", comparison.leak, True
+        ),
+        Condition("the slope of f is bounded", lipschitz < np.inf, f"most {lipschitz:.4g}"),
+        Condition(
+            f"{always}each cell's absolute feedback, weighted by some v > 0, sums to less than its decay",
+            ratio < 1 - MARGIN,
+            f"most {ratio:.4g} of it",
+        ),
+        *bounds.delay_conditions(),
+        *subject.limiter,
+    ]
+    name = "M-matrix test" if bounds.additive else "Exponential forgetting"
+    if not all(condition.holds for condition in conditions):
+        return Theorem(name, "globally stable", "", conditions)
+    rate = min(comparison.rate(v), np.inf if subject.sharpness is None else float(subject.sharpness.min()))
+    outcome = "one equilibrium attracts" if subject.parts else "any two runs approach each other, from"
+    conclusion = f"{outcome} {starts}, and the largest distance |Δx|/v falls at a rate of at least {rate:.4g}"
+    conclusion += f" (v lies between {v.min():.3g} and 1)" if v.min() < 1 else " (v = 1)"
+    if not bounds.additive:
+        low, high = hull(states)[:, 0]
+        conclusion += (
+            f" once the runs are within their proven bounds, between {low:.4g} and {high:.4g} from rest"
+        )
+    return Theorem(name, "globally stable", conclusion, conditions, certificate=v, rate=rate, states=states)
+
+
+def _rising(slopes: Array) -> Condition:
+    low, high = hull(slopes)[:, 0] + 0.0
+    holds = bool(low >= 0 and high < np.inf)
+    return Condition("f never falls, and its slope is bounded", holds, f"from {low:.4g} to {high:.4g}")
+
+
+def diagonal_stability(subject: Subject) -> Theorem:
+    """Forti and Tesi's theorem, for constant additive arrays with no delay."""
+    parts = [part for part in subject.parts if part.weights]
+    decay, slopes = parts[0].decay, subject.bounds.slopes(parts[0].send, EVERYWHERE)
+    conditions = [at_least_zero("decay", decay, strictly=True), _rising(slopes)]
+    if parts[1:]:
+        conditions.append(Condition("all couplings send the same f", len({p.send for p in parts}) == 1))
+    theorem = Theorem("Diagonal stability (Forti and Tesi 1995)", "globally stable", "", conditions)
+    if not theorem.holds:
+        return theorem
+    couplings = [(part.gain, part.weights) for part in parts if part.weights]
+    d, margin = diagonal.certificate(couplings, decay, slopes[1], subject.net.size)
+    claim = "a positive diagonal D is found that makes D(a/L - A) + (a/L - A)ᵀD positive definite"
+    conditions.append(Condition(claim, margin > 0, f"margin {margin:.4g}" * (margin > 0)))
+    if margin <= 0:
+        return theorem
+    rate = min(margin, float(decay.min()) / 2)
+    conclusion = f"one equilibrium attracts every start, at a rate of at least {rate:.4g}"
+    conclusion += f" (the entries of D differ by a factor of {1 / d.min():.3g})" * bool(d.min() < 1)
+    return theorem._replace(conclusion=conclusion, certificate=d, rate=rate)
+
+
+def acyclic_weights(subject: Subject) -> Theorem:
+    """The theorem by which cells settle one after another if there is no loop."""
+    (form,), x0 = subject.parts, subject.x0
     conditions, starts = [at_least_zero("decay", form.decay, strictly=True)], "every start"
     if form.weights:
         matrix = form.weights.matrix[:, : form.net.size]
         labels = csgraph.connected_components(matrix, connection="strong")[1]
         looped = np.bincount(labels)[labels] > 1
-        if form.chua_yang:
-            looped |= form.gain * matrix.diagonal() >= form.decay * (1 - _MARGIN)
+        if form.chua_yang and subject.prompt:
+            looped |= form.gain * matrix.diagonal() >= form.decay * (1 - MARGIN)
             claim = "no cell acts on itself, except directly and more weakly than it decays"
         else:
             looped |= matrix.diagonal() != 0
@@ -99,8 +288,10 @@ def _acyclic(form: Bilinear, x0: Array) -> Theorem:
             starts += " x ≥ 0"
         else:
             conditions.append(Condition("f is continuous everywhere", form.regular))
+    conditions += subject.bounds.delay_conditions()
     name = "Acyclic weights (Pontecorvo 4.2.1.2)"
-    return Theorem(name, "globally stable", f"the cells settle one after another, from {starts}", conditions)
+    conclusion = f"the cells settle one after another, from {starts}"
+    return Theorem(name, "globally stable", conclusion, conditions, one_signed=starts != "every start")
 
 
 def shunting_energy_conditions(form: Bilinear, x0: Array) -> list[Condition]:
@@ -113,7 +304,9 @@ def shunting_energy_conditions(form: Bilinear, x0: Array) -> list[Condition]:
     ]
 
 
-def _energy(form: Bilinear, x0: Array) -> Theorem:
+def shunting_energy(subject: Subject) -> Theorem:
+    """The theorem by which Pontecorvo's energy never rises."""
+    (form,), x0 = subject.parts, subject.x0
     conditions = [
         at_least_zero("decay", form.decay, strictly=True),
         *shunting_energy_conditions(form, x0),
@@ -122,35 +315,21 @@ def _energy(form: Bilinear, x0: Array) -> Theorem:
     return Theorem("Energy theorem (Pontecorvo 3.4.2)", "convergent", _ENERGY_CONCLUSION, conditions)
 
 
-def row_sums(form: Bilinear, x0: Array) -> Theorem:
-    """The theorem by which Chua-Yang trajectories approach each other in the maximum norm."""
-    worst = 0.0
-    if weights := form.weights:
-        own = form.gain * weights.diagonal
-        magnitudes = weights.with_values(np.abs(weights.values))
-        total = np.abs(form.gain) * magnitudes.apply(np.ones(form.net.size), 0 * form.clamped)
-        with np.errstate(all="ignore"):
-            worst = float(((total - np.maximum(-own, 0)) / form.decay).max())
-    conditions = [
-        Condition("f is the clip", form.chua_yang),
-        at_least_zero("decay", form.decay, strictly=True),
-        Condition(
-            "each cell's absolute feedback sums to less than 1", worst < 1 - _MARGIN, f"most {worst:.4g}"
-        ),
-    ]
-    conclusion = "one equilibrium attracts every start"
-    return Theorem("Row-sum contraction", "globally stable", conclusion, conditions)
-
-
-def symmetric_feedback(form: Bilinear, x0: Array) -> Theorem:
-    """The theorem by which the Chua-Yang energy never rises."""
-    conditions = [
-        Condition("f is the clip", form.chua_yang),
+def symmetric_feedback(subject: Subject) -> Theorem:
+    """The theorem by which the energy of Chua-Yang, full-range and Hopfield cells never rises."""
+    (form,), bounds = subject.parts, subject.bounds
+    if form.chua_yang or subject.limiter:
+        name = "Chua and Yang 1988"
+        conditions = [Condition("f is the clip", form.chua_yang), *subject.limiter]
+    else:
+        bounded = Condition("f is bounded", bool(np.isfinite(bounds.values(form.send, EVERYWHERE)).all()))
+        name, conditions = "Hopfield 1984", [_rising(bounds.slopes(form.send, EVERYWHERE)), bounded]
+    conditions += [
         at_least_zero("decay", form.decay, strictly=True),
         at_least_zero("the gain of feedback", form.gain, strictly=True),
         symmetry(form.weights),
     ]
-    return Theorem("Symmetric feedback (Chua and Yang 1988)", "convergent", _ENERGY_CONCLUSION, conditions)
+    return Theorem(f"Symmetric feedback ({name})", "convergent", _ENERGY_CONCLUSION, conditions)
 
 
 def symmetry(weights: Weights | None) -> Condition:
@@ -189,7 +368,7 @@ def binary_outputs(form: Bilinear) -> Condition:
     if not form.weights or not form.chua_yang or form.decay.min() <= 0:
         return Condition(claim, False)
     least = float((form.gain * form.weights.diagonal / form.decay).min())
-    return Condition(claim, least > 1 + _MARGIN, f"least {least:.4g}")
+    return Condition(claim, least > 1 + MARGIN, f"least {least:.4g}")
 
 
 def brackets(net: Network, input: Input, steps: int = 100) -> tuple[Array, Array]:

@@ -13,8 +13,9 @@ from cnnsim.analysis.convergence.linearisation import Linearisation, comparison_
 from cnnsim.analysis.convergence.oscillations import Oscillation, locked_state, locked_verdict, oscillation_of
 from cnnsim.errors import NotSettled, SimulationError
 from cnnsim.model import dynamics
-from cnnsim.model.inputs import Input, constant_input
+from cnnsim.model.inputs import Input, checked_input, constant_input
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Signal
 from cnnsim.model.values import Array, positive
 from cnnsim.solvers.algebra import spectrum
 from cnnsim.solvers.iterate import converge, start
@@ -97,21 +98,50 @@ class Stability:
     u: Array
     x0: Array | None
     t_max: float | None = None
+    #: The input if it varies in time. Then `u` is its value at time 0.
+    signal: Signal | None = None
+
+    @property
+    def varies(self) -> bool:
+        """Whether the input, a parameter or a weight varies in time, so that there is no equilibrium."""
+        return self.signal is not None or self.net.varies
 
     @cached_property
     def form(self) -> Bilinear | None:
-        """The coefficients on which the theorems rest, or None if the equation has another form."""
-        return None if self.net.state_delays else Bilinear.of(self.net, self.u)
+        """The equation's coefficients; None if it has another form, varies in time or has delays."""
+        return None if self.net.state_delays or self.varies else Bilinear.of(self.net, self.u)
+
+    @cached_property
+    def subject(self) -> theorems.Subject | None:
+        """The network as the theorems see it, or None if none covers its equation."""
+        return theorems.Subject.of(self.net, self.signal or self.u, self.net.pack(self.x0))
 
     @cached_property
     def theorems(self) -> list[theorems.Theorem]:
         """The theorems that were tried, with their conditions; only the last can hold."""
-        return theorems.try_theorems(self.form, self.net.pack(self.x0)) if self.form else []
+        return theorems.try_theorems(self.subject) if self.subject else []
 
     @property
     def proven(self) -> bool:
         """Whether the verdict rests on a theorem, and so holds for all admissible starts."""
         return bool(self.theorems) and self.theorems[-1].holds
+
+    @property
+    def rate(self) -> float | None:
+        """A guaranteed exponential rate of convergence, or None. `reason` says what falls at this rate."""
+        return self.theorems[-1].rate if self.proven else None
+
+    @property
+    def certificate(self) -> Array | None:
+        """The weight of each cell in the proof of `rate` and in its Lyapunov function, or None.
+
+        It is v for the M-matrix test and for exponential forgetting, the diagonal of D for diagonal
+        stability, and the equilibrium, counted from rest, for the contraction theorem.
+        """
+        if self.rate is None or not self.subject:
+            return None
+        weights = self.theorems[-1].certificate
+        return np.array(self.subject.equilibrium if weights is None else weights).reshape(self.net.shape)
 
     @property
     def contracts(self) -> bool:
@@ -121,6 +151,8 @@ class Stability:
     @cached_property
     def end(self) -> SteadyState | NotSettled:
         """The steady state reached from `x0`, or the error that says why there is none."""
+        if self.varies:
+            return NotSettled("the network or its input varies in time, so there is no steady state", "slow")
         try:
             return settle(
                 self.net, self.net.shaped(self.u), x0=self.x0, allow_unstable=True, t_max=self.t_max
@@ -219,15 +251,19 @@ class Stability:
     def reason(self) -> str:
         """The theorem with its measured conditions, or the evidence from simulation."""
         lines = [str(self.theorems[-1])] if self.proven else []
-        if self.verdict != "globally stable":
+        if self.verdict != "globally stable" and not self.varies:
             lines.append(f"From this start, by simulation: {self.local[1]}.")
         if self.state_bound is not None:
             lines.append(f"No state ever gets further than {self.state_bound:.4g} from rest.")
         if self.form and self.binary:
             lines.append(f"Stable equilibria have outputs of ±1, as {theorems.binary_outputs(self.form)}.")
         lines += theorems.describe_failures(self.theorems)
-        uncovered = "delays" if self.net.state_delays else "this cell's equation"
-        return "\n".join(lines if self.theorems else [*lines, f"No theorem here covers {uncovered}."])
+        if not self.subject:
+            timing = " with delays" if self.net.state_delays else " as it varies in time" * self.varies
+            lines.append(f"No theorem here covers this cell's equation{timing}.")
+        elif not self.proven and self.subject.bounds.plain_functions:
+            lines.append("A Python function cannot be bounded for all times; write it as a Signal or Frames.")
+        return "\n".join(lines)
 
     @cached_property
     def local(self) -> tuple[Verdict, str]:
@@ -270,6 +306,7 @@ class Stability:
     def discrete(self) -> DiscreteVerdict:
         """The verdict on the discrete-time equivalent, from `x0` or else from `iterate`'s own start."""
         self.net.require_undelayed("the discrete-time verdict")
+        constant_input(self.net, self.signal or self.net.shaped(self.u))
         if not self.contracts or self.equilibrium is None:
             return _iteration_verdict(self.net, start(self.net, self.u, self.x0), self.u)
         # -T' has no negative entry, so its rightmost eigenvalue is its spectral radius.
@@ -285,9 +322,11 @@ class Stability:
 def stability(
     net: Network, input: Input, *, x0: ArrayLike | None = None, t_max: float | None = None
 ) -> Stability:
-    """Decide whether a network converges under a constant input, and give the reason.
+    """Decide whether a network converges, and give the reason.
 
     The verdicts ``"globally stable"`` and ``"convergent"`` are proven. The others describe the run from `x0`.
+    If the network or the input varies in time, ``"globally stable"`` means that any two runs approach each
+    other, and the only other verdict is ``"undecided"``.
 
     Parameters
     ----------
@@ -304,12 +343,14 @@ def stability(
     ('globally stable', -1.0)
     """
     # Copy the arrays, because the report reads them later.
-    u = constant_input(net, input).copy()
+    signal = Signal(input) if callable(input) else None
+    u = checked_input(net, signal(0.0) if signal else input).copy()
     begin = None if x0 is None else net.unpack(net.pack(x0, u=u))
-    return Stability(net, u, begin, None if t_max is None else positive(t_max, "t_max"))
+    return Stability(net, u, begin, None if t_max is None else positive(t_max, "t_max"), signal)
 
 
 def ode_stability(caller: str, net: Network, input: Input, x0: ArrayLike | None = None) -> Stability:
-    """The `stability` report, for a `caller` that needs an ordinary differential equation, with no delay."""
+    """The `stability` report, for a `caller` that needs a constant network and input, with no delay."""
     net.require_undelayed(caller, "use stability, simulate, settle or spice.simulate")
+    constant_input(net, input)
     return stability(net, input, x0=x0)

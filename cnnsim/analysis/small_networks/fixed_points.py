@@ -206,8 +206,9 @@ def _range(problem: Problem, limits: Array | None) -> Array:
 def _unique(problem: Problem, limits: Array | None) -> bool:
     """Whether a theorem gives just one equilibrium in the range that is searched."""
     report = Stability(problem.net, problem.u, None)
-    covered = limits is None or (limits[0] >= problem.origin).all()
-    return bool(covered and report.proven and report.verdict == "globally stable")
+    covered = problem.one_signed if limits is None else (limits[0] >= problem.origin).all()
+    unique = report.proven and report.verdict == "globally stable"
+    return bool(unique and (covered or not report.theorems[-1].one_signed))
 
 
 def _rescaled(problems: Sequence[Problem], roots: Points) -> list[Problem]:

@@ -1,6 +1,6 @@
-"""Evaluates the coefficients of `structure.BilinearForm` for one network and one input.
+"""Evaluates the coefficients of `structure.CoupledForm` for one network and one input.
 
-The form is ``dx/dt = drive - (decay + shunt * s) * x + gain * s``, with ``s = Σ w f(x_j)``.
+With one coupling it is ``dx/dt = drive - (decay + shunt * s) * x + gain * s``, with ``s = Σ w f(x_j)``.
 """
 
 import functools
@@ -43,7 +43,7 @@ class Bilinear:
     u: Array
     #: The index of the coupling whose sum is s, or None if no coupling carries the neighbours' states.
     coupling: int | None
-    #: The sum of each coupling that carries input only, and 0 for s.
+    #: The sum of each coupling that carries input only, and 0 for the others.
     sums: list[Array | float]
     #: The four coefficients below, in symbols.
     exprs: tuple[Expr, ...]
@@ -54,13 +54,24 @@ class Bilinear:
 
     @classmethod
     def of(cls, net: Network, u: Array) -> "Bilinear | None":
-        """The form of `net`, or None if its equation has another."""
-        equation = net.cell.equation
-        if not (found := structure.bilinear_form(equation)):
-            return None
-        coupling, exprs = found
-        sums = [0.0 if c == coupling else backend().input_sum(net, c, u) for c in range(len(equation.sums))]
-        return cls(net, u, coupling, sums, exprs, *net.evaluate(exprs, u=u, sums=sums))
+        """The form of `net`, or None if its equation has another, or several couplings that carry states."""
+        found = structure.coupled_form(net.cell.equation)
+        return cls.parts(net, u, found)[0] if found and len(found.couplings) <= 1 else None
+
+    @classmethod
+    def parts(cls, net: Network, u: Array, form: structure.CoupledForm) -> "list[Bilinear]":
+        """One for each coupling of `form`, with the same drive and decay; or one if it has no coupling."""
+        sums = [
+            0.0 if c in form.couplings else backend().input_sum(net, c, u) for c in range(len(net.weights))
+        ]
+        triples: list[tuple[int | None, Expr, Expr]] = [
+            *zip(form.couplings, form.shunts, form.gains, strict=True)
+        ]
+        found = []
+        for coupling, shunt, gain in triples or [(None, sympy.S.Zero, sympy.S.Zero)]:
+            exprs = form.drive, form.decay, shunt, gain
+            found.append(cls(net, u, coupling, sums, exprs, *net.evaluate(exprs, u=u, sums=sums)))
+        return found
 
     def evaluate(self, exprs: tuple[Expr, ...]) -> list[Array]:
         """Evaluate expressions of the parameters, the input and its sums."""
