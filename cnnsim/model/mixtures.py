@@ -150,6 +150,7 @@ def _plan(*kinds: type[Cell]) -> ClassPlan:
         "couplings": tuple(dict.fromkeys(first.couplings + second.couplings)),
         "conductances": tuple(dict.fromkeys(first.conductances + second.conductances)),
         "delays": delays,
+        "distributions": {**first.distributions, **second.distributions},
         "physical": first.physical,
     }
     return ClassPlan(fields, shared)
@@ -194,6 +195,10 @@ def mix_cells(first: Cell, second: Cell, where: ArrayLike) -> Cell:
             )
     for name in set(first.couplings) & set(second.couplings):
         delays = [getattr(cell, cell.delays[name]) if name in cell.delays else 0 for cell in (first, second)]
+        if (forms := [cell.distributions.get(name) for cell in (first, second)])[0] != forms[1]:
+            raise ValueError(
+                f"mix_cells: {name} can have one distribution of delays, got {forms}; rename one"
+            )
         if not np.array_equal(delays[0], delays[1]):
             raise ValueError(
                 f"mix_cells: {name} can have one delay, got {delays[0]} and {delays[1]}; rename one"

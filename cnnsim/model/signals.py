@@ -116,6 +116,11 @@ class Signal:
             self.shape = np.broadcast_shapes(*shapes)
         except ValueError:
             raise ValueError(f"Signal: has parts of the shapes {shapes}, which do not fit together") from None
+        # A network takes a value for each cell only if it has all the axes.
+        self.operands = {
+            s: v if callable(v) or not v.ndim else v[(None,) * (len(self.shape) - v.ndim)]
+            for s, v in self.operands.items()
+        }
 
     @classmethod
     def of(cls, expr: Expr, operands: Mapping[Expr, Operand]) -> "Signal":
@@ -159,6 +164,17 @@ class Signal:
             return functools.partial(_composed, change, value) if callable(value) else change(value)
 
         return Signal.of(self.expr, {symbol: changed(value) for symbol, value in self.operands.items()})
+
+    def retimed(self, unit: float) -> "Signal":
+        """The same signal on a clock that counts in this `unit`."""
+
+        def changed(value: Operand) -> Operand:
+            if isinstance(value, Frames):
+                return Frames(value.t / unit, value.values, value.interpolation)
+            return functools.partial(_retimed, value, unit) if callable(value) else value
+
+        symbol, operands = sympy.Dummy(real=True), {s: changed(v) for s, v in self.operands.items()}
+        return Signal.of(self.expr.xreplace({T: symbol * T}), {**operands, symbol: frozen(unit, "time_unit")})
 
     def products(self) -> list[tuple[Array, "Signal"]] | None:
         """Arrays, and the signals with one value that multiply them, which add up to this signal; or None."""
@@ -233,6 +249,10 @@ def value_at(function: Callable[[float], Any], t: float) -> Array:
 
 def _composed(change: Callable[[Array], Array], function: Callable[[float], Any], t: float) -> Array:
     return change(value_at(function, t))
+
+
+def _retimed(function: Callable[[float], Any], unit: float, t: float) -> Any:
+    return function(t * unit)
 
 
 def source_of(function: Callable[[float], Any]) -> Callable[[float], Any]:

@@ -15,12 +15,13 @@ from scipy import sparse
 
 from cnnsim.model.cell import Cell
 from cnnsim.model.cells import Membrane, Shunting
+from cnnsim.model.fields import argument
 from cnnsim.model.graph import Nodes
 from cnnsim.model.inputs import Input
 from cnnsim.model.lattice import Clamp, Lattice, Stencil
 from cnnsim.model.network import Network
-from cnnsim.model.signals import Frames
-from cnnsim.model.timing import products_of
+from cnnsim.model.signals import Frames, Signal
+from cnnsim.model.timing import Timed, products_of, timed
 from cnnsim.model.values import Array, Shape, finite, number, positive
 
 
@@ -30,15 +31,18 @@ def to_shunting(net: Network, current: Input, *, time_unit: float = 1e-6) -> tup
     The new state is ``(V - v_rest) / v_scale``, and the new time is counted in `time_unit` seconds.
     Raises ``ValueError`` for any other cell, or if the membrane has `v_excite` or a separate `v_shunt`.
     """
-    cell = net.cell
+    cell = _untimed(net)
     if type(cell) is not Membrane or cell.v_excite is not None:
         raise ValueError(f"to_shunting: needs a Membrane whose input is a current, got {net!r}")
     if cell.v_shunt is not None and np.any(cell.v_shunt != cell.v_rest):
         raise ValueError("to_shunting: needs v_shunt equal to v_rest, so that inhibition only divides")
+    if varying := [name for name in ("capacitance", "v_rest", "v_scale") if callable(getattr(cell, name))]:
+        raise ValueError(f"to_shunting: {varying[0]} sets the new units, so it cannot vary in time")
     gain = positive(time_unit, "time_unit") / np.asarray(cell.capacitance)
-    converted = Shunting(decay=cell.leak * gain, activation=cell.activation, beta=cell.beta)
+    leak, beta = (_retimed(value, time_unit) for value in (cell.leak, cell.beta))
+    converted = Shunting(decay=leak * gain, activation=cell.activation, beta=beta)
     rest, scale = np.mean(cell.v_rest), np.mean(cell.v_scale)
-    shunting = _convert(net, converted, gain, lambda v: (v - rest) / scale)
+    shunting = _convert(net, converted, gain, time_unit, lambda v: (v - rest) / scale)
     if net.nominal is not net:
         shunting.made_from(to_shunting(net.nominal, 0.0, time_unit=time_unit)[0])
     return shunting, _scaled(current, gain / cell.v_scale, time_unit)
@@ -58,40 +62,60 @@ def to_membrane(
     The voltage is ``v_rest + v_scale * x``, and one unit of time takes `time_unit` seconds. `capacitance` is
     in farads, and the current in amperes. Raises ``ValueError`` for any other cell.
     """
-    cell = net.cell
+    cell = _untimed(net)
     if type(cell) is not Shunting or cell.feedforward:
         raise ValueError(f"to_membrane: needs a recurrent Shunting cell, got {net!r}")
     siemens = np.asarray(positive(capacitance, "capacitance") / positive(time_unit, "time_unit"))
     converted = Membrane(
         capacitance=capacitance,
-        leak=cell.decay * siemens,
+        leak=_retimed(cell.decay, 1 / time_unit) * siemens,
         v_rest=number(v_rest, "v_rest"),
         v_scale=number(v_scale, "v_scale"),
         activation=cell.activation,
-        beta=cell.beta,
+        beta=_retimed(cell.beta, 1 / time_unit),
     )
     current = _scaled(input, siemens * v_scale, 1 / time_unit)
-    membrane = _convert(net, converted, siemens, lambda x: v_rest + v_scale * x)
+    membrane = _convert(net, converted, siemens, 1 / time_unit, lambda x: v_rest + v_scale * x)
     if net.nominal is not net:
         units = {"capacitance": capacitance, "time_unit": time_unit, "v_scale": v_scale, "v_rest": v_rest}
         membrane.made_from(to_membrane(net.nominal, 0.0, **units)[0])
     return membrane, current
 
 
-def _convert(net: Network, cell: Membrane | Shunting, gain: Array, state: Callable[[Any], Any]) -> Network:
+def _untimed(net: Network) -> Cell:
+    return net.cell.untimed if isinstance(net.cell, Timed) and net.cell.nominal is net.cell else net.cell
+
+
+def _retimed(value: Any, time_unit: float) -> Any:
+    return value.retimed(time_unit) if isinstance(value, Signal) else value
+
+
+def _convert(net: Network, cell: Cell, gain: Array, time_unit: float, state: Callable[[Any], Any]) -> Network:
+    if isinstance(old := net.cell, Timed):
+        gains = [_retimed(getattr(old, f"{p}_gain"), time_unit) for p in products_of(old, "inhibition")]
+        delays = {}
+        if "inhibition" in net.delays:
+            delay, form = (
+                _retimed(argument(old, "inhibition_delay"), time_unit) / time_unit,
+                old.delay_forms["inhibition"],
+            )
+            delays["inhibition"] = form.with_mean(delay) if form else delay
+        cell = timed(cell, {"inhibition": gains}, delays)
     # A recurrent cell does not use the virtual cells' input, so only their state is converted.
     clamps = tuple(Clamp(state(np.asarray(clamp.state))) for clamp in net.topology.clamps)
-    weights: Any = net.weights["inhibition"].scaled(net.per_cell(gain, "capacitance"))
+    weights: dict[str, Any] = {n: w.scaled(net.per_cell(gain, "capacitance")) for n, w in net.weights.items()}
     if isinstance(net.topology, Lattice):
-        assert isinstance(weights, Stencil)
         lattice = Lattice(net.shape, clamps[0]) if clamps else net.topology
-        return Network(cell, lattice, inhibition=weights.kernel)
-    return Network(cell, dataclasses.replace(net.topology, clamps=clamps), inhibition=weights)
+        return Network(cell, lattice, **{name: stencil.kernel for name, stencil in weights.items()})
+    return Network(cell, dataclasses.replace(net.topology, clamps=clamps), **weights)
 
 
 def _scaled(input: Input, gain: Array, time_unit: float) -> Input:
     if isinstance(input, Frames):
         return Frames(input.t / time_unit, [gain * frame for frame in input.values], input.interpolation)
+    if isinstance(input, Signal):
+        scaled: Signal = input.retimed(time_unit) * gain
+        return scaled
     if callable(input):
         return lambda t: gain * finite(input(t * time_unit), "input")
     return gain * finite(input, "input")
@@ -129,7 +153,7 @@ def join(nets: Sequence[Network]) -> Network:
     rank = {net: k for k, net in enumerate(dict.fromkeys(nets))}
     distinct, cell = list(rank), nets[0].cell
     for net in distinct:
-        if net.cell.equation is not cell.equation:
+        if net.cell.equation is not cell.equation or net.cell.distributions != cell.distributions:
             raise ValueError(f"join: {net} and {nets[0]} have different equations; only numbers may differ")
         if net.cell.functions != cell.functions:
             raise ValueError(

@@ -39,6 +39,7 @@ class Blocks:
                 f"{caller}: only a lattice can be cut into chunks, not a graph; compute() the array"
             )
         net.require_undelayed(f"{caller} on a Dask array", "compute() the array, and use simulate or settle")
+        constant_input(net, 0.0 if is_lazy(input) else input)
         self.net, states = net, len(net.cell.states)
         if (shape := np.shape(x0)) in ((), net.shape) or shape[-1] != states:
             states -= net.cell.internal_states
