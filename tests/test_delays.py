@@ -257,8 +257,8 @@ def test_every_other_function_of_a_network_refuses_a_delay():
                 function(net, **needed)
             refused.add(name)
     assert refused >= {"verify", "iterate", "System", "explore", "fit", "to_shunting"}
-    with pytest.raises(ValueError, match="method BDF: does not cover delays"):
-        simulate(net, 1e-9, 1e-6, method="BDF")
+    with pytest.raises(ValueError, match="method ESDIRK4: does not cover delays"):
+        simulate(net, 1e-9, 1e-6, method="ESDIRK4")
     late_input = cnnsim.templates.Template(terms=[cnnsim.Term(1, "input", delay=1)]).network((2, 2))
     with pytest.raises(ValueError, match=r"method BDF: does not cover delays.*method='auto'"):
         simulate(late_input, 1, 1, method="BDF")

@@ -199,8 +199,9 @@ def longest_step(past: Tables, control: Any, longest: float) -> float:
         if past.lags[LAG_SIZE * lag + CARRIES_STATE]:
             delay = delay_at(past, lag, t)
             k = find(past.times, count, t - delay) + 1 + MOST_READ
-            if k < count:
-                h = min(h, max(past.times[k] - (t - delay), 1e-9 * t))
+            read = h + delay - delay_at(past, lag, t + h)
+            if k < count and read > past.times[k] - (t - delay):
+                h = min(h, max((past.times[k] - (t - delay)) * max(h / read, 1.0), 1e-9 * t))
             shortest = min(shortest, delay, delay_at(past, lag, t + h))
     if shortest < h < _LEAST_OVERLAP * shortest:
         h = shortest

@@ -54,7 +54,9 @@ def _operands(
     equation: Equation, function: tuple[Expr, ...], given: tuple[int, ...], sends: tuple[Expr, ...]
 ) -> tuple[tuple[int, ...], dict[Expr, int | None], tuple[Expr, ...]]:
     used = (c for c, total in enumerate(equation.sums) if any(expr.has(total) for expr in function))
-    summed = tuple(c for c in used if equation.recurrent[c] and c not in given)
+    summed = tuple(
+        c for c in used if (equation.recurrent[c] or sends[c].has(*equation.varying)) and c not in given
+    )
     exprs = sympy.Tuple(*function, *(sends[c] for c in summed))
     others = {equation.input: None} | {s: c for c, s in enumerate(equation.sums) if c not in summed}
     inputs = {symbol: c for symbol, c in others.items() if exprs.has(symbol)}

@@ -69,16 +69,22 @@ def magnitudes(net: Network, sizes: Array) -> Array:
 
 
 def jacobian(
-    net: Network, x: Array, u: Array, through: Container[str] | None = None, own: bool = True
+    net: Network,
+    x: Array,
+    u: Array,
+    through: Container[str] | None = None,
+    own: bool = True,
+    totals: Array | None = None,
 ) -> "csr_array":
     """∂rate/∂state, with rows and columns in the order of ``x.ravel()``.
 
     `through` names the couplings to include; by default all are included. Without `own`, the direct effect of
-    each cell's states on its own rates is left out.
+    each cell's states on its own rates is left out. `totals` replaces the `sums`.
     """
     from scipy import sparse
 
-    equation, totals, count = net.cell.equation, sums(net, x, u), len(x)
+    equation, count = net.cell.equation, len(x)
+    totals = sums(net, x, u) if totals is None else totals
 
     def blocks(exprs: tuple[Expr, ...], rows: int) -> "csr_array":
         # An infinite slope, such as that of sqrt(x) at rest, is of no use to an implicit solver.

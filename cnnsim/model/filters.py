@@ -6,6 +6,7 @@ the sum's running integral. An error in that integral cancels once both have pas
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -16,9 +17,9 @@ from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
 from cnnsim.model.distributions import Distribution, GammaDelay, UniformDelay
 from cnnsim.model.equation import Equation
-from cnnsim.model.lattice import Lattice
+from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
-from cnnsim.model.rewriting import Substitutions, rewritten, substituted
+from cnnsim.model.rewriting import rewritten, substituted
 from cnnsim.model.values import Array
 
 #: The packed state at a time that is not after the start.
@@ -41,7 +42,7 @@ class _Filter(NamedTuple):
 
 def _filter(total: Expr, mean: Expr, form: Distribution) -> _Filter:
     """The states are divided by the largest row sum, so that they have the size of the sent signal."""
-    unit, offset = _symbol(total.name, "unit"), _symbol(total.name, "offset")
+    unit = _symbol(total.name, "unit")
     if isinstance(form, GammaDelay):
         chain = [total / unit, *(_symbol(total.name, f"filter{k}") for k in range(form.shape))]
         rates = {z: (chain[k] - z) * form.shape / mean for k, z in enumerate(chain[1:])}
@@ -52,16 +53,16 @@ def _filter(total: Expr, mean: Expr, form: Distribution) -> _Filter:
     # The integral grows, and its tolerance with it. `recent` has about the same error in a step and stays
     # bounded, so it keeps the steps short enough.
     rates = {
-        integral: (total - offset) / (unit * (longest - shortest)),
+        integral: total / (unit * (longest - shortest)),
         recent: (total / unit - recent) / longest,
     }
     taps = {late: longest} | ({early: shortest} if form.shortest else {})
-    return _Filter(rates, offset + unit * ((early if form.shortest else integral) - late), taps)
+    return _Filter(rates, unit * ((early if form.shortest else integral) - late), taps)
 
 
 @functools.cache
-def _filtered(equation: Equation, forms: tuple[Distribution | None, ...]) -> tuple[Equation, Substitutions]:
-    """The equation with filters, and what it has in place of each sum."""
+def _filtered(equation: Equation, forms: tuple[Distribution | None, ...]) -> Equation:
+    """The equation with the average from a filter in place of each sum that has a distribution."""
     couplings = zip(equation.sums, equation.delays, forms, strict=True)
     filters = {total: _filter(total, mean, form) for total, mean, form in couplings if form}
     pairs = tuple((total, part.average) for total, part in filters.items())
@@ -69,11 +70,11 @@ def _filtered(equation: Equation, forms: tuple[Distribution | None, ...]) -> tup
     added = {state: rate for part in filters.values() for state, rate in part.rates.items()}
     taps = {tap: delay for part in filters.values() for tap, delay in part.taps.items()}
     rates, sends = tuple(added.values()), tuple(next(iter(f.rates)) for f in filters.values() for _ in f.taps)
-    new = dataclasses.replace(
+    return dataclasses.replace(
         old,
         states=(*old.states, *added),
         sums=(*old.sums, *taps),
-        parameters=(*old.parameters, *(_symbol(s.name, n) for s in filters for n in ("unit", "offset"))),
+        parameters=(*old.parameters, *(_symbol(s.name, "unit") for s in filters)),
         rates=old.rates + rates,
         sends=old.sends + sends,
         rest=old.rest + (zero,) * len(added),
@@ -82,29 +83,24 @@ def _filtered(equation: Equation, forms: tuple[Distribution | None, ...]) -> tup
         currents=old.currents and old.currents + rates,
         delays=(*(zero if form else d for d, form in zip(old.delays, forms, strict=True)), *taps.values()),
     )
-    return new, pairs
 
 
 class Filters:
     """The distributed delays of `original`, as the network `net`, which has more states and plain delays.
 
     The cell's own states come first. If there is a `UniformDelay`, one state grows for ever, so equilibria
-    must be found in `original`. That state also moves before the start, unless `constant_past` gives the
-    packed start and the input, whose sums are then subtracted from it.
+    must be found in `original`. That state also moves before the start.
     """
 
-    def __init__(self, original: Network, constant_past: tuple[Array, Array] | None = None) -> None:
+    def __init__(self, original: Network) -> None:
         self.original, cell = original, original.cell
         self.delays = {n: delay for n, delay in original.delays.items() if isinstance(delay, Distribution)}
         forms = tuple(cell.distributions[name] if name in self.delays else None for name in cell.couplings)
-        equation, self._pairs = _filtered(cell.equation, forms)
+        equation = _filtered(cell.equation, forms)
+        #: Whether a state is a running integral.
+        self.integrates = any(isinstance(delay, UniformDelay) for delay in self.delays.values())
         self._units = {name: original.weights[name].row_sum or 1.0 for name in self.delays}
-        self._offsets = self._sums(*constant_past) if constant_past else dict.fromkeys(self.delays, 0.0)
         added: dict[Expr, Any] = {_symbol(name, "unit"): unit for name, unit in self._units.items()}
-        added |= {
-            _symbol(name, "offset"): original.shaped(v * np.array(self._units[name]))
-            for name, v in self._offsets.items()
-        }
         delays = {name: delay for name, delay in original.delays.items() if name not in self.delays}
         taps = equation.sums[len(forms) :]
         for tap, delay in zip(taps, original.evaluate(equation.delays[len(forms) :]), strict=True):
@@ -123,13 +119,23 @@ class Filters:
         """The filters of `net`, or None if it has no distributed delay."""
         return cls(net) if any(isinstance(delay, Distribution) for delay in net.delays.values()) else None
 
-    def substitute(self, expr: Expr) -> Expr:
-        """An expression in the symbols of `original`, with each filter's result in place of its sum."""
-        return expr.xreplace(dict(self._pairs))
-
-    def start(self, x: Array, u: Array) -> Array:
-        """The packed start of `net`, if the state has always been `x`, under the input `u`."""
-        return self.history(x, u)(0.0)
+    @property
+    def digest(self) -> str:
+        """Text that differs wherever the filters' states would mean something else."""
+        net, equation, digest = self.original, self.original.cell.equation, hashlib.sha256()
+        values = dict(zip(equation.parameters, net.parameters, strict=True))
+        for name, delay in self.delays.items():
+            send, weights = equation.sends[list(net.weights).index(name)], net.weights[name]
+            places = (
+                [weights.offsets]
+                if isinstance(weights, Stencil)
+                else [weights.matrix.indices, weights.matrix.indptr]
+            )
+            digest.update(f"{name} {send} {net.cell.distributions[name]}".encode())
+            used = (value for symbol, value in values.items() if send.has(symbol))
+            for part in (delay.mean, weights.values, *places, *used):
+                digest.update(np.asarray(part, float).tobytes())
+        return digest.hexdigest()[:16]
 
     def history(self, x: Array, u: Array, past: Past | None = None) -> Past:
         """The past of `net` up to time 0, from that of `original`, which is `x` unless `past` is given."""
@@ -146,22 +152,19 @@ class Filters:
             else:
                 assert isinstance(delay, UniformDelay)
                 area = _integral(total, delay) if past else functools.partial(np.multiply, present[name])
-                parts.append(
-                    functools.partial(_uniform_past, area, present[name], self._offsets[name], delay)
-                )
+                parts.append(functools.partial(_uniform_past, area, present[name], delay))
         return lambda t: np.concatenate([past(t) if past else x, *(part(t) for part in parts)])
 
-    def imbalance(self, x: Array, u: Array) -> float:
-        """How far the filters in the packed state `x` of `net` are from the sums, relative to the peak."""
-        row, worst = len(self.original.rest), 0.0
+    def imbalance(self, x: Array, u: Array) -> Array:
+        """How far each row of the packed state `x` of `net` is from rest, if it is a low-pass filter."""
+        row, found = len(self.original.rest), np.zeros(len(x))
         for name, total in self._sums(x[:row], u).items():
             delay = self.delays[name]
             first, row = (row, row + delay.shape) if isinstance(delay, GammaDelay) else (row + 1, row + 2)
-            size = max(np.abs(total).max(), np.abs(x[first:row]).max())
-            worst = max(worst, np.abs(x[first:row] - total).max() / size if size else 0.0)
-        return worst
+            found[first:row] = np.abs(x[first:row] - total).max(axis=1)
+        return found
 
-    def _sums(self, x: Array, u: Array) -> Mapping[str, Any]:
+    def _sums(self, x: Array, u: Array) -> Mapping[str, Array]:
         """Before the start, the parameters have their values at time 0."""
         totals = dict(zip(self.original.weights, dynamics.sums(self.original.at(0.0), x, u), strict=True))
         return {name: totals[name] / unit for name, unit in self._units.items()}
@@ -179,8 +182,8 @@ def _constant(value: Array, t: float) -> Array:
     return value
 
 
-def _uniform_past(area: Past, present: Array, offset: Array, delay: UniformDelay, t: float) -> Array:
-    return np.stack([(area(t) - offset * t) / (delay.longest - delay.shortest), present])
+def _uniform_past(area: Past, present: Array, delay: UniformDelay, t: float) -> Array:
+    return np.stack([area(t) / (delay.longest - delay.shortest), present])
 
 
 def _gamma_averages(total: Past, delay: GammaDelay) -> Array:

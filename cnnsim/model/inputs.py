@@ -16,6 +16,7 @@ from cnnsim.model.activations import T
 from cnnsim.model.breakpoints import Check, find_breakpoints, just_inside
 from cnnsim.model.network import Network
 from cnnsim.model.ranges import check_ranges
+from cnnsim.model.rewriting import keeping_last
 from cnnsim.model.signals import Frames, Signal, source_of
 from cnnsim.model.step_limits import RESOLUTION, Limits, step_limits
 from cnnsim.model.values import Array, Shape, finite
@@ -79,8 +80,9 @@ def pieces(
     edges = sorted({*edges, *(t for entry in sampled for t in find_breakpoints(*entry, edges))})
     steps, rough = [math.inf] * (len(edges) - 1), bool(sampled)
     if net.varying or isinstance(input, Signal):
-        limits = Limits(np.array(edges), np.array(steps)) & _formula_limits(net, input, start, t_end)
-        check_ranges(net, input, limits)
+        # A Python function may give other values in the next run.
+        find = _checked_limits if sampled else _kept_limits
+        limits = find(net, input if isinstance(input, Signal) else None, edges)
         edges, steps, rough = limits.edges.tolist(), limits.steps.tolist(), rough or not limits.complete
     constant = None if callable(input) else held(net, input, start, t_end)
     for (first, last), step in zip(itertools.pairwise(edges), steps, strict=True):
@@ -119,13 +121,21 @@ def _of_shape(shape: Shape, value: Any, name: str) -> Array:
     return array.ravel() if array.ndim else array
 
 
-def _formula_limits(net: Network, input: Any, start: float, end: float) -> Limits:
+def _checked_limits(net: Network, input: Signal | None, edges: list[float]) -> Limits:
     equation, values = net.cell.equation, dict(zip(net.cell.equation.parameters, net.parameters, strict=True))
     exprs = [*equation.rates, *equation.sends, *equation.delays]
-    if isinstance(input, Signal):
+    if input:
         exprs.append(input.expr)
         values |= {s: net.per_cell(v, "input") for s, v in input.operands.items() if not callable(v)}
-    return step_limits(exprs, {s: v for s, v in values.items() if s not in net.varying}, start, end)
+    limits = step_limits(
+        exprs, {s: v for s, v in values.items() if s not in net.varying}, edges[0], edges[-1]
+    )
+    limits &= Limits(np.array(edges), np.full(len(edges) - 1, math.inf))
+    check_ranges(net, input, limits)
+    return limits
+
+
+_kept_limits = keeping_last(_checked_limits)
 
 
 def held(net: Network, value: Any, start: float, end: float) -> Piece:

@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import sympy
@@ -19,6 +20,20 @@ from cnnsim.model.signals import Frames, Operand, Signal
 from cnnsim.model.values import Array
 
 Substitutions = tuple[tuple[Expr, Expr], ...]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def keeping_last(function: _Function) -> _Function:
+    """Keep the last result of ``function(net, ...)`` while `net` lives, since runs are often repeated."""
+    kept = weakref.WeakKeyDictionary[Network, tuple[tuple[Any, ...], Any]]()
+
+    @functools.wraps(function)
+    def wrapper(net: Network, *args: Any) -> Any:
+        if (entry := kept.get(net)) is None or entry[0] != args:
+            kept[net] = entry = args, function(net, *args)
+        return entry[1]
+
+    return cast(_Function, wrapper)
 
 
 class Rewritten(Cell):
@@ -42,7 +57,7 @@ def rewritten(net: Network, equation: Equation, added: Mapping[Expr, Operand], *
     cell, values = net.cell, dict(zip(net.cell.equation.parameters, net.parameters, strict=True))
     values |= {s: net.per_cell(v(0.0) if callable(v) else v, s.name) for s, v in added.items()}
     functions: dict[str, Callable[[float], Any]] = {s.name: v for s, v in added.items() if callable(v)}
-    held = signals(cell) | {
+    held: dict[str, Any] = signals(cell) | {
         "original": cell,
         "equation": equation,
         "parameters": {s.name: net.shaped(values[s]) for s in equation.parameters},
@@ -50,6 +65,7 @@ def rewritten(net: Network, equation: Equation, added: Mapping[Expr, Operand], *
         "states": tuple(s.name for s in equation.states),
         "couplings": tuple(s.name for s in equation.sums),
         "conductances": cell.conductances,
+        "distributions": cell.distributions,
         "physical": cell.physical,
         IN_USE: True,
     }
@@ -89,9 +105,10 @@ def _with_formulas(net: Network, pairs: Substitutions, added: Mapping[Expr, Oper
     return rewritten(net, equation, added)
 
 
-def with_input(net: Network, input: Any) -> Network | None:
-    """`net` with the `Signal` `input` written into its equation; or None if that would not compile."""
-    if not isinstance(input, Signal) or not all(isinstance(f, Frames) for f in input.functions.values()):
+@keeping_last
+def with_input(net: Network, input: Signal) -> Network | None:
+    """`net` with the `input` written into its equation; or None if that would not compile."""
+    if not all(isinstance(f, Frames) for f in input.functions.values()):
         return None
     equation = net.cell.equation
     # A delay reads the input as it was at the start, and not the formula at negative times.

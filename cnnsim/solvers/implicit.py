@@ -137,7 +137,7 @@ class Implicit(Method):
 
     def _sweep_jacobi(self, known: Array, guess: Array, u: Array, tolerance: float) -> Array | None:
         sweeper = self._jacobi[0]
-        if u is not self._jacobi_input or self.net.varies:
+        if u is not self._jacobi_input:
             sweeper.set_input(u)
         self._jacobi_input, sweeper.array(Y)[:] = u, guess
         for symbol, row in zip(sweeper.extra[1:], known, strict=True):

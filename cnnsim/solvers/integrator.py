@@ -13,14 +13,17 @@ import numpy as np
 from cnnsim.backends.step_control import StepControl, must_stop
 from cnnsim.errors import BlowUp, SimulationError
 from cnnsim.model import dynamics
+from cnnsim.model.filters import Filters
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.algebra.mesh import Mesh, meshes
 from cnnsim.solvers.delays import Delayed
+from cnnsim.solvers.distributed import filtered_scale, filtered_start, signed
 from cnnsim.solvers.history import Before, History
 from cnnsim.solvers.imex import Imex
 from cnnsim.solvers.implicit import Implicit
+from cnnsim.solvers.impulses import Impulse
 from cnnsim.solvers.methods import Explicit, Method
 from cnnsim.solvers.past import Past
 from cnnsim.solvers.results import Axes, Run, Stats
@@ -30,6 +33,10 @@ from cnnsim.solvers.tableaus import BS3, ESDIRK4, TSIT5, Tableau
 CHATTERS = "the network chatters about a jump in its equation; smooth it, as tanh(1000*x) smooths sign(x)"
 Progress = Callable[[float], None] | None
 _NO_FRAMES = np.empty(0)
+# The most bytes of frames that hold the states of filters too.
+_FILTERED_BYTES = 64e6
+# A filter is at rest when it is within this share of its peak from its sum.
+_FILTER_AT_REST = 1e-4
 _LEAST_RTOL = {"float32": 1e-6, "float64": 1e-14}
 # In microseconds of estimated work: the time between checks of the step size, and the longest run allowed.
 _CHECK_INTERVAL, _LONGEST_RUN = 1e6, 3e9
@@ -45,6 +52,8 @@ _ARRIVAL = 40
 
 class Integrator:
     """Carries the packed state `x` of `net` forwards in time.
+
+    If it has distributed delays, the attribute `net` and the `method` have the states of their `filters` too.
 
     Parameters
     ----------
@@ -78,11 +87,17 @@ class Integrator:
         dtype: str = "float64",
         past: Before = None,
     ) -> None:
-        self.net, self._max_step = net, max_step
         self._pieces = pieces = input if isinstance(input, Sequence) else [Piece.holding(np.asarray(input))]
         self._cuts = [piece.start for piece in pieces[1:]]
         self._breakpoints = [*self._cuts, pieces[-1].end]
         self.control = control = StepControl(rtol, atol or 0.0, 0.0, share, max_step, t=pieces[0].start)
+        self._original, self._dtype, self.filters = net, dtype, Filters.of(net)
+        if self.filters:
+            x, past = filtered_start(self.filters, x, pieces[0].u(control.t), past)
+            net, scale = self.filters.net, filtered_scale(scale, len(net.rest), x)
+            # The difference of two values of a growing integral needs all the digits of float64.
+            dtype = "float64" if self.filters.integrates else dtype
+        self.net, self._max_step = net, max_step
         if isinstance(past, Past):
             past = past.for_network(net)
         changes = self._cuts or not pieces[0].constant or net.varies or isinstance(past, Past)
@@ -111,8 +126,11 @@ class Integrator:
             self.method = Delayed(net, x, control, method, dtype, pieces, past)
         else:
             self.method = Explicit(net, x, control, method, dtype)
+        if self.method.reads_history:
+            self.method.history = History(net, x, control, pieces, past)
         if delayed and not self.method.history:
-            net.require_undelayed(f"method {self.method.name}", "use simulate with method='auto'")
+            self._original.require_undelayed(f"method {self.method.name}", "use method='auto' or 'Radau'")
+        self._method_step = control.max_step
         if isinstance(method, Tableau):
             np.maximum(self.method.peak, scale, out=self.method.peak)
         #: About how many multiply-adds a stage is worth, for callers that limit their work.
@@ -127,12 +145,31 @@ class Integrator:
     @property
     def x(self) -> Array:
         """The present state, until the next step. It may be changed between two calls of `advance`."""
-        return self.method.x
+        return self.method.x[: len(self._original.rest)]
 
     @property
     def peak(self) -> Array:
         """The highest value of each state so far."""
-        return self.method.peak.copy()
+        return self.method.peak[: len(self._original.rest)].copy()
+
+    @property
+    def span(self) -> float:
+        """About how far back the delays read the states."""
+        means = (float(np.max(delay.mean)) for delay in self.filters.delays.values()) if self.filters else ()
+        return max([self.method.history.span if self.method.history else 0.0, *(3 * mean for mean in means)])
+
+    def distance(self, x: Array) -> Array:
+        """How far each state has been from the packed state `x`, as far back as its past is kept."""
+        whole = np.concatenate([x, self.method.x[len(x) :]])
+        return (self.method.history.distance(whole) if self.method.history else np.abs(self.x - x))[: len(x)]
+
+    def past_within(self, reach: Array) -> bool:
+        """Whether all that the delays have still to deliver lies within `reach` of the present state."""
+        if self.filters:
+            imbalance = self.filters.imbalance(self.method.x, self.method.piece.u(self.t))
+            if (imbalance > _FILTER_AT_REST * self.method.peak).any():
+                return False
+        return not self.method.history or bool((self.distance(self.x) <= reach).all())
 
     @property
     def stats(self) -> Stats:
@@ -142,21 +179,25 @@ class Integrator:
             name, evaluations = f"{first.method}, then {name}", first.evaluations + evaluations
         return Stats(name, self.control.steps, self.control.rejected, evaluations)
 
-    def run(self, times: Array, t_end: float, progress: Progress = None) -> Run:
-        """The transient up to `t_end`, with a frame at each of `times`."""
-        net, frames = self.net, np.empty((len(times), *self.x.shape), self.x.dtype)
-        first = int(times[0] == self.t)
-        if first:
-            frames[0] = self.x
-        self.advance(t_end, times[first:], frames[first:], progress)
+    def run(
+        self, times: Array, t_end: float, progress: Progress = None, impulses: Sequence[Impulse] = ()
+    ) -> Run:
+        """The transient up to `t_end`, with a frame at each of `times`. One at an impulse comes after it."""
+        net, frames = self._original, np.empty((len(times), *self.x.shape), self._dtype)
+        done, slack = 0, 0.0
+        for end, jump in [*impulses, (t_end, None)]:
+            if end > self.t or not jump:
+                first = int(times.searchsorted(self.t * (1 + slack), "right"))
+                frames[done:first] = self.x
+                done = max(first, int(times.searchsorted(end * (1 - 1e-12))) if jump else len(times))
+                self.advance(end, times[first:done], frames[first:done], progress, t_end)
+            if jump:
+                jump(self.x)
+                slack = 1e-12
         # Without delays, a last frame that is the present state is all that a later run needs.
-        past = (
-            self.past()
-            if net.delays or times[-1] < self.t or self.method.x.shape != frames.shape[1:]
-            else None
-        )
-        state, axes = net.unpack(frames), Axes.of(net)
-        return Run(t=times, state=state, source=net.output, stats=self.stats, axes=axes, past=past)
+        past = self.past() if net.delays or times[-1] < self.t else None
+        state, output = net.unpack(frames), functools.partial(net.output, times=times)
+        return Run(t=times, state=state, source=output, stats=self.stats, axes=Axes.of(net), past=past)
 
     def past(self) -> Past:
         """What a later run needs to go on from here. This one then takes no more steps."""
@@ -165,7 +206,8 @@ class Integrator:
             # The delays carry only an input that has been constant.
             history = History(self.net, method.x, self.control, self._pieces)
             history.restart(method.piece._replace(start=self.t), method.x)
-        return history.past(method.x) if history else Past.at(self.net, self.t, method.x)
+        past = history.past(method.x) if history else Past.at(self.net, self.t, method.x)
+        return signed(past, self.filters)
 
     def advance(
         self,
@@ -180,6 +222,15 @@ class Integrator:
         `horizon` is the end of the whole run, if that is later. `progress` gets the fraction done.
         """
         control, horizon = self.control, max(horizon, end)
+        if len(times) and frames.shape[1:] != (x := self.method.x).shape:
+            whole = np.empty((min(len(times), max(1, int(_FILTERED_BYTES // x.nbytes))), *x.shape), x.dtype)
+            for k in range(0, len(times), len(whole)):
+                some = times[k : k + len(whole)]
+                self.advance(
+                    end if some[-1] == times[-1] else float(some[-1]), some, whole, progress, horizon
+                )
+                frames[k : k + len(some)] = whole[: len(some), : frames.shape[1]]
+            return
         control.frame, control.frame_count = 0, len(times)
         while control.t < end:
             self.restart(end)
@@ -210,15 +261,16 @@ class Integrator:
         control.end = min(self._breakpoints[following], end)
         control.h = control.h or (control.end - t) / 100
         piece = self._pieces[bisect.bisect_right(self._cuts, t * (1 + 2e-14))]
+        control.max_step = min(self._method_step, piece.longest)
         self.method.restart(piece._replace(start=t, end=control.end))
 
     def take_steps(self, times: Array, frames: Array, attempts: int) -> None:
         """`Method.take_steps`, which raises if the step shrinks to nothing."""
         self.method.take_steps(times, frames, attempts)
         if self.t < self.control.end and must_stop(self.control):
-            if outside := dynamics.outside_tables(self.net, self.x, self.method.piece.u(self.t)):
+            if outside := dynamics.outside_tables(self.net, self.method.x, self.method.piece.u(self.t)):
                 raise SimulationError(f"at t = {self.t:.6g}, {outside}")
-            peak = np.abs(self.x).max()
+            peak = np.abs(self.method.x).max()
             if self.net.cell.equation.jumps and peak < 1e9:
                 raise SimulationError(f"at t = {self.t:.6g} {CHATTERS}")
             size = f", where it has reached {peak:.3g}" if np.isfinite(peak) else ""
@@ -233,8 +285,10 @@ class Integrator:
 
     def is_stiff(self) -> bool:
         """Whether stability limits the explicit step, as it does when h times the spectral radius nears 3."""
-        radius = dynamics.fastest_rate(self.net.at(self.t), self.x.astype(float), self.method.piece.u(self.t))
-        return min(self.control.h, self._max_step) * radius > 1.5
+        radius = dynamics.fastest_rate(
+            self.net.at(self.t), self.method.x.astype(float), self.method.piece.u(self.t)
+        )
+        return min(self.control.h, self._max_step, self.method.piece.longest) * radius > 1.5
 
     def _switch_if_stiff(self, end: float) -> None:
         net, control, explicit = self.net.at(self.t), self.control, self.method
@@ -246,11 +300,13 @@ class Integrator:
             self._next_stiffness_check = control.steps + 8
             # Newton's method on the whole network costs far more where there is a mesh.
             if explicit.failing or (explicit.stiffness > 2 and cost > 30 * _IMEX_STEPS * explicit.step_cost):
-                self._hand_over(Implicit(self.net, self.x, control, ESDIRK4, self.peak), end)
+                self._hand_over(
+                    Implicit(self.net, self.method.x, control, ESDIRK4, self.method.peak.copy()), end
+                )
             return
         cheap = cost < _JACOBI_COST[0] + _JACOBI_COST[1] * self.work
         if not cheap and self._meshes:
-            imex = Imex(net, self.x, control, self._meshes, self.peak)
+            imex = Imex(net, self.method.x, control, self._meshes, self.method.peak.copy())
             imex.restart(explicit.piece._replace(start=self.t))
             if imex.keep_stiff_meshes(min(control.h, control.max_step), (end - self.t) / _IMEX_STEPS):
                 if cost > _IMEX_STEPS * imex.step_cost:
@@ -259,12 +315,14 @@ class Integrator:
         if cheap or not self.is_stiff():
             self._stiff_since = math.inf
             return
-        jacobi_suffices = control.h * dynamics.coupling_rate(net, self.x, explicit.piece.u(self.t)) < 0.2
+        jacobi_suffices = (
+            control.h * dynamics.coupling_rate(net, self.method.x, explicit.piece.u(self.t)) < 0.2
+        )
         cheaper = jacobi_suffices or cost > _NEWTON_COST[0] + _NEWTON_COST[1] * self.work
         self._stiff_since = min(self._stiff_since, self.t) if cheaper else math.inf
         # Long implicit steps overshoot, so they wait for the states that are approaching a corner.
         if self.t - self._stiff_since >= (_ARRIVAL * step if (step := corner_step(net)) < math.inf else 0):
-            self._hand_over(Implicit(self.net, self.x, control, ESDIRK4, self.peak), end)
+            self._hand_over(Implicit(self.net, self.method.x, control, ESDIRK4, self.method.peak.copy()), end)
 
     @functools.cached_property
     def _meshes(self) -> list[Mesh]:
@@ -274,7 +332,8 @@ class Integrator:
         control, piece, self._earlier = self.control, self.method.piece, self.stats
         if isinstance(method, Implicit):
             self.before_switch, self._next_stiffness_check = self._earlier, math.inf
-        control.max_step, self._last_check = self._max_step, (self.t, control.steps)
+        self._method_step, self._last_check = self._max_step, (self.t, control.steps)
+        control.max_step = min(self._max_step, piece.longest)
         self.method, method.horizon, control.power = method, end, 1 / ESDIRK4.order
         method.restart(piece._replace(start=self.t))
 

@@ -20,8 +20,8 @@ from cnnsim.model import dynamics
 from cnnsim.model.activations import T
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array
-from cnnsim.solvers.lags import outside_values
 from cnnsim.solvers.scale import NOT_FINITE, corner_step, drive_sizes, fading
 from cnnsim.solvers.tableaus import Tableau
 
@@ -43,6 +43,8 @@ class Method(ABC):
     horizon = math.inf
     #: The past, in a method that takes delays.
     history: "History | None" = None
+    #: Whether the driver is to give it that past.
+    reads_history = False
 
     def __init__(self, net: Network, control: StepControl) -> None:
         self.net, self.control = net, control
@@ -110,11 +112,9 @@ class Explicit(Method):
         self.sweeper.norms["unit"][list(net.cell.equation.angles)] = 1
         self._sizes = self.sweeper.track_sizes() if fade else None
         self._corner_step = math.inf if net.cell.equation.smooth else corner_step(net.at(control.t))
-        # Compiled steps know the time, but no function of it that is outside their equation.
-        equation = net.cell.equation
-        sent = outside_values(equation, tuple(c for c in self.sweeper.inputs.values() if c is not None))
-        self._sums_vary = any(symbol in net.varying for symbol in sent)
-        self._in_python = self._sums_vary or not {*self.sweeper.varying} <= {T}
+        # Compiled steps know the time, and values that hold throughout a piece.
+        functions = (net.cell.functions[symbol.name] for symbol in self.sweeper.varying if symbol != T)
+        self._in_python = not all(isinstance(f, Frames) and f.interpolation == "hold" for f in functions)
         control.max_step = min(control.max_step, self._corner_step)
 
     @property
@@ -133,7 +133,7 @@ class Explicit(Method):
         self.sweeper.set_input(u := piece.u(piece.start))
         if self._sizes is not None and self._corner_step < math.inf:
             # Neighbours' corners would force tiny steps on a cell that is small because its drives cancel.
-            self._sizes[:] = self._corner_step * drive_sizes(self.net.at(piece.start), u)
+            self._sizes[:] = self._corner_step * drive_sizes(self.net.at(piece.inside(piece.start)), u)
         self.evaluate_start()
 
     def evaluate_start(self) -> None:
@@ -149,7 +149,7 @@ class Explicit(Method):
         """Give a stage its parameters and its input at the time `t`."""
         if self.net.varying:
             self.sweeper.set_time(self.piece.inside(t), stage)
-        if self._sums_vary or not self.piece.constant:
+        if not self.piece.constant:
             self.sweeper.set_input(self.piece.u(t), stage)
 
     def attempt(self, h: float, fractions: Array, frames: Array) -> float:

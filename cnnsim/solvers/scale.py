@@ -1,6 +1,6 @@
 """The sizes against which errors are measured, so that tolerances suit any units and any range of light."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 import sympy
@@ -20,7 +20,7 @@ _DIMMEST, _DIMMEST_SHUNTED = 1e-10, 1e-20
 CORNER_MARGIN = 50.0
 
 
-def signal_scale(net: Network, x0: Array, pieces: Iterable[Piece], t_end: float) -> Array:
+def signal_scale(net: Network, x0: Array, pieces: Sequence[Piece], t_end: float) -> Array:
     """A low estimate of each packed state's peak, above zero."""
     strongest, drive = -1.0, (np.zeros(()), t_end)
     for piece in pieces:
@@ -30,7 +30,9 @@ def signal_scale(net: Network, x0: Array, pieces: Iterable[Piece], t_end: float)
             u, duration = piece.u(t), span / count
             if (strength := float(np.abs(u).max()) * duration) > strongest:
                 strongest, drive = strength, (u, duration)
-    scale = np.maximum(np.abs(x0).max(axis=1), _excursion(net.at(0.0), x0, *drive))
+    scale = np.maximum(
+        np.abs(x0).max(axis=1), _excursion(net.at(pieces[0].inside(pieces[0].start)), x0, *drive)
+    )
     known = scale[scale > 0]
     # Nothing moves and nothing is known: any unit serves that is small beside a circuit's volts.
     return np.where(scale > 0, scale, 1e-3 * known.min() if known.size else 1e-9)

@@ -12,8 +12,9 @@ from cnnsim import memory
 from cnnsim.backends import backend
 from cnnsim.backends.step_control import StepControl
 from cnnsim.errors import BlowUp, SimulationError
-from cnnsim.model.inputs import Input, Piece, checked_input, held
+from cnnsim.model.inputs import Input, Piece, checked_input, held, pieces
 from cnnsim.model.network import Network
+from cnnsim.model.signals import Signal
 from cnnsim.model.values import Array, positive, tolerance
 from cnnsim.solvers.integrator import Integrator, default_tableau
 from cnnsim.solvers.methods import Method
@@ -35,15 +36,18 @@ class System:
     """
 
     def __init__(self, net: Network, input: Input | Piece) -> None:
-        net.require_undelayed("System")
+        self._check(net)
         #: The network's time when the solver's is 0.
-        self.net, self.origin = net, 0.0
+        self.net, self.origin, self.input = net, 0.0, input
         if isinstance(input, Piece):
             self.piece = input
         elif callable(input):
             self.piece = Piece(0, np.inf, lambda t: checked_input(net, input(t)).copy(), False)
         else:
             self.piece = held(net, input, 0, np.inf)
+
+    def _check(self, net: Network) -> None:
+        net.require_undelayed("System", "use simulate, whose method may be one of SciPy's")
 
     # A cell's states lie side by side in y, which keeps the Jacobian's band narrow.
     def packed(self, y: Array) -> Array:
@@ -62,11 +66,17 @@ class System:
         return self.net.at(self.piece.inside(self.origin + t)) if self.net.varies else self.net
 
     def __call__(self, t: float, y: Array) -> Array:
-        return backend().rate(self._at(t), self.packed(y), self.piece.u(t)).T.ravel()
+        return self._rate(t, self._at(t), self.packed(y), self.piece.u(t)).T.ravel()
+
+    def _rate(self, t: float, net: Network, x: Array, u: Array) -> Array:
+        return backend().rate(net, x, u)
+
+    def _jacobian(self, t: float, net: Network, x: Array, u: Array) -> Any:
+        return backend().jacobian(net, x, u)
 
     def jacobian(self, t: float, y: Array) -> Any:
         """The sparse ∂fun/∂y."""
-        matrix = backend().jacobian(self._at(t), self.packed(y), self.piece.u(t))
+        matrix = self._jacobian(t, self._at(t), self.packed(y), self.piece.u(t))
         if y.size > self.net.size:
             order = np.arange(y.size).reshape(-1, self.net.size).T.ravel()
             matrix = matrix[order][:, order]
@@ -94,8 +104,9 @@ class ScipyMethod(Method):
 
     def __init__(self, net: Network, x: Array, control: StepControl, solver: Any, atol: Array) -> None:
         super().__init__(net, control)
-        net.require_undelayed(f"method {solver.__name__}", "use simulate with method='auto'")
-        self._class, self.name, self._x, self._atol, control.h = solver, solver.__name__, x, atol, math.inf
+        self._class, self.name, self._x, control.h = solver, solver.__name__, np.array(x), math.inf
+        # The states of filters follow the cell's own.
+        self._atol = np.pad(atol, (0, len(x) - len(atol)), constant_values=atol.min())
 
     @property
     def x(self) -> Array:
@@ -105,7 +116,7 @@ class ScipyMethod(Method):
     def restart(self, piece: Piece) -> None:
         # The solver counts time from the piece's start, where a cell that leaves zero needs very short steps.
         net, control, self.piece = self.net, self.control, piece
-        self._system = System(net, piece._replace(u=lambda t: piece.u(piece.start + t)))
+        self._system = self._new_system(piece._replace(u=lambda t: piece.u(piece.start + t)))
         self._system.origin = piece.start
         # SciPy bounds the root mean square over the cells; √N times tighter bounds the worst cell too.
         # LSODA uses the maximum norm itself.
@@ -125,13 +136,25 @@ class ScipyMethod(Method):
             piece.end - piece.start,
             rtol=max(rtol / tighten, _LEAST_RTOL),
             atol=np.tile(atol / tighten, net.size),
-            max_step=control.max_step if options else min(control.max_step, corner_step(net.at(piece.start))),
+            max_step=self._max_step(implicit=bool(options)),
             **options,
         )
 
-    @np.errstate(all="ignore")
+    def _new_system(self, piece: Piece) -> System:
+        return System(self.net, piece)
+
+    def _max_step(self, implicit: bool) -> float:
+        corner = math.inf if implicit else corner_step(self.net.at(self.piece.start))
+        return min(self.control.max_step, corner)
+
     def take_steps(self, times: Array, frames: Array, attempts: int) -> None:
-        control, solver, start, before = self.control, self._solver, self.piece.start, self._solver.t
+        if (end := self._step()) is not None:
+            self._move_to(end, times, frames)
+
+    @np.errstate(all="ignore")
+    def _step(self) -> float | None:
+        """Take a step, and return the time at its end, or None if the solver cannot go on."""
+        control, solver, before = self.control, self._solver, self._solver.t
         try:
             solver.step()
         except (RuntimeError, np.linalg.LinAlgError) as error:
@@ -139,11 +162,19 @@ class ScipyMethod(Method):
         self._x, self.evaluations = self._system.packed(solver.y), self._earlier_evaluations + solver.nfev
         if solver.status == "failed" or solver.t == before or not np.isfinite(solver.y).all():
             control.h = 0.0
-            return
-        running, control.steps = solver.status == "running", control.steps + 1
-        control.t = min(start + solver.t, math.nextafter(control.end, 0)) if running else control.end
-        if (reached := int(times.searchsorted(control.t, side="right"))) > control.frame:
-            dense = solver.dense_output()
+            return None
+        running = solver.status == "running"
+        return (
+            float(min(self.piece.start + solver.t, math.nextafter(control.end, 0)))
+            if running
+            else control.end
+        )
+
+    def _move_to(self, end: float, times: Array, frames: Array) -> None:
+        control, start = self.control, self.piece.start
+        control.t, control.steps = end, control.steps + 1
+        if (reached := int(times.searchsorted(end, side="right"))) > control.frame:
+            dense = self._solver.dense_output()
             for k in range(control.frame, reached):
                 frames[k] = self._system.packed(dense(times[k] - start))
             control.frame = reached
@@ -217,14 +248,22 @@ class Tsit5(integrate.OdeSolver):  # type: ignore[misc]
         x, piece, rtol = fun.packed(self.y), fun.piece._replace(start=t0, end=t_bound), tolerance(rtol)
         # A run that ends at an event may have no time limit, and then the first step can only be a guess.
         span = t_bound - t0 if t0 < t_bound < np.inf else 1.0
+        schedule = [piece]
+        if (fun.net.varies or isinstance(fun.input, Signal)) and t0 < t_bound:
+            if not (t0 >= 0 and t_bound < np.inf) or isinstance(fun.input, Piece):
+                raise ValueError(
+                    f"Tsit5: signals need a finite span from time 0 or later, got {t0:g} to {t_bound:g}"
+                )
+            schedule = list(pieces(fun.net, fun.input, t_bound, start=t0))
+        moves = fun.net.varies or not piece.constant
         self._run = Integrator(
             fun.net,
-            [piece],
+            schedule,
             x,
             rtol=rtol,
             atol=None if atol is None else positive(np.min(np.asarray(atol)), "atol"),
             method=default_tableau(fun.net, rtol),
-            scale=0.0 if piece.constant else signal_scale(fun.net, x, [piece._replace(end=t0 + span)], span),
+            scale=signal_scale(fun.net, x, [piece._replace(end=t0 + span)], span) if moves else 0.0,
             max_step=max_step,
         )
         self._run.control.h = span / 100
@@ -233,8 +272,10 @@ class Tsit5(integrate.OdeSolver):  # type: ignore[misc]
     def _step_impl(self) -> tuple[bool, str | None]:
         run, control = self._run, self._run.control
         frames = np.empty((len(_FRACTIONS), *run.x.shape))
+        if self.t >= run.method.piece.end:
+            run.restart(self.t_bound)
         while run.t == self.t:
-            control.end = end = min(self.t + min(control.h, control.max_step), self.t_bound)
+            control.end = end = min(self.t + min(control.h, control.max_step), run.method.piece.end)
             control.frame, control.frame_count = 0, len(frames)
             try:
                 run.take_steps(np.minimum(self.t + _FRACTIONS * (end - self.t), end), frames, 1)

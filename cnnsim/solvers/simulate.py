@@ -9,19 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from cnnsim import memory
-from cnnsim.model.inputs import Input, pieces
+from cnnsim.model.inputs import Input, Piece, pieces
 from cnnsim.model.network import Network
-from cnnsim.model.signals import Frames
+from cnnsim.model.rewriting import with_input, with_straight_lines
+from cnnsim.model.signals import Signal
+from cnnsim.model.step_limits import MOST_STEPS
 from cnnsim.model.values import Array, finite, positive, tolerance
 from cnnsim.solvers.history import Before
+from cnnsim.solvers.impulses import Impulses, impulses_between
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.past import Past
 from cnnsim.solvers.results import Run
 from cnnsim.solvers.scale import CORNER_MARGIN, signal_scale
 from cnnsim.solvers.tableaus import TABLEAUS
 from cnnsim.solvers.transposed import transposed_if_thin
-
-_MOST_STEPS = 1e9
 
 
 @transposed_if_thin
@@ -32,6 +33,7 @@ def simulate(
     *,
     x0: ArrayLike | None = None,
     history: Callable[[float], ArrayLike] | Run | None = None,
+    impulses: Impulses | None = None,
     t_eval: ArrayLike | None = None,
     method: Any = "auto",
     rtol: float = 1e-6,
@@ -46,7 +48,7 @@ def simulate(
     Parameters
     ----------
     input
-        A number, an array with one for each cell, `Frames`, or a function of time that returns either.
+        A number, an array with one for each cell, a `Signal`, `Frames`, or a function of time.
     x0
         The start; by default the cell at rest. A cell with several states adds a last axis.
     history
@@ -54,19 +56,22 @@ def simulate(
         continues on the same clock: `t_end`, `t_eval`, the input and all signals count from the first run's
         start. The run starts where the history ends, or jumps from there to `x0`. Without a history, delays
         read the start.
+    impulses
+        A dict from a time to the amount by which the state then jumps, or to a function of the time and the
+        state that gives that amount. A frame at such a time shows the state after the jump.
     t_eval
         The times to keep; by default up to 101 even ones, fewer where they would pass 256 MB.
     method
         ``"auto"`` is a compiled explicit method, which hands over to an implicit one on a stiff network.
         ``"Tsit5"``, ``"BS3"`` and ``"ESDIRK4"`` fix one of those. Any name or class that
-        `scipy.integrate.solve_ivp` takes runs that solver. Only the compiled explicit methods take delays.
+        `scipy.integrate.solve_ivp` takes runs that solver. All but ``"ESDIRK4"`` take delays.
     rtol, atol
         Each step's error is held below ``atol + rtol * |x|`` in every cell, with x counted from rest.
         By default `atol` follows each cell's own size, so a dim cell is as accurate as a bright one.
     max_step
-        The longest step. For a function input it is ``t_end / 100`` by default.
+        The longest step. By default it is ``t_end / 100`` if a Python function gives any value.
     breakpoints
-        Times at which a function input steps. They are found without this, unless they bound a lone pulse
+        Times at which a Python function steps. They are found without this, unless they bound a lone pulse
         that is shorter than ``t_end / 1000``.
     dtype
         ``float64``, or ``float32`` with ``method="auto"``, which cannot use an `rtol` below 1e-6.
@@ -89,17 +94,15 @@ def simulate(
     atol = atol if atol is None else positive(atol, "atol")
     past = _past(net, history, t_end)
     start = past.t if isinstance(past, Past) else 0.0
-    function = net.varies or (callable(input) and not isinstance(input, Frames))
-    function = function or any(map(callable, net.delays.values()))
-    if (function or (callable(past) and net.delays)) and net.cell.equation.smooth:
+    times, jumps = frame_times(net, t_end, t_eval, start), impulses_between(net, impulses, start, t_end)
+    schedule = list(pieces(net, input, t_end, breakpoints, start))
+    if (schedule[0].rough or (callable(past) and net.delays)) and net.cell.equation.smooth:
         # A function may hide a jump, across which the error estimates read low.
         rtol, atol = max(rtol / CORNER_MARGIN, 1e-14), atol and atol / CORNER_MARGIN
     if max_step is None:
-        max_step = (t_end - start) / 100 if function else math.inf
-    elif max_step != math.inf and (t_end - start) / positive(max_step, "max_step") > _MOST_STEPS:
-        raise ValueError(f"max_step: {max_step:g} would take over {_MOST_STEPS:.0e} steps to reach t_end")
-    times = frame_times(net, t_end, t_eval, start)
-    schedule = list(pieces(net, input, t_end, breakpoints, start))
+        max_step = (t_end - start) / 100 if schedule[0].rough else math.inf
+    elif max_step != math.inf and (t_end - start) / positive(max_step, "max_step") > MOST_STEPS:
+        raise ValueError(f"max_step: {max_step:g} would take over {MOST_STEPS:.0e} steps to reach t_end")
     if past is None or x0 is not None:
         x = net.start(x0, schedule[0].u(start))
     else:
@@ -108,18 +111,29 @@ def simulate(
     options: dict[str, Any] = {"atol": atol, "max_step": max_step, "dtype": real, "past": past}
     if method == "auto" or (isinstance(method, str) and method.lower() in TABLEAUS):
         options["method"] = TABLEAUS.get(method.lower())
-        if not all(piece.constant for piece in schedule):
+        net, schedule = _compiled(net, input, schedule, real)
+        if not all(piece.constant for piece in schedule) or (net.varies and not x.any(axis=1).all()):
             options["scale"] = signal_scale(net, x, schedule, t_end)
     else:
-        from cnnsim.solvers.scipy_methods import ScipyMethod, solver_class
+        from cnnsim.solvers.method_of_steps import scipy_method
+        from cnnsim.solvers.scipy_methods import solver_class
 
         # From zero, SciPy's solvers would need a step below the resolution of time to do better than this.
         solver, least = solver_class(method), np.full(len(x), min(1e-13 / rtol, 0.1))
         # A state meets a limit at full speed, and a limit of zero would leave it no tolerance.
         least[[m for m, _, _ in net.limits]] = 0.1
         floor = np.full(len(x), atol) if atol else rtol * least * signal_scale(net, x, schedule, t_end)
-        options["method"] = functools.partial(ScipyMethod, solver=solver, atol=floor)
-    return Integrator(net, schedule, x, rtol=rtol, **options).run(times, t_end, progress)
+        options["method"] = functools.partial(scipy_method, solver=solver, atol=floor)
+    return Integrator(net, schedule, x, rtol=rtol, **options).run(times, t_end, progress, jumps)
+
+
+def _compiled(net: Network, input: Input, schedule: list[Piece], real: str) -> tuple[Network, list[Piece]]:
+    """The network and its pieces, with the input and the ramps of frames in the equation where possible."""
+    if isinstance(input, Signal) and (driven := with_input(net, input)):
+        unused = Piece.holding(np.zeros(())).u
+        net, schedule = driven, [piece._replace(u=unused, constant=True) for piece in schedule]
+    # In float32 the time since the last frame would lose too many digits.
+    return with_straight_lines(net) if real == "float64" else net, schedule
 
 
 def _past(net: Network, history: Any, t_end: float) -> Before:

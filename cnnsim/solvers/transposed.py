@@ -9,7 +9,7 @@ import numpy as np
 
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
-from cnnsim.model.signals import Frames
+from cnnsim.model.signals import Frames, Signal
 from cnnsim.model.values import Array
 from cnnsim.solvers.results import Axes
 
@@ -27,9 +27,9 @@ def transposed_if_thin(solver: Solver) -> Solver:
         shape = net.shape
         if shape[-1] >= _SHORT_LINE or max(shape) < 4 * shape[-1] or net.size < _SMALL_ARRAY:
             return solver(net, input, *args, **options)
-        if options.get("history") is not None:
+        if any(options.get(name) is not None for name in ("history", "impulses")) or net.cell.distributions:
             return solver(net, input, *args, **options)
-        if net.cell.functions or (net.cell.internal_states and options.get("x0") is not None):
+        if net.cell.internal_states and options.get("x0") is not None:
             return solver(net, input, *args, **options)
         # Counted from the end of a state, which may have time before it and the cell's states after.
         last = -1 - (len(net.cell.states) > 1)
@@ -44,7 +44,8 @@ def transposed_if_thin(solver: Solver) -> Solver:
             result = dataclasses.replace(
                 result, past=past.rearranged(functools.partial(_back, result.axes, axis))
             )
-        return dataclasses.replace(result, state=state, source=net.output, axes=Axes.of(net))
+        output = functools.partial(net.output, times=getattr(result, "t", None))
+        return dataclasses.replace(result, state=state, source=output, axes=Axes.of(net))
 
     return cast(Solver, solve)
 
@@ -70,7 +71,8 @@ def _transposed(net: Network, axis: int) -> Network:
         values = old.values if old.uniform else old.values.reshape(-1, *net.shape).swapaxes(axis, -1)
         weights[name] = Stencil(lattice, old.offsets[:, order], values.reshape(old.values.shape))
     fields = {name: _swap(net, value, axis, name) for name, value in net.cell.parameters.items()}
-    return Network(net.cell.with_parameters(fields), lattice, **weights)
+    swap = functools.partial(_swap, net, axis=axis, name="a function of time")
+    return Network(net.cell.with_parameters(fields, swap), lattice, **weights)
 
 
 def _transposed_input(net: Network, input: Any, axis: int) -> Any:
@@ -78,6 +80,8 @@ def _transposed_input(net: Network, input: Any, axis: int) -> Any:
         return Frames(
             input.t, [_swap(net, frame, axis, "input") for frame in input.values], input.interpolation
         )
+    if isinstance(input, Signal):
+        return input.mapped(functools.partial(_swap, net, axis=axis, name="input"))
     if callable(input):
         return lambda t: _swap(net, input(t), axis, f"input at t = {t:g}")
     return _swap(net, input, axis, "input")

@@ -12,6 +12,7 @@ from cnnsim.backends.cpu import plan as p
 from cnnsim.backends.cpu.pipeline import accept, collect_norms, run_sweep, stop_workers, worker_loop
 from cnnsim.backends.interface import COLUMNS, K, Y
 from cnnsim.jit.primitives import inline, jit, pointer, splice
+from cnnsim.model.step_limits import RESOLUTION
 
 #: What to do. `STEP` chooses each step before its sweep and judges it afterwards.
 SWEEP, ACCEPT, STEP = 1, 2, 4
@@ -39,7 +40,9 @@ def write_weights(plan: Any, control: Any, h: float) -> None:
     for stage in range(1, plan.stages + 1):
         weights[stage * COLUMNS + Y] = 1.0
         if plan.stage_times:
-            pointer(plan.stage_times, np.float64)[stage] = stage_time(plan, control, stage, h)
+            # A formula may jump at the end, and is read before that, as by `Piece.inside`.
+            latest = control.end * (1 - 2 * RESOLUTION)
+            pointer(plan.stage_times, np.float64)[stage] = min(stage_time(plan, control, stage, h), latest)
     for m in range(plan.states):
         norms = p.norms_at(plan.norms, m)
         norms.floor, norms.cap = _floor_and_cap(control, norms.highest, h)

@@ -12,7 +12,6 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.algebra import spectrum
 from cnnsim.solvers.algebra.characteristic import Characteristic, comparison, delays_vary, jacobians
 from cnnsim.solvers.algebra.roots import rightmost_roots
-from cnnsim.solvers.delays import Delayed
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.steady import nonsmooth
 
@@ -85,8 +84,7 @@ def _simulated_with_delays(net: Network, x: Array, u: Array, scale: Array, bound
     rng = np.random.default_rng(0)
     start = x + _DISTURBANCE * scale * rng.uniform(0.5, 1, x.shape) * rng.choice([-1, 1], x.shape)
     run = Integrator(net, u, start, rtol=1e-10, scale=scale.ravel())
-    assert isinstance(run.method, Delayed)
-    t, run.control.h = run.method.history.span + 1 / bound, 0.01 / bound
+    t, run.control.h = run.span + 1 / bound, 0.01 / bound
     seen: list[tuple[float, float]] = []
     while len(seen) < 4 or (run.stats.steps < _MOST_STEPS and len(seen) < 60):
         size = 0.0
@@ -95,7 +93,7 @@ def _simulated_with_delays(net: Network, x: Array, u: Array, scale: Array, bound
                 run.advance(end)
             except BlowUp:
                 return bound
-            size = max(size, float((run.method.history.distance(x) / scale).max()))
+            size = max(size, float((run.distance(x) / scale).max()))
             if size > _GROWN:
                 return min(float(np.log(size / _DISTURBANCE) / end), bound)
         if size < _DECAYED:

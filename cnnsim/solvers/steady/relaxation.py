@@ -83,8 +83,8 @@ def _end_near(path: Trajectory, near: Array, rtol: float, speeds: list[float]) -
     """The equilibrium or locked state that is `near` the present one. `speeds` are the first angle's."""
     net, u, x = path.net, path.u, phases.wrapped(path.net, path.x)
     if path.turns_freely and net.state_delays:
-        return phases.locked_by_run(x, speeds, path.t) if path.t > 4 * path.memory else None
-    if not path.past_within(near):
+        return phases.locked_by_run(x, speeds, path.t) if path.t > 4 * path.integrator.span else None
+    if not path.integrator.past_within(near):
         return None
     tolerance = newton_tolerance(net, dynamics.magnitudes(net, x), path.own_scale, path.scale, rtol)
     soft, shift = with_soft_limits(net, x, u), 1e-4 / path.t
@@ -145,7 +145,8 @@ def _follow(
                 path.advance(path.t + 16 / rate)
                 near *= _REACH[0] / reach
             if not rate or (
-                (path.distance(path.x, end.x) <= near).all() and (by_run or path.past_within(2 * near))
+                (path.distance(path.x, end.x) <= near).all()
+                and (by_run or path.integrator.past_within(2 * near))
             ):
                 if end.frequency:
                     raise _turning(end, rate)

@@ -6,12 +6,10 @@ import numpy as np
 
 from cnnsim.errors import NotSettled, SimulationError
 from cnnsim.model import dynamics
-from cnnsim.model.distributions import Distribution
 from cnnsim.model.network import Network
 from cnnsim.model.signals import Signal
 from cnnsim.model.structure import is_shunting
 from cnnsim.model.values import Array
-from cnnsim.solvers.delays import Delayed
 from cnnsim.solvers.integrator import CHATTERS, Integrator
 from cnnsim.solvers.scale import least_scale
 from cnnsim.solvers.steady import phases
@@ -61,7 +59,9 @@ class Trajectory:
         # A delay that varies may yet change whatever has repeated so far.
         steady = not any(isinstance(delay, Signal) for delay in net.state_delays.values())
         small = x.size <= MOST_STATES and steady
-        self._search = CycleSearch(net, self.integrator, self._observed, self.memory) if small else None
+        self._search = (
+            CycleSearch(net, self.integrator, self._observed, self.integrator.span) if small else None
+        )
         self._orbit: Orbit | None = None
         self._windows_since_turn = np.inf
 
@@ -69,13 +69,6 @@ class Trajectory:
     def x(self) -> Array:
         """The present state, within any limits. It may change with the next step."""
         return self.net.within_limits(self.integrator.x.copy()) if self.net.limits else self.integrator.x
-
-    @property
-    def memory(self) -> float:
-        """About how far back the delays read the states."""
-        method, delays = self.integrator.method, self.net.state_delays.values()
-        spread = [3 * float(np.max(delay.mean)) for delay in delays if isinstance(delay, Distribution)]
-        return max([method.history.span if isinstance(method, Delayed) else 0.0, *spread])
 
     @property
     def scale(self) -> Array:
@@ -98,11 +91,6 @@ class Trajectory:
         if self.turns_freely:
             x, other = phases.relative(self.net, x), phases.relative(self.net, other)
         return np.abs(dynamics.offset(self.net, x, other))
-
-    def past_within(self, reach: Array) -> bool:
-        """Whether the past states that delays will still read lie within `reach` of the present state."""
-        method = self.integrator.method
-        return not isinstance(method, Delayed) or bool((method.history.distance(method.x) <= reach).all())
 
     def advance(self, end: float, times: Array = _NO_TIMES) -> Array:
         """Integrate to `end`, or to `t_max` if that is earlier, and return the states at `times`."""
@@ -212,7 +200,9 @@ class Trajectory:
         if self.integrator.stats.steps < min_steps and not giving_up:
             return
         across = sum(net.shape) if len(net.topology.layout) > 1 else min(net.size, 2000)
-        if (self.t - 2 * across * self.memory) * dynamics.fastest_rate(net, self.x, self.u) <= 10 * across:
+        if (self.t - 2 * across * self.integrator.span) * dynamics.fastest_rate(
+            net, self.x, self.u
+        ) <= 10 * across:
             return
         assert self._orbit
         if self._search and self._search.drifting and damped_near(net, self._orbit.mean, self.u, self.scale):
