@@ -260,8 +260,8 @@ def test_every_other_function_of_a_network_refuses_a_delay():
     with pytest.raises(ValueError, match="method ESDIRK4: does not cover delays"):
         simulate(net, 1e-9, 1e-6, method="ESDIRK4")
     late_input = cnnsim.templates.Template(terms=[cnnsim.Term(1, "input", delay=1)]).network((2, 2))
-    with pytest.raises(ValueError, match=r"method BDF: does not cover delays.*method='auto'"):
-        simulate(late_input, 1, 1, method="BDF")
+    with pytest.raises(ValueError, match=r"method ESDIRK4: does not cover delays.*method='auto'"):
+        simulate(late_input, np.sin, 1, method="ESDIRK4")
     with pytest.raises(ValueError, match="transistor circuit: does not cover delays"):
         spice.netlist(net, 1e-9, 1e-6, circuit="triode")
     with pytest.raises(ValueError, match="cannot step further than the delay"):
