@@ -35,8 +35,9 @@ from cnnsim.spice.wiring import Wiring
 
 #: Up to this many states a tenth of the tolerance is cheap, and it lets oscillators keep their phase longer.
 _FEW_STATES = 256
-#: Device models are not smooth enough for the tolerances of the behavioural cell.
-DEVICE_OPTIONS = {"reltol": 1e-5, "trtol": 1, "abstol": 1e-12, "chgtol": 1e-15}
+#: Device models are not smooth enough for the tolerances of the behavioural cell. Their conductances
+#: span many decades, and at the default pivrel of 0.001 KLU's rounding can move a resting cell by 0.5%.
+DEVICE_OPTIONS = {"reltol": 1e-5, "trtol": 1, "abstol": 1e-12, "chgtol": 1e-15, "pivrel": 0.1}
 
 
 def netlist(
