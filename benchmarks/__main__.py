@@ -11,6 +11,7 @@ GROUPS = (
     "steady",
     "oscillators",
     "theorems",
+    "patterns",
     "chips",
     "circuits",
     "whole_chips",

@@ -80,6 +80,7 @@ ANALYSIS = {
     "lyapunov_function": (IMAGE, lambda s: s.problem),
     "settling_time": (IMAGE, lambda s: s.problem),
     "slowest_modes": (IMAGE, lambda s: s.problem),
+    "critical_value": (PATCH, lambda s: (*s.bistable, "bias", (-5, 5))),
     "brackets": (IMAGE, lambda s: s.problem),
     "edge_map": (IMAGE, lambda s: s.problem),
     "small_signal": (IMAGE, lambda s: (s.net, 1)),

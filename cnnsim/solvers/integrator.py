@@ -107,6 +107,8 @@ class Integrator:
         #: The work of the earlier methods, once the fully implicit one has taken over.
         self.before_switch: Stats | None = None
         self._earlier: Stats | None = None
+        #: Asked before an explicit method hands over, which it does not while the answer is true.
+        self.keeps_explicit: Callable[[], bool] = lambda: False
 
         method = method or default_tableau(net, rtol)
         if isinstance(method, Tableau):
@@ -305,6 +307,8 @@ class Integrator:
                 )
             return
         cheap = cost < _JACOBI_COST[0] + _JACOBI_COST[1] * self.work
+        if not cheap and self.keeps_explicit():
+            return
         if not cheap and self._meshes:
             imex = Imex(net, self.method.x, control, self._meshes, self.method.peak.copy())
             imex.restart(explicit.piece._replace(start=self.t))

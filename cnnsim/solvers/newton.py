@@ -9,6 +9,9 @@ from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 
+# A Jacobian serves again while each correction is at most this share of the one before.
+_KEPT = 0.05
+
 
 @np.errstate(all="ignore")
 def newton(
@@ -61,9 +64,18 @@ def nearby_equilibrium(
     Each correction is an implicit Euler step of length ``1 / shift``. On a curve of equilibria, where the
     Jacobian is singular, that stays at the point to which the trajectory leads.
     """
+    solve: Callable[[Array], Array] | None = None
+    before = 0.0
 
     def correction(x: Array) -> Array:
-        return shifted_solver(net, x, u, shift, 1e-8, tolerance)(backend().rate(net, x, u))
+        nonlocal solve, before
+        rate = backend().rate(net, x, u)
+        change = solve(rate) if solve and len(x) > 1 and net.cell.equation.smooth else None
+        if change is None or not np.abs(change / tolerance).max() < _KEPT * before:
+            solve = shifted_solver(net, x, u, shift, 1e-8, tolerance)
+            change = solve(rate)
+        before = np.abs(change / tolerance).max()
+        return change
 
     return newton(correction, x, lambda _: tolerance, 60, reach)
 

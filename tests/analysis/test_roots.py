@@ -146,6 +146,10 @@ def test_a_varying_delay_gets_only_the_verdict_that_holds_for_all_delays(weight,
         0,
         f"Equilibrium({stability} at (0))",
     )
+    report = analysis.stability(net, 0)
+    assert (report.local[0].split()[-1], report.abscissa, report.roots) == (stability, None, None)
+    with pytest.raises(ValueError, match="varies in time"):
+        analysis.slowest_modes(net, 0)
 
 
 def test_a_delay_too_long_to_resolve_gives_a_bound_and_no_root():

@@ -1,5 +1,6 @@
 """Linear solves for implicit steps, at a cost that stays linear in the number of cells."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,8 @@ from cnnsim.model.values import Array
 
 _DIRECT_SIZE = 400
 _ITERATIONS = 150
+# Factors that leave a larger relative residual are computed again with row exchanges.
+_BACKWARD_ERROR = 1e-12
 
 
 def linear_solver(
@@ -63,7 +66,24 @@ def factorised(matrix: Any) -> Any:
     """The sparse LU factors of `matrix`. Raises ``RuntimeError`` if it is singular."""
     size = matrix.shape[0]
     memory.require(200 * size * np.log2(size + 1), "factorising the Jacobian", "use a smaller array")
-    return linalg.splu(sparse.csc_array(matrix), permc_spec="MMD_AT_PLUS_A")
+    matrix = sparse.csc_array(matrix)
+    if size <= _DIRECT_SIZE:
+        return linalg.splu(matrix, "MMD_AT_PLUS_A")
+    # Exchanging rows can fill a symmetric ordering a hundredfold, so it is used only with diagonal pivots.
+    if matrix.diagonal().all():
+        with contextlib.suppress(RuntimeError), np.errstate(all="ignore"):
+            factors = diagonal_pivots(matrix)
+            b = matrix @ np.random.default_rng(0).uniform(-1, 1, size)
+            x = factors.solve(b)
+            if (np.abs(matrix @ x - b) < _BACKWARD_ERROR * (abs(matrix) @ np.maximum(np.abs(x), 1))).all():
+                return factors
+    return linalg.splu(matrix, "COLAMD")
+
+
+def diagonal_pivots(matrix: Any) -> Any:
+    """LU factors in a symmetric ordering, for which rows are exchanged only at a pivot of zero."""
+    options = {"SymmetricMode": True}
+    return linalg.splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
 
 
 def diffusing_blocks(matrix: Any, states: int) -> dict[int, Any]:
@@ -74,13 +94,16 @@ def diffusing_blocks(matrix: Any, states: int) -> dict[int, Any]:
 
 
 def _diffusion_preconditioner(matrix: Any, states: int) -> Any:
-    factors = {k: factorised(block) for k, block in diffusing_blocks(matrix, states).items()}
+    # If every state diffuses, the factors of the whole matrix cost little more than those of its blocks.
+    if len(blocks := diffusing_blocks(matrix, states)) in (0, states):
+        return None
+    factors = {k: factorised(block) for k, block in blocks.items()}
 
     def apply(vector: Array) -> Array:
         rows = enumerate(vector.reshape(states, -1))
         return np.concatenate([factors[k].solve(row) if k in factors else row for k, row in rows])
 
-    return linalg.LinearOperator(matrix.shape, apply, dtype=float) if factors else None
+    return linalg.LinearOperator(matrix.shape, apply, dtype=float)
 
 
 def with_diffusion_separated(matrix: Any, states: int) -> Any:

@@ -24,11 +24,10 @@ _RTOL, _WORST_CONDITION = 2e-4, 1e6
 
 
 class Rightmost(NamedTuple):
-    """A `bound` on the real parts. If an eigenvalue is shown to reach it, also that `value` and `vector`."""
+    """A `bound` on the real parts. If an eigenvalue is shown to reach it, also that `value`."""
 
     bound: float
     value: complex | None = None
-    vector: Array | None = None
 
 
 class _Arnoldi:
@@ -104,8 +103,8 @@ def rightmost(matrix: Any, right: float, height: float, enough: float = -np.inf)
             break
         if bound - best.real <= tolerance:
             found = _vouched_for(matrix, factors, run, best, tolerance, norm)
-            if found or abs(shift - best) <= 4 * tolerance:
-                return Rightmost(bound, *(found or ()))
+            if found is not None or abs(shift - best) <= 4 * tolerance:
+                return Rightmost(bound, found)
             edge = best + tolerance
         # A real shift costs less, and serves as well if the edge is near the real axis.
         shift = complex(edge.real, edge.imag * (edge.imag > 2 * (edge.real - best.real)))
@@ -143,8 +142,8 @@ def _edge(runs: list[_Arnoldi], estimates: Array, width: float, tolerance: float
 
 def _vouched_for(
     matrix: Any, factors: Any, run: _Arnoldi, near: complex, tolerance: float, norm: float
-) -> tuple[complex, Array] | None:
-    """The eigenpair `near` there, if the residuals of both its vectors times its condition are small."""
+) -> complex | None:
+    """The eigenvalue `near` there, if the residuals of both its vectors times its condition are small."""
     right = run.vector(near)
     if np.linalg.norm(matrix @ right - near * right) > tolerance:
         return None
@@ -157,4 +156,4 @@ def _vouched_for(
     residuals = (np.linalg.norm(m @ v - value * v) for m, v in ((matrix, right), (matrix.T, left)))
     if max(*residuals, abs(value - near) * overlap) > tolerance * overlap:
         return None
-    return value if near.imag > tolerance else complex(value.real), right
+    return value if near.imag > tolerance else complex(value.real)

@@ -5,6 +5,7 @@ wrong eigenvalues for it without warning. So the matrix is split into strongly c
 is replaced by D M D⁻¹, with a diagonal D that makes it symmetric, or as close to normal as possible.
 """
 
+import hashlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from scipy.linalg import eigvalsh_tridiagonal
 from scipy.sparse import csgraph, linalg
 
 from cnnsim.model.values import Array
-from cnnsim.solvers.algebra.linear import with_diffusion_separated
+from cnnsim.solvers.algebra.linear import diagonal_pivots, with_diffusion_separated
 from cnnsim.solvers.algebra.rightmost import Rightmost, rightmost
 
 #: The largest asymmetric block to solve densely, which takes a few seconds.
@@ -33,6 +34,8 @@ _WIDEST_CUT = 2500
 _MOST_SEARCHED, _WIDEST_SEARCHED = 300_000, 1100
 # So many blocks of a Jacobian fit in the cache.
 _BLOCKS_AT_ONCE = 2048
+# The last search, by a digest of its arguments: `settle` and then `stability` ask about the same Jacobian.
+_last_search: dict[bytes, Rightmost] = {}
 
 
 class Extreme(NamedTuple):
@@ -127,7 +130,12 @@ def search(
     if right < enough or block.shape[0] > _MOST_SEARCHED or _widest_cut(block) > _WIDEST_SEARCHED:
         return Rightmost(right)
     height = float(abs(block - block.T).sum(axis=1).max()) / 2 if height is None else height
-    return rightmost(block, right, height, enough)
+    parts = (block.data, block.indices, block.indptr, np.array([right, height, enough]))
+    key = hashlib.blake2b(b"".join(part.tobytes() for part in parts)).digest()
+    if (found := _last_search.get(key)) is None:
+        _last_search.clear()
+        found = _last_search[key] = rightmost(block, right, height, enough)
+    return found
 
 
 def _real_part_bound(block: Any) -> float:
@@ -315,9 +323,8 @@ def largest(matrix: Any) -> Bracket:
 
 def inverse(matrix: Any, shift: float) -> Callable[[Array], Array] | None:
     """A solver for ``shift * I - matrix``, or None if the pivots show that it is not positive definite."""
-    shifted = sparse.csc_array(shift * sparse.eye_array(matrix.shape[0]) - matrix)
     try:
-        factors = linalg.splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        factors = diagonal_pivots(shift * sparse.eye_array(matrix.shape[0]) - matrix)
     except RuntimeError:
         return None
     definite = (factors.perm_r == factors.perm_c).all() and factors.U.diagonal().min() > 0

@@ -34,7 +34,7 @@ def growth_rate(net: Network, x: Array, u: Array, scale: Array) -> float:
     slack = jacobian - sparse.diags_array(1e-7 * np.abs(jacobian.diagonal()))
     if spectrum.gershgorin(slack) <= 0 or (len(x) > 1 and spectrum.cell_bound(slack, len(x), 0.0) <= 0):
         return 0.0
-    value, exact = found = spectrum.abscissa(jacobian, 0.0)
+    value, exact = found = spectrum.abscissa(jacobian, -np.inf if len(x) > 1 else 0.0)
     if exact or value <= 0:
         return value if spectrum.side(jacobian, found) > 0 else 0.0
     return _simulated(net, x, u, 1e-8 * scale, value)

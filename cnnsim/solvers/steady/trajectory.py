@@ -14,6 +14,7 @@ from cnnsim.solvers.integrator import CHATTERS, Integrator
 from cnnsim.solvers.scale import least_scale
 from cnnsim.solvers.steady import phases
 from cnnsim.solvers.steady.cycles import MOST_STATES, CycleSearch, damped_near
+from cnnsim.solvers.steady.stabilised import Stabiliser, may_form_patterns
 from cnnsim.solvers.steady.waveforms import Orbit
 
 PATH_RTOL = 1e-6
@@ -52,6 +53,9 @@ class Trajectory:
         self.sizes = np.abs(x)
         self.integrator = Integrator(net, u, x, **limits)
         self.t = self.integrator.find_time_scale(t_max)
+        self._stabiliser = Stabiliser(self.integrator, u) if may_form_patterns(net) else None
+        if self._stabiliser:
+            self.integrator.keeps_explicit = self._stabiliser.keeps_explicit
         work = _MOST_WORK * (_CHARACTERISED_WORK if net.cell.internal_states else 1)
         self.most_steps = min(_MOST_STEPS, work / self.integrator.work) if t_max == np.inf else np.inf
         #: For each window, how far the oscillating cells have swung in total.
@@ -97,12 +101,14 @@ class Trajectory:
         end, frames = min(end, self.t_max), np.empty((len(times), *self.sizes.shape))
         if self.t >= end:
             self._give_up()
-        self.integrator.advance(end, times, frames, progress=self._check_budget)
+        self.integrator.advance(end, times, frames, progress=self._between_steps)
         self.t = end
         np.maximum(self.sizes, np.abs(self.integrator.x), out=self.sizes)
         return self.net.within_limits(frames)
 
-    def _check_budget(self, share: float) -> None:
+    def _between_steps(self, share: float) -> None:
+        if self._stabiliser:
+            self._stabiliser.update()
         steps, explicit = self.integrator.control.steps, self.integrator.before_switch
         if steps + (100 * (steps - explicit.steps) if explicit else 0) > self.most_steps:
             self._give_up()
