@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import sympy
 
 import cnnsim
 
@@ -74,3 +75,29 @@ def brusselator(shape, b, boundary="reflect", diffusion=(1, 8)):
 def dispersion(b, squares, diffusion=(1, 8)):
     """The Brusselator's eigenvalues for modes that the Laplacian multiplies by -`squares`."""
     return np.linalg.eigvals([[b - 1, 9], [-b, -9]] - np.multiply.outer(squares, np.diag(diffusion)))
+
+
+@dataclass(frozen=True)
+class Kuramoto(cnnsim.Cell):
+    """dθ/dt = u + Σ K sin(θ_j - θ) - pull cos θ"""
+
+    pull: float = 0.0
+    states = angles = ("theta",)
+    couplings = ("sines", "cosines")
+
+    def rate(self, theta, u, sines, cosines):
+        return u + (sines - self.pull) * sympy.cos(theta) - cosines * sympy.sin(theta)
+
+    def send(self, theta):
+        return sympy.sin(theta), sympy.cos(theta)
+
+
+def almost_periodic(delay):
+    shift = np.arange(9).reshape(3, 3)
+    cell = cnnsim.Shunting(
+        decay=cnnsim.Signal("1.5 + abs(sin(sqrt(2)*t + shift))/2", shift=shift), activation="tanh"
+    )
+    weights = RING8 * cnnsim.Signal("1 + cos(t)/4 + sin(sqrt(3)*t)/4")
+    net = cnnsim.Network(cell, cnnsim.Lattice((3, 3)), inhibition=weights, delays={"inhibition": delay})
+    u = cnnsim.Signal("1 + sin(t + shift)/2 + cos(pi*t)/4", shift=shift)
+    return net, u, {"history": lambda t: 0.5 + 0.3 * np.cos(2 * t + shift)}

@@ -208,7 +208,7 @@ def test_stability_gives_no_verdict_that_ignores_the_delay():
 #: These get their figures from `simulate`, `settle` or the netlist, or look at no dynamics.
 HANDLED = {
     *("simulate", "settle", "stability", "energy", "lyapunov_function", "brackets", "edge_map"),
-    *("equilibria", "bifurcation", "slowest_modes", "critical_value"),
+    *("equilibria", "bifurcation", "slowest_modes", "critical_value", "verify", "explore"),
     *("netlist", "ac", "noise", "operating_point", "check_size"),
     *("fabricate", "monte_carlo", "sweep", "yield_curve", "largest_mismatch", "fewest_bits"),
     *("simulate_noise", "sensitivity", "small_signal", "power"),
@@ -256,7 +256,7 @@ def test_every_other_function_of_a_network_refuses_a_delay():
             with pytest.raises(ValueError, match="LateMembrane" if name[:3] == "to_" else "not cover delays"):
                 function(net, **needed)
             refused.add(name)
-    assert refused >= {"verify", "iterate", "System", "explore", "fit", "to_shunting"}
+    assert refused >= {"iterate", "System", "fit", "to_shunting"}
     with pytest.raises(ValueError, match="method ESDIRK4: does not cover delays"):
         simulate(net, 1e-9, 1e-6, method="ESDIRK4")
     late_input = cnnsim.templates.Template(terms=[cnnsim.Term(1, "input", delay=1)]).network((2, 2))

@@ -126,6 +126,9 @@ def verify(
         int | None,
         typer.Option(help="Width of the window for ngspice (default 24; 6 with --circuit); 0 skips it."),
     ] = None,
+    expect: Annotated[
+        str, typer.Option(help="What the network should do: rest, or oscillation, whose period is checked.")
+    ] = "rest",
     as_json: Json = False,
 ) -> None:
     """Check a network's simulation against its discrete-time equivalent and against ngspice.
@@ -137,7 +140,9 @@ def verify(
     names = [name for name in verification.FILES if window != 0 or name != "netlist.cir"]
     names += verification.CHIP_FILES if transistors else ()
     check_output_folder(output, verification.FORMAT, names, study.files)
-    options: dict[str, Any] = {"x0": study.x0, "window": window}
+    options: dict[str, Any] = {"x0": study.x0, "window": window, "expect": expect}
+    if callable(study.input) or study.network.varies:
+        options["t_end"] = study.t_end
     subject = transistors.saved if transistors and transistors.saved else study.network
     if transistors:
         options["conditions"] = transistors.conditions

@@ -33,6 +33,9 @@ def explore(
 ) -> "Explorer":
     """A Jupyter widget that redraws the state, energy, spectrum and verdict of `net` as sliders move.
 
+    Each delay has a slider, and the spectrum is then that of the characteristic roots. The slider of a value
+    that varies in time multiplies it.
+
     Parameters
     ----------
     input, x0

@@ -1,6 +1,7 @@
 """Computes what the explorer shows for one network, within a time limit."""
 
 import dataclasses
+import functools
 import math
 import time
 from typing import Any, NamedTuple
@@ -10,14 +11,17 @@ import numpy as np
 from cnnsim import analysis
 from cnnsim.analysis.convergence.theorems import describe_failures
 from cnnsim.analysis.convergence.verdicts import Stability, Verdict
+from cnnsim.analysis.verification.problem import Problem
 from cnnsim.errors import BlowUp, SimulationError
 from cnnsim.model import dynamics
+from cnnsim.model.inputs import pieces
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.plot.animation import Curve, Spectrum
 from cnnsim.solvers.algebra import spectrum
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.results import Axes, Run
+from cnnsim.solvers.scale import signal_scale
 
 #: Up to this many cells, even 100,000 steps take well under a second.
 FEW_CELLS = 64
@@ -32,11 +36,21 @@ _DENSE, _RITZ_VALUES = 200, 40
 class LimitedRun:
     """Integrates from the packed state `x0` for at most `seconds` of processor time.
 
-    A failure does not raise. It is stored, and the frames up to that point remain available.
+    A failure does not raise. It is stored, and the frames up to that point remain available. A network that
+    varies in time needs a `t_end`.
     """
 
-    def __init__(self, net: Network, u: Array, x0: Array, seconds: float) -> None:
-        self.stepper = Integrator(net, u, x0, rtol=1e-6)
+    def __init__(self, net: Network, u: Array, x0: Array, seconds: float, t_end: float = 0.0) -> None:
+        self.net = net
+        if net.varies:
+            schedule = list(pieces(net, net.shaped(u), t_end))
+            options: dict[str, Any] = {
+                "scale": signal_scale(net, x0, schedule, t_end),
+                "max_step": t_end / 100,
+            }
+            self.stepper = Integrator(net, schedule, x0, rtol=1e-6, **options)
+        else:
+            self.stepper = Integrator(net, u, x0, rtol=1e-6)
         #: The simulated time reached, and the last time that was requested.
         self.t = self.target = 0.0
         #: The error that stopped the run, if any.
@@ -65,12 +79,13 @@ class LimitedRun:
 
     def run(self, times: Array) -> Run:
         """The transient at as many of `times`, which start at 0, as it reaches."""
-        net, frames = self.stepper.net, np.empty((len(times), *self.stepper.x.shape))
+        net, frames = self.net, np.empty((len(times), *self.stepper.x.shape))
         frames[0], done = self.stepper.x, 1
         while done < len(times) and self._advance(float(times[done]), times[-1]):
             frames[done], done = self.stepper.x, done + 1
         state, stats = net.unpack(frames[:done]), self.stepper.stats
-        return Run(t=times[:done], state=state, source=net.output, stats=stats, axes=Axes.of(net))
+        output = functools.partial(net.output, times=times[:done])
+        return Run(t=times[:done], state=state, source=output, stats=stats, axes=Axes.of(net))
 
     def settles(self, tolerance: float, steps: int) -> bool:
         """Double the simulated time until no cell moves by `tolerance` of the peak, or `steps` are used."""
@@ -81,13 +96,16 @@ class LimitedRun:
             ends = np.linspace(self.t, 2 * self.t, 9)[1:].tolist()
             if self.stepper.stats.steps > steps or not all(self._advance(end, ends[-1]) for end in ends):
                 break
-            if (np.abs(self.stepper.x - before).max(axis=1) <= tolerance * self.stepper.peak).all():
+            still = (np.abs(self.stepper.x - before).max(axis=1) <= tolerance * self.stepper.peak).all()
+            if still and self.t >= 2 * self.stepper.span:
                 return True
         return False
 
 
 def duration(net: Network, u: Array, x0: Array) -> float:
     """A round duration that is long enough to show `net` settle, blow up or oscillate a few times."""
+    if t_end := Problem.of(net, net.shaped(u), net.unpack(x0.copy()), None, None).t_end:
+        return t_end
     limited = LimitedRun(net, u, x0, seconds=10)
     steps = (100 if net.cell.equation.smooth else 400) * (3 if net.size <= FEW_CELLS else 1)
     rests = limited.settles(0.03, steps)
@@ -113,19 +131,26 @@ class Scene(NamedTuple):
 def compute_scene(net: Network, u: Array, x0: Array | None, times: Array, effort: float = 1.0) -> Scene:
     """Simulate `net` over `times` and judge its stability. `effort` multiplies the time limits."""
     allowance = effort * max(net.size / _CELLS, 1)
-    limited = LimitedRun(net, u, net.pack(x0, u=u), _RUN_SECONDS * allowance)
+    limited = LimitedRun(net, u, net.pack(x0, u=u), _RUN_SECONDS * allowance, float(times[-1]))
     run, notes = limited.run(times), []
     if (cut := len(run.t) < len(times)) and limited.failure:
         notes.append(f"The run is shown up to t = {limited.t:.4g}: {limited.failure.finding}.")
-    jacobian = dynamics.jacobian(net, net.pack(run.state[-1]), u)
+    timed = net.varies or bool(net.state_delays)
+    jacobian = None if timed else dynamics.jacobian(net, net.pack(run.state[-1]), u)
     report = analysis.stability(net, net.shaped(u), x0=x0)
 
     limited.seconds = (2 * _RUN_SECONDS if net.size <= FEW_CELLS else _VERDICT_SECONDS) * allowance
-    if effort <= 1 and abscissa_is_slow(jacobian):
+    if net.varies:
+        shown = _no_spectrum("no equilibrium: the network varies")
+        return Scene(run, None, shown, report.verdict, "\n".join([*notes, report.reason]), cut)
+    if effort <= 1 and (limited.stepper.x.size > _DENSE if timed else abscissa_is_slow(jacobian)):
         notes.append("The abscissa of this network takes too long to find live.")
     elif ended := _limited_report(report, limited, effort):
-        values = eigenvalues(jacobian if ended.jacobian is None else ended.jacobian)
-        shown = Spectrum(*values, ended.abscissa, ended.abscissa_is_bound)
+        if timed:
+            shown = _roots(ended)
+        else:
+            values = eigenvalues(jacobian if ended.jacobian is None else ended.jacobian)
+            shown = Spectrum(*values, ended.abscissa, ended.abscissa_is_bound)
         unfinished = (cut and not limited.blew_up) or ended.local[0] == "undecided"
         reason = "\n".join([*notes, ended.reason])
         return Scene(run, _curve(net, u, run), shown, ended.verdict, reason, unfinished)
@@ -133,7 +158,20 @@ def compute_scene(net: Network, u: Array, x0: Array | None, times: Array, effort
         notes.append(f"The run was followed to t = {limited.t:.4g}, too short to tell where it ends.")
     notes += [*describe_failures(report.theorems), *(str(t) for t in report.theorems if t.holds)]
     verdict = report.verdict if report.proven else "undecided"
-    return Scene(run, _curve(net, u, run), Spectrum(*eigenvalues(jacobian)), verdict, "\n".join(notes), True)
+    shown = _no_spectrum() if timed else Spectrum(*eigenvalues(jacobian))
+    return Scene(run, _curve(net, u, run), shown, verdict, "\n".join(notes), True)
+
+
+def _no_spectrum(title: str = "no characteristic roots") -> Spectrum:
+    return Spectrum(np.empty(0), True, title=title)
+
+
+def _roots(report: Stability) -> Spectrum:
+    """The spectrum under delays, of which the Jacobian's eigenvalues say nothing."""
+    if report.roots is None:
+        return _no_spectrum()
+    title = "rightmost characteristic roots"
+    return Spectrum(report.roots, True, report.abscissa, report.abscissa_is_bound, title)
 
 
 def _limited_report(report: Stability, limited: LimitedRun, effort: float) -> Stability | None:
@@ -150,7 +188,7 @@ def _limited_report(report: Stability, limited: LimitedRun, effort: float) -> St
 def _curve(net: Network, u: Array, run: Run) -> Curve | None:
     try:
         function = analysis.lyapunov_function(net, net.shaped(u))
-        return Curve(function.name, np.asarray(function(run.state)))
+        return Curve(function.name, np.asarray(function(run)))
     except (ValueError, SimulationError):
         return None
 

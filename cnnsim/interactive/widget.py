@@ -1,6 +1,7 @@
 """The explorer's Jupyter widget, and the sliders that it offers for a network."""
 
 import contextlib
+import dataclasses
 import html
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,13 +10,15 @@ import ipywidgets
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.analysis.convergence.verdicts import ode_stability
+from cnnsim.analysis.convergence.verdicts import stability
 from cnnsim.analysis.verification.window import busiest
 from cnnsim.errors import SimulationError
 from cnnsim.interactive.preview import FEW_CELLS, Scene, compute_scene, duration
 from cnnsim.model.cells import ChuaYang, Membrane, Shunting
+from cnnsim.model.fields import signals
 from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Network, Weights
+from cnnsim.model.timing import Timed
 from cnnsim.model.values import Array, positive
 from cnnsim.plot.animation import Dashboard
 from cnnsim.plot.panels import engineering
@@ -57,7 +60,12 @@ class Controls:
         #: The choice of activations, the cell's own first; empty if it has none.
         self.activations = list(dict.fromkeys([own, *activations])) if isinstance(own, str) else []
 
-        names = {Shunting: ["decay"], Membrane: ["leak"]}.get(type(cell), list(cell.parameters))
+        self._kind, self._signals = cell.plain_class if isinstance(cell, Timed) else type(cell), signals(cell)
+        fields = [field.name for field in dataclasses.fields(cell)]
+        added = cell.timing_fields if isinstance(cell, Timed) else ()
+        names = [name for name in fields if name in (*cell.parameters, *self._signals) and name not in added]
+        names = {Shunting: ["decay"], Membrane: ["leak"]}.get(self._kind, names)
+        names += [name for name in added if name in cell.delays.values()]
         self.parameters = {name: self._parameter(name) for name in names}
 
         nonzero = [name for name, weights in net.weights.items() if weights.values.any()]
@@ -78,8 +86,13 @@ class Controls:
             self.sliders[self._asymmetry] = Slider("asymmetry", 0, -most, most)
 
     def _parameter(self, name: str) -> Slider:
+        if name in self._signals:
+            return Slider(f"{name} ×", 1, 0, _MOST_FACTOR)
         cell, values = self.net.cell, self.net.cell.parameters[name]
         mean, label, unit = float(values.mean()), f"mean {name}" if values.ndim else name, 1.0
+        if name in cell.delays.values():
+            unit, label = engineering(np.array(mean), label, "s" if cell.physical else None)
+            return Slider(label, mean / unit, 0, _MOST_FACTOR * mean / unit or 1, unit)
         if isinstance(cell, Membrane):
             usual = mean or self.net.weights["inhibition"].row_sum or Membrane.leak
             unit, label = engineering(np.array(usual), label, "S")
@@ -92,7 +105,7 @@ class Controls:
     def _scales(self, name: str) -> bool:
         """Whether a slider multiplies this parameter, which keeps its sign, rather than adding to it."""
         cell = self.net.cell
-        if type(cell) in (Shunting, Membrane):
+        if self._kind in (Shunting, Membrane) or name in cell.delays.values():
             return True
         return not isinstance(cell, ChuaYang) and bool(cell.parameters[name].min() > 0)
 
@@ -102,7 +115,9 @@ class Controls:
             name: setting[name] for name, s in self.sliders.items() if setting.get(name, s.start) != s.start
         }
         changes: dict[str, Any] = {}
-        for name in moved.keys() & self.parameters.keys():
+        for name in moved.keys() & self._signals.keys():
+            changes[name] = self._signals[name] * moved[name]
+        for name in moved.keys() & self.parameters.keys() - self._signals.keys():
             values, mean = self.net.cell.parameters[name], moved[name] * self.sliders[name].unit
             scales = self._scales(name) and values.any()
             changes[name] = values / values.mean() * mean if scales else values - values.mean() + mean
@@ -149,7 +164,9 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         activations: Sequence[str],
         model_id: str | None = None,
     ) -> None:
-        report = ode_stability("explore", net, input, x0)
+        if callable(input):
+            raise ValueError("input: explore needs a constant input; pass one frame, or use simulate")
+        report = stability(net, input, x0=x0)
         self.network, self._u, self._x0 = net, report.u, report.x0
         t_end = duration(net, self._u, net.pack(x0)) if t_end is None else positive(t_end, "t_end")
         frames = _SMOOTH_FRAMES if net.size <= FEW_CELLS else min(_FRAMES, len(frame_times(net, t_end, None)))

@@ -156,6 +156,8 @@ class Spectrum(NamedTuple):
     exact: bool
     abscissa: float | None = None
     is_bound: bool = False
+    #: The title, if the values are neither.
+    title: str = ""
 
 
 class Dashboard:
@@ -218,11 +220,12 @@ class Dashboard:
 
     def _set_spectrum(self, spectrum: Spectrum) -> Hashable:
         values, edge = spectrum.values * self._tick, (spectrum.abscissa or 0) * self._tick
-        real = round_limits(min(values.real.min(), edge, 0), max(values.real.max(), edge, 0))
-        height = max(np.abs(values.imag).max(), (real[1] - real[0]) / 4)
+        real = round_limits(min(values.real.min(initial=0), edge), max(values.real.max(initial=0), edge))
+        height = max(np.abs(values.imag).max(initial=0), (real[1] - real[0]) / 4)
         imaginary = round_limits(-1.3 * height, 1.3 * height)
         title = "eigenvalues" if spectrum.exact else "Ritz values"
         title += " at the last frame" if spectrum.abscissa is None else " at equilibrium"
+        title = spectrum.title or title
         self._dots.set_data(values.real, values.imag)
         self._dots.set_markerfacecolor("C0" if spectrum.exact else "none")
         self._edge.set(xdata=[edge, edge], visible=spectrum.abscissa is not None)

@@ -15,7 +15,7 @@ from cnnsim.spice.sources import Waveform
 CAPACITANCE = 1e-12
 SECOND = 1e-6
 #: The fractions of a run at which coefficients that vary are read. No period can alias them.
-_MOMENTS = np.arange(16) * (math.sqrt(5) - 1) / 2 % 1
+MOMENTS = np.arange(16) * (math.sqrt(5) - 1) / 2 % 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Scaling:
         t_end = float(waveform.t[-1])
         u = max((piece.u(piece.start) for piece in waveform.peaks), key=lambda u: float(np.abs(u).max()))
         if net.varying:
-            moments = [net.at(t) for t in (t_end * _MOMENTS).tolist()]
+            moments = [net.at(t) for t in (t_end * MOMENTS).tolist()]
             net = max(moments, key=lambda held: largest(dynamics.rate(held, x0, u)))
         signal = signal_scale(net, x0, waveform.peaks, t_end)
         speed = np.abs(dynamics.rate(net, x0, u)).max(axis=1)

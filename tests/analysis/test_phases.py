@@ -1,28 +1,11 @@
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
-import sympy
+from examples import Kuramoto
 from scipy import optimize
 
 import cnnsim
 from cnnsim import Lattice, Network, NotSettled, analysis, hardware, settle, simulate
 from cnnsim.analysis import stability
-
-
-@dataclass(frozen=True)
-class Kuramoto(cnnsim.Cell):
-    """dθ/dt = u + Σ K sin(θ_j - θ) - pull cos θ"""
-
-    pull: float = 0.0
-    states = angles = ("theta",)
-    couplings = ("sines", "cosines")
-
-    def rate(self, theta, u, sines, cosines):
-        return u + (sines - self.pull) * sympy.cos(theta) - cosines * sympy.sin(theta)
-
-    def send(self, theta):
-        return sympy.sin(theta), sympy.cos(theta)
 
 
 def pair(strength, **options):

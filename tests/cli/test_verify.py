@@ -35,3 +35,21 @@ def test_bad_requests_exit_with_2_and_write_nothing(name, options, tmp_path, cap
 def test_a_membranes_gain_needs_its_unit(option, capsys):
     assert main(["verify", "--cell", "membrane", option, "1"]) == 2
     assert "needs a unit" in capsys.readouterr().err
+
+
+def test_an_oscillator_passes_when_one_is_expected(tmp_path, capsys, ngspice):
+    study = tmp_path / "cycle.toml"
+    lines = ['cell.type = "chua-yang"', 'topology.type = "matrix"', "weights.feedback = [[2, -2], [2, 2]]"]
+    study.write_text("\n".join(["version = 1", *lines, "input.value = 0", "run.x0 = 0.1"]))
+    assert main(["verify", str(study), "--window", "0"]) == 1
+    assert main(["verify", str(study), "--expect", "oscillation"]) == 0
+    assert "ODE vs ngspice, period" in capsys.readouterr().out
+    assert main(["verify", str(study), "--expect", "cycle"]) == 2
+
+
+def test_a_study_with_frames_is_verified_to_its_end_time(tmp_path, capsys):
+    study = tmp_path / "flash.toml"
+    lines = ['cell.type = "shunting"', "topology.shape = 3", "input = {times = [0, 1], frames = [1, 2]}"]
+    study.write_text("\n".join(["version = 1", *lines, "run.t_end = 3"]))
+    assert main(["verify", str(study), "--window", "0", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["t_end"] == 3

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from examples import CYCLE, ONE_WAY_RING, PAIR, RING8, Adapting, array, chua_yang, gap, shunting
 from PIL import Image
+from scipy.special import lambertw
 
 import cnnsim
 from cnnsim.backends.cpu import kernels
@@ -143,3 +144,27 @@ def test_without_ipywidgets_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ipywidgets", None)
     with pytest.raises(ImportError, match="notebooks"):
         explore(array(5, [1, 0, 1]), 1)
+
+
+def test_the_delay_slider_moves_the_characteristic_roots():
+    net = chua_yang([[-2]]).replace(delays={"feedback": 0.5})
+    explorer = explore(net, 0, 0.1)
+    for delay in (0.5, 0.25):
+        explorer.controls["feedback_delay"].value = delay
+        # The rightmost root of s + 1 + 2 exp(-s τ) = 0.
+        root = lambertw(-2 * delay * np.exp(delay)) / delay - 1
+        assert explorer._scene.spectrum.abscissa == pytest.approx(root.real, rel=1e-6)
+        assert np.abs(explorer._scene.spectrum.values - root).min() < 1e-6
+        assert explorer.verdict == "locally stable"
+    explorer.controls["feedback_delay"].value = 2
+    explorer.further.click()
+    assert explorer.verdict == "oscillating"
+
+
+def test_a_slider_multiplies_a_value_that_varies():
+    net = array(2, [1, 0, 1], decay=cnnsim.Signal("2 + sin(t)"))
+    explorer = explore(net, 0, 1.0, t_end=3)
+    explorer.controls["decay"].value, explorer.controls["strength"].value = 0.5, 0
+    t = explorer.run.t
+    assert gap(explorer.run.state[:, 0], np.exp(-t + (np.cos(t) - 1) / 2)) < 1e-5
+    assert (explorer.verdict, explorer._scene.spectrum.values.size) == ("globally stable", 0)

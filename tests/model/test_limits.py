@@ -73,6 +73,7 @@ def test_verify_stops_when_the_limit_is_reached(ngspice):
     status = {check.name: check.status for check in report.checks}
     assert status["ODE vs equilibrium"] == status["ODE vs ngspice, at rest"] == "passed"
     assert 9 <= report.settling.t[-1] < 9.5
+    assert report.passed
 
 
 def test_the_free_states_decide_the_stability_at_a_limit():

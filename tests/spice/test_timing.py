@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 import pytest
 import sympy
-from examples import gap
+from examples import almost_periodic, gap
 from scipy.integrate import cumulative_simpson
 from scipy.special import gammainc
 
@@ -15,7 +15,6 @@ from cnnsim import Frames, Lattice, Network, Shunting, Signal, simulate, spice
 from cnnsim.study.study import Study
 
 pytestmark = pytest.mark.usefixtures("ngspice")
-RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]])
 
 
 @dataclass(frozen=True)
@@ -39,15 +38,6 @@ def line(size, cell=None, **options):
 def integral(function, t):
     fine = np.linspace(0, t[-1], 200_001)
     return np.interp(t, fine, cumulative_simpson(function(fine), x=fine, initial=0))
-
-
-def almost_periodic(delay):
-    shift = np.arange(9).reshape(3, 3)
-    cell = Shunting(decay=Signal("1.5 + abs(sin(sqrt(2)*t + shift))/2", shift=shift), activation="tanh")
-    weights = RING / 8 * Signal("1 + cos(t)/4 + sin(sqrt(3)*t)/4")
-    net = Network(cell, Lattice((3, 3)), inhibition=weights, delays={"inhibition": delay})
-    u = Signal("1 + sin(t + shift)/2 + cos(pi*t)/4", shift=shift)
-    return net, u, {"history": lambda t: 0.5 + 0.3 * np.cos(2 * t + shift)}
 
 
 def test_an_almost_periodic_array_with_a_varying_delay_and_a_history_agrees():

@@ -11,6 +11,7 @@ from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive
+from cnnsim.solvers.history import Before
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.results import Axes
 from cnnsim.solvers.settle import settle
@@ -104,20 +105,24 @@ def approach(
     t_max: float = np.inf,
     t_eval: Array = _NO_FRAMES,
     frames: Array = _NO_FRAMES,
+    past: Before = None,
 ) -> Settling:
     """Integrate from `x0` until within `depth` of the equilibrium `rest`, or until it stops elsewhere.
 
-    It gives up after `t_max`. The packed state at each time of `t_eval` is written into `frames`.
+    It gives up after `t_max`. The packed state at each time of `t_eval` is written into `frames`. Delays
+    read `past` before the start, and the run must stay within `depth` for as long as they reach back.
     """
     scale = np.maximum(np.abs(rest).max(axis=1), np.abs(x0).max(axis=1))[:, None]
     rtol = max(_RTOL, depth / 100)
-    pace = Integrator(net, u, x0, rtol=1e-6)
+    pace = Integrator(net, u, x0, rtol=1e-6, past=past)
     first = pace.find_time_scale(attempts=16) / 1000
+    if past:
+        pace.advance(pace.span)
     # A state that starts and ends at zero is scaled by its peak in between.
     scale = np.where(scale > 1e-6 * pace.peak[:, None], scale, np.maximum(pace.peak[:, None], 1e-290))
     scale = dynamics.magnitudes(net, scale)
     del pace
-    stepper = Integrator(net, u, x0, rtol=rtol, scale=scale[:, 0])
+    stepper = Integrator(net, u, x0, rtol=rtol, scale=scale[:, 0], past=past)
     growth = 1.02 if net.size < 1e4 else 1.1
 
     # The nodes inside a black pixel drift long after its state has arrived. So internal states count only if
@@ -135,7 +140,8 @@ def approach(
 
     before, arrival = cell_distances(), np.zeros(net.size)
     times, distances, stalled = [0.0], [float(before.max())], 0
-    while distances[-1] > depth and stalled < 25:
+    last_outside = 0.0
+    while (distances[-1] > depth or times[-1] < last_outside + stepper.span) and stalled < 25:
         t = times[-1]
         # Sample sparsely while the distance hardly changes.
         idle = t > 0 and abs(distances[-1] - distances[-2]) < 1e-4 * distances[-1]
@@ -157,6 +163,7 @@ def approach(
         before = now
         times.append(end)
         distances.append(float(now.max()))
+        last_outside = end if distances[-1] > depth else last_outside
         if end > min(1e25 * first, t_max):
             break
     turned = bool(net.cell.equation.angles)

@@ -2,95 +2,126 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cnnsim import spice
-from cnnsim.analysis.convergence.settling import Settling, approach
+from cnnsim.analysis.convergence.settling import Settling
 from cnnsim.analysis.convergence.verdicts import Stability
 from cnnsim.analysis.edge_strength import strength
-from cnnsim.analysis.verification import circuit_settling, whole_chip
+from cnnsim.analysis.verification import circuit_settling, motion, whole_chip
 from cnnsim.analysis.verification.circuit_settling import packed, peaks
+from cnnsim.analysis.verification.outcome import (
+    AT_REST,
+    IN_TRANSIENT,
+    TABLES_AT_REST,
+    TABLES_IN_TRANSIENT,
+    TRANSISTORS_AT_REST,
+    Check,
+    compare,
+    judge,
+    not_run,
+)
+from cnnsim.analysis.verification.problem import Problem
 from cnnsim.analysis.verification.window import Window, busiest
 from cnnsim.errors import NotSettled, SimulationError
-from cnnsim.model import dynamics
+from cnnsim.model import dynamics, structure
+from cnnsim.model.distributions import UniformDelay
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.iterate import converge
 from cnnsim.solvers.results import Run
-from cnnsim.solvers.settle import settle
 from cnnsim.solvers.simulate import simulate
+from cnnsim.solvers.steady.phases import Locked
+from cnnsim.solvers.steady.waveforms import Orbit, measure_orbit
 from cnnsim.spice.characterisation.network import Chips
 from cnnsim.spice.designs import design_for_run
 
-#: Allowed deviations, relative to the peak.
-AT_REST, IN_TRANSIENT = 1e-6, 1e-4
-TRANSISTORS_AT_REST = 0.05
-TABLES_AT_REST, TABLES_IN_TRANSIENT = 0.003, 0.01
 # A default window's longest side, and the most weights that ngspice can simulate in a few seconds.
 _DEFAULT_WINDOW, _DEFAULT_TRANSISTOR_WINDOW = (24, 12_000), (6, 400)
+# A run that keeps moving, or has delay lines, takes many more steps.
+_DEFAULT_MOVING_WINDOW = (6, 600)
 
 
-class Check(NamedTuple):
-    """One comparison. `deviation` and `tolerance` are relative to the peak, or are counts of cells."""
-
-    name: str
-    status: Literal["passed", "failed", "not run"]
-    detail: str
-    deviation: float | None = None
-    tolerance: float | None = None
-
-
-def _judge(name: str, deviation: float, tolerance: float, detail: str) -> Check:
-    return Check(name, "passed" if deviation <= tolerance else "failed", detail, deviation, tolerance)
-
-
-def compare(name: str, ours: Array, theirs: Array, tolerance: float, scale: Array, detail: str) -> Check:
-    """Compare packed states, after any leading axes, relative to each state's `scale`."""
-    return _judge(name, float((np.abs(ours - theirs) / scale).max()), tolerance, detail)
-
-
-def _not_run(reason: str, *names: str) -> list[Check]:
-    return [Check(name, "not run", reason) for name in names]
-
-
-def compare_edges(name: str, net: Network, ours: Array, theirs: Array, scale: Array) -> Check:
+def compare_edges(
+    name: str, net: Network, ours: Array, theirs: Array, scale: Array, limit: float = AT_REST
+) -> Check:
     """Compare edge maps at one threshold, leaving out cells that lie within the allowed deviation of it."""
     first, second = strength(net, ours, scale[0, 0]), strength(net, theirs)
-    decided = np.abs(first.values - first.threshold) >= 2 * AT_REST * first.peak
+    decided = np.abs(first.values - first.threshold) >= 2 * limit * first.peak
     edges = first.values > first.threshold
     wrong = int((decided & (edges != (second.values > first.threshold))).sum())
     detail = f"{wrong:,} of {edges.sum():,} edge cells differ; {(~decided).sum():,} ties left out"
-    return _judge(name, wrong, 0, detail)
+    return judge(name, wrong, 0, detail)
 
 
-def integration(report: Stability, x0: Array) -> tuple[list[Check], Settling | None]:
-    """Check that the equilibrium is stable, and that integration ends where `settle` says it does."""
-    net, names = report.net, ("stability", "ODE vs equilibrium")
-    if isinstance(report.end, NotSettled):
-        failure = Check(names[0], "failed", f"{report.verdict}: {report.end.finding}")
-        return [failure, *_not_run("there is no steady state", names[1])], None
-    stable, detail = True, str(report.verdict)
-    if report.verdict == "globally stable":
-        detail += f" ({report.theorems[-1].name})"
-    else:
-        stable = report.local[0] == "locally stable"
-        detail += f": {report.local[1]}"
+def integration(problem: Problem, report: Stability, oscillates: bool) -> tuple[list[Check], Settling | None]:
+    """Check that the run ends as expected, and that integration ends where `settle` says it does."""
+    net, names, end = report.net, ("stability", "ODE vs equilibrium"), report.end
+    if problem.varies:
+        return motion.varying(problem, report, oscillates), None
+    if isinstance(end, NotSettled) and isinstance(end.motion, Locked) and end.reason == "oscillates":
+        return motion.locking(problem, report, end.motion), None
+    if oscillates and (report.oscillation or isinstance(end, NotSettled)):
+        return [motion.oscillation(report)], None
+    if isinstance(end, NotSettled):
+        hint = '; if that is intended, expect "oscillation"' * (end.reason == "oscillates")
+        failure = Check(names[0], "failed", f"{report.verdict}: {end.finding}{hint}")
+        return [failure, *not_run("there is no steady state", names[1])], None
     rest = net.pack(report.equilibrium)
-    settling = approach(net, report.u, x0, rest, tolerance=0.01, depth=AT_REST / 100)
+    settling = problem.approach(rest, AT_REST / 100)
     route = f"integrated to t = {settling.t[-1]:.4g}{' s' * net.cell.physical}, against a direct solve"
-    agreement = compare(names[1], net.pack(settling.state), rest, AT_REST, peaks(rest, x0), route)
-    return [Check(names[0], "passed" if stable else "failed", detail), agreement], settling
+    first = motion.oscillation(report) if oscillates else _stability(problem, report, rest)
+    return [first, judge(names[1], float(settling.distance[-1]), AT_REST, route)], settling
 
 
-def iteration(
-    net: Network, u: Array, x0: Array, settling: Settling | None
-) -> tuple[list[Check], Array | None]:
-    """Check that the discrete-time iteration ends where the circuit does, and return its packed limit."""
-    name, edges = "ODE vs iteration", "edges, ODE vs iteration"
+def _stability(problem: Problem, report: Stability, rest: Array) -> Check:
+    """Check the packed equilibrium `rest`. If no theorem or eigenvalue decides, disturb it."""
+    if report.verdict == "globally stable":
+        return Check("stability", "passed", f"{report.verdict} ({report.theorems[-1].name})")
+    verdict, detail = report.local[0], f"{report.verdict}: {report.local[1]}"
+    if verdict != "undecided":
+        return Check("stability", "passed" if verdict == "locally stable" else "failed", detail)
+    scale = problem.scale(rest, problem.x0, *problem.past_samples())
+    for sign in (1, -1):
+        near = motion.disturbed(dataclasses.replace(problem, history=None), rest, scale, sign)
+        try:
+            moved = np.abs(dynamics.offset(problem.net, problem.net.pack(near.settle(True).state), rest))
+        except NotSettled as error:
+            status: Any = "info" if error.reason == "slow" else "failed"
+            return Check("stability", status, f"{detail}; after a small disturbance {error.finding}")
+        if (moved / scale).max() > motion.GROWTH * motion.DISTURBANCE:
+            return Check("stability", "failed", f"{detail}; after a small disturbance it rests elsewhere")
+    return Check("stability", "passed", f"{detail}; after small disturbances it rests nearby")
+
+
+def _has_discrete_equivalent(net: Network) -> bool:
+    """Whether the cell has the shunting form, for which the theses give the iteration."""
+    form = structure.coupled_form(net.cell.nominal.equation)
+    return form is not None and all(gain == 0 for gain in form.gains)
+
+
+def iteration(problem: Problem, settling: Settling | None) -> tuple[list[Check], Array | None]:
+    """Check that the discrete-time iteration ends where the circuit does, and return its packed limit.
+
+    For a cell that has no discrete-time equivalent in the theses, a difference is only information.
+    """
+    net, u, x0, names = problem.net, problem.u, problem.x0, ("ODE vs iteration", "edges, ODE vs iteration")
     if settling is None:
-        return _not_run("the circuit has no steady state", name, edges), None
+        return not_run("the circuit has no steady state", *names), None
+    if net.delays or net.limits or net.cell.equation.angles:
+        return not_run("the iteration does not cover delays, limits or angles", *names), None
+    found, limit = _iterated(net, u, x0, net.pack(settling.state), *names)
+    if _has_discrete_equivalent(net) or all(check.status != "failed" for check in found):
+        return found, limit
+    remark = "; this says nothing about the circuit, as the iteration is equivalent only for shunting cells"
+    return [Check(names[0], "info", found[0].detail + remark), *not_run("they differ", names[1])], None
+
+
+def _iterated(
+    net: Network, u: Array, x0: Array, ours: Array, name: str, edges: str
+) -> tuple[list[Check], Array | None]:
     try:
         limit = converge(net, x0, u, AT_REST / 1000)
     except SimulationError as error:
@@ -98,16 +129,19 @@ def iteration(
         detail = f"the iteration cycles with period {period}" if period else error.finding
         outcome = Check(name, "not run" if slow else "failed", f"{detail}, while the circuit settles")
         return [outcome, Check(edges, "not run", "the iteration has no limit")], None
-    scale = peaks(ours := net.pack(settling.state), x0)
+    scale = peaks(ours, x0)
     agreement = compare(name, ours, limit.x, AT_REST, scale, f"{limit.steps:,} iterations")
     if agreement.status == "failed" and dynamics.residual(net, limit.x, u) < AT_REST:
         agreement = agreement._replace(detail="the iteration reaches another equilibrium, not the circuit's")
     return [agreement, compare_edges(edges, net, ours, limit.x, scale)], limit.x
 
 
-def choose_window(net: Network, priority: Array, side: int | None, transistors: bool = False) -> Window:
+def choose_window(
+    net: Network, priority: Array, side: int | None, transistors: bool = False, moving: bool = False
+) -> Window:
     """The window of that `side`; by default the largest that ngspice finishes quickly."""
-    longest, most = _DEFAULT_TRANSISTOR_WINDOW if transistors else _DEFAULT_WINDOW
+    longest, most = _DEFAULT_MOVING_WINDOW if moving or net.delays else _DEFAULT_WINDOW
+    longest, most = _DEFAULT_TRANSISTOR_WINDOW if transistors else (longest, most)
     for length in [side] if side else range(longest, 0, -2):
         window = busiest(net, priority, length)
         try:
@@ -133,47 +167,101 @@ class Circuit(NamedTuple):
     tables: Run | None = None
 
 
+class _Plan(NamedTuple):
+    """How a window's run is compared with ngspice's."""
+
+    #: The transient is judged up to this time.
+    t_end: float
+    #: The checks of how the run ends, from the times and both simulators' packed frames.
+    ending: Callable[[Array, Array, Array], list[Check]]
+    #: The further times that those checks need.
+    late: Array = np.empty(0)
+    rests: bool = False
+
+
+_AT_REST = "ODE vs ngspice, at rest", "edges, ODE vs ngspice"
+
+
+def _plan(part: Problem, oscillates: bool) -> _Plan:
+    """Follow the window by cnnsim, to see how it ends and how long that takes."""
+    net = part.net
+
+    def cycle(t_end: float, period: float | None) -> _Plan:
+        found = motion.find_cycle(part, period)
+        late = found.times if found else np.empty(0)
+        return _Plan(t_end, lambda t, _, b: motion.compare_cycles(part, found, t, b), late)
+
+    def locks(t: Array, a: Array, b: Array) -> list[Check]:
+        return motion.compare_locks("ODE vs ngspice", part, locked, late, b[t.searchsorted(late)])
+
+    def rests(t: Array, a: Array, b: Array) -> list[Check]:
+        detail, scale = f"at t = {t[-1]:.4g}{' s' * net.cell.physical}", part.scale(a)
+        # The circuit of a uniform delay is a running integral, which keeps the errors of the transient.
+        limit = IN_TRANSIENT if any(isinstance(d, UniformDelay) for d in net.delays.values()) else AT_REST
+        found = compare(_AT_REST[0], a[-1], b[-1], limit, scale, detail)
+        return [found, compare_edges(_AT_REST[1], net, a[-1], b[-1], scale, limit)]
+
+    if part.t_end:
+        return cycle(part.t_end, None) if oscillates else _Plan(part.t_end, lambda *_: [])
+    try:
+        t_end = float(part.approach(net.pack(part.settle().state), 1e-8).t[-1])
+        return _Plan(t_end or part.opening, rests, rests=True)
+    except NotSettled as error:
+        # An oscillation drifts in phase, so its transient is compared over a few time constants only.
+        if isinstance(locked := error.motion, Locked) and error.reason == "oscillates":
+            late = motion.run_to_lock(part, locked)[0]
+            return _Plan(part.opening, locks, late)
+        if oscillates and isinstance(error.motion, Orbit):
+            return cycle(part.opening, error.motion.period)
+        return _Plan(part.opening, lambda *_: not_run("the window has no stable steady state", *_AT_REST))
+
+
 def circuit(
-    window: Window, u: Array, x0: Array, edit: Callable[[spice.Deck], object] | None
+    problem: Problem, window: Window, oscillates: bool, edit: Callable[[spice.Deck], object] | None
 ) -> tuple[list[Check], Circuit | None]:
-    """Check that ngspice gives the same transient and the same steady state on the window."""
-    names = ("ODE vs ngspice, transient", "ODE vs ngspice, at rest", "edges, ODE vs ngspice")
-    net, input, x0 = window.net, window.take(u), x0[:, window.cells]
-    u, start = net.per_cell(input, "input"), net.unpack(x0.copy())
+    """Check that ngspice gives the same transient on the window, and the same steady state or oscillation."""
+    name, part, net = "ODE vs ngspice, transient", problem.part(window), window.net
+    ending = () if problem.varies or oscillates else _AT_REST
     try:
-        rest = net.pack(settle(net, input, x0=start).state)
-        t_end, rests = float(approach(net, u, x0, rest, tolerance=0.01, depth=1e-8).t[-1]), True
-    except NotSettled:
-        t_end, rests = 0.0, False
-    # An oscillation drifts in phase, so it is compared over a few time constants only.
-    t_end = t_end or 10 / (dynamics.fastest_rate(net, x0, u) or 1)
-    times = np.unique(np.r_[np.linspace(0, t_end, 101), t_end * np.geomspace(1e-4, 0.99, 200)])
-    try:
-        ours = simulate(net, input, t_end, x0=start, t_eval=times, rtol=1e-10)
+        plan = _plan(part, oscillates)
+        early = np.r_[np.linspace(0, 1, 101 if plan.rests else 401), np.geomspace(1e-4, 0.99, 200)]
+        # The frames in between serve only the figure.
+        between = np.linspace(0, plan.late[0], 1000, endpoint=False) if plan.late.size else []
+        times = np.unique(np.r_[plan.t_end * early, between, plan.late])
+        ours = part.run(times, 1e-10)
+        a, count = packed(net, ours.state), int(times.searchsorted(plan.t_end, "right"))
+        count = count if plan.rests else motion.predictable(part, times[:count], a[:count])
     except SimulationError as error:
-        return _not_run(error.finding, *names), None
-    deck = spice.netlist(net, input, t_end, x0=start)
+        return not_run(error.finding, name, *ending), None
+    try:
+        deck = part.netlist(times[-1])
+    except ValueError as error:
+        if not net.delays:
+            raise
+        return not_run(f"the delay lines cannot be built: {error}", name, *ending), None
     if edit:
         edit(deck)
+    detail = f"{'×'.join(map(str, net.shape))} cells at {count} times"
+    detail += "" if plan.rests else f", to t = {motion.seconds(net, times[count - 1])}"
+
+    def judged(theirs: Run) -> list[Check]:
+        b = packed(net, theirs.state)
+        first = compare(name, a[:count], b[:count], IN_TRANSIENT, part.scale(a[:count]), detail)
+        if first.status == "failed":
+            first = first._replace(detail=f"ngspice ran at reltol {deck.options['reltol']:.0e}")
+        return [first, *plan.ending(times, a, b)]
+
     try:
-        theirs = _run_ngspice(deck, ours)
+        checks, theirs = _run_ngspice(deck, times, judged)
     except (spice.NgspiceMissing, SimulationError) as error:
         missing = isinstance(error, spice.NgspiceMissing)
-        first = Check(names[0], "not run" if missing else "failed", str(error))
-        others = _not_run("ngspice is not installed" if missing else "ngspice failed", *names[1:])
+        first = Check(name, "not run" if missing else "failed", str(error))
+        others = not_run("ngspice is not installed" if missing else "ngspice failed", *ending)
         return [first, *others], Circuit(window, deck, ours, None)
-
-    a, b = packed(net, ours.state), packed(net, theirs.state)
-    cells = "×".join(map(str, net.shape))
-    checks = [compare(names[0], a, b, IN_TRANSIENT, peaks(a), f"{cells} cells at {len(times)} times")]
-    if checks[0].status == "failed":
-        checks[0] = checks[0]._replace(detail=f"ngspice ran at reltol {deck.options['reltol']:.0e}")
-    if rests:
-        detail = f"at t = {t_end:.4g}{' s' * net.cell.physical}"
-        checks.append(compare(names[1], a[-1], b[-1], AT_REST, peaks(a), detail))
-        checks.append(compare_edges(names[2], net, a[-1], b[-1], peaks(a)))
-    else:
-        checks += _not_run("the window has no stable steady state", *names[1:])
+    if oscillates and plan.rests:
+        checks += not_run(
+            "the window alone does not oscillate; try a larger window", "ODE vs ngspice, period"
+        )
     return checks, Circuit(window, deck, ours, theirs)
 
 
@@ -210,7 +298,49 @@ def transistor_circuit(
     if settled is None:
         return [Check(name, "failed", f"{design!r} is still moving at t = {theirs.t[-1]:g}")], record
     off, worst = (circuit_settling.error(net, ours.state[k:], theirs.state[k:]) for k in (-1, 0))
-    return [_judge(name, off, TRANSISTORS_AT_REST, f"{design!r}, {worst:.1%} off in the transient")], record
+    return [judge(name, off, TRANSISTORS_AT_REST, f"{design!r}, {worst:.1%} off in the transient")], record
+
+
+def transistor_oscillator(
+    problem: Problem,
+    window: Window,
+    edit: Callable[[spice.Deck], object] | None,
+    circuit: spice.Design | Mapping[str, Any],
+    conditions: Mapping[str, Any],
+) -> tuple[list[Check], Circuit | None]:
+    """Check that the window's transistor circuit oscillates, with the amplitude of the ODE's outputs.
+
+    The period is not judged, for the reason given at `transistor_circuit`.
+    """
+    names, part, net = (
+        ("ODE vs ngspice, amplitude", "ODE vs ngspice, period"),
+        problem.part(window),
+        window.net,
+    )
+    found = part.stability(part.start).oscillation
+    if not found or not (cycle := motion.find_cycle(part, found.period)):
+        return not_run("the window alone has no cycle; try a larger window", *names), None
+    # This leaves room for a circuit that is three times as slow.
+    times = np.linspace(0, 3 * cycle.times[-1], 3 * len(cycle.times))
+    if not isinstance(circuit, spice.Design):
+        circuit = design_for_run(net, part.input, times[-1], x0=part.start, **circuit)
+    deck = spice.netlist(design := circuit.at(**conditions), part.input, times[-1], x0=part.start)
+    if edit:
+        edit(deck)
+    try:
+        runs = part.run(times, 1e-7), deck.run(times)
+    except SimulationError as error:
+        return [Check(names[0], "failed", str(error)), *not_run("ngspice failed", names[1])], None
+    record, late = Circuit(window, deck, *runs, design), times > times[-1] / 2
+    ours, theirs = (measure_orbit(times[late], net.output(run.state[late])) for run in runs)
+    if not ours or not ours.period:
+        return not_run("the outputs of the ODE do not swing", *names), record
+    if not theirs or not theirs.period:
+        failure = Check(names[0], "failed", f"{design!r} has no cycle by t = {times[-1]:g}")
+        return [failure, *not_run("ngspice has no cycle", names[1])], record
+    off = float(np.abs(theirs.amplitude - ours.amplitude).max() / ours.amplitude.max())
+    periods = f"{motion.seconds(net, theirs.period)}, and {motion.seconds(net, ours.period)} in the ODE"
+    return [judge(names[0], off, TRANSISTORS_AT_REST, repr(design)), Check(names[1], "info", periods)], record
 
 
 def tables(chips: Chips, window: Circuit, u: Array, x0: Array) -> tuple[list[Check], Circuit]:
@@ -223,7 +353,7 @@ def tables(chips: Chips, window: Circuit, u: Array, x0: Array) -> tuple[list[Che
     try:
         run = simulate(array, window.window.take(u), t[-1], x0=start, t_eval=t)
     except SimulationError as error:
-        return [Check(names[0], "failed", str(error)), *_not_run("the run failed", names[1])], window
+        return [Check(names[0], "failed", str(error)), *not_run("the run failed", names[1])], window
     run = dataclasses.replace(window.theirs, state=whole_chip.ideal_states(net, run.state))
     a, b = packed(net, run.state), packed(net, window.theirs.state)
     cells = "×".join(map(str, net.topology.layout))
@@ -239,11 +369,11 @@ def chip(
     """Check that the whole array is stable, and rests near the ODE and the iteration's `limit`."""
     net, names = ideal.net, ("chip stability", "chip vs ODE, at rest", "chip vs iteration")
     if ideal.equilibrium is None or settling is None:
-        return _not_run("the ideal array has no steady state", *names), None
+        return not_run("the ideal array has no steady state", *names), None
     try:
         found = whole_chip.run_whole(design, chips, ideal, settling.time)
     except SimulationError as error:
-        return [Check(names[0], "failed", str(error)), *_not_run("it has no steady state", *names[1:])], None
+        return [Check(names[0], "failed", str(error)), *not_run("it has no steady state", *names[1:])], None
     verdict, evidence = found.stability.local
     status: Any = {"locally stable": "passed", "undecided": "not run"}.get(verdict, "failed")
     results = [Check(names[0], status, f"{verdict}: {evidence}")]
@@ -251,22 +381,24 @@ def chip(
     details = f"{found.transient_error:.1%} off in the transient", "against its limit"
     for name, reference, detail in zip(names[1:], references, details, strict=True):
         if reference is None:
-            results += _not_run("the iteration has no limit", name)
+            results += not_run("the iteration has no limit", name)
         else:
             off = circuit_settling.error(net, reference[None], found.state[None])
             results.append(
-                _judge(name, off, TRANSISTORS_AT_REST, f"the worst of {net.size:,} cells, {detail}")
+                judge(name, off, TRANSISTORS_AT_REST, f"the worst of {net.size:,} cells, {detail}")
             )
     return results, found
 
 
-def _run_ngspice(deck: spice.Deck, ours: Run) -> Run:
+def _run_ngspice(
+    deck: spice.Deck, times: Array, judged: Callable[[Run], list[Check]]
+) -> tuple[list[Check], Run]:
     """Run `deck`, tightening ``reltol`` while that helps: errors grow near the border between two basins."""
-    swing, before = np.abs(ours.state - ours.state[0]).max(), np.inf
+    before = np.inf
     for remaining in (2, 1, 0):
-        theirs = deck.run(ours.t)
-        gap = np.abs(theirs.state - ours.state).max()
-        if gap <= IN_TRANSIENT / 2 * swing or gap > before / 2 or not remaining:
+        checks = judged(theirs := deck.run(times))
+        share = max((check.deviation or 0) / check.tolerance for check in checks if check.tolerance)
+        if share <= 0.5 or share > before / 2 or not remaining:
             break
-        before, deck.options["reltol"] = gap, float(deck.options["reltol"]) / 100
-    return theirs
+        before, deck.options["reltol"] = share, float(deck.options["reltol"]) / 100
+    return checks, theirs

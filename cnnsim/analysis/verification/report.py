@@ -11,26 +11,30 @@ from numpy.typing import ArrayLike
 
 from cnnsim import spice
 from cnnsim.analysis.convergence.settling import Settling
-from cnnsim.analysis.convergence.verdicts import Stability, ode_stability
+from cnnsim.analysis.convergence.verdicts import Stability
 from cnnsim.analysis.edge_strength import edge_map
 from cnnsim.analysis.verification import checks, circuit_settling, whole_chip
-from cnnsim.analysis.verification.checks import Check, Circuit
+from cnnsim.analysis.verification.checks import Circuit
+from cnnsim.analysis.verification.outcome import IN_TRANSIENT, TRANSISTORS_AT_REST, Check
+from cnnsim.analysis.verification.problem import Problem
 from cnnsim.analysis.verification.whole_chip import WholeChip
 from cnnsim.analysis.verification.window import Window
 from cnnsim.errors import SimulationError
 from cnnsim.io.atomic import SUMMARY, PathLike, Writers, save_folder
 from cnnsim.io.images import write_image
-from cnnsim.model.inputs import Input
+from cnnsim.io.parsing import known
+from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count
 from cnnsim.solvers.results import SteadyState
-from cnnsim.spice.designs import design_for_run, network_of
+from cnnsim.spice.designs import design_for_run, network_of, require_fixed
 
 FORMAT, SUMMARY_VERSION = "cnnsim verification", 1
 #: What `Verification.save` may write.
 FILES = (SUMMARY, "figure.png", "netlist.cir", "steady-state.npz", "edges.png")
 #: What it may add for a transistor circuit.
 CHIP_FILES = ("chip-state.npy", "chip-edges.png")
+EXPECTED = ("rest", "oscillation")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +54,8 @@ class Verification:
     power_per_cell
         An estimate of the mean watts that a cell of the `chip` draws at rest. It is measured in ngspice on a
         few cells, whose inputs are evenly spaced quantiles of the whole input.
+    expect, t_end
+        What the run was expected to do, and its length if the network or its input varies in time.
     """
 
     checks: tuple[Check, ...]
@@ -59,13 +65,15 @@ class Verification:
     circuit: Circuit | None
     chip: WholeChip | None = None
     power_per_cell: float | None = None
+    expect: str = "rest"
+    t_end: float | None = None
 
     def _with(self, more: list[Check], **results: Any) -> "Verification":
         return replace(self, checks=(*self.checks, *more), **results)
 
     @property
     def passed(self) -> bool:
-        """Whether no check failed. One that was not run does not count."""
+        """Whether no check failed. One that was not run, or is only information, does not count."""
         return all(check.status != "failed" for check in self.checks)
 
     def summary(self) -> dict[str, Any]:
@@ -75,7 +83,7 @@ class Verification:
         design = circuit.design if circuit else None
         if design:
             seconds = design.seconds
-        box = circuit and circuit.window.box
+        box, swing = circuit and circuit.window.box, self.stability.oscillation
         return {
             "format": FORMAT,
             "version": SUMMARY_VERSION,
@@ -91,6 +99,10 @@ class Verification:
             "window": box and [[part.start, part.stop] for part in box],
             "design": design and repr(design),
             "chip": self._chip_summary(),
+            "expect": self.expect,
+            "t_end": self.t_end,
+            "oscillation": swing and {"period": swing.period, "amplitude": float(swing.amplitude.max())},
+            "frequency": self.stability.frequency,
         }
 
     def _chip_summary(self) -> dict[str, Any] | None:
@@ -119,7 +131,7 @@ class Verification:
         """
         from cnnsim.plot.runs import verification_figure
 
-        limit = checks.TRANSISTORS_AT_REST if self.circuit and self.circuit.design else checks.IN_TRANSIENT
+        limit = TRANSISTORS_AT_REST if self.circuit and self.circuit.design else IN_TRANSIENT
         title = f"{type(self.stability.net.cell).__name__} array: {self.stability.verdict}; {self._outcome()}"
         return verification_figure(self, title, limit)
 
@@ -146,12 +158,15 @@ class Verification:
 
     def _outcome(self) -> str:
         counts = Counter[str](check.status for check in self.checks)
-        return ", ".join(f"{counts[s]} {s}" for s in ("failed", "passed", "not run") if counts[s])
+        return ", ".join(f"{counts[s]} {s}" for s in ("failed", "passed", "info", "not run") if counts[s])
 
     def __repr__(self) -> str:
         lines, width = [repr(self.stability.net)], max(26, *(len(check.name) for check in self.checks))
         for check in self.checks:
-            figure = f"{check.deviation:.1e} of peak (limit {check.tolerance:g}); " if check.tolerance else ""
+            whole = "it" if check.name.endswith(("period", "frequency")) else "peak"
+            figure = (
+                f"{check.deviation:.1e} of {whole} (limit {check.tolerance:g}); " if check.tolerance else ""
+            )
             status = check.status.upper() if check.status == "failed" else check.status
             lines.append(f"{status:8} {check.name:{width}} {figure}{check.detail}")
         summary = self.summary()
@@ -182,6 +197,9 @@ def verify(
     input: Input,
     *,
     x0: ArrayLike | None = None,
+    history: Callable[[float], ArrayLike] | None = None,
+    expect: str = "rest",
+    t_end: float | None = None,
     window: int | None = None,
     circuit: str | spice.Subcircuit | None = None,
     models: spice.Models | PathLike | None = None,
@@ -194,6 +212,10 @@ def verify(
     The whole array is integrated, and iterated in discrete time. The window with the most edges is also
     simulated in ngspice. A failed check does not raise: read `passed` on the result.
 
+    An oscillator is compared with ngspice by its period and amplitude, and phase-locked angles by their
+    differences and frequency. If the network or its input varies in time, the transient up to `t_end` is
+    compared with SciPy's and ngspice's.
+
     A transistor circuit is also characterised (see `spice.characterise`), and the whole array runs on those
     tables. In the window they must be within 1% of ngspice, and 0.3% at rest. If the circuit cannot be
     characterised, only the window is checked, and the check ``"whole chip"`` says why.
@@ -202,11 +224,17 @@ def verify(
     ----------
     net
         A network, or a `spice.Design` in place of it and of `circuit` and `models`.
-    input, x0
-        A constant input, and the initial state; by default every cell at rest.
+    input, x0, history
+        As for `cnnsim.simulate`. A `history` must be a function of time. Transistors need a constant input.
+    expect
+        ``"rest"``, with which a free oscillation fails, or ``"oscillation"``, with which a steady state does.
+    t_end
+        The length of a run that varies in time. By default it is 20 time constants and 6 delays, after the
+        last of any `Frames`.
     window
-        The window's side in cells; 0 leaves ngspice out. By default 24, or 6 with transistors, or less for a
-        wide kernel. A window of a design is at least as wide as the kernel.
+        The window's side in cells; 0 leaves ngspice out. By default it is 24, or less for a wide kernel.
+        It is 6 with transistors, delays or a run that keeps moving. A window of a design is at least as wide
+        as the kernel.
     circuit, models
         As for `spice.design`. The window and the whole array must settle within 5% of the ODE.
     conditions
@@ -217,7 +245,10 @@ def verify(
         Called now and then with the fraction that is done.
     """
     design, net = net if isinstance(net, spice.Design) else None, network_of(net)
-    report = ode_stability("verify", net, input, x0)
+    if not isinstance(expect, str):
+        raise ValueError(f"expect: expected one of {', '.join(EXPECTED)}, got {expect!r:.60}")
+    oscillates = (expect := known(expect, EXPECTED, "expect")) == "oscillation"
+    problem = Problem.of(net, input, x0, history, t_end)
     side = None if window is None else count(window, "window")
     transistors = design is not None or circuit is not None
     if design and (circuit, models) != (None, None):
@@ -226,28 +257,39 @@ def verify(
         raise ValueError("models and conditions: the behavioural cell has no transistors; choose a circuit")
     if transistors and side == 0:
         raise ValueError("window: 0 leaves ngspice out, and with it the circuit; leave out one of the two")
+    if transistors:
+        require_fixed(net)
+        constant_input(net, input)
     notify, share = progress or (lambda _: None), 0.3 if transistors else 1.0
-    u, start = report.u, net.pack(x0)
     if side:
         # Refuse a window that is too large before the slow checks run.
         checks.choose_window(net, np.zeros(net.size, np.float32), side)
-    results, settling = checks.integration(report, start)
+    report = problem.stability(x0)
+    results, settling = checks.integration(problem, report, oscillates)
     notify(0.4 * share)
-    more, limit = checks.iteration(net, u, start, settling)
+    more, limit = checks.iteration(problem, settling)
     results += more
     notify(0.6 * share)
     edges = None if report.equilibrium is None else edge_map(net, report.equilibrium)
-    found = Verification(tuple(results), report, settling, edges, None)
+    found = Verification(tuple(results), report, settling, edges, None, expect=expect, t_end=problem.t_end)
     if side == 0:
         found = found._with([Check("ODE vs ngspice", "not run", "the window is 0")])
     else:
-        priority = np.broadcast_to(np.abs(u), net.size) if edges is None else edges.ravel()
-        part = checks.choose_window(net, priority, side, transistors)
-        if transistors:
-            given = design or {"circuit": circuit, "models": models}
+        priority = np.broadcast_to(np.abs(problem.u), net.size) if edges is None else edges.ravel()
+        if report.oscillation:
+            priority = report.oscillation.amplitude.reshape(net.size, -1)[:, 0]
+        moving = oscillates or problem.varies or bool(report.frequency)
+        part = checks.choose_window(net, priority, side, transistors, moving)
+        given = design or {"circuit": circuit, "models": models}
+        if transistors and oscillates:
+            part, given = whole_chip.cut(design, part) if design else (part, given)
+            more, simulated = checks.transistor_oscillator(problem, part, edit, given, conditions or {})
+            more.append(Check("whole chip", "not run", "the tables are checked only at rest"))
+            found = found._with(more, circuit=simulated)
+        elif transistors:
             found = _transistors(found, given, conditions or {}, part, side, edit, limit, notify)
         else:
-            more, simulated = checks.circuit(part, u, start, edit)
+            more, simulated = checks.circuit(problem, part, oscillates, edit)
             found = found._with(more, circuit=simulated)
     notify(1.0)
     return found

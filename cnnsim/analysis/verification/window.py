@@ -1,5 +1,6 @@
 """Cuts out a part of a network that is small enough for ngspice."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -50,16 +51,23 @@ def busiest(net: Network, priority: Array, side: int) -> Window:
 
 def _part(net: Network, cells: Array, box: tuple[slice, ...] | None) -> Network:
     """The network of these cells. For a fabricated chip, its nominal network is cut in the same way."""
+    if len(cells) == net.size:
+        return net
+    shape = tuple(axis.stop - axis.start for axis in box) if box else cells.shape
+
+    def take(values: Array) -> Array:
+        flat = net.per_cell(values, "a value for each cell")
+        return flat[cells].reshape(shape) if flat.ndim else flat
+
+    cell = net.cell.with_parameters({n: take(v) for n, v in net.cell.parameters.items() if v.ndim}, take)
     if box is not None:
         shared, maps = split(net)
-        part = shared.network(tuple(axis.stop - axis.start for axis in box), (values[box] for values in maps))
+        weights = (values[box] for values in maps[len(shared.varying) :])
+        part = dataclasses.replace(shared, cell=cell, varying=[]).network(shape, weights)
     else:
         assert isinstance(net.topology, Nodes)
         columns = np.r_[cells, net.size : net.size + len(net.topology.clamps)]
-        layout = net.topology.layout if len(cells) == net.size else cells.shape
-        nodes = Nodes([net.topology.labels[i] for i in cells], layout, net.topology.clamps)
+        nodes = Nodes([net.topology.labels[i] for i in cells], shape, net.topology.clamps)
         matrices = {name: weights.matrix[cells][:, columns] for name, weights in net.weights.items()}
-        pairs = zip(net.cell.parameters, net.parameters, strict=True)
-        cell = net.cell.with_parameters({name: value[cells] for name, value in pairs if value.ndim})
         part = Network(cell, nodes, **matrices)
     return part if net.nominal is net else part.made_from(_part(net.nominal, cells, box))

@@ -10,6 +10,7 @@ from cnnsim.model.network import Network
 from cnnsim.model.signals import Signal
 from cnnsim.model.structure import is_shunting
 from cnnsim.model.values import Array
+from cnnsim.solvers.history import Before
 from cnnsim.solvers.integrator import CHATTERS, Integrator
 from cnnsim.solvers.scale import least_scale
 from cnnsim.solvers.steady import phases
@@ -36,7 +37,9 @@ _NO_TIMES = np.empty(0)
 class Trajectory:
     """The run of `net` from the packed state `x` under the constant input `u`, up to `t_max` at most."""
 
-    def __init__(self, net: Network, x: Array, u: Array, t_max: float, rtol: float) -> None:
+    def __init__(
+        self, net: Network, x: Array, u: Array, t_max: float, rtol: float, past: Before = None
+    ) -> None:
         #: Whether all angles may turn together, so that only their differences can come to rest.
         self.turns_freely = phases.turns_freely(net, x, u)
         rtol = min(rtol, _LOCKING_RTOL) if self.turns_freely and net.state_delays else rtol
@@ -51,7 +54,7 @@ class Trajectory:
             # A coarse tolerance is for templates, whose cells all have the scale of their saturation.
             limits["atol"] = 3 * rtol
         self.sizes = np.abs(x)
-        self.integrator = Integrator(net, u, x, **limits)
+        self.integrator = Integrator(net, u, x, past=past, **limits)
         self.t = self.integrator.find_time_scale(t_max)
         self._stabiliser = Stabiliser(self.integrator, u) if may_form_patterns(net) else None
         if self._stabiliser:
