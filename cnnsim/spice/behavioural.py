@@ -91,54 +91,53 @@ class _Builder:
 
     def function(self, symbol: Expr) -> None:
         """Add the pin and the sources of a parameter that is `Frames` or a function of time."""
-        run, cells, field = self.run, labels(self.net), symbol.name.partition("_operand")[0]
+        run, field = self.run, symbol.name.partition("_operand")[0]
         name, function = f"{type(self.net.cell).__name__}.{field}", self.net.cell.functions[symbol.name]
         waveform = sample_values(self.net, function, run.t_end, name, run.breakpoints)
         t, values = waveform.corners(RISE * self.scaling.fastest)
         pin = self.pin(symbol, f"a function of time in {field}", volts := near_a_volt(largest(values)))
-        nodes, values = (
-            [f"{pin}_{cell} 0" for cell in cells],
-            np.broadcast_to(values * volts, (len(t), len(cells))),
-        )
-        for part in input_sources(
-            cells, nodes, t * self.scaling.seconds, values, current=False, prefix=f"{pin}_"
-        ):
+        self.drive(pin, t, values * volts)
+
+    def drive(self, pin: str, t: Array, volts: Array) -> None:
+        """Add the sources that take each cell's `pin` through these `volts` at the network's times `t`."""
+        cells, seconds = labels(self.net), t * self.scaling.seconds
+        nodes, volts = [f"{pin}_{cell} 0" for cell in cells], np.broadcast_to(volts, (len(t), len(cells)))
+        for part in input_sources(cells, nodes, seconds, volts, current=False, prefix=f"{pin}_"):
             self.sources += part
 
     def stops(self) -> list[Element]:
         """The source that makes ngspice stop at each pulse of a formula, and at each delayed corner."""
         run, waveform = self.run, self.run.waveform
         cuts = np.array([piece.start for piece in waveform.peaks[1:]])
-        corners = (
-            waveform.corners(RISE * self.scaling.fastest)[0]
-            if callable(run.input) and not run.formula
-            else cuts
-        )
         lags = np.unique(self.lags)
         # With a delay for each cell, the corners of a sampled function would be too many.
-        times = np.append(
-            cuts if self.net.varying or run.formula else [],
-            np.add.outer(corners if len(lags) < 8 else cuts, lags),
-        )
+        sampled = callable(run.input) and not run.formula and len(lags) < 8
+        corners = waveform.corners(RISE * self.scaling.fastest)[0] if sampled else cuts
+        corners = np.append(corners, run.staircase(0)[0] if run.jumps else [])
+        times = np.append(cuts if self.net.varying or run.formula else [], np.add.outer(corners, lags))
         return [corner_source("corners", times * self.scaling.seconds)] if times.size else []
 
     def state(self, m: int) -> list[tuple[str, str, Expr]]:
         """Add a state's capacitor, leak and bias; return the name, node and current of each other branch."""
         state, pin = self.equation.states[m], self.block.states[m]
-        node, farads = (
-            f"n_{pin}",
-            structure.capacitance_of(held := self.net.at(0.0), m) or _exact(CAPACITANCE),
-        )
+        node, held = f"n_{pin}", self.net.at(0.0)
+        farads = structure.capacitance_of(held, m) or _exact(CAPACITANCE)
         if farads.has(*self.equation.varying):
             # The capacitor is then fixed, and each current is divided by the capacitance that varies.
             farads = _exact(float(held.evaluate((farads,))[0].min()))
         self.block.capacitances.append(float(self.value(farads).min()))
         if farads.has(*self.equation.states):
+            if self.run.jumps_in(m):
+                raise ValueError(
+                    f"impulses: the capacitance of {state} depends on the state, so a netlist cannot make it "
+                    "jump; use cnnsim.simulate"
+                )
             self.nonlinear_capacitor(pin, farads)
             total = sympy.Add(*structure.currents(self.equation, m, farads))
             terms = sympy.Add.make_args(sympy.expand_mul(total))
         else:
-            self.add(f"C_{pin}", f"{node} 0", self.parameter(f"c_{pin}", self.value(farads)))
+            plate = f"n_{self.impulses(m)}" if self.run.jumps_in(m) else "0"
+            self.add(f"C_{pin}", f"{node} {plate}", self.parameter(f"c_{pin}", self.value(farads)))
             terms = [term * farads for term in self.equation.terms[m]]
         groups: dict[tuple[Expr, ...], Expr] = defaultdict(lambda: sympy.S.Zero)
         leak = bias = sympy.S.Zero
@@ -168,6 +167,14 @@ class _Builder:
                 role = "shunt" if shunts else "_".join(self.label[drive] for drive in drives) or "own"
                 branches.append((f"{role}_{pin}", node, sympy.collect(current, drives)))
         return branches
+
+    def impulses(self, m: int) -> str:
+        """Add the pin of a capacitor's lower plate, whose steps are the impulses of this state."""
+        pin = self.names.new(f"{self.block.states[m]}_impulses")
+        self.block.pins[pin] = f"the sum of the impulses on {self.equation.states[m]} so far"
+        t, totals = self.run.staircase(m)
+        self.drive(pin, t, totals * self.scaling.volts)
+        return pin
 
     def nonlinear_capacitor(self, pin: str, farads: Expr) -> None:
         """Add the capacitor at rest, and a source that multiplies its current up to ``C(v) dv/dt``.
@@ -219,14 +226,7 @@ class _Builder:
         """A symbol for a state, the input or a sum after a `delay`, which belongs to the coupling `c`."""
         if not isinstance(delay, Signal | Distribution) and not np.any(delay):
             return signal
-        key = (
-            signal,
-            delay
-            if isinstance(delay, float)
-            else np.asarray(delay).tobytes()
-            if isinstance(delay, np.ndarray)
-            else c,
-        )
+        key = signal, c if isinstance(delay, Signal | Distribution) else np.asarray(delay).tobytes()
         if key not in self.lines:
             pin, volts, *_ = self.voltages[signal]
             label = self.names.new(f"{pin}_late")
@@ -243,10 +243,8 @@ class _Builder:
         """Send `signal` down a matched lossless line, and add its past, to give the node `label`."""
         (pin, volts, *_), run, seconds = self.voltages[signal], self.run, self.scaling.seconds
         near, far, past, tap = (self.names.new(f"{pin}_{end}") for end in ("near", "far", "past", "tap"))
-        before, cells = (
-            self.parameter(f"v_{label}", np.asarray(run.first(signal) * volts))[1:-1],
-            labels(self.net),
-        )
+        cells = labels(self.net)
+        before = self.parameter(f"v_{label}", np.asarray(run.first(signal) * volts))[1:-1]
         self.add(f"B{near}", f"n_{near} 0", f"v={{v(n_{pin}) - ({before})}}")
         if signal not in self.equation.states:
             # ngspice controls the error of charges only, so this filter makes its steps follow the signal.

@@ -7,7 +7,7 @@ XSPICE's ``delay`` model cannot serve: it rounds the delay to the print step, an
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -71,7 +71,10 @@ class Taps(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Transient:
-    """A run of `net` from the packed state `x0`, which follows any `history`."""
+    """A run of `net` from the packed state `x0`, which follows any `history`.
+
+    `jumps` has the packed change of the state at each impulse after time 0.
+    """
 
     net: Network
     input: Input
@@ -80,6 +83,7 @@ class Transient:
     history: Callable[[float], ArrayLike] | None
     waveform: Waveform
     scaling: Scaling
+    jumps: Mapping[float, Array]
 
     @property
     def t_end(self) -> float:
@@ -90,6 +94,20 @@ class Transient:
     def formula(self) -> Signal | None:
         """The input, if it is a formula."""
         return as_formula(self.input)
+
+    def jumps_in(self, m: int) -> bool:
+        """Whether an impulse changes the state with this index."""
+        return any(change[m].any() for change in self.jumps.values())
+
+    def staircase(self, m: int) -> tuple[Array, Array]:
+        """The corners of the sum of a state's impulses so far. Each step ends just before its time."""
+        rise, changes = max(RISE * self.scaling.fastest, 1e-10 * self.t_end), [*self.jumps.values()]
+        totals = np.cumsum([np.zeros(self.net.size), *(change[m] for change in changes)], axis=0)
+        t = np.maximum(np.array([*self.jumps]) - rise, rise)
+        # Steps that would overlap become one.
+        apart = np.diff(t, append=np.inf) > 2 * rise
+        t, totals = np.r_[0, np.repeat(t[apart], 2), self.t_end + rise], totals[np.r_[True, apart]]
+        return Waveform(t, np.repeat(totals, 2, axis=0), []).corners(rise)
 
     def value(self, signal: Expr, t: float, x: Array, u: Array) -> Array:
         """A state, the input or a neighbour sum at the time `t`, for the packed state `x`.
@@ -181,9 +199,14 @@ class Transient:
     def taps(self, signal: Expr, delay: Signal) -> Taps:
         """Taps that are close enough for `signal`, as cnnsim's own run gives it."""
         least, most = self.span(delay)
-        equation = self.net.cell.equation
+        equation, sent = self.net.cell.equation, self._sent(signal)
+        if any(self.jumps_in(m) and sent.has(state) for m, state in enumerate(equation.states)):
+            raise ValueError(
+                f"impulses: the line for the delay {delay!r} cannot carry a jump; use a constant delay, or "
+                "cnnsim.simulate"
+            )
         # A state is smooth, but a pulse of the input or a parameter could fall between the samples.
-        pulses = self._sent(signal).has(equation.input, *equation.varying)
+        pulses = sent.has(equation.input, *equation.varying)
         spacing = (self.scaling.fastest if pulses else self.scaling.time_constant) / 4
         while (taps := Taps.spanning(least, most, spacing)).number <= MOST_TAPS:
             self.check_length(taps.spacing)
@@ -204,13 +227,10 @@ class Transient:
         t, step = np.linspace(
             0, self.t_end, math.ceil(_SAMPLES * self.t_end / taps.spacing) + 1, retstep=True
         )
-        options: dict[str, Any] = {
-            "x0": net.unpack(self.x0.copy()),
-            "breakpoints": self.breakpoints,
-            "t_eval": t,
-        }
-        options |= {"history": self.history} if self.history else {}
-        frames = simulate(net, self.input, self.t_end, **options).state
+        options: dict[str, Any] = {"x0": net.unpack(self.x0.copy()), "history": self.history, "t_eval": t}
+        shape = options["x0"].shape
+        options["impulses"] = {time: change.T.reshape(shape) for time, change in self.jumps.items()}
+        frames = simulate(net, self.input, self.t_end, breakpoints=self.breakpoints, **options).state
         values, position = np.empty((2, len(t), net.size))
         for k, time in enumerate(t.tolist()):
             u = checked_input(net, self.input(time) if callable(self.input) else self.input)

@@ -1,5 +1,6 @@
 """Turn a network or a design, and its input, into a netlist."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from cnnsim.model.equation import Formulas
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive
+from cnnsim.solvers.impulses import Impulses, impulses_between
 from cnnsim.solvers.results import Run
 from cnnsim.solvers.simulate import frame_times
 from cnnsim.spice.behavioural import behavioural_cell
@@ -30,7 +32,7 @@ from cnnsim.spice.ngspice import check_memory, check_size, executable
 from cnnsim.spice.printer import Circuit, Element, expression, number
 from cnnsim.spice.scaling import Scaling, decade
 from cnnsim.spice.shot_noise import ShotNoise
-from cnnsim.spice.sources import TOLERANCE, as_formula, sample, supply_value
+from cnnsim.spice.sources import TOLERANCE, as_formula, check_corners, sample, supply_value
 from cnnsim.spice.wiring import Wiring
 
 #: Up to this many states a tenth of the tolerance is cheap, and it lets oscillators keep their phase longer.
@@ -47,6 +49,7 @@ def netlist(
     *,
     x0: ArrayLike | None = None,
     history: Callable[[float], ArrayLike] | None = None,
+    impulses: Impulses | None = None,
     breakpoints: ArrayLike = (),
     title: str | None = None,
     circuit: str | Subcircuit | None = None,
@@ -63,8 +66,9 @@ def netlist(
     ----------
     net
         A network, or a `Design` in place of it and of `circuit`, `models` and `full_scale`.
-    input, t_end, x0, history, breakpoints
-        As for `cnnsim.simulate`, in the network's units. A `history` must be a function of time.
+    input, t_end, x0, history, impulses, breakpoints
+        As for `cnnsim.simulate`, in the network's units. A `history` must be a function of time. Impulses
+        must be fixed amounts, and need the behavioural cell.
     title
         The first line of the netlist. It is reduced to one line of plain characters.
     circuit, models
@@ -102,6 +106,7 @@ def netlist(
             "export the whole run instead"
         )
     x0 = history(0.0) if history and x0 is None else x0
+    jumps = _jumps(net, impulses, t_end, transistors=bool(design or circuit))
     if design and (circuit, models, full_scale) != (None, None, None):
         raise ValueError("circuit, models and full_scale: a Design has its own; leave them out")
     if circuit is not None:
@@ -114,7 +119,11 @@ def netlist(
     # A formula goes into the netlist as it is, and its samples only give the size of the signals.
     waveform = sample(net, input, t_end, breakpoints, None if formula and shot_seed is None else TOLERANCE)
     start, timing, shortest_line = net.pack(x0), list[Element](), np.inf
-    scaling = Scaling.of(net, start, waveform)
+    if 0.0 in jumps:
+        before, start = net.unpack(start.copy()), start + jumps.pop(0.0)
+        history = history or (lambda _: before)
+    sizes = functools.reduce(lambda a, b: np.where(np.abs(b) > np.abs(a), b, a), jumps.values(), start)
+    scaling = Scaling.of(net, sizes, waveform)
     if design:
         _check_run(design, waveform.values, start, check_range)
         wiring = wire_design(design, metered)
@@ -123,7 +132,7 @@ def netlist(
         scaling = replace(scaling, seconds=block.seconds, volts=block.volts)
         statement = design.models.statement(*dict.fromkeys(device.kind for device in block.devices))
     else:
-        run = Transient(net, input, breakpoints, start, history, waveform, scaling)
+        run = Transient(net, input, breakpoints, start, history, waveform, scaling, jumps)
         block, timing, held, shortest_line = behavioural_cell(run)
         wiring, statement, readout = Wiring(net, block, net.clamped), "", None
         held |= zip(block.states, start * block.volts, strict=True)
@@ -172,6 +181,23 @@ def netlist(
     )
 
 
+def _jumps(net: Network, impulses: Impulses | None, t_end: float, transistors: bool) -> dict[float, Array]:
+    """The packed change of the state at each impulse, in order."""
+    found, jumps = impulses_between(net, impulses, 0.0, t_end), dict[float, Array]()
+    if impulses and found:
+        obstacles = {
+            "in a transistor circuit": transistors,
+            "that is a function of the state": any(map(callable, impulses.values())),
+            "in a cell with hard limits": bool(net.limits),
+        }
+        for obstacle in (text for text, applies in obstacles.items() if applies):
+            raise ValueError(f"impulses: a netlist cannot make a jump {obstacle}; use cnnsim.simulate")
+    check_corners(2 * len(found), net.size * len(net.rest))
+    for t, jump in found:
+        jump(jumps.setdefault(t, np.zeros((len(net.rest), net.size))))
+    return jumps
+
+
 def _check_behavioural(net: Network, models: object, full_scale: float | None) -> None:
     if models is not None:
         raise ValueError("models: the behavioural cell has no transistors; choose a circuit as well")
@@ -192,6 +218,7 @@ def simulate(
     *,
     x0: ArrayLike | None = None,
     history: Callable[[float], ArrayLike] | None = None,
+    impulses: Impulses | None = None,
     t_eval: ArrayLike | None = None,
     breakpoints: ArrayLike = (),
     timeout: float | None = TIMEOUT,
@@ -223,6 +250,7 @@ def simulate(
         t_end,
         x0=x0,
         history=history,
+        impulses=impulses,
         breakpoints=breakpoints,
         circuit=circuit,
         models=models,

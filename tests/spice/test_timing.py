@@ -144,7 +144,7 @@ def test_a_distributed_delay_keeps_an_exponential_solution(delay):
 
 
 def test_the_frequency_response_has_each_cells_delay():
-    for delay in (np.array([0.5, 1.5]),):
+    for delay in (np.array([0.5, 1.5]), cnnsim.GammaDelay(np.array([0.5, 1.5]), 2)):
         net = line(2, Linear(1.0), echo=-0.5, drive=1, delays={"echo": delay})
         response = spice.ac(net, 1.0, band=(0.01, 1))
         s = 2j * np.pi * response.frequency[:, None]
@@ -158,6 +158,8 @@ def test_the_frequency_response_has_each_cells_delay():
     [
         0.8,
         Signal("k + sin(t)/10", k=[0.3, 0.5, 0.7, 0.9]),
+        cnnsim.UniformDelay(0, np.array([0.5, 1, 1.5, 2])),
+        cnnsim.GammaDelay(0.8, 2),
     ],
 )
 def test_what_a_cell_sends_may_vary_too_and_pyspice_keeps_it(delay):
@@ -188,6 +190,44 @@ def test_nothing_that_needs_a_constant_network_takes_its_value_at_time_zero():
     for delay in (Signal("1 + sin(t)/2"), cnnsim.UniformDelay(0, 1)):
         with pytest.raises(ValueError, match="no operating point"):
             spice.ac(fixed.replace(delays={"inhibition": delay}), 1.0)
+
+
+def test_impulses_add_decaying_exponentials():
+    kicks = {0: 1.0, 1: [2, -1], 1 + 1e-13: 0.5, 2.55: -3, 5: 1, 7: 9}
+    run = spice.simulate(line(2, Linear(1.0)), 0, 5, impulses=kicks, t_eval=[0, 0.5, 1.001, 2.55, 4, 5])
+    exact = sum(np.exp(at - run.t[:, None]) * (run.t[:, None] >= at) * kick for at, kick in kicks.items())
+    assert gap(run.state, exact) < 1e-4
+
+
+def test_an_impulse_comes_out_of_the_line_and_leaves_the_past_alone():
+    run = spice.simulate(line(1, echo=1, delays={"echo": 2.0}), 0, 4, x0=0.5, impulses={0: 1, 1.5: -2})
+    late = np.maximum(run.t - 2, 0)
+    exact = 1.5 + run.t / 2 + late + late**2 / 4 - 2 * (run.t >= 1.5) - 2 * np.maximum(run.t - 3.5, 0)
+    assert gap(run.state[:, 0], exact) < 1e-4
+
+
+def test_impulses_that_a_circuit_cannot_make_are_refused():
+    class Bounded(Linear):
+        limits = {"x": (0, 1)}  # noqa: RUF012
+
+    class Junction(cnnsim.Cell):
+        physical = True
+
+        def currents(self, x, u):
+            return u - 1e-6 * x
+
+        def capacitances(self, x):
+            return 1e-12 * (1 + x**2)
+
+    for net, change, options, message in [
+        (line(1), lambda t, x: x, {}, "function of the state"),
+        (line(1, Bounded()), 1, {}, "hard limits"),
+        (line(1, Junction()), 1, {}, "capacitance of x depends"),
+        (line(1, Shunting()), 1, {"circuit": "triode"}, "transistor circuit"),
+        (line(1, echo=1, delays={"echo": Signal("1 + sin(t)/2")}), 1, {}, "cannot carry a jump"),
+    ]:
+        with pytest.raises(ValueError, match=f"impulses: .*{message}"):
+            spice.netlist(net, 0, 2, impulses={1: change}, **options)
 
 
 def test_a_cropped_study_still_varies():
