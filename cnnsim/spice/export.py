@@ -40,6 +40,8 @@ _FEW_STATES = 256
 #: Device models are not smooth enough for the tolerances of the behavioural cell. Their conductances
 #: span many decades, and at the default pivrel of 0.001 KLU's rounding can move a resting cell by 0.5%.
 DEVICE_OPTIONS = {"reltol": 1e-5, "trtol": 1, "abstol": 1e-12, "chgtol": 1e-15, "pivrel": 0.1}
+#: Below this, rounding stops ngspice's steps.
+LEAST_RELTOL = 1e-13
 
 
 def netlist(
@@ -266,7 +268,8 @@ def _options(block: Block, scaling: Scaling, t_end: float, states: int) -> dict[
     """Tolerances in proportion to the signal, so that accuracy does not depend on the units."""
     if not block.ideal:
         return {**DEVICE_OPTIONS, **block.options}
-    reltol = 1e-9 if states <= _FEW_STATES else 1e-8
+    # ngspice's tolerance is relative to a voltage, and that of an angle must stay a share of one radian.
+    reltol = max(decade((1e-9 if states <= _FEW_STATES else 1e-8) / scaling.angle), LEAST_RELTOL)
     # Three decades below the peak are within the margin of reltol; dimmer cells need lower floors.
     volts = scaling.signal * scaling.volts * np.clip(1e3 * scaling.dimmest, 1e-6, 1)
     charge = float((volts * block.capacitances).min())

@@ -34,6 +34,8 @@ class Scaling:
     dimmest: float
     #: An estimate of the shortest time constant alone.
     time_constant: float
+    #: An estimate of the radians that any angle reaches, and at least 1.
+    angle: float = 1.0
 
     @classmethod
     def of(cls, net: Network, x0: Array, waveform: Waveform) -> "Scaling":
@@ -54,13 +56,15 @@ class Scaling:
         fastest = min(tau, *(piece.end - piece.start for piece in waveform.peaks))
         input_volts = near_a_volt(largest(u))
         dimmest = min(_dimmest(waveform.values), _dimmest(x0))
+        angle = max([1.0, *(largest(x0[m]) + largest(speed[[m]]) * t_end for m in net.cell.equation.angles)])
+        sizes = signal, fastest, dimmest, tau, angle
         if net.cell.physical:
-            return cls(1.0, 1.0, input_volts, (1.0,) * len(net.weights), signal, fastest, dimmest, tau)
+            return cls(1.0, 1.0, input_volts, (1.0,) * len(net.weights), *sizes)
         # Unless Gershgorin's discs rule out growth, a small signal may grow to a size of about 1.
         peak = signal if (slopes + 2 * jacobian.diagonal() <= 0).all() else np.maximum(signal, 1)
         sends = dynamics.table(net, net.cell.equation.sends, np.broadcast_to(peak[:, None], x0.shape), u)
         send_volts = tuple(near_a_volt(largest(send)) for send in sends)
-        return cls(SECOND, near_a_volt(largest(peak)), input_volts, send_volts, signal, fastest, dimmest, tau)
+        return cls(SECOND, near_a_volt(largest(peak)), input_volts, send_volts, *sizes)
 
 
 def decade(value: float) -> float:

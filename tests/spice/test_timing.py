@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 import pytest
 import sympy
-from examples import almost_periodic, gap
+from examples import Kuramoto, almost_periodic, gap
 from scipy.integrate import cumulative_simpson
 from scipy.special import gammainc
 
@@ -190,6 +190,14 @@ def test_nothing_that_needs_a_constant_network_takes_its_value_at_time_zero():
     for delay in (Signal("1 + sin(t)/2"), cnnsim.UniformDelay(0, 1)):
         with pytest.raises(ValueError, match="no operating point"):
             spice.ac(fixed.replace(delays={"inhibition": delay}), 1.0)
+
+
+def test_angles_keep_their_accuracy_as_they_grow():
+    # The difference obeys Adler's equation dφ/dt = 1.25 - sin φ.
+    weights = [[0, 0.5], [0.5, 0]]
+    run = spice.simulate(Network.from_matrices(Kuramoto(), sines=weights, cosines=weights), [10, 11.25], 30)
+    exact = 2 * np.arctan(0.8 + 0.6 * np.tan(0.375 * run.t - np.arctan(4 / 3)))
+    assert np.abs(np.exp(1j * np.diff(run.state)[:, 0]) - np.exp(1j * exact)).max() < 1e-4
 
 
 def test_impulses_add_decaying_exponentials():

@@ -37,6 +37,7 @@ from cnnsim.solvers.steady.phases import Locked
 from cnnsim.solvers.steady.waveforms import Orbit, measure_orbit
 from cnnsim.spice.characterisation.network import Chips
 from cnnsim.spice.designs import design_for_run
+from cnnsim.spice.export import LEAST_RELTOL
 
 # A default window's longest side, and the most weights that ngspice can simulate in a few seconds.
 _DEFAULT_WINDOW, _DEFAULT_TRANSISTOR_WINDOW = (24, 12_000), (6, 400)
@@ -398,7 +399,8 @@ def _run_ngspice(
     for remaining in (2, 1, 0):
         checks = judged(theirs := deck.run(times))
         share = max((check.deviation or 0) / check.tolerance for check in checks if check.tolerance)
-        if share <= 0.5 or share > before / 2 or not remaining:
+        reltol = float(deck.options["reltol"])
+        if share <= 0.5 or share > before / 2 or not remaining or reltol <= LEAST_RELTOL:
             break
-        before, deck.options["reltol"] = share, float(deck.options["reltol"]) / 100
+        before, deck.options["reltol"] = share, max(reltol / 100, LEAST_RELTOL)
     return checks, theirs
