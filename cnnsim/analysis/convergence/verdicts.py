@@ -160,7 +160,7 @@ class Stability:
         except NotSettled as error:
             return error
 
-    def _ending_at(self, end: SteadyState) -> "Stability":
+    def _ending_at(self, end: SteadyState | NotSettled) -> "Stability":
         """A copy with this `end`. The caller must check that the run from `x0` does reach it."""
         vars(copy := dataclasses.replace(self))["end"] = end
         return copy

@@ -227,7 +227,7 @@ def circuit(
         plan = _plan(part, oscillates)
         early = np.r_[np.linspace(0, 1, 101 if plan.rests else 401), np.geomspace(1e-4, 0.99, 200)]
         # The frames in between serve only the figure.
-        between = np.linspace(0, plan.late[0], 1000, endpoint=False) if plan.late.size else []
+        between = np.linspace(0, plan.late[0], 1000, endpoint=False) if plan.late.size else plan.late
         times = np.unique(np.r_[plan.t_end * early, between, plan.late])
         ours = part.run(times, 1e-10)
         a, count = packed(net, ours.state), int(times.searchsorted(plan.t_end, "right"))
