@@ -139,8 +139,8 @@ def test_a_weight_that_leaves_saturation_kicks_its_sender(pdk_root):
 
 @pytest.mark.extras
 def test_dim_cells_come_to_rest_in_ngspice_without_rounding_noise(pdk_root):
-    net = Network(Shunting(0.3), Lattice((4, 4)), inhibition=RING8)
+    net = Network(Shunting(0.3), Lattice((3, 3), "wrap"), inhibition=RING8)
     design = spice.design(net, (0, 1), circuit="subthreshold", models=spice.pdk("sky130", pdk_root))
-    dim = np.random.default_rng(0).uniform(0.025, 0.05, (4, 4))
+    dim = np.random.default_rng(0).uniform(0.025, 0.05, (3, 3))
     late = spice.simulate(design.at(corner="ss"), dim, 30, t_eval=np.linspace(22, 30, 20)).state
     assert np.ptp(late, axis=0).max() < 2e-4 * late.max()
