@@ -32,6 +32,7 @@ class _Reduced:
         self, function: Callable[[float], Any], name: str, check: Check, start: float, end: float
     ) -> None:
         self._function, self._name, self._check = function, name, check
+        self._checked: tuple[Any, ...] = ()
         times = (start + np.arange(1, 33) * GOLDEN % 1 * (end - start)).tolist()
         peaks = np.zeros(())
         for t in times:
@@ -51,8 +52,14 @@ class _Reduced:
 
     def __call__(self, t: float) -> float:
         value = self._function(t)
+        # Checking a small array costs more than computing it. A NaN or an infinity shows in the sum.
+        known = type(value) is np.ndarray and (value.shape, value.dtype) == self._checked
+        if known and math.isfinite(total := float(np.vdot(value, self._weights))):
+            return total
         if not (isinstance(value, float | int) and math.isfinite(value)):
-            value = self._check(value, f"{self._name} at t = {t:g}")
+            given, value = value, self._check(value, f"{self._name} at t = {t:g}")
+            if type(given) is np.ndarray and given.ndim and given.size == value.size < _CALL_COST:
+                self._checked = given.shape, np.dtype(float)
             if value.ndim:
                 if not self._weights.ndim:
                     weights = np.random.default_rng(0).uniform(0.5, 1, value.size)

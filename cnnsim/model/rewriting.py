@@ -134,6 +134,34 @@ def with_straight_lines(net: Network) -> Network:
     return _with_formulas(net, tuple(pairs), added | {T: float}) if pairs else net
 
 
+def with_phases_apart(net: Network) -> Network:
+    """`net` with each wave such as sin(t + phase) written so that no cell needs a sine of its own."""
+    values = dict(zip(net.cell.equation.parameters, net.parameters, strict=True))
+    maps = frozenset(s for s, value in values.items() if value.ndim) if T in net.varying else None
+    if not maps or not (waves := _waves(net.cell.equation, maps)):
+        return net
+    pairs, added = [], dict[Expr, Operand]()
+    for k, (wave, phase, angle) in enumerate(waves):
+        cos, sin = (sympy.Symbol(f"_phase{k}_{part}", real=True) for part in ("cos", "sin"))
+        (value,) = net.evaluate((phase,))
+        added |= {cos: net.shaped(np.cos(value)), sin: net.shaped(np.sin(value))}
+        quarter = wave.func(angle + sympy.pi / 2)
+        pairs.append((wave, wave.func(angle) * cos + quarter * sin))
+    return _with_formulas(net, tuple(pairs), added)
+
+
+@functools.cache
+def _waves(equation: Equation, maps: frozenset[Expr]) -> list[tuple[Expr, Expr, Expr]]:
+    """Each sine or cosine in the rates whose argument is a phase from the `maps` plus one angle for all."""
+    found, constants = [], {*equation.parameters} - {*equation.varying}
+    for wave in sympy.ordered(sympy.Tuple(*equation.rates).atoms(sympy.sin, sympy.cos)):
+        phase, angle = sympy.expand_mul(wave.args[0]).as_independent(T, as_Add=True)
+        shared = angle.has(T) and angle.free_symbols <= {T, *constants} - maps
+        if shared and phase.free_symbols <= constants and phase.has(*maps):
+            found.append((wave, phase, angle))
+    return found
+
+
 def _holding(frames: Frames, values: Array) -> Frames:
     """Frames that hold these `values`, which are not copied, from the same times."""
     held = copy.copy(frames)

@@ -7,7 +7,7 @@ import numpy as np
 from cnnsim.model.filters import Filters
 from cnnsim.model.values import Array
 from cnnsim.solvers.history import Before
-from cnnsim.solvers.past import Past
+from cnnsim.solvers.past import Nodes, Past
 
 
 def filtered_start(filters: Filters, x: Array, u: Array, past: Before) -> tuple[Array, Before]:
@@ -21,7 +21,14 @@ def filtered_start(filters: Filters, x: Array, u: Array, past: Before) -> tuple[
         earlier = replace(past, names=past.names[:-1])
         return np.concatenate([x, earlier.x[len(x) :]]), earlier
     whole = filters.history(x, u, past)
-    return np.concatenate([x, whole(0.0)[len(x) :]]), whole if past or filters.integrates else None
+    start = np.concatenate([x, whole(0.0)[len(x) :]])
+    if past or not filters.integrates:
+        return start, past and whole
+    # Under a constant past each running integral is a straight line, which two nodes hold.
+    first = -2 * max(float(np.max(delay.mean)) for delay in filters.delays.values()) * (1 + 1e-6)
+    slope = (start - whole(first)) / -first
+    values = np.array([(start + slope * t, slope, start + slope * first / 2) for t in (first, 0.0)])
+    return start, Past.of(filters.net, Nodes(np.array([first, 0.0]), np.arange(2), values))
 
 
 def signed(past: Past, filters: Filters | None) -> Past:

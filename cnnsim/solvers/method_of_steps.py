@@ -66,7 +66,7 @@ class MethodOfSteps(ScipyMethod):
     if that was wrong. So a delay may be far shorter than the steps, or pass through zero.
     """
 
-    reads_history, overhead = True, 1000.0
+    reads_history = True
     history: History
     #: The longest step that may read a prediction.
     _overlap = 0.0

@@ -30,9 +30,12 @@ def signal_scale(net: Network, x0: Array, pieces: Sequence[Piece], t_end: float)
             u, duration = piece.u(t), span / count
             if (strength := float(np.abs(u).max()) * duration) > strongest:
                 strongest, drive = strength, (u, duration)
-    scale = np.maximum(
-        np.abs(x0).max(axis=1), _excursion(net.at(pieces[0].inside(pieces[0].start)), x0, *drive)
-    )
+    (u, duration), first = drive, pieces[0]
+    if net.varies:
+        # A formula is often zero at the very start, so the network is read a short step later.
+        duration = min(duration, first.longest / 10, (first.end - first.start) / _SAMPLES)
+        net = net.at(first.start + duration)
+    scale = np.maximum(np.abs(x0).max(axis=1), _excursion(net.at(first.start), x0, u, duration))
     known = scale[scale > 0]
     # Nothing moves and nothing is known: any unit serves that is small beside a circuit's volts.
     return np.where(scale > 0, scale, 1e-3 * known.min() if known.size else 1e-9)

@@ -1,5 +1,6 @@
 """The transient of a network."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from cnnsim import memory
 from cnnsim.model.inputs import Input, Piece, pieces
 from cnnsim.model.network import Network
-from cnnsim.model.rewriting import with_input, with_straight_lines
+from cnnsim.model.rewriting import with_input, with_phases_apart, with_straight_lines
 from cnnsim.model.signals import Signal
 from cnnsim.model.step_limits import MOST_STEPS
 from cnnsim.model.values import Array, finite, positive, tolerance
@@ -23,6 +24,9 @@ from cnnsim.solvers.results import Run
 from cnnsim.solvers.scale import CORNER_MARGIN, signal_scale
 from cnnsim.solvers.tableaus import TABLEAUS
 from cnnsim.solvers.transposed import transposed_if_thin
+
+# From this many cells, a sine for each costs more than rewriting the equation does.
+_MANY_SINES = 100
 
 
 @transposed_if_thin
@@ -64,7 +68,7 @@ def simulate(
     method
         ``"auto"`` is a compiled explicit method, which hands over to an implicit one on a stiff network.
         ``"Tsit5"``, ``"BS3"`` and ``"ESDIRK4"`` fix one of those. Any name or class that
-        `scipy.integrate.solve_ivp` takes runs that solver. All but ``"ESDIRK4"`` take delays.
+        `scipy.integrate.solve_ivp` takes runs that solver. ``"ESDIRK4"`` takes only gamma delays.
     rtol, atol
         Each step's error is held below ``atol + rtol * |x|`` in every cell, with x counted from rest.
         By default `atol` follows each cell's own size, so a dim cell is as accurate as a bright one.
@@ -108,6 +112,7 @@ def simulate(
     else:
         x = past.state_of(net) if isinstance(past, Past) else past(0.0)
 
+    given = net
     options: dict[str, Any] = {"atol": atol, "max_step": max_step, "dtype": real, "past": past}
     if method == "auto" or (isinstance(method, str) and method.lower() in TABLEAUS):
         options["method"] = TABLEAUS.get(method.lower())
@@ -124,7 +129,11 @@ def simulate(
         least[[m for m, _, _ in net.limits]] = 0.1
         floor = np.full(len(x), atol) if atol else rtol * least * signal_scale(net, x, schedule, t_end)
         options["method"] = functools.partial(scipy_method, solver=solver, atol=floor)
-    return Integrator(net, schedule, x, rtol=rtol, **options).run(times, t_end, progress, jumps)
+    run = Integrator(net, schedule, x, rtol=rtol, **options).run(times, t_end, progress, jumps)
+    # A rewritten network cannot be pickled.
+    return (
+        run if net is given else dataclasses.replace(run, source=functools.partial(given.output, times=times))
+    )
 
 
 def _compiled(net: Network, input: Input, schedule: list[Piece], real: str) -> tuple[Network, list[Piece]]:
@@ -133,7 +142,8 @@ def _compiled(net: Network, input: Input, schedule: list[Piece], real: str) -> t
         unused = Piece.holding(np.zeros(())).u
         net, schedule = driven, [piece._replace(u=unused, constant=True) for piece in schedule]
     # In float32 the time since the last frame would lose too many digits.
-    return with_straight_lines(net) if real == "float64" else net, schedule
+    net = with_straight_lines(net) if real == "float64" else net
+    return with_phases_apart(net) if net.size >= _MANY_SINES else net, schedule
 
 
 def _past(net: Network, history: Any, t_end: float) -> Before:

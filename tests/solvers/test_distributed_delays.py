@@ -57,7 +57,7 @@ MEANS = np.array([0.5, 1.0, 2.0])
         GammaDelay(MEANS, 2),
         UniformDelay(0.5, 2),
         UniformDelay(MEANS / 2, 2 * MEANS),
-        pytest.param(UniformDelay(0, 1), marks=pytest.mark.extras),
+        UniformDelay(0, 1),
     ],
     ids=str,
 )
@@ -84,7 +84,6 @@ def by_quadrature(density, reach, rate, sums, past, t_end, h):
     return x
 
 
-@pytest.mark.extras
 @pytest.mark.parametrize("topology", ["lattice", "graph"])
 @pytest.mark.parametrize(
     ("delay", "density", "reach"),
@@ -104,6 +103,12 @@ def test_a_shunting_line_with_varying_weights_agrees_with_quadrature(delay, dens
     assert simulate(net, u, 3, history=past).state[-1] == pytest.approx(fine + (fine - coarse) / 3, abs=3e-6)
 
 
+def test_a_chain_of_filters_leaves_zero_under_an_input_that_starts_at_zero():
+    run = simulate(linear(GammaDelay(1.0, 6), w=1e-9), Signal("t^2"), 3)
+    assert run.state[:, 0] == pytest.approx(run.t**2 - 2 * run.t + 2 - 2 * np.exp(-run.t), abs=1e-5)
+    assert run.stats.steps < 300
+
+
 def test_a_uniform_delay_leaves_no_offset_however_long_the_run():
     run = simulate(linear(UniformDelay(0.5, 2), -0.5), Signal("sin(3*t)*step(2000 - t)"), 2200, x0=1)
     assert abs(run.state[-1, 0]) < 1e-12
@@ -120,7 +125,6 @@ def test_a_saved_run_goes_on_exactly(delay, tmp_path):
         simulate(net.replace(w_delay=3), 1, 6, history=earlier)
 
 
-@pytest.mark.extras
 def test_a_delay_on_the_input_smooths_a_step():
     net = Network(ChuaYang(), Lattice(1), control=1, delays={"control": ExponentialDelay(1)})
     run = simulate(net, Frames([0, 1], [0, 1]), 6, dtype=np.float32)
@@ -129,14 +133,12 @@ def test_a_delay_on_the_input_smooths_a_step():
     assert run.state[:, 0] == pytest.approx(1 - (1 + since) * np.exp(-since), abs=1e-5)
 
 
-@pytest.mark.extras
 def test_a_very_short_delay_hands_over_to_the_implicit_method():
     run = simulate(linear(GammaDelay(1e-8, 2)), 0, 2, x0=1)
     assert "ESDIRK4" in run.stats.method
     assert run.state[:, 0] == pytest.approx(np.exp(-3 * run.t), abs=1e-5)
 
 
-@pytest.mark.extras
 def test_a_membrane_agrees_with_its_normalised_form():
     def run(cell, scale, volts, **options):
         delays = {"inhibition": GammaDelay(2 * scale, 2)}
@@ -151,7 +153,6 @@ def test_settle_finds_the_equilibrium(delay):
     assert settle(linear(delay, -0.5), 3).state == pytest.approx([2], rel=1e-8)
 
 
-@pytest.mark.extras
 def test_settle_does_not_return_an_equilibrium_that_the_delay_makes_unstable():
     """(s + 1)³ + k has roots on the right for k > 8."""
     net = Network(ChuaYang(), Lattice(1), feedback=-9, delays={"feedback": GammaDelay(2.0, 2)})

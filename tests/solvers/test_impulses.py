@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -18,6 +19,10 @@ class Linear(Cell):
 
     def rate(self, x, u, w):
         return u - self.leak * x + w
+
+
+class Bounded(Linear):
+    limits: ClassVar = {"x": (-1, 1)}
 
 
 def linear(delay, w=-1.0, leak=0.0, cells=1):
@@ -37,6 +42,11 @@ def test_a_frame_at_an_impulse_shows_the_state_after_it(method):
     )
     expected = np.outer(np.exp(-run.t) * [1, 1, 0.5, 0.5], [1, 2]) + (run.t == 1)[:, None]
     assert run.state == pytest.approx(expected, abs=3e-6)
+
+
+def test_an_impulse_stops_at_a_limit():
+    run = simulate(Network(Bounded(), Lattice(1)), 0, 2, impulses={1: 5})
+    assert run.state[-1] == pytest.approx([1 / np.e], rel=1e-5)
 
 
 def test_a_function_gets_the_state_in_volts():
@@ -91,15 +101,12 @@ def test_scipys_solvers_follow_a_delay(method):
     assert run.state[:, 0] == pytest.approx(after_jump(run.t + 1), abs=5e-6)
 
 
-@pytest.mark.extras
 @pytest.mark.parametrize("method", ["RK45", "DOP853", "Radau", "BDF", "LSODA"])
 @pytest.mark.parametrize("delay", [1e-6, Signal("abs(sin(t))"), np.array([0.3, 1.1])], ids=str)
 def test_scipys_solvers_take_delays_that_are_tiny_vanish_or_differ(delay, method):
     """The input is chosen so that x = cos(t) solves the equation at all times."""
-
-    def u(t):
-        return np.cos(t) - np.sin(t) + np.cos(t - (delay(t) if callable(delay) else delay)) / 2
-
+    late = Signal("cos(t - abs(sin(t)))") if callable(delay) else Signal("cos(t - d)", d=delay)
+    u = Signal("cos(t) - sin(t)") + late / 2
     run = simulate(linear(delay, -0.5, 1, 2), u, 5, history=np.cos, method=method, rtol=5e-5)
     assert run.state == pytest.approx(np.cos(run.t)[:, None].repeat(2, 1), abs=5e-6)
     assert run.stats.steps < 1500
@@ -113,7 +120,6 @@ def test_a_stiff_network_with_a_delay_takes_few_steps(method):
     assert run.stats.steps < 600
 
 
-@pytest.mark.extras
 def test_a_run_of_scipys_goes_on_with_another_method():
     net = Network(ChuaYang(), Lattice(1), feedback=-0.5, control=1, delays={"feedback": 1, "control": 0.7})
     second = simulate(net, np.sin, 6, history=simulate(net, np.sin, 3, method="DOP853"))

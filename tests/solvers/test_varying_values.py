@@ -1,6 +1,7 @@
 """Pulses, clocks and frames in parameters, weights and the input, against closed forms."""
 
 import math
+import pickle
 from dataclasses import dataclass
 
 import dask.array as da
@@ -30,8 +31,6 @@ from cnnsim import (
 from cnnsim.model.transforms import join
 from cnnsim.solvers.methods import Method
 
-extras = pytest.mark.extras
-
 
 def decayed(decay, t_end, **options):
     """The integral of the decay over the run."""
@@ -55,12 +54,12 @@ SPIKES = 5 * math.pi
         (CLOCK, math.pi, math.pi / 4),
         (lambda t: float(0.4 <= t % 1 < 0.8) / 10, 100, 4),
         (lambda t: 100 * math.exp(-1e4 * (t - 50) ** 2), 100, math.sqrt(math.pi)),
-        pytest.param(Signal("1e3*(step(t - 7) - step(t - 7.001))"), 1000, 1, marks=extras),
-        pytest.param(Signal("1e6*max(t - 5, 0)*exp(-1e3*abs(t - 5))"), 1000, 1, marks=extras),
-        pytest.param(Signal("1e3*(tanh(1e4*(t - 5)) - tanh(1e4*(t - 5.001)))"), 1000, 2, marks=extras),
-        pytest.param(Signal("1e5/(1 + (1e5*(t - 5))^2)"), 10, 2 * math.atan(5e5), marks=extras),
-        pytest.param(Signal("sin(t)^64"), SPIKES, SPIKES * math.comb(64, 32) / 2**64, marks=extras),
-        pytest.param(Signal("step(t % 1 - 0.99)"), 100, 1, marks=extras),
+        (Signal("1e3*(step(t - 7) - step(t - 7.001))"), 1000, 1),
+        (Signal("1e6*max(t - 5, 0)*exp(-1e3*abs(t - 5))"), 1000, 1),
+        (Signal("1e3*(tanh(1e4*(t - 5)) - tanh(1e4*(t - 5.001)))"), 1000, 2),
+        (Signal("1e5/(1 + (1e5*(t - 5))^2)"), 10, 2 * math.atan(5e5)),
+        (Signal("sin(t)^64"), SPIKES, SPIKES * math.comb(64, 32) / 2**64),
+        (Signal("step(t % 1 - 0.99)"), 100, 1),
     ],
     ids=str,
 )
@@ -68,7 +67,6 @@ def test_no_pulse_in_a_parameter_is_stepped_over(decay, t_end, area):
     assert decayed(decay, t_end) == pytest.approx(area, abs=1e-5)
 
 
-@extras
 @pytest.mark.parametrize(
     "options",
     [{"method": m} for m in ("BS3", "ESDIRK4", "DOP853", "BDF", "LSODA")] + [{"dtype": "f"}],
@@ -91,7 +89,6 @@ def test_solve_ivp_with_tsit5_sees_them_too():
         assert end == pytest.approx(math.exp(-area), rel=1e-5)
 
 
-@extras
 def test_a_pulse_is_seen_after_the_implicit_method_has_taken_over():
     net = Network(Shunting([1e7, 0] + [0, 1] * PULSE), Lattice(2))
     run = simulate(net, [1e7, 0], 1000, x0=[0, 1])
@@ -107,14 +104,12 @@ class Flashed(Cell):
         return sympy.exp(-1e4 * (t - self.at) ** 2)
 
 
-@extras
 def test_each_cell_sees_its_own_pulse_in_a_rate():
     run = simulate(Network(Flashed(np.linspace(10, 90, 100)), Lattice(100)), 0, 1000)
     assert run.state[-1] == pytest.approx(math.sqrt(math.pi) / 100, rel=1e-5)
 
 
 @pytest.mark.parametrize("weights", [CLOCK, lambda t: [0, 0.5 * (math.sin(40 * t) > 0), 0]], ids=str)
-@extras
 def test_a_clock_in_a_weight_is_not_aliased(weights):
     run = simulate(Network(Shunting(0), Lattice(1), inhibition=weights), 0, math.pi, x0=1)
     assert run.state[-1, 0] == pytest.approx(1 / (1 + math.pi / 4), abs=1e-6)
@@ -130,7 +125,6 @@ def test_frames_of_a_parameter_run_in_compiled_code(interpolation, area, compile
     assert decayed(decay, 3 + 0.2 / 0.35) == pytest.approx(area, abs=1e-6)
 
 
-@extras
 def test_linear_frames_of_a_kernel_run_in_compiled_code(compiled_only):
     kernel = Frames([0, 2], [[0, 0, 0], [1, 2, 1]], "linear")
     run = simulate(Network(Shunting(0), Lattice(4), inhibition=kernel), 0, 3, x0=1)
@@ -146,13 +140,20 @@ def test_a_signal_as_the_input_runs_in_compiled_code(compiled_only):
     assert run.state[:, 0, 0] == pytest.approx(2 - 2 * np.exp(-run.t), abs=2e-5)
 
 
-def test_the_output_follows_its_own_parameters():
+def test_a_travelling_wave_gives_each_cell_its_own_phase():
+    phase = np.linspace(0, 9, 200)
+    run = simulate(Network(Shunting(), Lattice(200)), Signal("sin(2*(t - p)) + cos(p + t)", p=phase), 4)
+    t = run.t[:, None]
+    forced = (np.exp(2j * (t - phase)) / (1 + 2j)).imag + (np.exp(1j * (t + phase)) / (1 + 1j)).real
+    assert run.state == pytest.approx(forced - forced[0] * np.exp(-t), abs=1e-5)
+
+
+def test_the_output_follows_its_own_parameters_after_pickling():
     net = Network(Shunting(activation="beta*x", beta=Signal("1 + t")), Lattice(2))
-    run = simulate(net, 1, 2, x0=1)
-    assert run.output[:, 0] == pytest.approx(1 + run.t)
+    run = pickle.loads(pickle.dumps(simulate(pickle.loads(pickle.dumps(net)), Signal("1 + t"), 2)))
+    assert run.output[:, 0] == pytest.approx((1 + run.t) * run.t, abs=1e-5)
 
 
-@extras
 def test_a_thin_lattice_takes_signals():
     ramp = np.linspace(0, 1, 3000).reshape(1500, 2)
     net = Network(Shunting(ramp * Signal("2*t"), "beta*x", beta=Signal("1 + t")), Lattice(ramp.shape))
@@ -160,7 +161,6 @@ def test_a_thin_lattice_takes_signals():
     assert run.output[0] == pytest.approx(2 - 2 * np.exp(-ramp), abs=1e-5)
 
 
-@extras
 def test_mixed_and_joined_cells_keep_their_signals():
     wave = Signal("a*(1 + cos(t))", a=0.5)
     mixed = Network(mix_cells(Shunting(wave), ChuaYang(Signal("t")), [0, 1]), Lattice(2))
@@ -172,7 +172,6 @@ def test_mixed_and_joined_cells_keep_their_signals():
     assert simulate(joined, 0, 2, x0=1).state[-1] == pytest.approx(expected, rel=1e-5)
 
 
-@extras
 def test_a_membrane_and_its_normalised_form_vary_alike():
     net = Network(
         Shunting(Signal("2 + sin(t)") * Signal(Frames([0, 2], [1, 2], "linear"))),
