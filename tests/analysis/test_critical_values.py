@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import sympy
-from examples import ONE_WAY_RING, PAIR, Brusselator, brusselator, chua_yang, shunting
+from examples import ONE_WAY_RING, PAIR, RING4, Brusselator, brusselator, chua_yang, shunting
 
 import cnnsim
 from cnnsim import ChuaYang, Lattice, Network
@@ -36,6 +36,14 @@ def test_the_critical_delay_of_one_cell(cube, criticality):
     assert (found.value, found.frequency) == approx((np.arccos(-1 / 2) / np.sqrt(3), np.sqrt(3)), rel=1e-8)
     assert (found.kind, found.criticality, found.stable_side) == ("Hopf", criticality, "below")
     assert "echo_delay = 1.2092" in repr(found)
+
+
+def test_the_critical_delay_of_an_uneven_array_is_that_of_its_strongest_mode():
+    gains = np.random.default_rng(0).uniform(0.5, 1, (16, 16, 1, 1))
+    net = Network(ChuaYang(), Lattice((16, 16)), feedback=-gains * (RING4 + np.pad([[1]], 1)))
+    weight = np.linalg.eigvals(cnnsim.System(net, 0).jacobian(0, np.zeros(256)).toarray()).real.min() + 1
+    found = critical_value(net.replace(delays={"feedback": 1.0}), 0, "feedback_delay", (0.9796, 2.5), steps=2)
+    assert found.value == approx(np.arccos(1 / weight) / np.sqrt(weight**2 - 1))
 
 
 def test_wrights_equation_has_a_supercritical_hopf_bifurcation():

@@ -17,7 +17,7 @@ from cnnsim.model.values import Array
 from cnnsim.solvers.algebra.linear import factorised
 
 # The length of a run of Arnoldi's method, and the most shifts.
-_STEPS, _MOST_SHIFTS = 50, 12
+_STEPS, _MOST_SHIFTS = 50, 24
 # The chance that a random start has so little of an eigenvector that one run excludes its eigenvalue.
 _RISK = 1e-5
 _RTOL, _WORST_CONDITION = 2e-4, 1e6
@@ -95,7 +95,8 @@ def rightmost(matrix: Any, right: float, height: float, enough: float = -np.inf)
         slack = _RTOL * max(abs(bound), floor)
         estimates = estimates[(estimates.real <= bound + slack) & (estimates.imag <= height + slack)]
         if not len(estimates):
-            break
+            # A distant run may have no Ritz value in the region yet, so aim at the nearest points of it.
+            estimates = np.minimum(run.values.real, bound) + 1j * np.minimum(abs(run.values.imag), height)
         best = complex(estimates[estimates.real.argmax()])
         tolerance = _RTOL * max(abs(best.real), floor)
         edge = _edge(runs, estimates, max(bound - best.real, tolerance), tolerance, height)
@@ -106,8 +107,11 @@ def rightmost(matrix: Any, right: float, height: float, enough: float = -np.inf)
             if found is not None or abs(shift - best) <= 4 * tolerance:
                 return Rightmost(bound, found)
             edge = best + tolerance
-        # A real shift costs less, and serves as well if the edge is near the real axis.
-        shift = complex(edge.real, edge.imag * (edge.imag > 2 * (edge.real - best.real)))
+        # A real shift costs less. It serves as well if the edge is near the real axis, and far from the last.
+        gap = min(edge.real - best.real, abs(shift - edge.real))
+        shift = complex(edge.real, edge.imag * (edge.imag > 2 * gap))
+        if shift == run.shift:
+            break
         run.basis = run.basis[:0].copy()
     return Rightmost(bound)
 

@@ -148,7 +148,7 @@ class _Stack:
         large = sizes.max() > spectrum.MOST_DENSE
         if large or (len(sizes) == k == 1 and len(labels) > _DENSE and matrix.nnz < 50 * len(labels)):
             limits = {"right": self.limit, "height": radius} if self.system.delayed else {}
-            bound, value = spectrum.search(matrix, least, **limits)
+            bound, value = spectrum.search(matrix, least, links=sum(map(abs, self.system.matrices)), **limits)
             if value is not None:
                 pair = np.array([value, value.conjugate()] if value.imag else [value])
                 return pair, np.zeros(2, int), value.real

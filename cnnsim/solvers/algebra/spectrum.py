@@ -30,7 +30,7 @@ _RTOL = 2e-4
 _MOST_STEPS, _MOST_SPREAD = 4000, 1e4
 # A factorisation costs about the cube of the number of cells in a cut across the array.
 _WIDEST_CUT = 2500
-# The search for the rightmost eigenvalue of an asymmetric block needs up to a dozen factorisations.
+# The search for the rightmost eigenvalue of an asymmetric block needs several factorisations.
 _MOST_SEARCHED, _WIDEST_SEARCHED = 300_000, 1100
 # So many blocks of a Jacobian fit in the cache.
 _BLOCKS_AT_ONCE = 2048
@@ -123,11 +123,20 @@ def abscissa(matrix: Any, enough: float = -np.inf) -> Extreme:
 
 
 def search(
-    block: Any, enough: float = -np.inf, *, right: float | None = None, height: float | None = None
+    block: Any,
+    enough: float = -np.inf,
+    *,
+    right: float | None = None,
+    height: float | None = None,
+    links: Any = None,
 ) -> Rightmost:
-    """`rightmost`, unless that costs too much. By default its limits come from Bendixson's theorem."""
+    """`rightmost`, unless that costs too much. By default its limits come from Bendixson's theorem.
+
+    The cost is judged by the `links` among the cells, if the block has further states inside each cell.
+    """
+    links = block if links is None else links
     right = _real_part_bound(block) if right is None else right
-    if right < enough or block.shape[0] > _MOST_SEARCHED or _widest_cut(block) > _WIDEST_SEARCHED:
+    if right < enough or block.shape[0] > _MOST_SEARCHED or _widest_cut(links) > _WIDEST_SEARCHED:
         return Rightmost(right)
     height = float(abs(block - block.T).sum(axis=1).max()) / 2 if height is None else height
     parts = (block.data, block.indices, block.indptr, np.array([right, height, enough]))
