@@ -49,6 +49,23 @@ class TwoPaths(Cell):
         return activate("tanh", x), activate("clip", x)
 
 
+@dataclasses.dataclass(frozen=True)
+class Driven(Cell):
+    """A shunting cell whose `source` is a parameter, and whose inhibition pulls it to `reversal`."""
+
+    decay: float = 1.0
+    activation: str = "linear"
+    source: float = 0.0
+    reversal: float = 0.0
+    couplings = ("inhibition",)
+
+    def rate(self, x, inhibition):
+        return self.source - self.decay * x + (self.reversal - x) * inhibition
+
+    def output(self, x):
+        return activate(self.activation, x)
+
+
 def radius(matrix):
     return max(np.abs(np.linalg.eigvals(matrix)).max(), 0.05)
 
@@ -107,7 +124,7 @@ def against_equilibrium(rng, net, u, rest, span, lipschitz=1.0):
     """The report on an additive network, and whether a run refutes it."""
     report = analysis.stability(net, u)
     if report.rate is None:
-        return report, False
+        return report, None
     v, rate, size = report.certificate, report.rate, 10 ** rng.uniform(-1.5, 0.7)
     if "Diagonal" in report.theorems[-1].name:
         first = size * rng.normal(size=net.size)
@@ -118,7 +135,7 @@ def against_equilibrium(rng, net, u, rest, span, lipschitz=1.0):
         refuted = exceeds(found.t, outputs, bound, rate, 1 + size) or exceeds(
             found.t, np.abs(found.state - rest), np.abs(first) + pull * bound / (1 - rate), rate, 1 + size
         )
-        return report, refuted
+        return report, refuted or rises(analysis.energy(net, u, found))
     shape, signs = past(rng, rate, span), [1, rng.choice([-1, 1], net.size)][rng.integers(2)]
     found = run(net, u, rate, span, lambda t: rest + size * signs * v * shape(t))
     return report, exceeds(found.t, np.abs(found.state - rest), size * v, rate, 1 + size)
@@ -129,6 +146,9 @@ def delayed_chua_yang(rng, size):
     a *= closeness(rng) / radius(np.abs(a))
     late, span = delay(rng, size)
     cell = ChuaYang(rest - a @ rest.clip(-1, 1))
+    if rng.random() < 0.25:
+        rest = rest.clip(-1, 1)
+        cell = FullRange(rest - a @ rest, 10 ** rng.uniform(-1, 1))
     net = Network.from_matrices(cell, feedback=a, delays={"feedback": late})
     return against_equilibrium(rng, net, 0, rest, span)
 
@@ -186,7 +206,7 @@ def against_another_run(rng, net, u, span):
     """The report on a varying network, and whether two runs refute it, or a run from afar its range."""
     report = analysis.stability(net, u)
     if report.rate is None:
-        return report, False
+        return report, None
     v, rate, (low, high) = report.certificate, report.rate, report.theorems[-1].states
     bounded, shape = np.isfinite(high).all(), past(rng, rate, span)
     low, high = (low, high) if bounded else (-0.3 * np.ones(net.size), 0.3 * np.ones(net.size))
@@ -206,7 +226,7 @@ def against_another_run(rng, net, u, span):
 
 
 def varying_chua_yang(rng, size):
-    a, depth, (late, span) = weights(rng, size), rng.random(), delay(rng, size, 4)
+    a, depth, (late, span) = weights(rng, size), rng.random(), delay(rng, size)
     a *= closeness(rng) / radius(np.abs(a)) / (1 + depth)
     cell = ChuaYang(wave(rng, rng.normal(size=size) / 100, 3))
     net = Network.from_matrices(cell, feedback=a * wave(rng, 1, depth), delays={"feedback": late})
@@ -214,15 +234,18 @@ def varying_chua_yang(rng, size):
 
 
 def varying_shunting(rng, size):
-    name, (late, span) = str(rng.choice(list(ACTIVATIONS))), delay(rng, size, 4)
+    name, (late, span) = str(rng.choice([*ACTIVATIONS, "x**2"])), delay(rng, size)
     depths, (decay, u) = rng.random(3) * rng.choice([0.05, 0.6]), 10 ** rng.uniform(0, 0.4, (2, size))
-    w = weights(rng, size)
-    w, u = (np.abs(w), u) if name == "linear" else (np.abs(w), u * rng.choice([-1, 1], size))
+    w, u = np.abs(weights(rng, size)), u if name == "linear" else u * rng.choice([-1, 1], size)
     peak = (np.abs(u) * (1 + depths[0]) / (least := decay * (1 - depths[1])) + (name == "tanh"))[:, None]
     w *= closeness(rng) * rng.choice([1, 1, 2]) / radius(w * peak / least[:, None]) / (1 + depths[2])
-    cell = Shunting(wave(rng, decay, depths[1]), name)
+    decay, u = wave(rng, decay, depths[1]), wave(rng, u, depths[0])
+    if rng.random() < 0.03:
+        cell = Shunting(decay, name)
+    else:
+        cell, u = Driven(decay, name, u, rng.choice([0, rng.normal() * (name == "tanh")])), 0
     net = Network.from_matrices(cell, inhibition=w * wave(rng, 1, depths[2]), delays={"inhibition": late})
-    return against_another_run(rng, net, wave(rng, u, depths[0]), span)
+    return against_another_run(rng, net, u, span)
 
 
 def symmetric(rng, size):
@@ -247,11 +270,11 @@ FAMILIES = (
 
 
 def trials(count, families=FAMILIES):
-    """The family, the theorem that holds, if any, and whether it is refuted, for `count` seeded networks."""
+    """For `count` seeded networks: the family, the theorem whose claim was simulated, and if it failed."""
     for seed in range(count):
         rng, family = np.random.default_rng(seed), families[seed % len(families)]
         report, refuted = family(rng, int(rng.integers(2, 5)))
-        yield family.__name__, report.theorems[-1].name if report.proven else None, refuted
+        yield family.__name__, None if refuted is None else report.theorems[-1].name, bool(refuted)
 
 
 def loosened():
@@ -284,7 +307,7 @@ def proven_share(shape, boundary, count):
     return np.mean([analysis.stability(net, 0).proven for net in nets])
 
 
-def main(count=12_000):
+def main(count=11_500):
     header("Lattice", "Boundary", "Proven, of 400 templates", "Time for each")
     for side in (16, 64, 512):
         for boundary in (0, "wrap", "reflect"):
@@ -296,7 +319,13 @@ def main(count=12_000):
     found = collections.Counter(trials(count))
     for family, theorem in sorted({key[:2] for key in found}, key=str):
         refuted = found[family, theorem, True]
-        row(family, theorem or "none holds", found[family, theorem, False] + refuted, refuted)
+        row(family, theorem or "none with a rate", found[family, theorem, False] + refuted, refuted)
+    row(
+        "All",
+        "any",
+        sum(n for (_, theorem, _), n in found.items() if theorem),
+        sum(k[2] for k in found.elements()),
+    )
     assert not any(refuted for *_, refuted in found)
     print()
     header("Deliberate error", "Refuted, of 150")
