@@ -258,14 +258,12 @@ def symmetric(rng, size):
     return report, bool(not report.proven or moving or rises(analysis.energy(net, u, found)))
 
 
+#: Runs with varying coefficients take longer, so there are fewer of them.
 FAMILIES = (
-    delayed_chua_yang,
-    prompt_and_delayed,
-    diagonally_stable,
-    delayed_shunting,
     varying_chua_yang,
     varying_shunting,
-    symmetric,
+    *(prompt_and_delayed, symmetric) * 2,
+    *(delayed_chua_yang, diagonally_stable, delayed_shunting) * 4,
 )
 
 
@@ -307,14 +305,16 @@ def proven_share(shape, boundary, count):
     return np.mean([analysis.stability(net, 0).proven for net in nets])
 
 
-def main(count=11_500):
+def templates():
     header("Lattice", "Boundary", "Proven, of 400 templates", "Time for each")
     for side in (16, 64, 512):
         for boundary in (0, "wrap", "reflect"):
             start, many = time.process_time(), 400
             share = proven_share((side, side), boundary, many)
             row(f"{side}²", boundary, f"{share:.0%}", f"{(time.process_time() - start) / many * 1000:.0f} ms")
-    print()
+
+
+def refutations(count):
     header("Networks", "Theorem", "Count", "Refuted")
     found = collections.Counter(trials(count))
     for family, theorem in sorted({key[:2] for key in found}, key=str):
@@ -327,9 +327,19 @@ def main(count=11_500):
         sum(k[2] for k in found.elements()),
     )
     assert not any(refuted for *_, refuted in found)
-    print()
+
+
+def deliberate_errors():
     header("Deliberate error", "Refuted, of 150")
     for name, (patch, families) in loosened().items():
         with patch:
             row(name, refuted := sum(refuted for *_, refuted in trials(150, families)))
         assert refuted
+
+
+def main(count=11_000):
+    templates()
+    print()
+    refutations(count)
+    print()
+    deliberate_errors()
