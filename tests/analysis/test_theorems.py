@@ -1,12 +1,13 @@
 """The theorems under delays and varying coefficients: their verdicts, rates and Lyapunov functions."""
 
+import importlib
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import sympy
 from examples import ONE_WAY_RING, PAIR, RING8, chua_yang, shunting
-from scipy import integrate, optimize, special
+from scipy import integrate, optimize, sparse, special
 
 import cnnsim
 from cnnsim import (
@@ -87,8 +88,6 @@ def test_a_negative_self_weight_is_harmless_only_if_it_is_prompt():
 @pytest.mark.parametrize("copies", [1, 1500])
 @pytest.mark.parametrize("product", [0.9, 1.0, 1.1])
 def test_the_m_matrix_test_weights_the_cells(product, copies):
-    from scipy import sparse
-
     weights = sparse.block_diag([np.array([[0, 4], [-product / 4, 0]])] * copies)
     report = stability(late(chua_yang(weights), 1), 0)
     assert report.proven == (product < 1)
@@ -134,9 +133,13 @@ def test_the_contraction_holds_under_delays_with_the_equilibrium_as_its_certific
 
 
 def test_under_an_exponential_delay_earlier_distances_fade_at_the_proven_rate():
-    net = late(shunting(ONE_WAY_RING), ExponentialDelay(1))
+    net, t = late(shunting(ONE_WAY_RING), ExponentialDelay(1)), np.linspace(0, 9, 91)
     # The rate solves rate + 2 (1 / (1 - rate) - 1) = 1.
-    assert stability(net, 6).rate == pytest.approx(2 - 3**0.5, rel=1e-5)
+    assert (rate := stability(net, 6).rate) == pytest.approx(2 - 3**0.5, rel=1e-5)
+    run = simulate(net, 6, 9, x0=[1, 2, 8], t_eval=t)
+    assert energy(net, 6, run) == pytest.approx(3 * np.exp(-rate * t))
+    run.state[50] = 20
+    assert energy(net, 6, run)[50:] == pytest.approx(9 * np.exp(-rate * (t[50:] - 5)))
 
 
 def test_the_contraction_has_no_rate_while_a_cell_without_input_decays():
@@ -296,3 +299,15 @@ def test_hopfields_energy_matches_its_integral(x):
     stored = integrate.quad(slope, 0, np.clip(x, -3, 3), epsabs=1e-13)[0]
     net = Network.from_matrices(HopfieldTank(0.1), feedback=[[3]])
     assert energy(net, 0.5, [x]) == pytest.approx(stored - 0.5 * y - 1.5 * y * y, abs=1e-9)
+
+
+def test_simulation_refutes_no_rate_of_a_seeded_sample_unless_the_theorem_is_wrong(request, monkeypatch):
+    monkeypatch.syspath_prepend(request.config.rootpath)
+    benchmark = importlib.import_module("benchmarks.theorems")
+    families = (benchmark.delayed_chua_yang, benchmark.diagonally_stable, benchmark.delayed_shunting)
+    found = list(benchmark.trials(24, families))
+    assert len({theorem for _, theorem, _ in found} - {None}) == 3
+    assert not any(refuted for *_, refuted in found)
+    with benchmark.loosened()["slopes count as 10% smaller"][0]:
+        assert any(refuted for *_, refuted in benchmark.trials(24, families))
+    assert benchmark.proven_share((8, 8), 0, 40) >= 0.75

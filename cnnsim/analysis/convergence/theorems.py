@@ -233,7 +233,8 @@ def _compared(subject: Subject, states: Array, starts: str) -> Theorem:
     conclusion = f"{outcome} {starts}, and the largest distance |Δx|/v falls at a rate of at least {rate:.4g}"
     conclusion += f" (v lies between {v.min():.3g} and 1)" if v.min() < 1 else " (v = 1)"
     if not bounds.additive:
-        low, high = hull(states)[:, 0]
+        ends = hull(states)[:, 0]
+        low, high = np.where(np.abs(ends) > 1e-8 * np.abs(ends).max(), ends, 0.0)
         conclusion += (
             f" once the runs are within their proven bounds, between {low:.4g} and {high:.4g} from rest"
         )
