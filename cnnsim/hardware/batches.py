@@ -145,13 +145,14 @@ def add_partial(partials: Partials, batches: int, statistics: Statistics) -> Par
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """How every chip of a study is simulated. `x0` is packed."""
+    """How every chip of a study is simulated. `x0` and the values of `history` are packed."""
 
     input: Input
     x0: Array | None
     t_end: float | None
     options: dict[str, Any]
     ngspice: bool = False
+    history: Callable[[float], Array] | None = None
 
     def solve(self, net: Network, chips: Network, circuit: "Design | Network | None" = None) -> Array:
         """The packed end state of each of `chips`, which are copies of `net` side by side.
@@ -169,14 +170,19 @@ class Experiment:
             input = (lambda t: tile(given(t))) if callable(given) else tile(given)
         # States are measured from the ideal array's rest, so a shifted resting potential counts as an error.
         rest = _rest(net)
-        x0 = None if self.x0 is None else chips.unpack(np.tile(self.x0 + rest, count) - _rest(chips))
+
+        def for_all(x: Array) -> Array:
+            return chips.unpack(np.tile(x + rest, count) - _rest(chips))
+
+        x0, history = None if self.x0 is None else for_all(self.x0), self.history
+        options = self.options | ({"history": lambda t: for_all(history(t))} if history else {})
         if self.t_end is None:
-            state = settle(chips, input, x0=x0, **self.options).state
+            state = settle(chips, input, x0=x0, **options).state
         else:
             run: Any = simulate
             if self.ngspice:
                 from cnnsim.spice import simulate as run
-            found = run(circuit or chips, input, self.t_end, x0=x0, t_eval=[self.t_end], **self.options)
+            found = run(circuit or chips, input, self.t_end, x0=x0, t_eval=[self.t_end], **options)
             state = found.state[0]
         # A characterised cell has internal states after those of `net`.
         return np.asarray(np.moveaxis(state.reshape(count, net.size, -1), 2, 1)[:, : len(rest)] - rest)

@@ -4,18 +4,37 @@ A noisy state has no slope to interpolate with, so the neighbour sum is taken to
 each step. That includes the step under way, which is why a delay may be shorter than a step.
 """
 
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import gammainc
+from scipy.special import gammainc, gammainccinv
 
 from cnnsim import memory
 from cnnsim.jit.cache import compiled
 from cnnsim.model.distributions import GammaDelay, UniformDelay
 from cnnsim.model.network import Network
 from cnnsim.model.signals import Frames, Signal
-from cnnsim.model.values import Array
+from cnnsim.model.values import Array, finite
+from cnnsim.solvers.past import fitted
+
+# A history is cut into intervals on which a quartic fits it this well, and each of those into straight lines.
+_HISTORY_RTOL, _LINES = 1e-7, 8
+
+
+def packed_history(net: Network, history: Any) -> Callable[[float], Array] | None:
+    """The function of time that gives the packed states of a user's `history`, if there is one."""
+    if history is not None and not callable(history):
+        raise ValueError(
+            f"history: expected a function of t ≤ 0, got {history!r:.60}; only simulate takes a Run"
+        )
+    return history and functools.partial(_packed, net, history)
+
+
+def _packed(net: Network, history: Callable[[float], Any], t: float) -> Array:
+    return net.pack(finite(history(t), name := f"history at t = {t:g}"), name)
 
 
 class DelayedSum(ABC):
@@ -24,6 +43,15 @@ class DelayedSum(ABC):
     #: The time and the sum of the last record.
     t: float
     latest: Array
+    #: How far back the delay reads.
+    longest: float
+
+    def record_history(self, total: Callable[[float], Array]) -> None:
+        """Add the sums that `total` gives before time 0, as far back as the delay reads."""
+        edges = np.unique(fitted(total, -self.longest, 0.0, _HISTORY_RTOL, "history")[0].times)
+        places = np.arange(_LINES * (len(edges) - 1) + 1) / _LINES
+        for t in np.interp(places, np.arange(len(edges)), edges).tolist():
+            self.record(t, total(t))
 
     @abstractmethod
     def record(self, t: float, total: Array) -> None:
@@ -77,9 +105,9 @@ class _Recorded(DelayedSum):
         elif isinstance(delay, Signal):
             frames = (f.t[f.t <= t_end] for f in delay.functions.values() if isinstance(f, Frames))
             samples = np.r_[t_end, np.arange(200) * (np.sqrt(5) - 1) / 2 % 1 * t_end, *frames].tolist()
-        longest = max(float((self._delay_at(t) + self._spread / 2).max()) for t in samples)
+        self.longest = max(float((self._delay_at(t) + self._spread / 2).max()) for t in samples)
         # The samples may miss the peak of a delay that varies.
-        self._span = longest * (2 if len(samples) > 1 else 1.001)
+        self._span = self.longest * (2 if len(samples) > 1 else 1.001)
         self._count, self._times, self._values = 0, np.empty(0), np.empty((2, 0, net.size))
         self._forgotten, self._means = False, compiled(_means)
 
@@ -136,6 +164,7 @@ class _Filtered(DelayedSum):
     def __init__(self, delay: GammaDelay) -> None:
         self._rate, self._order = delay.shape / np.asarray(delay.mean), delay.shape
         self._outputs: list[Array] = []
+        self.longest = float(gammainccinv(delay.shape, 1e-9) / self._rate.min())
 
     def _responses(self, t: float, filters: range) -> list[tuple[Array, Array]]:
         """`received` after so many `filters`."""

@@ -15,6 +15,7 @@ from cnnsim.errors import NotSettled
 from cnnsim.hardware.batches import Batches, Criterion, Experiment, SameEdges, Statistics, Within, add_partial
 from cnnsim.hardware.checkpoints import Checkpoint
 from cnnsim.hardware.chips import Pelgrom, Process, fabricate
+from cnnsim.hardware.delayed_sums import packed_history
 from cnnsim.io.atomic import PathLike
 from cnnsim.io.parsing import known
 from cnnsim.model.inputs import Input
@@ -110,6 +111,7 @@ def monte_carlo(
     seed: int = 0,
     criterion: Criterion | None = None,
     x0: ArrayLike | None = None,
+    history: Callable[[float], ArrayLike] | None = None,
     t_end: float | None = None,
     t_max: float | None = None,
     rtol: float | None = None,
@@ -136,6 +138,8 @@ def monte_carlo(
     x0, t_max, rtol
         As for `cnnsim.settle`. `t_max` only limits the search; to require an answer by a time, use `t_end`.
         `rtol` is 1e-6 by default, and 1e-4 for a design.
+    history
+        The past of every chip of a network, as a function of t ≤ 0; see `cnnsim.simulate`. It needs `t_end`.
     t_end
         Compare the states at this time, and not at rest. For a design, the default is three times the ideal
         array's settling time.
@@ -176,6 +180,8 @@ def monte_carlo(
         raise ValueError(
             "t_end: the network varies in time, so it has no steady state; give a time to compare"
         )
+    if history is not None and (t_end is None or design or circuit.get("circuit") is not None):
+        raise ValueError("history: needs t_end, and a network without a transistor circuit")
     flaws = {name: value for name, value in (flaws | {"mismatch": mismatch}).items() if value is not None}
     runs, seed, process = count(runs, "runs", 1), count(seed, "seed"), Process(net, **flaws)
     ngspice = _uses_ngspice(simulator, design, process)
@@ -193,10 +199,13 @@ def monte_carlo(
         from cnnsim.hardware.design_chips import prepare_design
 
         lot, t_end, circuit = prepare_design(design, process, input, t_end, x0, circuit)
-    experiment = Experiment(input, start, t_end, circuit if ngspice else options, ngspice)
+    experiment = Experiment(
+        input, start, t_end, circuit if ngspice else options, ngspice, packed_history(net, history)
+    )
     size = 1 if ngspice or design else min(max(1, _BATCH_CELLS // net.size), _BATCH_CHIPS)
     study = {"kind": "monte carlo", "network": net, "input": input, "flaws": flaws, "seed": seed, "x0": start}
     study |= {"criterion": criterion, "t_end": t_end, "options": (experiment.options, size)}
+    study |= {"history": history} if history else {}
     # Stored checkpoints include this empty list in their fingerprint.
     saved = Checkpoint(
         checkpoint, study | {"simulator": (ngspice, [])} | ({"design": lot[:3]} if lot else {})

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import sympy
@@ -14,7 +15,7 @@ from sympy.codegen.cfunctions import expm1
 from cnnsim.backends import backend
 from cnnsim.backends.interface import K, Y, stage_weights
 from cnnsim.backends.step_control import StepControl
-from cnnsim.hardware.delayed_sums import delayed_sum
+from cnnsim.hardware.delayed_sums import delayed_sum, packed_history
 from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
 from cnnsim.model.cell import Cell
@@ -67,6 +68,7 @@ def simulate_noise(
     shot: bool = True,
     seed: int | None = None,
     x0: ArrayLike | None = None,
+    history: Callable[[float], ArrayLike] | None = None,
     t_eval: ArrayLike | None = None,
     max_step: float | None = None,
     breakpoints: ArrayLike = (),
@@ -77,7 +79,7 @@ def simulate_noise(
     The network's cell is physical with one state, or declares `Cell.noise_sources`, or comes from
     `spice.characterise`. The last has its transistors' white noise, but no flicker noise, no noise from
     virtual cells, and none from a transistor that only reads the state out.
-    Coefficients may vary in time, and couplings may have any kind of delay. The past before time 0 is `x0`.
+    Coefficients may vary in time, and couplings may have any kind of delay.
 
     Parameters
     ----------
@@ -86,6 +88,8 @@ def simulate_noise(
         network has its design's temperature, so leave this out for one.
     shot
         Whether an input current i adds a white current of density 2qi.
+    history
+        The states before time 0, as a function of time. They have no noise.
     seed
         The same seed and arguments give the same run, on any number of threads. By default each run is new.
 
@@ -119,10 +123,14 @@ def simulate_noise(
         f.t for signal in functions.values() for f in signal.functions.values() if isinstance(f, Frames)
     ]
     schedule = list(pieces(net, input, t_end, np.concatenate([np.ravel(breakpoints), *frames])))
-    start = net.start(x0, schedule[0].u(0.0))
+    past, u = packed_history(net, history), schedule[0].u(0.0)
+    start = past(0.0) if past and x0 is None else net.start(x0, u)
 
     def method(_: Network, x: Array, control: StepControl) -> Method:
-        return _Stochastic(net, x, control, sources, conditions, rng, schedule)
+        stochastic = _Stochastic(net, x, control, sources, conditions, rng, schedule)
+        for c, delayed in stochastic.delayed.items() if past else ():
+            delayed.record_history(functools.partial(_past_sum, net.at(0.0), c, past, u))
+        return stochastic
 
     # The method applies the delays itself, so the driver is shown none.
     prompt = copy.copy(net)
@@ -130,6 +138,15 @@ def simulate_noise(
     integrator = Integrator(prompt, schedule, start, rtol=_OF_SIGNAL, method=method, max_step=max_step)
     integrator.control.h = t_end
     return integrator.run(times, t_end, progress)
+
+
+def _neighbour_sum(net: Network, coupling: int, x: Array, u: Array) -> Array:
+    (signal,) = net.evaluate((net.cell.equation.sends[coupling],), x, u)
+    return np.array(backend().coupling_sum(net, coupling, signal))
+
+
+def _past_sum(net: Network, coupling: int, past: Any, u: Array, t: float) -> Array:
+    return _neighbour_sum(net, coupling, past(t), u)
 
 
 def _delay_symbols(coupling: int) -> tuple[Expr, ...]:
@@ -225,10 +242,10 @@ class _Stochastic(Method):
         # Noise cannot be interpolated, so each frame ends a step.
         control.power, control.frames_per_step, self._rng = 1 / 2, 1, rng
         t_end, self._functions = schedule[-1].end, time_functions(net, sources)
-        self._delayed = {c: delayed_sum(net, n, t_end) for c, n in enumerate(net.weights) if n in net.delays}
-        self._fields = {c: _delay_symbols(c) for c in self._delayed}
+        self.delayed = {c: delayed_sum(net, n, t_end) for c, n in enumerate(net.weights) if n in net.delays}
+        self._fields = {c: _delay_symbols(c) for c in self.delayed}
         self._floor = _DELAYED_FLOOR * signal_scale(net, x, schedule, t_end) if net.delays else 0.0
-        step, self._starts, self._draws = _exact_step(net.cell.equation, sources, tuple(self._delayed))
+        step, self._starts, self._draws = _exact_step(net.cell.equation, sources, tuple(self.delayed))
         extra = (_STEP, *self._starts, *self._draws, *conditions, *self._functions)
         extra += tuple(itertools.chain(*self._fields.values()))
         self._sweeper = sweeper = backend().sweeper(net, step, extra=extra, timed=True)
@@ -302,10 +319,8 @@ class _Stochastic(Method):
         self._record_sums(piece.start)
 
     def _record_sums(self, t: float) -> None:
-        for c, delayed in self._delayed.items():
-            net = self.net.at(self.piece.inside(t))
-            (signal,) = net.evaluate((net.cell.equation.sends[c],), self.x, self.piece.u(t))
-            delayed.record(t, np.array(backend().coupling_sum(net, c, signal)))
+        for c, delayed in self.delayed.items():
+            delayed.record(t, _neighbour_sum(self.net.at(self.piece.inside(t)), c, self.x, self.piece.u(t)))
             self._sweeper.set_field(self._fields[c][2], delayed.latest)
 
     def _set_stages(self, node: float, h: float) -> None:
@@ -314,7 +329,7 @@ class _Stochastic(Method):
         u, inside = self.piece.u(t), self.piece.inside(t)
         fields = self._functions_at(inside)
         # The middle stages take the mean over the step, so that a short pulse in the past is not missed.
-        received = {c: past.received(inside, h * (node == 0.5)) for c, past in self._delayed.items()}
+        received = {c: past.received(inside, h * (node == 0.5)) for c, past in self.delayed.items()}
         for stage in (stage for stage, own in enumerate(_NODES, start=1) if own == node):
             if self._varies:
                 sweeper.set_time(inside, stage)
@@ -339,7 +354,7 @@ class _Stochastic(Method):
     def attempt(self, h: float, fractions: Array, frames: Array) -> float:
         sweeper, self.evaluations = self._sweeper, self.evaluations + len(_STAGES) - 1
         sweeper.set_field(_STEP, np.array(h))
-        if self._varies or self._delayed or not self.piece.constant:
+        if self._varies or self.delayed or not self.piece.constant:
             for node in _NODES[:3]:
                 self._set_stages(node, h)
         norms = sweeper.sweep(_STAGES, accept=False)

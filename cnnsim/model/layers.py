@@ -13,6 +13,7 @@ import sympy
 
 from cnnsim.model.activations import Expr, X, activate, clip
 from cnnsim.model.cells import ChuaYang, Parameter
+from cnnsim.model.distributions import Distribution
 from cnnsim.model.factory import ClassPlan, cell_class
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.values import Array, count, finite, frozen, not_negative
@@ -113,6 +114,11 @@ class Term:
         elif not isinstance(self.function, Table | None):
             raise ValueError(
                 f"Term.function: expected a name, a formula in x or a Table, got {self.function!r:.60}"
+            )
+        if callable(self.delay) or isinstance(self.delay, Distribution) or np.ndim(self.delay):
+            raise ValueError(
+                f"Term.delay: expected one number, got {self.delay!r:.60}; give other delays to the "
+                "template's network, as in template.network(shape).replace(delays={'term_0': delay})"
             )
         vars(self).update(
             kernel=picture_kernel(self.kernel, "Term.kernel"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import networkx as nx
 import numpy as np
 import pytest
+from examples import gap
 
 from cnnsim import (
     Cell,
@@ -20,6 +21,7 @@ from cnnsim import (
     Signal,
     UniformDelay,
     hardware,
+    simulate,
 )
 from cnnsim.hardware import Pelgrom, fabricate
 from cnnsim.hardware.chips import Process, side_by_side
@@ -106,6 +108,18 @@ def test_varying_chips_side_by_side_are_the_chips_one_by_one(topology, decay):
     assert rate_at(together, 1.5) == pytest.approx(np.ravel(apart), rel=1e-12)
 
 
+@pytest.mark.extras
+@pytest.mark.parametrize("delay", [1.0, Signal("1 + sin(t)/2"), GammaDelay(1.0, 2), UniformDelay(0.5, 1.5)])
+def test_a_study_is_its_chips_one_by_one(delay):
+    net, u = late(delay).replace(decay=decays), U * Signal("1 + cos(t)/2")
+    flaws = {"decay": 0.1, "inhibition": 0.1, "inhibition_delay": 0.3}
+    options = {"t_end": 3, "history": lambda t: 1 + np.cos(U * t)}
+    study = hardware.monte_carlo(net, u, flaws, runs=3, **options)
+    ends = [simulate(fabricate(net, flaws, seed=(0, k)), u, **options).state[-1] for k in range(3)]
+    assert gap(study.mean, np.mean(ends, axis=0)) < 1e-5
+    assert gap(study.std, np.std(ends, axis=0, ddof=1)) < 1e-3
+
+
 def test_a_sweep_scales_all_of_a_varying_coupling():
     net = Network(Shunting(), LINE, inhibition=TAPS)
     table = hardware.sweep(net, 1.0, {"inhibition": [0, 3]}, lambda net, u: {"rate": rate_at(net, 1.0)[1]})
@@ -159,6 +173,20 @@ def test_a_sensitivity_needs_an_equilibrium_that_the_delayed_network_reaches():
     assert found.derivative("input") == pytest.approx([1 / 3])
     with pytest.raises(NotSettled):
         hardware.sensitivity(net.replace(delays={"feedback": 2}), 0.3)
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("delay", [2.0, Signal("2 + t/4"), UniformDelay(2, 3)])
+def test_power_counts_the_conductance_that_a_cell_receives(delay):
+    # Until the delay has passed, the cell receives its start, and so has the conductance 1 + 3 × 1.
+    net = Network(Membrane(1.0, 1.0), Lattice(1), inhibition=3.0, delays={"inhibition": delay})
+    found = hardware.power(net, 2.0, 2.0, x0=1.0)
+    v = (1 + np.exp(-4 * found.t)) / 2
+    assert found.total_source == pytest.approx(2 * v, rel=1e-5)
+    assert found.total_dissipation == pytest.approx(4 * v**2, rel=1e-5)
+    assert found.energy == pytest.approx(2 + (1 - np.exp(-8)) / 4, rel=1e-6)
+    longer = hardware.power(net, 2.0, 6.0, x0=1.0)
+    assert longer.heat + longer.stored == pytest.approx(longer.energy, rel=1e-6)
 
 
 @pytest.mark.extras

@@ -10,7 +10,7 @@ from examples import gap
 from scipy import ndimage
 from scipy.integrate import solve_ivp
 
-from cnnsim import Table, Term, analysis, hardware, settle, simulate, spice
+from cnnsim import GammaDelay, Signal, Table, Term, analysis, hardware, settle, simulate, spice
 from cnnsim.templates import Template, apply
 
 RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]])
@@ -158,3 +158,11 @@ def test_no_theorem_overlooks_a_term(template):
 def test_bad_terms_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("delay", [Signal("1 + t/2"), GammaDelay(1.0), np.array([[1.0, 2.0]])])
+def test_other_kinds_of_delay_go_to_the_templates_network(delay):
+    with pytest.raises(ValueError, match=r"expected one number.*replace\(delays="):
+        Term(1, delay=delay)
+    net = Template(terms=[Term(-0.5, delay=1)]).network((1, 2)).replace(delays={"term_0": delay})
+    assert type(net.delays["term_0"]) is type(delay)
