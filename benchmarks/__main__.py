@@ -9,6 +9,7 @@ from importlib.metadata import version
 GROUPS = (
     "transients",
     "steady",
+    "delays",
     "oscillators",
     "theorems",
     "patterns",

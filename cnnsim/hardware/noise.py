@@ -54,8 +54,9 @@ _VARIATION = 0.04
 #: A step is judged as if this share of a delayed sum's change also arrived at once, so that the sum is
 #: recorded as accurately as it will be needed. A share of 1 would cancel a delay of half a period.
 _PROMPT_SHARE = 0.5
-#: A delayed jump comes at no breakpoint. To pass it, cells are not followed below this share of the signal.
-_DELAYED_FLOOR = 1e-6
+#: With delays, each cell's own signal counts as at least this share of the array's. A cell may rest at zero
+#: while its sum is being recorded, or receive a jump at no breakpoint.
+_DELAYED_FLOOR = 1e-2
 
 
 @transposed_if_thin
