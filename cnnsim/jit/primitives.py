@@ -1,5 +1,6 @@
 """Numba's options, and raw pointers for compiled code. Unlike arrays, they cost nothing to pass or slice."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -12,6 +13,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # "contract" allows fused multiply-adds only; the other fast-math flags would hide NaN and infinity.
 OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy"}
+_first_byte = ctypes.c_char.from_buffer
+
+
+def address(array: Any) -> int:
+    """``array.ctypes.data``, which takes four times as long. A small run needs some forty addresses."""
+    try:
+        return ctypes.addressof(_first_byte(array))
+    except (TypeError, ValueError):
+        # It is read-only, empty or not contiguous.
+        return int(array.ctypes.data)
 
 
 def jit(function: Function) -> Function:

@@ -25,7 +25,7 @@ def finite(value: Any, name: str) -> Array:
     except (TypeError, ValueError):
         raise ValueError(f"{name}: expected real numbers in a regular array, got {value!r:.60}") from None
     good = np.isfinite(array)
-    if not good.all():
+    if np.count_nonzero(good) < good.size:
         first = tuple(int(i) for i in np.argwhere(~good)[0])
         where = f" at {first} ({good.size - good.sum()} in all)" if first else ""
         raise ValueError(f"{name}: must be finite, got {'NaN' if np.isnan(array[first]) else 'inf'}{where}")

@@ -103,7 +103,8 @@ class Delayed(Explicit):
             if not (changing or delay.carries_state):
                 continue
             times = history.read_time(delay, t)
-            latest = max(latest, float(times.max())) if delay.carries_state else latest
+            if delay.carries_state:
+                latest = max(latest, float(times.max() if times.ndim else times))
             if k < len(self._shared):
                 history.read(float(times), self._late[k, (stage or 1) - 1])
                 for symbol in delay.carries if changing else ():

@@ -29,8 +29,11 @@ _FIRST_BYTES, _FIRST_BREAKS = 2**16, 64
 _MARGIN = 2.0
 
 
-def _interpolate(out: Array, before: Array, after: Array, weights: tuple[float, ...]) -> None:
-    rules.interpolate(out, before[0], before[1], after[0], after[1], after[2], len(out), weights)
+def _interpolate(out: Array, times: Array, slots: Array, values: Array, t: float) -> None:
+    before, after, weights = rules.locate(times, len(times), t)
+    a, b = values[slots[before]], values[slots[after]]
+    for m in range(len(out)):
+        rules.interpolate(out[m], a[0, m], a[1, m], b[0, m], b[1, m], b[2, m], out.shape[1], weights)
 
 
 def _gather(out: Array, nodes: Nodes, times: Array, starts: Array, sources: Array) -> None:
@@ -47,9 +50,7 @@ def _gather(out: Array, nodes: Nodes, times: Array, starts: Array, sources: Arra
 
 
 def _read(nodes: Nodes, t: float, out: Array) -> Array:
-    before, after, weights = rules.locate(nodes.times, len(nodes.times), t)
-    rows = (nodes.values[nodes.slots[k]].reshape(3, -1) for k in (before, after))
-    compiled(_interpolate)(out.reshape(-1), *rows, weights)
+    compiled(_interpolate)(out, *nodes, t)
     return out
 
 
@@ -99,7 +100,7 @@ class History:
                     f"history: a delay reads the input at t = {t:g}, and the earlier run has kept it only "
                     f"from t = {since:g}; make that run with simulate, and with delays that are as long"
                 )
-            return _read(inputs, t, np.empty(size))
+            return np.asarray(_read(inputs, t, np.empty((1, size)))[0])
 
         self._cuts.insert(0, past.t)
         self._pieces.insert(0, Piece(0.0, past.t, u, False))
@@ -145,6 +146,11 @@ class History:
         """The nodes that are kept, until the next step."""
         count = self.tables.counts[NODES]
         return Nodes(self.tables.times[:count], self.slots[:count], self.values)
+
+    @property
+    def _last_node(self) -> Array:
+        node: Array = self.values[self.slots.item(self.tables.counts.item(NODES) - 1)]
+        return node
 
     def _sampled(self, delay: Delay, until: float) -> tuple[Array, Array]:
         t = self.control.t
@@ -230,7 +236,7 @@ class History:
         return found
 
     def _add_jump(self, x: Array) -> bool:
-        if jumped := bool((self.values[self.slots[self.tables.counts[NODES] - 1], 0] != x).any()):
+        if jumped := bool(np.count_nonzero(self._last_node[0] != x)):
             rules.add_break(self.tables, self.control.t, 0, math.inf)
         return jumped
 
@@ -243,7 +249,7 @@ class History:
 
     def set_slope(self, slope: Array) -> None:
         """Record the rate after a `restart`."""
-        self.values[self.slots[self.tables.counts[NODES] - 1], 1] = slope
+        self._last_node[1] = slope
 
     def longest_step(self) -> float:
         """The limit on the next step. If the rate jumps now, ``control.end`` becomes the present time."""
@@ -282,9 +288,9 @@ class History:
             self._require_kept(delay, t, times)
             return np.asarray(times)
         tables = self._rules
-        found = np.array([rules.read_time(tables, k, t) for k, (d, _) in enumerate(self.lags) if d is delay])
+        found = [rules.read_time(tables, k, t) for k, (d, _) in enumerate(self.lags) if d is delay]
         self.check()
-        return np.asarray(found[delay.which if delay.per_cell else 0])
+        return np.array(found)[delay.which] if delay.per_cell else np.array(found[0])
 
     def check(self) -> None:
         """Raise ``ValueError`` if a stage could not read the past."""

@@ -16,6 +16,7 @@ from cnnsim.backends.cpu.layout import Pattern, lay_out, round_up
 from cnnsim.backends.cpu.pipeline import COUNTER_BYTES
 from cnnsim.backends.interface import COLUMNS, STAGES, DelayedRun, K, Y, stage_weights
 from cnnsim.backends.step_control import MOST_FRAMES, StepControl
+from cnnsim.jit.primitives import address
 from cnnsim.model.graph import Nodes, Wiring
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Weights
@@ -86,13 +87,13 @@ class Engine:
         ]
         self._plan[: len(tables)] = [self._keep(table) for table in tables]
         self._plan[_AT["uniform"]] = all(c.size == 1 for c in constants)
-        self._plan[_AT["sum_only"]], self._plan_address = sum_only, self._plan.ctypes.data
+        self._plan[_AT["sum_only"]], self._plan_address = sum_only, address(self._plan)
         for index, value in enumerate(constants):
             self.store_field(index, value)
 
     def _keep(self, array: Array) -> int:
         self._kept.append(array)
-        return array.ctypes.data
+        return address(array)
 
     def _aligned(self, nbytes: int) -> tuple[Array, int]:
         """Memory that starts on a cache line, and its address. A SIMD vector may be read past its end."""
@@ -175,7 +176,7 @@ class Engine:
         else:
             line, stride = np.ascontiguousarray(value, self.real), self.real.itemsize
         self._fields[index, stage] = line
-        self._staged(index, stage)[...] = line.ctypes.data, stride, 0, 0
+        self._staged(index, stage)[...] = address(line), stride, 0, 0
 
     def store_stages(self, index: int, values: Array) -> None:
         """Make the rows of `values` a field in the stages from 1 on, without copying them."""
@@ -223,7 +224,7 @@ class Engine:
         # With delays a sweep gives the middle of its step, and the frames are read from the past.
         count = 1 if delayed else min(len(times), MOST_FRAMES)
         self._prepare(len(increments) - 5, count, frames[control.frame :])
-        self._plan[_AT["increments"]], self._plan[_AT["times"]] = increments.ctypes.data, times.ctypes.data
+        self._plan[_AT["increments"]], self._plan[_AT["times"]] = address(increments), address(times)
         self._control[0] = _control_values(control)
         if delayed:
             self._integrate_delayed(delayed, attempts)
@@ -244,23 +245,23 @@ class Engine:
         )
         formulas, constants = self.delay_kernel(tuple(run.lags[k] for k in varying)) if varying else (0, [])
         numbers = np.array([*(v if isinstance(v, float) else 0.0 for v in run.lags), *constants])
-        address, first = record.ctypes.data, numbers.ctypes.data
-        time, places = address + record.dtype.fields["time"][1], range(len(run.lags), len(numbers))
+        start, first = address(record), address(numbers)
+        time, places = start + record.dtype.fields["time"][1], range(len(run.lags), len(numbers))
         # The kernel's first operand is a state, which it does not use.
         operands = np.array([time, *(first + 8 * k for k in places), time, *(first + 8 * k for k in varying)])
-        tables = (array.ctypes.data for array in (*run.tables[:-1], run.slots, run.values, run.late))
+        tables = (address(array) for array in (*run.tables[:-1], run.slots, run.values, run.late))
         record[0] = (
             self._plan_address,
             engine,
             *tables,
             first,
             formulas,
-            operands.ctypes.data,
+            address(operands),
             np.nan,
             *run.inside,
         )
         self._start_workers()
-        integrate(address, attempts)
+        integrate(start, attempts)
         if self._layout.workers > 1:
             self._enter(0, self._plan_address, 0, self._calls, 0)
 
@@ -270,10 +271,10 @@ class Engine:
         if stages + 1 + count > len(self._weights):
             self._weights = np.empty((STAGES + 1 + count, COLUMNS))
             self._mixes = np.empty(len(self._weights) * p.MIX.itemsize, np.uint8)
-            plan[_AT["weights"]], plan[_AT["mixes"]] = self._weights.ctypes.data, self._mixes.ctypes.data
+            plan[_AT["weights"]], plan[_AT["mixes"]] = address(self._weights), address(self._mixes)
         plan[_AT["stages"]], plan[_AT["frames"]] = stages, count
         if count and frames is not None:
-            plan[_AT["output"]] = frames.ctypes.data
+            plan[_AT["output"]] = address(frames)
 
     def _call(self, tasks: int, repeat: int = 1) -> None:
         if tasks & entry.SWEEP:
