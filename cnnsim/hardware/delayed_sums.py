@@ -22,6 +22,7 @@ from cnnsim.solvers.past import fitted
 
 # A history is cut into intervals on which a quartic fits it this well, and each of those into straight lines.
 _HISTORY_RTOL, _LINES = 1e-7, 8
+_NEARLY_HALF = 0.4999
 
 
 def packed_history(net: Network, history: Any) -> Callable[[float], Array] | None:
@@ -142,8 +143,11 @@ class _Recorded(DelayedSum):
         self._forgotten |= old > 0
 
     def received(self, t: float, width: float) -> tuple[Array, Array]:
-        ahead, half = max(t - self.t, 0.0), np.maximum(self._spread, width) / 2
-        centre = np.atleast_1d(ahead - self._delay_at(t))
+        # A delay that varies stretches the window. It may jump at the step's ends, so it is read inside them.
+        first = self._delay_at(t - _NEARLY_HALF * width)
+        last = self._delay_at(t + _NEARLY_HALF * width) if width else first
+        ahead, half = max(t - self.t, 0.0), np.maximum(self._spread, np.abs(width + first - last)) / 2
+        centre = np.atleast_1d(ahead - (first + last) / 2)
         start, end, past = centre - half, centre + half, np.empty(self._net.size)
         if self._forgotten and self.t + start.min() < self._times[0]:
             raise ValueError(
