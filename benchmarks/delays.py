@@ -46,11 +46,11 @@ def jitcdde_solvers(rate, delay, longest, anchors, times, send=lambda x: x):
         ("jitcdde, helpers", sent.__getitem__, [(sent[k], late(k)) for k in range(9)]),
     ):
         rates = [rate(i, j, jitcdde.y(3 * i + j), inhibition(i, j, read)) for i, j in np.ndindex(3, 3)]
-        options = {"automatic_anchor_helpers": True, "max_delay": longest, "verbose": False}
-        dde = jitcdde.jitcdde(rates, helpers=helpers, **options)
+        dde = jitcdde.jitcdde(rates, helpers=helpers, automatic_anchor_helpers=True, verbose=False)
         # It compiles with setuptools, which would read this project's configuration.
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             dde.compile_C(simplify=False)
+        dde.max_delay = longest
         yield name, functools.partial(solve, dde)
 
 

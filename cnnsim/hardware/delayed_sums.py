@@ -17,8 +17,8 @@ from cnnsim.jit.cache import compiled
 from cnnsim.model.distributions import GammaDelay, UniformDelay
 from cnnsim.model.network import Network
 from cnnsim.model.signals import Frames, Signal
-from cnnsim.model.values import Array, finite
-from cnnsim.solvers.past import fitted
+from cnnsim.model.values import Array
+from cnnsim.solvers.past import fitted, packed_at
 
 # A history is cut into intervals on which a quartic fits it this well, and each of those into straight lines.
 _HISTORY_RTOL, _LINES = 1e-7, 8
@@ -31,11 +31,7 @@ def packed_history(net: Network, history: Any) -> Callable[[float], Array] | Non
         raise ValueError(
             f"history: expected a function of t ≤ 0, got {history!r:.60}; only simulate takes a Run"
         )
-    return history and functools.partial(_packed, net, history)
-
-
-def _packed(net: Network, history: Callable[[float], Any], t: float) -> Array:
-    return net.pack(finite(history(t), name := f"history at t = {t:g}"), name)
+    return history and functools.partial(packed_at, net, history)
 
 
 class DelayedSum(ABC):

@@ -9,7 +9,7 @@ import numpy as np
 
 from cnnsim import memory
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array
+from cnnsim.model.values import Array, finite
 
 #: The start of a past that has always been the same.
 ALWAYS = -1e300
@@ -45,6 +45,11 @@ class Nodes(NamedTuple):
         firsts = np.cumsum([0, *map(len, values)])
         slots = tuple(own + first for own, first in zip(slots, firsts, strict=False))
         return cls(np.concatenate(times), np.concatenate(slots), np.concatenate(values))
+
+
+def packed_at(net: Network, history: Callable[[float], Any], t: float) -> Array:
+    """The checked and packed state that a user's `history` gives at the time `t`."""
+    return net.pack(finite(history(t), name := f"history at t = {t:g}"), name)
 
 
 def fitted(

@@ -19,7 +19,7 @@ from cnnsim.model.values import Array, finite, positive, tolerance
 from cnnsim.solvers.history import Before
 from cnnsim.solvers.impulses import Impulses, impulses_between
 from cnnsim.solvers.integrator import Integrator
-from cnnsim.solvers.past import Past
+from cnnsim.solvers.past import Past, packed_at
 from cnnsim.solvers.results import Run
 from cnnsim.solvers.scale import CORNER_MARGIN, signal_scale
 from cnnsim.solvers.tableaus import TABLEAUS
@@ -151,7 +151,7 @@ def _past(net: Network, history: Any, t_end: float) -> Before:
     if history is None:
         return None
     if callable(history):
-        return lambda t: net.pack(finite(history(t), name := f"history at t = {t:g}"), name)
+        return functools.partial(packed_at, net, history)
     if not isinstance(history, Run):
         raise ValueError(
             f"history: expected a function of time or an earlier Run, got {history!r:.60}; "
