@@ -132,6 +132,7 @@ def large(side=512, end=10.0):
 
 def main():
     race_header()
+    constant(FRAMES, 1e-8)
     constant(FRAMES, 1e-6)
     constant(FRAMES, 1e-4)
     constant([END], 1e-6)
