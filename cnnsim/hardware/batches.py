@@ -175,7 +175,9 @@ class Experiment:
             return chips.unpack(np.tile(x + rest, count) - _rest(chips))
 
         x0, history = None if self.x0 is None else for_all(self.x0), self.history
-        options = self.options | ({"history": lambda t: for_all(history(t))} if history else {})
+        options = dict(self.options)
+        if history:
+            options["history"] = lambda t: for_all(history(t))
         if self.t_end is None:
             state = settle(chips, input, x0=x0, **options).state
         else:
