@@ -96,6 +96,16 @@ def test_a_delayed_oscillation():
     assert report.oscillation.eigenvalue == pytest.approx(special.lambertw(-4 * np.e**2) / 2 - 1)
 
 
+def test_a_delay_just_above_its_critical_value_oscillates():
+    # The critical delay is 2π / (3√3) = 1.2092, where the angular frequency is √3.
+    found = stability(lone(ChuaYang(), feedback=-2, delays={"feedback": 1.215}), 0, x0=0.1).oscillation
+    assert found.period == pytest.approx(2 * np.pi / np.sqrt(3), rel=0.01)
+
+
+def test_growth_without_a_leak_is_divergence():
+    assert stability(shunting(0 * ONE_WAY_RING, decay=0, activation="x**4"), 10).verdict == "diverging"
+
+
 def test_a_steep_delayed_oscillator_has_the_period_of_a_relay():
     # dx/dt = -x - sign(x(t - τ)) overshoots zero by 1 - exp(-τ), and takes ln(2 - exp(-τ)) to return.
     net = lone(cnnsim.HopfieldTank(width=1e-3), feedback=-2, delays={"feedback": 1.5})
@@ -108,6 +118,8 @@ def test_a_steep_delayed_oscillator_has_the_period_of_a_relay():
     [
         (Hopf(mu=-1e-3, cubic=0), 0),
         (Hopf(mu=-0.5, fading=1e-4), 1),
+        (Hopf(mu=-1e-12, cubic=0), 0),
+        pytest.param(Hopf(mu=0, cubic=1e-7), 0, marks=pytest.mark.extras),
         pytest.param(Hopf(mu=-1e-8, cubic=0), 1, marks=pytest.mark.extras),
         pytest.param(Hopf(mu=-0.5, fading=1e-8), 1, marks=pytest.mark.extras),
     ],
@@ -116,6 +128,12 @@ def test_a_swing_that_will_die_is_no_oscillation(cell, z0):
     report = stability(lone(cell), 0, x0=[1, 0, z0])
     assert report.verdict == ("locally stable" if min(-cell.mu, cell.fading) > 1e-5 else "undecided")
     assert report.oscillation is None
+
+
+def test_spirals_of_several_frequencies_are_no_oscillation():
+    net = Network(Hopf(mu=-1e-7, omega=np.sqrt([1, 2, 3]), cubic=0), Lattice(3))
+    with pytest.raises(NotSettled, match="slow to settle"):
+        settle(net, 0, x0=[1, 0, 0], t_max=3000)
 
 
 @pytest.mark.extras
@@ -142,6 +160,8 @@ def test_a_cycle_that_a_late_signal_will_stop_is_no_oscillation():
     "delay",
     [
         np.array([2.0, 2.5]),
+        cnnsim.GammaDelay(4.0, 12),
+        cnnsim.UniformDelay(2.0, 3.0),
         cnnsim.Signal("2 + sin(t)/9"),
     ],
 )

@@ -51,13 +51,15 @@ class Oscillation:
         if (amplitude[list(net.cell.equation.angles)] >= np.pi).any():
             return None
         soft = with_soft_limits(net, mean, u)
-        if (x := equilibrium_from(soft, mean, u)) is None:
-            return None
-        if (np.abs(x - mean) > 2 * amplitude + 1e-3 * np.abs(mean).max(axis=1, keepdims=True) + 1e-12).any():
-            return None
-        x[np.abs(x) <= 1e-15 * amplitude] = 0
-        x = phases.wrapped(net, onto_limits(net, x, 1e-9 * (np.abs(mean) + amplitude)))
-        return Linearisation(soft, x, u)
+        reach = 2 * amplitude + 1e-3 * np.abs(mean).max(axis=1, keepdims=True) + 1e-12
+        # An orbit may wind around two equilibria, with its mean between them.
+        for share in (0, 0.5, -0.5):
+            x = equilibrium_from(soft, mean + share * amplitude, u)
+            if x is not None and (np.abs(x - mean) <= reach).all():
+                x[np.abs(x) <= 1e-15 * amplitude] = 0
+                x = phases.wrapped(net, onto_limits(net, x, 1e-9 * (np.abs(mean) + amplitude)))
+                return Linearisation(soft, x, u)
+        return None
 
     @property
     def equilibrium(self) -> Array | None:

@@ -52,6 +52,11 @@ class CycleSearch:
         #: Whether the latest returns are close together, but move steadily one way.
         self.drifting = False
 
+    @property
+    def repeating(self) -> bool:
+        """Whether the latest returns are close together."""
+        return self._found is not None and len(self._found.times) > 1
+
     def _periods(self, period: float) -> int:
         """How many periods must repeat. They must cover all of the past that is still to take effect."""
         return max(_PERIODS, math.ceil(self._memory / period) + 1)
@@ -60,8 +65,8 @@ class CycleSearch:
         """When to sample a window that will take about so many `steps`. A long one is sampled at its end."""
         span, count = end - start, 0.0
         if found := self._found:
-            repeats = len(found.times) > 1
-            span = min(span, (self._periods(found.period) + 2) * found.period if repeats else 40 * found.turn)
+            enough = (self._periods(found.period) + 2) * found.period if self.repeating else 40 * found.turn
+            span = min(span, enough)
             # The amplitude is that of the highest and lowest samples.
             count = 1000 * span / found.turn if self._tight_since < math.inf else 0
         count = max(count, 4 * steps * span / (end - start))
@@ -139,18 +144,25 @@ class CycleSearch:
         control.rtol, control.atol, control.least = self._loose
 
 
-def damped_near(net: Network, x: Array, u: Array, scale: Array) -> bool:
-    """Whether Newton's method leads from `x` to a stable equilibrium, to which a drifting swing may decay."""
-    from cnnsim.solvers.steady.growth import growth_rate
+def growth_inside(net: Network, orbit: Orbit, u: Array) -> float | None:
+    """The abscissa of the equilibrium that Newton's method finds from the mean of `orbit`, if it finds one.
+
+    It is zero if it differs from that by rounding alone.
+    """
+    from cnnsim.solvers.algebra.characteristic import Characteristic
+    from cnnsim.solvers.algebra.roots import rightmost_roots
     from cnnsim.solvers.steady.guess import equilibrium_from
 
-    net = with_soft_limits(net, x, u)
-    if (rest := equilibrium_from(net, x, u)) is None:
-        return False
+    net = with_soft_limits(net, orbit.mean, u)
+    if (rest := equilibrium_from(net, orbit.mean, u)) is None:
+        return None
     if net.state_delays:
-        return not growth_rate(net, rest, u, scale)
-    values = np.linalg.eigvals(dynamics.jacobian(net, rest, u).toarray())
-    return bool(values.real.max() < -1e-12 * np.abs(values).max())
+        values = rightmost_roots(Characteristic.of(net, rest, u)).values
+    else:
+        values = np.linalg.eigvals(dynamics.jacobian(net, rest, u).toarray())
+    if not len(values):
+        return None
+    return float(growth) if abs(growth := values.real.max()) > 1e-13 * np.abs(values).max() else 0.0
 
 
 def _units(y: Array, floor: Array) -> Array | None:

@@ -132,8 +132,7 @@ def _follow(
     by_run = path.turns_freely and bool(net.state_delays)
     while True:
         before, peak, steps, start = path.x.copy(), path.scale, integrator.stats.steps, path.t
-        # A short window runs little past the steady state. A long one lets the step size grow.
-        path.follow(path.t * (1.4 if taken > 10 and not integrator.before_switch else 3), taken)
+        path.follow(taken)
         x, scale, taken = path.x, path.scale, integrator.stats.steps - steps
         if predict and taken > 30 and (predicted := predict(x)):
             return predicted._replace(stats=integrator.stats)

@@ -1,5 +1,6 @@
 """A run of unknown length, window by window, and the tests that find it oscillating or too slow."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from cnnsim.solvers.history import Before
 from cnnsim.solvers.integrator import CHATTERS, Integrator
 from cnnsim.solvers.scale import least_scale
 from cnnsim.solvers.steady import phases
-from cnnsim.solvers.steady.cycles import MOST_STATES, CycleSearch, damped_near
+from cnnsim.solvers.steady.cycles import MOST_STATES, CycleSearch, growth_inside
 from cnnsim.solvers.steady.stabilised import Stabiliser, may_form_patterns
 from cnnsim.solvers.steady.waveforms import Orbit
 
@@ -29,6 +30,12 @@ _CHARACTERISED_WORK = 10
 _SAMPLE_TIMES = np.sort(np.r_[np.arange(1, 32) * (np.sqrt(5) - 1) / 2 % 1, 1])
 # The steps in a window from which a cycle is looked for, and from which its swing is recorded.
 _CYCLE_STEPS, _SWING_STEPS = 30, 300
+# Returns cannot tell a cycle from a swing that loses less than this share of its size in a period.
+_UNSEEN_DECAY = 1e-6
+# The most states for which the equilibrium inside a swing is examined.
+_MOST_LINEARISED = 1500
+# Without a period, a run is called oscillating after so many steps, or fewer if they are costly.
+_PATIENCE = 200_000
 # Under delays the run itself must find a locked state, which takes this tolerance.
 _LOCKING_RTOL = 1e-10
 _NO_TIMES = np.empty(0)
@@ -59,16 +66,18 @@ class Trajectory:
         self._stabiliser = Stabiliser(self.integrator, u) if may_form_patterns(net) else None
         if self._stabiliser:
             self.integrator.keeps_explicit = self._stabiliser.keeps_explicit
-        work = _MOST_WORK * (_CHARACTERISED_WORK if net.cell.internal_states else 1)
-        self.most_steps = min(_MOST_STEPS, work / self.integrator.work) if t_max == np.inf else np.inf
         #: For each window, how far the oscillating cells have swung in total.
         self.swings: list[float] = []
         # A delay that varies may yet change whatever has repeated so far.
-        steady = not any(isinstance(delay, Signal) for delay in net.state_delays.values())
-        small = x.size <= MOST_STATES and steady
-        self._search = (
-            CycleSearch(net, self.integrator, self._observed, self.integrator.span) if small else None
-        )
+        self._steady = not any(isinstance(delay, Signal) for delay in net.state_delays.values())
+        small = x.size <= MOST_STATES and self._steady
+        span = self.integrator.span
+        self._search = CycleSearch(net, self.integrator, self._observed, span) if small else None
+        #: Whether the network is small, and its steps are compiled.
+        self._cheap = small and self.integrator.method.overhead <= 1
+        work = _MOST_WORK * (_CHARACTERISED_WORK if net.cell.internal_states else 1)
+        most = _MOST_STEPS if self._cheap else min(_MOST_STEPS, work / self.integrator.work)
+        self.most_steps = most if t_max == np.inf else np.inf
         self._orbit: Orbit | None = None
         self._windows_since_turn = np.inf
 
@@ -143,12 +152,15 @@ class Trajectory:
         values = phases.on_circle(self.net, phases.relative(self.net, x) if self.turns_freely else x)
         return values.reshape(*values.shape[:-2], -1)
 
-    def follow(self, end: float, steps: int) -> None:
-        """Advance to `end`, and measure the swing if the window before took enough `steps`.
+    def follow(self, steps: int) -> None:
+        """Advance by one window, and measure the swing if the window before took enough `steps`.
 
         Raises `NotSettled` if the run has reached a cycle.
         """
         search, start = self._search, self.t
+        # A short window runs little past the steady state or the cycle. A long one lets the step size grow.
+        busy = bool(search and steps > _SWING_STEPS) if self.integrator.before_switch else steps > 10
+        end = start * (1.4 if busy else 3)
         if steps <= (_CYCLE_STEPS if search else _SWING_STEPS) or self.t_max < (start + end) / 2:
             self.advance(end)
             return
@@ -168,6 +180,13 @@ class Trajectory:
             return
         frames = frames[times.searchsorted(dense)]
         if orbit := search.examine(dense, frames, FLOOR * self._observed_scale()):
+            assert orbit.period
+            if -_UNSEEN_DECAY < (growth_inside(self.net, orbit, self.u) or 0.0) * orbit.period < 0:
+                raise NotSettled(
+                    f"the network is slow to settle: at t = {end:.4g} it swings about a stable equilibrium, "
+                    f"whose disturbances lose less than {_UNSEEN_DECAY:g} of their size in a period",
+                    "slow",
+                )
             raise NotSettled(
                 f"the network oscillates with a period of {orbit.period:.6g}: by t = {end:.4g} its returns "
                 "have converged to a cycle; look at it with simulate",
@@ -200,21 +219,29 @@ class Trajectory:
         if record:
             self.swings.append(float((swing / own)[real & (path > 4 * swing)].sum()))
 
+    @cached_property
+    def _growth_inside(self) -> float | None:
+        assert self._orbit
+        known = self.sizes.size <= _MOST_LINEARISED and self._steady
+        return growth_inside(self.net, self._orbit, self.u) if known else None
+
     def check_oscillation(self, giving_up: bool = False) -> None:
         """Raise if the swings have kept their size for longer than a wave needs to cross the array."""
         recent, net = self.swings[-4:], self.net
         if len(recent) < 4 or not all(recent) or not 0.97 < recent[-1] / recent[0] < 1.5:
             return
-        min_steps = min(200_000, _MOST_WORK / 50 / self.integrator.work) if self.t_max == np.inf else np.inf
-        if self.integrator.stats.steps < min_steps and not giving_up:
+        search, steps = self._search, self.integrator.stats.steps
+        promising = self._cheap and search and search.repeating
+        patience = _PATIENCE if promising else min(_PATIENCE, _MOST_WORK / 50 / self.integrator.work)
+        if (steps < patience or self.t_max < np.inf) and not giving_up:
             return
         across = sum(net.shape) if len(net.topology.layout) > 1 else min(net.size, 2000)
-        if (self.t - 2 * across * self.integrator.span) * dynamics.fastest_rate(
-            net, self.x, self.u
-        ) <= 10 * across:
+        in_transit = 2 * across * self.integrator.span
+        if (self.t - in_transit) * dynamics.fastest_rate(net, self.x, self.u) <= 10 * across:
             return
-        assert self._orbit
-        if self._search and self._search.drifting and damped_near(net, self._orbit.mean, self.u, self.scale):
+        # A swing may yet die away if it drifts steadily, or if its damping has had no time to show.
+        drifting, growth = search is not None and search.drifting, self._growth_inside
+        if growth is not None and growth <= 0 and (drifting or 0 < -growth * self.t < 3):
             return
         raise NotSettled(
             f"the network oscillates: its swing has not shrunk between t = {self.t / 1.4**4:.4g} and "
