@@ -97,3 +97,13 @@ def test_wrappers_keep_the_angles():
     assert settle(mixed, 0.5, x0=20).state == pytest.approx(-np.arccos([0.5, 0.25]))
     with pytest.raises(ValueError, match="only one is an angle"):
         cnnsim.mix_cells(Kuramoto(), cnnsim.Shunting(), [False, True])
+
+
+def test_equilibria_and_basins_count_one_turn():
+    # dθ/dt = u - cos θ
+    found = analysis.equilibria(Network(Kuramoto(pull=1), Lattice(1)), 0.5)
+    assert found.well_sampled
+    assert found.states[:, 0] == pytest.approx([-np.pi / 3, np.pi / 3])
+    apart = Network(Kuramoto(pull=1), Lattice(2))
+    assert analysis.basins(apart, 0.5, limits=(-20, 20), resolution=5).shares == {0: 1}
+    assert len(analysis.equilibria(pair(0.5), [-0.3, 0.3]).continuum)

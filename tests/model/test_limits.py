@@ -140,3 +140,30 @@ def test_noise_does_not_carry_a_state_past_its_limit():
     # A random walk between two walls is spread evenly.
     run = hardware.simulate_noise(Network(Noisy(), Lattice(4000)), 0, 2, x0=0.5, seed=0, max_step=2e-4)
     assert run.state[-1].var() == pytest.approx(1 / 12, rel=0.1)
+
+
+def test_equilibria_and_basins_include_the_limits():
+    # Each state grows while the other is below 1/2, so the higher one wins.
+    net = Network.from_matrices(Memristor(), drive=[[0, -1], [-1, 0]])
+    found = analysis.equilibria(net, 0.5)
+    assert found.well_sampled
+    assert found.states == pytest.approx(np.array([[0, 1], [0.5, 0.5], [1, 0]]))
+    assert [point.stability for point in found] == ["stable", "unstable", "stable"]
+    assert (found[0].eigenvalues == -math.inf).all()
+    assert (analysis.basins(net, 0.5, resolution=4).labels == 1 + np.sign(range(4) - np.c_[:4])).all()
+    assert analysis.bifurcation(net, 0.5, "input", [0.5, 0.9, 1.3]).changes == pytest.approx([1], abs=0.01)
+
+
+def test_a_held_state_has_no_finite_root():
+    net = Network(Pair(), Lattice(1))
+    assert analysis.stability(net, 0).roots == pytest.approx([-1, -math.inf])
+    assert analysis.slowest_modes(net, 0, k=2).eigenvalues == pytest.approx([-1, -math.inf])
+    # The drive at the limit is 0.7 + u.
+    assert analysis.critical_value(net, 1, "input", (0, -1)).value == pytest.approx(-0.7, abs=1e-5)
+
+
+@pytest.mark.extras
+def test_a_distributed_delay_keeps_the_limits():
+    for delay in (cnnsim.GammaDelay(1.0, 2), cnnsim.UniformDelay(0.5, 1.5)):
+        late = Network(Memristor(), Lattice(1), drive=0.5, delays={"drive": delay})
+        assert settle(late, 0, x0=0.1).state == 1

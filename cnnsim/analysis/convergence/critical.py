@@ -21,6 +21,7 @@ from cnnsim.solvers.results import Axes
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.steady import nonsmooth
 from cnnsim.solvers.steady.guess import equilibrium_from
+from cnnsim.solvers.steady.limiter import with_soft_limits
 
 Kind: TypeAlias = Literal["Hopf", "fold", "pitchfork", "transcritical", "branch point", "border collision"]
 Criticality: TypeAlias = Literal["supercritical", "subcritical"]
@@ -132,12 +133,17 @@ def critical_value(
     ends, steps = finite(span, "span"), count(steps, "steps", 1)
     if ends.shape != (2,) or ends[0] == ends[1]:
         raise ValueError(f"span: expected two different values, as (low, high), got {span!r}")
-    at, (first, last) = family(net, input, parameter), ends.tolist()
+    varied, (first, last) = family(net, input, parameter), ends.tolist()
+
+    def at(value: float) -> tuple[Network, Array]:
+        one, u = varied(value)
+        return with_soft_limits(one, one.start(None), constant_input(one, u)), u
+
     # This refuses a last value that the network cannot have, before any work is done.
     at(last)
     wide = first * last > 0 and not 1 / 30 < last / first < 30
     values = (np.geomspace if wide else np.linspace)(first, last, steps + 1).tolist()
-    point = start = _start(at, parameter, first, x0)
+    point = start = _start(varied, parameter, first, x0)
     # The last point at which stability was decided.
     known = point if _side(point, parameter) else None
     for value in values[1:]:
@@ -161,17 +167,18 @@ def _start(at: Family, parameter: str, value: float, x0: ArrayLike | None) -> Po
     net, input = at(value)
     u = constant_input(net, input)
     guess = net.pack(x0, u=u)
-    x = None if x0 is None else equilibrium_from(net, guess, u)
+    soft = with_soft_limits(net, net.start(None), u)
+    x = None if x0 is None else equilibrium_from(soft, guess, u)
     if x is None:
         with contextlib.suppress(NotSettled):
             guess = net.pack(settle(net, input, x0=x0, allow_unstable=True).state)
-        x = equilibrium_from(net, guess, u)
+        x = equilibrium_from(soft, guess, u)
     if x is None:
         raise ValueError(
             f"critical_value: found no equilibrium at {parameter} = {value:g}; pass a guess of it as x0, or "
             "start from the other end of the span"
         )
-    return Point(value, net, u, x)
+    return Point(value, soft, u, x)
 
 
 def _abscissa(point: Point) -> float:

@@ -19,6 +19,7 @@ from cnnsim.solvers.algebra.characteristic import Characteristic
 from cnnsim.solvers.algebra.roots import rightmost_roots
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.results import Axes
+from cnnsim.solvers.steady.limiter import true_roots, with_soft_limits
 from cnnsim.solvers.steady.nonsmooth import state_scales
 
 _DENSE = 400
@@ -67,11 +68,13 @@ def slowest_modes(net: Network, input: Input, k: int = 4, *, x0: ArrayLike | Non
     k, report = count(k, "k", 1), stability(net, input, x0=x0)
     if isinstance(report.end, NotSettled):
         raise report.end
+    x = net.pack(report.equilibrium)
+    soft = with_soft_limits(net, x, report.u)
     blocks = None if net.state_delays else spectrum.Blocks(report.jacobian)
     if blocks and blocks.sizes[~blocks.symmetric].max(initial=0) <= spectrum.MOST_DENSE:
         values, vectors = _eigenmodes(blocks, k)
     else:
-        roots = rightmost_roots(Characteristic.of(net, net.pack(report.equilibrium), report.u), k)
+        roots = rightmost_roots(Characteristic.of(soft, x, report.u), k)
         if len(roots.found) < k and roots.bound > -np.inf:
             fewer = f"k={len(roots.found)}, " * bool(roots.found)
             raise ValueError(
@@ -82,6 +85,7 @@ def slowest_modes(net: Network, input: Input, k: int = 4, *, x0: ArrayLike | Non
         values, vectors = roots.values, np.array([root.vector for root in roots.found])
     if real := not values.imag.any():
         values = values.real
+    values = true_roots(soft, values)
     return Modes(values, np.array([mode_shape(net, vector, real) for vector in vectors]), Axes.of(net))
 
 
@@ -218,6 +222,7 @@ def lyapunov_exponent(
         perturbed.x[:] = reference.x + scale * offset
         for stepper in (reference, perturbed):
             stepper.advance(stepper.t + interval)
+            net.within_limits(stepper.x)
         offset = (perturbed.x - reference.x) / scale + 1e-17
         growths.append(np.log(np.linalg.norm(offset) / _SEPARATION))
     return float(np.mean(growths[count // 10 :]) / interval)

@@ -228,9 +228,10 @@ class Stability:
         """The rightmost characteristic roots at `equilibrium`, which without delays are the eigenvalues.
 
         There are up to six, largest real part first, and fewer if the others are too costly or sensitive. It
-        is None without an `equilibrium`, or if a delay varies.
+        is None without an `equilibrium`, or if a delay varies. A state that presses against a limit has -inf.
         """
-        return self._linearised.roots(6) if self._linearised else None
+        found = self._linearised.roots(6) if self._linearised else None
+        return None if found is None else limiter.true_roots(self._soft, found)
 
     @cached_property
     def state_bound(self) -> float | None:

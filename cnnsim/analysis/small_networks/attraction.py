@@ -64,7 +64,8 @@ class Basins:
 
         problem, pair = self.equilibria.problem, list(self.states)
         net, rows = problem.net, self.starts.reshape(self.labels.size, -1) - problem.origin
-        flow = Batch([problem], np.zeros(len(rows), int)).rate(rows).T[pair].reshape(2, *self.labels.shape)
+        flow = Batch([problem], np.zeros(len(rows), int), hard=True).rate(rows)
+        flow = flow.T[pair].reshape(2, *self.labels.shape)
         try:
             function = lyapunov_function(net, net.shaped(problem.u))
             energy = function.name, function(self.starts)
@@ -128,6 +129,7 @@ def basins(
     x, y = np.linspace(box[:, 0], box[:, 1], resolution).T
     starts = np.tile(net.pack(x0).T.ravel(), (resolution**2, 1))
     starts[:, pair] = np.reshape(np.meshgrid(x, y), (2, -1)).T - problem.origin[pair]
+    starts = np.where(problem.turns, starts, problem.folded(starts))
     t_max = _default_duration(found) if t_max is None else positive(t_max, "t_max")
     labels = _label_starts(found, starts, t_max).reshape(resolution, resolution)
     grid = problem.state(starts.reshape(resolution, resolution, -1))
@@ -149,12 +151,14 @@ def _default_limits(found: Equilibria, path: Array | None) -> Array:
     low, high = rows.min(axis=0), rows.max(axis=0)
     margin = (high - low) * (0.25 if len(rows) > 2 else 1)
     margin = np.where(margin > _NEAR * problem.unit, margin, 3 * problem.unit)
-    return np.asarray(problem.origin + np.array([(low - margin) * (not problem.one_signed), high + margin])).T
+    box = np.array([(low - margin) * (not problem.one_signed), high + margin])
+    return np.asarray(problem.origin + np.where(np.isfinite(problem.domain), problem.domain, box)).T
 
 
 def _default_duration(found: Equilibria) -> float:
     problem = found.problem
     rates = [abs(point.eigenvalues.real).min() for point in found if point.stability != "undecided"]
+    rates = [rate for rate in rates if rate < np.inf]
     if len(rows := found.continuum.reshape(-1, len(problem.origin)) - problem.origin):
         speeds = abs(np.linalg.eigvals(Batch([problem], np.zeros(len(rows), int)).slopes(rows)[0]).real)
         rates += speeds[speeds > 1e-6 * speeds.max(axis=1, keepdims=True)].tolist()
@@ -172,7 +176,9 @@ def _label_starts(found: Equilibria, starts: Array, t_max: float) -> Array:
     stable = np.array([*(point.stability == "stable" for point in found), False])
 
     def reached(rows: Array) -> Array:
-        distance, index = tree.query(rows / scale, p=np.inf, distance_upper_bound=radius.max())
+        distance, index = tree.query(
+            problem.folded(rows) / scale, p=np.inf, distance_upper_bound=radius.max()
+        )
         return np.where(distance < radius[index], index, Basins.UNSETTLED)
 
     ends = follow(batch, starts, t_max, lambda rows: stable[reached(rows)])
@@ -195,10 +201,10 @@ def orbit(found: Equilibria) -> Array | None:
     if not found or len(found.continuum) or any(point.stability != "unstable" for point in found):
         return None
     problem, point = found.problem, min(found, key=lambda point: point.eigenvalues[0].real)
-    net, fastest = problem.net, np.abs(point.eigenvalues).max()
+    net, fastest = problem.net, np.abs(point.eigenvalues[np.isfinite(point.eigenvalues)]).max()
     duration = float(np.clip(10 / point.eigenvalues[0].real, 50 / fastest, 1e4 / fastest))
     offset = 0.02 * problem.unit * np.random.default_rng(0).uniform(-1, 1, len(problem.unit))
-    state, before = point.state + offset.reshape(point.state.shape), np.inf
+    state, before = problem.state(problem.folded(point.state.ravel() - problem.origin + offset)), np.inf
     for _ in range(_WINDOWS):
         try:
             times = np.linspace(0, duration, _FRAMES)

@@ -20,10 +20,13 @@ from cnnsim.model.transforms import join, join_values
 from cnnsim.model.values import Array
 from cnnsim.solvers.scale import signal_scale
 from cnnsim.solvers.scipy_methods import System
+from cnnsim.solvers.steady import limiter
 from cnnsim.solvers.steady.bilinear import Bilinear
 
 MAX_STATES = 32
 _PATH_RTOL = 1e-5
+# The turn in which angles are listed starts just above -π, because equilibria often lie on π itself.
+_LOWEST_ANGLE = 0.0137 - math.pi
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +58,34 @@ class Problem:
             unit = signal_scale(net, rest, [held(net, input, 0, 1e9)], 1e9)
         reach = np.full(len(rest), bound) if bound else 10 * np.maximum(unit, 1)
         one_signed = bool(form and form.shunt.any() and not form.gain.any() and form.drive.min() >= 0)
-        origin = net.unpack(rest).ravel()
-        unit = np.minimum(unit[:, None], _state_scales(net, u, np.minimum(unit, 1)[:, None]))
+        origin = (rest + [np.broadcast_to(level, net.size) for level in net.rest]).T.ravel()
+        soft = limiter.with_soft_limits(net, net.start(None), u)
+        unit = np.minimum(unit[:, None], _state_scales(soft, u, np.minimum(unit, 1)[:, None]))
+        unit = dynamics.magnitudes(net, unit)
         return cls(net, u, origin, unit.T.ravel(), np.tile(reach, net.size), one_signed)
+
+    @cached_property
+    def soft(self) -> Network:
+        """The network with a limiter for any hard limits. It has the same equilibria, and no jumps."""
+        return limiter.with_soft_limits(self.net, self.net.start(None), self.u)
+
+    @cached_property
+    def turns(self) -> Array:
+        """Whether each entry of a row is an angle."""
+        return np.tile(np.isin(range(len(self.net.rest)), self.net.cell.equation.angles), self.net.size)
+
+    @cached_property
+    def domain(self) -> Array:
+        """The lowest and the highest row: the limits of the states, and one turn of each angle."""
+        ends = np.multiply.outer([-np.inf, np.inf], np.ones((len(self.net.rest), self.net.size)))
+        ends = self.net.within_limits(ends).transpose(0, 2, 1).reshape(2, -1)
+        return np.where(self.turns, _LOWEST_ANGLE + np.array([[0], [2 * np.pi]]) - self.origin, ends)
+
+    def folded(self, rows: Array) -> Array:
+        """The `rows` in the `domain`: within their limits, and less any whole turns."""
+        low, high = self.domain
+        turns = np.floor((rows - np.where(self.turns, low, rows)) / (2 * np.pi))
+        return np.asarray(np.clip(rows - 2 * np.pi * turns, low, high))
 
     def around(self, rows: Array, error: Array) -> "Problem":
         """A copy whose scales suit the equilibria `rows`, while staying well above their `error`."""
@@ -102,15 +130,20 @@ class Batch:
 
     problems: Sequence[Problem]
     which: Array
+    #: Whether hard limits stay as they are, for integration, instead of becoming a limiter.
+    hard: bool = False
 
     def __getitem__(self, rows: Array) -> "Batch":
-        return Batch(self.problems, self.which[rows])
+        return Batch(self.problems, self.which[rows], self.hard)
 
     @cached_property
     def _system(self) -> System:
         nets = [problem.net for problem in self.problems]
         inputs = join_values(nets, [problem.u for problem in self.problems]).reshape(len(nets), -1)
         joined = join([nets[k] for k in self.which.tolist()])
+        if joined.limits and not self.hard:
+            sharpness = np.array([limiter.sharpness_of(problem.soft) for problem in self.problems])
+            joined = limiter.softened(joined, sharpness[self.which].repeat(nets[0].size))
         # Delays do not move an equilibrium.
         vars(joined)["delays"] = {}
         return System(joined, inputs[self.which].ravel())
@@ -121,12 +154,12 @@ class Batch:
 
     def size(self, y: Array) -> Array:
         """The scale for relative errors at `y`: its magnitude plus each state's typical size."""
-        return np.asarray(np.abs(y) + self._unit)
+        return np.asarray(np.where(self.problems[0].turns, 0, np.abs(y)) + self._unit)
 
     def divergence_limit(self, y: Array) -> Array:
         """The distance from rest beyond which a row that starts at `y` counts as diverged."""
         reach = np.array([problem.reach for problem in self.problems])[self.which]
-        return np.asarray(1e3 * np.maximum(reach, np.abs(y)))
+        return np.where(self.problems[0].turns, np.inf, 1e3 * np.maximum(reach, np.abs(y)))
 
     def rate(self, y: Array) -> Array:
         """dy/dt."""
@@ -183,6 +216,7 @@ def follow(
     Each row has its own step size, because with a shared one a diverging row would stall all the others.
     Dormand-Prince is used because it crosses corners in fewer steps than Tsit5.
     """
+    batch = replace(batch, hard=True) if batch.problems[0].net.limits else batch
     ends, rows, limit = starts.copy(), np.arange(len(starts)), batch.divergence_limit(starts)
     t: Array = np.zeros((len(starts), 1))
     y, rate, live = starts, batch.rate(starts), np.ones(len(starts), bool)

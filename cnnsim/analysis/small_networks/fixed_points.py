@@ -1,7 +1,7 @@
 """Finds the equilibria of a small network by interval subdivision, helped by random starts if needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ from cnnsim.analysis.small_networks.subdivision import FARTHEST, Points, confirm
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, count, finite
 from cnnsim.solvers.algebra import spectrum
-from cnnsim.solvers.steady import nonsmooth
+from cnnsim.solvers.steady import limiter, nonsmooth
 
 Kind: TypeAlias = Literal["stable", "unstable", "undecided"]
 _KINDS: dict[int, Kind] = {0: "undecided", 1: "unstable", -1: "stable"}
@@ -34,7 +34,8 @@ class Equilibrium:
     """An isolated equilibrium, with the eigenvalues of its Jacobian, largest real part first.
 
     `stability` is ``"stable"`` or ``"unstable"``. It is ``"undecided"`` if the largest real part is zero, or
-    if the equilibrium lies on a corner of the equation whose sides disagree.
+    if the equilibrium lies on a corner of the equation whose sides disagree. A state that presses against
+    a limit has the eigenvalue -inf.
 
     With delays, `eigenvalues` holds the two rightmost characteristic roots. If a delay varies in time it is
     empty, and `stability` is ``"undecided"`` unless the equilibrium is stable for all bounded delays.
@@ -106,7 +107,8 @@ def equilibria(
         How many random starts to try, and their seed. The limit on boxes is proportional to `starts`.
     span
         The lowest and highest value of any state to look at. By default that is 1e100 either side of rest,
-        but a shunting network with no negative input is not searched below rest.
+        but a shunting network with no negative input is not searched below rest. An angle is searched over
+        one turn, whatever the span.
 
     Raises
     ------
@@ -168,8 +170,10 @@ def search(problems: Sequence[Problem], starts: int, span: ArrayLike | None, see
         kept, hits = kept[order], hits[order]
         for i in kept[~on_continuum[kept]]:
             problem = problems[points.which[i]]
-            point = Equilibrium(problem.state(points.y[i]), eigenvalues[i], kinds[i])
-            found[points.which[i]].append(_with_delays(problem, point) if problem.net.state_delays else point)
+            point = Equilibrium(problem.state(problem.folded(points.y[i])), eigenvalues[i], kinds[i])
+            point = _with_delays(problem, point) if problem.net.state_delays else point
+            values = limiter.true_roots(problem.soft, point.eigenvalues)
+            found[points.which[i]].append(replace(point, eigenvalues=values))
         points, on_continuum = points.take(kept), on_continuum[kept]
 
     results = []
@@ -184,7 +188,7 @@ def search(problems: Sequence[Problem], starts: int, span: ArrayLike | None, see
 
 def _with_delays(problem: Problem, point: Equilibrium) -> Equilibrium:
     """`point` with the roots and the stability that it has under the network's delays."""
-    net, u, x = problem.net, problem.u, problem.net.pack(point.state)
+    net, u, x = problem.soft, problem.u, problem.net.pack(point.state)
     linearised, around = Linearisation(net, x, u, k=2), nonsmooth.Surroundings(net, x, u, x)
     side = linearised.side
     # Near a multiple root the state is too inaccurate to give a sign, with or without delays.
@@ -199,8 +203,12 @@ def _with_delays(problem: Problem, point: Equilibrium) -> Equilibrium:
 def _range(problem: Problem, limits: Array | None) -> Array:
     """The box to search."""
     if limits is None:
-        return np.outer([-1.0 + problem.one_signed, 1], np.full(len(problem.origin), FARTHEST))
-    return np.asarray(np.clip(limits[:, None] - problem.origin, -FARTHEST, FARTHEST))
+        box = np.outer([-1.0 + problem.one_signed, 1], np.full(len(problem.origin), FARTHEST))
+    else:
+        box = np.clip(limits[:, None] - problem.origin, -FARTHEST, FARTHEST)
+    # An equilibrium on a limit must lie inside the box to be proven.
+    around = problem.domain + np.outer([-0.0137, 0.0137], problem.unit)
+    return np.where(problem.turns, problem.domain, np.clip(around, *box))
 
 
 def _unique(problem: Problem, limits: Array | None) -> bool:
@@ -247,6 +255,9 @@ def _solve_from_guesses(
     left = np.empty(len(y))
     for rows in np.array_split(np.arange(len(y)), 1 + int(y.size * y.shape[1] / _MOST_ENTRIES)):
         y[rows], left[rows] = newton(batch[rows], y[rows])
+    for k in chosen:
+        mine = y[batch.which == k]
+        y[batch.which == k] = np.where(problems[k].turns, problems[k].folded(mine), mine)
     near = (np.abs(y) <= reach[batch.which]).all(axis=1) | (limits is not None)
     rows = np.flatnonzero((left <= _SOLVED) & near)
     return Points(y, _SAME / 2 * batch.size(y), batch.which).take(rows[np.argsort(left[rows], kind="stable")])
@@ -296,7 +307,7 @@ def _classify(batch: Batch, y: Array, proven: Array) -> tuple[Array, list[Kind],
     size, (jacobian, rate_scale) = batch.size(y), batch.slopes(y)
     # A proven equilibrium has an invertible Jacobian, so its slopes alone can set the scale.
     rate_scale[proven] = np.einsum("kij,kj->ki", np.abs(jacobian), size)[proven] + 1e-290
-    near = nonsmooth.sides(batch.problems[0].net.cell.equation, y, 1e-8 * size)
+    near = nonsmooth.sides(batch.problems[0].soft.cell.equation, y, 1e-8 * size)
     jumps = nonsmooth.rates_remain([batch.rate(v) for v in near], rate_scale)
     jacobians = np.array([jacobian, *(batch.slopes(v)[0] for v in near)])
     scaled = jacobians * size[:, None] / rate_scale[..., None]

@@ -99,10 +99,10 @@ class IntervalSystem:
     """Problems that have the same equation and size. Box ``k`` belongs to ``problems[which[k]]``."""
 
     def __init__(self, problems: Sequence[Problem]) -> None:
-        nets = [problem.net for problem in problems]
+        nets = [problem.soft for problem in problems]
         self._equation, self._cells = nets[0].cell.equation, nets[0].size
         self._formulas, self._states = _formulas(self._equation), len(self._equation.states)
-        given = zip(*((p.u, *p.net.parameters) for p in problems), strict=True)
+        given = zip(*((p.u, *p.soft.parameters) for p in problems), strict=True)
         self._given = {
             symbol: np.array([np.broadcast_to(value, self._cells) for value in values])
             for symbol, values in zip((self._equation.input, *self._equation.parameters), given, strict=True)
@@ -117,7 +117,7 @@ class IntervalSystem:
         for row, p in zip(self.corners, problems, strict=True):
             for m, exprs in enumerate(self._formulas.corners):
                 if exprs:
-                    values = dynamics.table(p.net, exprs, p.net.pack(None), p.u)
+                    values = dynamics.table(p.soft, exprs, p.soft.pack(None), p.u)
                     row[m :: self._states, : len(exprs)] = values.T
 
     def _ranges(self, boxes: Array, which: Array) -> Ranges:

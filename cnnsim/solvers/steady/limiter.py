@@ -43,7 +43,22 @@ def with_soft_limits(net: Network, x: Array, u: Array) -> Network:
     free = _with_equation(net, equation.unlimited, {})
     drift = np.abs(dynamics.rate(free, x, u)).max() / (np.abs(x).max() or 1.0)
     sharpness = 10 * (dynamics.fastest_rate(free, x, u) or drift or 1.0)
-    return _with_equation(net, _softened(equation), {_SHARPNESS.name: np.array(sharpness)})
+    return softened(net, np.array(sharpness))
+
+
+def softened(net: Network, sharpness: Array) -> Network:
+    """`net`, which has limits, with a limiter of this `sharpness` in their place."""
+    return _with_equation(net, _softened(net.cell.equation), {_SHARPNESS.name: sharpness})
+
+
+def sharpness_of(soft: Network) -> float:
+    """The sharpness that `with_soft_limits` gave this network; NaN if it has no limiter."""
+    return float(soft.cell.parameters.get(_SHARPNESS.name, np.nan))
+
+
+def true_roots(soft: Network, roots: Array) -> Array:
+    """The `roots` of `soft`, with -inf for those of held states, which a hard limit restores at once."""
+    return np.where(np.isclose(roots, -sharpness_of(soft), rtol=1e-9, atol=0), -np.inf, roots)
 
 
 def onto_limits(net: Network, x: Array, tolerance: Array) -> Array:
