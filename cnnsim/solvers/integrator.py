@@ -285,6 +285,11 @@ class Integrator:
         """Do not hand over to an implicit method before the run has taken so many `steps`."""
         self._next_stiffness_check = max(self._next_stiffness_check, steps)
 
+    def limit_step(self, longest: float) -> None:
+        """Keep the present method's steps within `longest`, in place of its own limit."""
+        self._method_step = min(longest, self._max_step)
+        self.control.max_step = min(self._method_step, self.method.piece.longest)
+
     def is_stiff(self) -> bool:
         """Whether stability limits the explicit step, as it does when h times the spectral radius nears 3."""
         radius = dynamics.fastest_rate(

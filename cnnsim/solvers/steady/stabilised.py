@@ -58,7 +58,6 @@ class Stabiliser:
     def __init__(self, run: Integrator, u: Array) -> None:
         self._run, self._u, self._earlier = run, u, run.x.copy()
         self._mark, self._next_trial, self._plain_step = (run.t, 0, 0), 0, math.inf
-        self._max_step = run.control.max_step
 
     @functools.cached_property
     def _mild(self) -> bool:
@@ -93,10 +92,10 @@ class Stabiliser:
             self._next_trial = control.steps + min(control.steps // 2, 20 * _BATCH)
         elif control.rejected - rejected > 2 + taken / 100:
             # Past the limit of stability errors grow too steeply for the step control to hold the step there.
-            control.max_step = 0.97 * min(control.max_step, 1.1 * step)
+            run.limit_step(0.97 * min(control.max_step, 1.1 * step))
         else:
-            control.max_step = min(1.01 * control.max_step, self._max_step)
+            run.limit_step(1.01 * control.max_step)
 
     def _use(self, method: Explicit, tableau: Tableau) -> None:
         method.tableau, method.control.power = tableau, 1 / tableau.order
-        method.control.max_step = self._max_step
+        self._run.limit_step(math.inf)
