@@ -249,3 +249,9 @@ def test_a_run_that_cannot_be_continued_is_refused(net, t_end, message):
 def test_a_bad_history_is_named(history, message):
     with pytest.raises(ValueError, match=message):
         simulate(lone(1.0), 1.0, 2, history=history)
+
+
+def test_every_cell_of_a_large_array_reads_its_own_past(rng):
+    # dx/dt = -x(t - 1) from a constant past reaches -1/6 of it at t = 3.
+    net, x0 = Network(Linear(0.0), Lattice(5001), echo=-1, delays={"echo": 1.0}), rng.uniform(1, 2, 5001)
+    assert simulate(net, 0, 3, x0=x0, t_eval=[3]).state[0] == pytest.approx(-x0 / 6, abs=1e-8)

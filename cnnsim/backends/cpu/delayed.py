@@ -17,6 +17,8 @@ from cnnsim.backends.interface import STAGES, Y
 from cnnsim.jit.primitives import OPTIONS, call, inline, jit, pointer, splice
 
 _next_step = inline(step_control.next_step)
+# All stages read this many values before any reads more, so that the nodes that they share stay in the cache.
+_BLOCK = 2048
 
 
 @overload(past_rules.delay_at, jit_options=OPTIONS)  # type: ignore[untyped-decorator]
@@ -39,17 +41,18 @@ def _node(plan: Any, run: Any, node: int, part: int) -> Any:
 
 
 @jit
-def _read(plan: Any, past: Any, t: float, out: int, real: Any) -> None:
-    run = past.delays
+def _read(plan: Any, past: Any, t: float, out: int, first: int, count: int, real: Any) -> None:
+    """Put `count` values of the state at `t`, from the `first` on, into their places in `out`."""
+    run, skip = past.delays, first * plan.item
     before, after, weights = past_rules.locate(past.times, past.counts[NODES], t)
     past_rules.interpolate(
-        pointer(out, real),
-        pointer(_node(plan, run, before, 0), real),
-        pointer(_node(plan, run, before, 1), real),
-        pointer(_node(plan, run, after, 0), real),
-        pointer(_node(plan, run, after, 1), real),
-        pointer(_node(plan, run, after, 2), real),
-        plan.states * plan.size,
+        pointer(out + skip, real),
+        pointer(_node(plan, run, before, 0) + skip, real),
+        pointer(_node(plan, run, before, 1) + skip, real),
+        pointer(_node(plan, run, after, 0) + skip, real),
+        pointer(_node(plan, run, after, 1) + skip, real),
+        pointer(_node(plan, run, after, 2) + skip, real),
+        count,
         weights,
     )
 
@@ -70,13 +73,15 @@ def _attempt(plan: Any, control: Any, past: Any, end: float, real: Any) -> Any:
     repeats = 0
     while True:
         latest = -np.inf
-        for stage in range(1, plan.stages + 1):
-            now = entry.stage_time(plan, control, stage, h)
-            for lag in range(past.counts[LAGS]):
-                time = past_rules.read_time(past, lag, now)
-                if past.lags[LAG_SIZE * lag + CARRIES_STATE]:
-                    latest = max(latest, time)
-                    _read(plan, past, time, run.late + (lag * STAGES + stage - 1) * count * plan.item, real)
+        for first in range(0, count, _BLOCK):
+            for stage in range(1, plan.stages + 1):
+                now = entry.stage_time(plan, control, stage, h)
+                for lag in range(past.counts[LAGS]):
+                    time = past_rules.read_time(past, lag, now)
+                    if past.lags[LAG_SIZE * lag + CARRIES_STATE]:
+                        latest = max(latest, time)
+                        out = run.late + (lag * STAGES + stage - 1) * count * plan.item
+                        _read(plan, past, time, out, first, min(_BLOCK, count - first), real)
         if past.fault[0] < np.inf:
             return np.inf
         call(run.engine, (entry.SWEEP, run.plan, 0, 0, 1))
@@ -123,7 +128,7 @@ def integrate(address: int, attempts: int, real: Any) -> None:
             break
         if entry.judge(plan, control, end, passed, error):
             for k in range(control.frame - passed, control.frame):
-                _read(plan, past, times[k], frames, real)
+                _read(plan, past, times[k], frames, 0, plan.states * plan.size, real)
                 frames += plan.states * plan.size * plan.item
         else:
             counts[NODES] = node
