@@ -189,9 +189,8 @@ def _draw_waves(overlay: Axes, difference: Axes, circuit: Any, limit: float) -> 
         overlay.plot(t[marked] / tick, theirs, "o", mfc="none", color="0.15", ms=4)[0].set_label("ngspice")
         gap = np.abs(waves[1] - ours).max(axis=1) / swing
         difference.semilogy(t[1:] / tick, np.maximum(gap[1:], 1e-16), color="0.15", label="ODE")
-        difference.axhline(
-            limit, color="C3", linestyle="--", label="limit at rest" if circuit.design else "limit"
-        )
+        span, name = [0, min(circuit.compared, t[-1]) / tick], "limit at rest" if circuit.design else "limit"
+        difference.plot(span, [limit, limit], color="C3", linestyle="--", label=name)
         label_axes(difference, time_label, "largest deviation / peak")
         difference.legend(frameon=False, loc="lower right" if circuit.tables else "center right")
     label_axes(overlay, time_label, label)

@@ -116,6 +116,13 @@ def test_a_run_that_varies_covers_its_frames_and_fails_if_it_is_unstable():
     assert statuses(verify(chua_yang([[2]]), Signal("0*t"), window=0))["stability"] == "failed"
 
 
+def test_the_default_length_suits_the_typical_cell():
+    u = Frames([0, 1e-3], [1.0, 1.1])
+    assert verify(array(3, [0, 0, 0], decay=[1e4, 2, 2]), u, window=0).t_end == 10
+    # Inhibition, and not the decay, sets the speed of this array.
+    assert 1 < verify(array(3, [1, 0, 1], decay=1e-3), u, window=0).t_end < 30
+
+
 def test_the_iteration_is_only_information_for_a_chua_yang_cell():
     # The circuit settles, and x → -2 clip(x) + 0.3 cycles.
     result = verify(chua_yang([[-2]], 0.3), 0)

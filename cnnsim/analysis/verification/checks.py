@@ -166,6 +166,8 @@ class Circuit(NamedTuple):
     design: spice.Design | None = None
     #: The same transient on the tables of the whole chip.
     tables: Run | None = None
+    #: The time up to which the transients are compared.
+    compared: float = np.inf
 
 
 class _Plan(NamedTuple):
@@ -232,6 +234,8 @@ def circuit(
         ours = part.run(times, 1e-10)
         a, count = packed(net, ours.state), int(times.searchsorted(plan.t_end, "right"))
         count = count if plan.rests else motion.predictable(part, times[:count], a[:count])
+        if count < len(times) and not plan.late.size:
+            ours = part.run(times := times[:count], 1e-10)
     except SimulationError as error:
         return not_run(error.finding, name, *ending), None
     try:
@@ -263,7 +267,7 @@ def circuit(
         checks += not_run(
             "the window alone does not oscillate; try a larger window", "ODE vs ngspice, period"
         )
-    return checks, Circuit(window, deck, ours, theirs)
+    return checks, Circuit(window, deck, ours, theirs, compared=times[count - 1])
 
 
 def transistor_circuit(

@@ -176,7 +176,7 @@ def varying(problem: Problem, report: Stability, oscillates: bool) -> list[Check
     count = predictable(problem, times, ours)
     method = "Radau" if "then" in run.stats.method else "RK45"
     try:
-        theirs = problem.frames(times[:count], 1e-9, method)
+        theirs = problem.frames(times[:count], 1e-8, method)
     except SimulationError as error:
         return [first, *not_run(f"{method}: {error.finding}", names[1])]
     detail = f"by {method}, to t = {seconds(net, times[count - 1])}"

@@ -1,5 +1,6 @@
 """The run that `verify` checks: a network with its input, its start and its past."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from cnnsim.analysis.convergence.settling import Settling, approach
 from cnnsim.analysis.convergence.verdicts import Stability, stability
 from cnnsim.analysis.verification.circuit_settling import packed, peaks
 from cnnsim.analysis.verification.window import Window
-from cnnsim.errors import NotSettled
+from cnnsim.errors import NotSettled, SimulationError
 from cnnsim.model import dynamics
 from cnnsim.model.distributions import Distribution
 from cnnsim.model.inputs import Input, checked_input
@@ -89,10 +90,22 @@ class Problem:
         return 10 * self.time_constant + 3 * self.memory
 
     def _default_length(self) -> float:
-        """Twice the `opening`, after the last of any `Frames`."""
+        """Twenty time constants of a typical cell and six delays, after the last of any `Frames`."""
+        # Cells may become much faster as their states grow, so ever longer runs are tried.
+        t = (tau := self._typical_time_constant(0.0, self.x0)) / 1000
+        with contextlib.suppress(SimulationError):
+            while t < tau and t < 1e4 * self.time_constant:
+                tau, t = self._typical_time_constant(t, self.frames(np.array([t]), 1e-3)[0]), 8 * t
         inputs = Signal(self.input).functions.values() if callable(self.input) else ()
         frames = [f.t[-1] for f in (*inputs, *self.net.cell.functions.values()) if isinstance(f, Frames)]
-        return float(f"{max([0, *frames]) + 2 * self.opening:.3g}")
+        return float(f"{max([0, *frames]) + 20 * tau + 6 * self.memory:.3g}")
+
+    def _typical_time_constant(self, t: float, x: Array) -> float:
+        """That of the median cell's slowest state, at the time `t` and the packed state `x`."""
+        u = checked_input(self.net, self.input(t)) if callable(self.input) else self.u
+        rates = abs(dynamics.jacobian(self.net.at(t), x, u)).sum(axis=1).reshape(x.shape)
+        slowest = np.where(rates > 0, rates, np.inf).min(axis=0)
+        return 1 / float(np.median(slowest[slowest < np.inf])) if rates.any() else self.time_constant
 
     def scale(self, *states: Array) -> Array:
         """The `peaks` of these packed states or runs, but one radian for an angle."""

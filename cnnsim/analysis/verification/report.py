@@ -229,8 +229,8 @@ def verify(
     expect
         ``"rest"``, with which a free oscillation fails, or ``"oscillation"``, with which a steady state does.
     t_end
-        The length of a run that varies in time. By default it is 20 time constants and 6 delays, after the
-        last of any `Frames`.
+        The length of a run that varies in time. By default it is 20 time constants of a typical cell and
+        6 delays, after the last of any `Frames`.
     window
         The window's side in cells; 0 leaves ngspice out. By default it is 24, or less for a wide kernel.
         It is 6 with transistors, delays or a run that keeps moving. A window of a design is at least as wide
