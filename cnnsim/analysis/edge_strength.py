@@ -51,6 +51,12 @@ def strength(net: Network, x: Array, peak: float = 0.0) -> Strength:
     return Strength(steps, max(threshold, _FLAT * peak), peak)
 
 
+def with_output(net: Network, state: Array, output: Array) -> Array:
+    """`state` with `output` in place of its first variable, for the measures that take a state."""
+    states = state.reshape(*net.shape, -1)
+    return np.concatenate([output[..., None], states[..., 1:]], axis=-1).reshape(state.shape)
+
+
 def edge_map(net: Network, state: ArrayLike) -> Array:
     """Mark the cells of a steady `state` that lie on an edge, as a Boolean array of the network's shape.
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from cnnsim.analysis import edge_strength
+from cnnsim.analysis.edge_strength import with_output
 from cnnsim.errors import NgspiceMissing, SimulationError
 from cnnsim.hardware.chips import Process, share, side_by_side
 from cnnsim.model.inputs import Input
@@ -153,6 +154,8 @@ class Experiment:
     options: dict[str, Any]
     ngspice: bool = False
     history: Callable[[float], Array] | None = None
+    #: Whether the chips have a converter, and so are judged by their outputs.
+    converted: bool = False
 
     def solve(self, net: Network, chips: Network, circuit: "Design | Network | None" = None) -> Array:
         """The packed end state of each of `chips`, which are copies of `net` side by side.
@@ -185,7 +188,7 @@ class Experiment:
             if self.ngspice:
                 from cnnsim.spice import simulate as run
             found = run(circuit or chips, input, self.t_end, x0=x0, t_eval=[self.t_end], **options)
-            state = found.state[0]
+            state = with_output(net, found.state[0], found.output[0]) if self.converted else found.state[0]
         # A characterised cell has internal states after those of `net`.
         return np.asarray(np.moveaxis(state.reshape(count, net.size, -1), 2, 1)[:, : len(rest)] - rest)
 

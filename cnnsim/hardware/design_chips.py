@@ -44,15 +44,26 @@ class DesignChips(NamedTuple):
         return self.tables.network(seed) if self.tables else self.chip(fabricated, seed)
 
     def reference(self, x0: ArrayLike | None) -> Design | Network:
-        """The circuit to compare chips with. Its conditions are typical, so a corner's error counts too."""
-        models = self.design.models.typical()
+        """The circuit to compare chips with.
+
+        It has typical conditions, ideal supplies, no dark current and no converter, so those errors count.
+        """
+        design = dataclasses.replace(self.design, seed=None)
         typical = dataclasses.replace(
-            self.design, models=models, temperature=ROOM, supply_ratio=1.0, seed=None
+            design,
+            models=design.models.typical(),
+            temperature=ROOM,
+            supply_ratio=1.0,
+            rails=None,
+            photodiode=None,
+            adc=None,
         )
         if not self.tables:
             return typical
-        is_typical = typical.conditions == dataclasses.replace(self.design, seed=None).conditions
-        return (self.tables if is_typical else tables_for(typical, x0)).network(None)
+        same = typical.conditions == design.conditions and not (
+            design.rails or design.photodiode or design.adc
+        )
+        return (self.tables if same else tables_for(typical, x0)).network(None)
 
     def measured(self, x0: ArrayLike | None, ngspice: bool) -> "DesignChips":
         """These chips with all that they share measured, so that no worker measures it again."""

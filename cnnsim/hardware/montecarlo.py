@@ -130,7 +130,8 @@ def monte_carlo(
     ----------
     net
         A network, or a `spice.Design`. Chip k of a design is ``design.at(seed=(seed, k))``, with any flaws on
-        top, and its ideal array is the design itself at typical conditions and without mismatch.
+        top. Its ideal array is the design itself at typical conditions, without mismatch, rails, dark current
+        or converter. With a converter, the output takes the place of the first state in all results.
     mismatch, **flaws
         As for `fabricate`.
     criterion
@@ -199,9 +200,8 @@ def monte_carlo(
         from cnnsim.hardware.design_chips import prepare_design
 
         lot, t_end, circuit = prepare_design(design, process, input, t_end, x0, circuit)
-    experiment = Experiment(
-        input, start, t_end, circuit if ngspice else options, ngspice, packed_history(net, history)
-    )
+    past, converted = packed_history(net, history), bool(design and design.adc)
+    experiment = Experiment(input, start, t_end, circuit if ngspice else options, ngspice, past, converted)
     size = 1 if ngspice or design else min(max(1, _BATCH_CELLS // net.size), _BATCH_CHIPS)
     study = {"kind": "monte carlo", "network": net, "input": input, "flaws": flaws, "seed": seed, "x0": start}
     study |= {"criterion": criterion, "t_end": t_end, "options": (experiment.options, size)}

@@ -105,8 +105,8 @@ def modes_figure(eigenvalues: Array, shapes: Array, physical: bool) -> Figure:
     return figure
 
 
-def verification_figure(report: Any, title: str, limit: float) -> Figure:
-    """The panels of a `Verification`, whose transients may differ by `limit`."""
+def verification_figure(report: Any, title: str, limit: float, tables_limit: float) -> Figure:
+    """The panels of a `Verification`, with the limits for ngspice against the ODE and against the tables."""
     net, settling, circuit = report.stability.net, report.settling, report.circuit
     layout, physical = net.topology.layout, net.cell.physical
     figure, grid = new_figure(14, 12.3 if report.chip else 8.2, 3 if report.chip else 2, 3)
@@ -126,7 +126,7 @@ def verification_figure(report: Any, title: str, limit: float) -> Figure:
         _draw_edges(outline, report.edges.reshape(layout))
         _draw_approach(convergence, settling)
     if circuit:
-        _draw_waves(overlay, difference, circuit, limit)
+        _draw_waves(overlay, difference, circuit, limit, tables_limit)
     against = "the ODE and the tables" if circuit and circuit.tables else "the ODE"
     names = ("steady state", "edges", "waveforms in the window", f"ngspice against {against}", "convergence")
     for axes, name in zip(grid[[0, -1]].flat[1:], names, strict=True):
@@ -165,7 +165,7 @@ def _draw_chip(grid: Any, report: Any) -> None:
     grid[-1, -1].legend(frameon=False)
 
 
-def _draw_waves(overlay: Axes, difference: Axes, circuit: Any, limit: float) -> None:
+def _draw_waves(overlay: Axes, difference: Axes, circuit: Any, limit: float, tables_limit: float) -> None:
     net, t = circuit.window.net, circuit.ours.t
     physical, outputs = net.cell.physical, bool(circuit.design and net.cell.binary)
     states = (run.state for run in (circuit.ours, circuit.theirs, circuit.tables) if run)
@@ -183,6 +183,7 @@ def _draw_waves(overlay: Axes, difference: Axes, circuit: Any, limit: float) -> 
         overlay.plot(t[shown] / tick, waves[2][shown][:, cells] / unit, ":")[0].set_label("tables")
         gap = np.abs(waves[2] - waves[1]).max(axis=1) / swing
         difference.semilogy(t[1:] / tick, np.maximum(gap[1:], 1e-16), color="C0", label="tables")
+        difference.axhline(tables_limit, color="C0", linestyle="--", label="limit of the tables")
     if len(waves) > 1:
         marked = np.unique(np.searchsorted(t, np.linspace(0, t[shown][-1], 25)))
         theirs = waves[1][marked][:, cells] / unit

@@ -209,6 +209,23 @@ def test_a_design_that_cannot_be_characterised_still_has_its_window_checked(leak
     window, chip = found.checks[-2:]
     assert (window.status, chip.status, found.summary()["chip"]) == ("passed", "not run", None)
     assert "needs constant supplies, and vdd varies" in chip.detail
+    assert "PASSED on the transistors of 4 cells only" in repr(found)
+
+
+@pytest.mark.extras
+def test_a_chip_whose_tables_miss_their_check_does_not_pass(leaky):
+    leaky.circuit.path.write_text(CELL.replace("R1 x 0", "L1 x y 0.5\nR1 y 0"))
+    ringing = spice.design(Network(Shunting(1.0), Lattice(5000)), (0, 1), circuit=leaky.circuit)
+    found = cnnsim.verify(ringing, np.linspace(0, 1, 5000), window=2)
+    assert [check.status for check in found.checks[-2:]] == ["passed", "failed"]
+    assert "it could not be simulated: characterise" in found.checks[-1].detail
+
+
+@pytest.mark.extras
+def test_a_black_picture_passes(subthreshold_design):
+    found = cnnsim.verify(subthreshold_design, 0.0, window=3)
+    assert found.passed, found
+    assert found.chip
 
 
 def test_chua_yang_cells_are_compared_by_their_outputs():

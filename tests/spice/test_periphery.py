@@ -111,6 +111,31 @@ def test_the_characterised_array_has_the_dark_current_and_the_converter(rc):
 
 
 @pytest.mark.extras
+@pytest.mark.parametrize("simulator", ["ngspice", "cnnsim"])
+def test_a_yield_counts_the_errors_of_the_dark_current_and_the_converter(subthreshold_design, simulator):
+    u = np.tile([0.2, 0.2, 0.2, 0.9, 0.9, 0.9], (6, 1))
+
+    def study(design, criterion):
+        return hardware.monte_carlo(design, u, runs=1, t_end=5, criterion=criterion, simulator=simulator)
+
+    plain = study(subthreshold_design, hardware.Within(0.3))
+    dark = study(subthreshold_design.with_photodiode(2e-8), hardware.Within(0.3))
+    coarse = study(subthreshold_design.with_adc(1), None)
+    assert (plain.passed, dark.passed, coarse.passed) == (1, 0, 0)
+    assert set(np.unique(coarse.mean)) <= {0, subthreshold_design.full_scale}
+    for found in (dark, coarse):
+        assert found.ideal == pytest.approx(plain.ideal, rel=2e-3)
+
+
+@pytest.mark.extras
+def test_verify_finds_the_edges_after_the_converter(rc):
+    found = cnnsim.verify(rc.with_adc(1, (0, 4)), LIGHT)
+    assert found.edges.any()
+    assert not found.chip.edges.any()
+    assert "100.0% of peak" in found.checks[-1].detail
+
+
+@pytest.mark.extras
 def test_transistors_and_tables_give_the_same_codes_in_the_same_steps(subthreshold_design):
     design, u = subthreshold_design.with_adc(5), np.random.default_rng(0).random((6, 6))
     plain, run = (cnnsim.simulate(spice.characterise(d), u, 10) for d in (subthreshold_design, design))

@@ -360,10 +360,11 @@ def tables(chips: Chips, window: Circuit, u: Array, x0: Array) -> tuple[list[Che
     except SimulationError as error:
         return [Check(names[0], "failed", str(error)), *not_run("the run failed", names[1])], window
     run = dataclasses.replace(window.theirs, state=whole_chip.ideal_states(net, run.state))
-    a, b = packed(net, run.state), packed(net, window.theirs.state)
+    # The start is left out: a cell that stores a logarithm begins at its dark level, where ngspice shows 0.
+    a, b = packed(net, run.state[1:]), packed(net, window.theirs.state[1:])
     cells = "×".join(map(str, net.topology.layout))
     return [
-        compare(names[0], a, b, TABLES_IN_TRANSIENT, peaks(b), f"{cells} cells at {len(t)} times"),
+        compare(names[0], a, b, TABLES_IN_TRANSIENT, peaks(b), f"{cells} cells at {len(a)} times"),
         compare(names[1], a[-1], b[-1], TABLES_AT_REST, peaks(b), f"at t = {t[-1]:.4g}"),
     ], window._replace(tables=run)
 
@@ -392,6 +393,13 @@ def chip(
             results.append(
                 judge(name, off, TRANSISTORS_AT_REST, f"the worst of {net.size:,} cells, {detail}")
             )
+    if design.adc:
+        exact = net.output(ideal.equilibrium)
+        off = np.abs(found.output - exact).max() / (np.abs(exact).max() or 1)
+        detail = (
+            f"after the {design.adc.bits}-bit converter, the worst output is {off:.1%} of peak from the ODE's"
+        )
+        results.append(Check("chip output vs ODE", "info", detail))
     return results, found
 
 

@@ -15,7 +15,7 @@ from cnnsim.analysis.convergence.verdicts import Stability
 from cnnsim.analysis.edge_strength import edge_map
 from cnnsim.analysis.verification import checks, circuit_settling, whole_chip
 from cnnsim.analysis.verification.checks import Circuit
-from cnnsim.analysis.verification.outcome import IN_TRANSIENT, TRANSISTORS_AT_REST, Check
+from cnnsim.analysis.verification.outcome import IN_TRANSIENT, TABLES_IN_TRANSIENT, TRANSISTORS_AT_REST, Check
 from cnnsim.analysis.verification.problem import Problem
 from cnnsim.analysis.verification.whole_chip import WholeChip
 from cnnsim.analysis.verification.window import Window
@@ -132,8 +132,10 @@ class Verification:
         from cnnsim.plot.runs import verification_figure
 
         limit = TRANSISTORS_AT_REST if self.circuit and self.circuit.design else IN_TRANSIENT
-        title = f"{type(self.stability.net.cell).__name__} array: {self.stability.verdict}; {self._outcome()}"
-        return verification_figure(self, title, limit)
+        title = f"{type(self.stability.net.cell).__name__} array: {self.stability.verdict}"
+        if self.chip:
+            title = f"{self.chip.design!r}: {self.chip.stability.verdict}"
+        return verification_figure(self, f"{title}; {self._outcome()}", limit, TABLES_IN_TRANSIENT)
 
     def save(self, folder: PathLike) -> list[Path]:
         """Write the summary, figure, netlist, steady state and edge map into `folder`; return their paths.
@@ -189,7 +191,13 @@ class Verification:
                     f"It draws about {watts:.2g} W at rest: {self.power_per_cell:.2g} W per cell, "
                     "estimated in ngspice from a few cells that sample the input."
                 )
-        return "\n".join([*lines, f"{'PASSED' if self.passed else 'FAILED'}: {self._outcome()}."])
+        verdict, circuit = "PASSED" if self.passed else "FAILED", self.circuit
+        if circuit and circuit.design and circuit.window.net.size < self.stability.net.size:
+            if circuit.design.seed:
+                lines.append("The window is a small array of its own, with another draw of the mismatch.")
+            if self.passed and not chip:
+                verdict += f" on the transistors of {circuit.window.net.size:,} cells only"
+        return "\n".join([*lines, f"{verdict}: {self._outcome()}."])
 
 
 def verify(
@@ -217,8 +225,9 @@ def verify(
     compared with SciPy's and ngspice's.
 
     A transistor circuit is also characterised (see `spice.characterise`), and the whole array runs on those
-    tables. In the window they must be within 1% of ngspice, and 0.3% at rest. If the circuit cannot be
-    characterised, only the window is checked, and the check ``"whole chip"`` says why.
+    tables. In the window they must be within 1% of ngspice, and 0.3% at rest. If they cannot be made that
+    accurate, the check ``"whole chip"`` fails, unless the window is the whole array. It is not run for a
+    circuit that tables cannot describe, such as one with a clock.
 
     Parameters
     ----------
@@ -321,7 +330,13 @@ def _transistors(
                 part = Window(net, np.arange(net.size), None)
             part, circuit = whole_chip.cut(circuit, part)
         more, window = checks.transistor_circuit(part, u, start, edit, circuit, conditions)
-        return found._with([*more, Check("whole chip", "not run", str(error))], circuit=window)
+        if part.net.size == net.size:
+            whole = Check("whole chip", "not run", f"ngspice ran every cell, without tables: {error}")
+        elif isinstance(error, ValueError):
+            whole = Check("whole chip", "not run", str(error))
+        else:
+            whole = Check("whole chip", "failed", f"it could not be simulated: {error}")
+        return found._with([*more, whole], circuit=window)
     notify(0.5)
     part, small = whole_chip.cut(design, part)
     more, window = checks.transistor_circuit(part, u, start, edit, small, {})

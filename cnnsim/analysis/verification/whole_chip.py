@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim.analysis.convergence.settling import Settling, approach
 from cnnsim.analysis.convergence.verdicts import Stability, stability
-from cnnsim.analysis.edge_strength import edge_map
+from cnnsim.analysis.edge_strength import edge_map, with_output
 from cnnsim.analysis.verification import circuit_settling
 from cnnsim.analysis.verification.window import Window
 from cnnsim.errors import NotSettled, SimulationError
@@ -45,6 +45,8 @@ class WholeChip:
         The results of `analysis.stability` and `analysis.settling_time` for the characterised network.
     state
         The steady state in the units of the ideal array, without the voltages inside the cells.
+    output
+        The cells' outputs in that state, after the design's converter if it has one.
     transient_error
         The worst cell's largest distance from the ideal array at 24 times, as a share of the ideal's peak.
     """
@@ -53,12 +55,14 @@ class WholeChip:
     stability: Stability
     settling: Settling
     state: Array
+    output: Array
     transient_error: float
 
     @property
     def edges(self) -> Array:
-        """The edge map of the steady state, as `analysis.edge_map` gives it."""
-        return edge_map(self.design.chip, self.state)
+        """The edge map of the steady state, as `analysis.edge_map` gives it, or of the converted output."""
+        net = self.design.chip
+        return edge_map(net, with_output(net, self.state, self.output) if self.design.adc else self.state)
 
     @property
     def settling_seconds(self) -> float:
@@ -125,6 +129,7 @@ def run_whole(design: Design, tables: Chips, ideal: Stability, settling_time: fl
         stability=report,
         settling=settling,
         state=ideal_states(net, np.asarray(report.equilibrium)[None])[0],
+        output=array.output(np.asarray(report.equilibrium)),
         transient_error=circuit_settling.error(net, ours, ideal_states(net, array.unpack(frames))),
     )
 
