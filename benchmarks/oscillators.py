@@ -84,9 +84,9 @@ CASES = {
 def reference_period(net, u, x0, near):
     """The time between the last rise of the first state through its mean and the one about `near` before."""
     times = near * np.linspace(497, 500, 300_001)
-    x = cnnsim.simulate(net, u, times[-1], x0=x0, t_eval=times, rtol=1e-11).state.reshape(len(times), -1)[
-        :, 0
-    ]
+    x = cnnsim.simulate(net, u, times[-1], x0=x0, t_eval=times, rtol=1e-11, method="Tsit5").state.reshape(
+        len(times), -1
+    )[:, 0]
     x = x - x.mean()
     k = np.flatnonzero((x[:-1] < 0) & (x[1:] >= 0))
     rises = times[k] + (times[k + 1] - times[k]) * x[k] / (x[k] - x[k + 1])
