@@ -20,7 +20,7 @@ test: $(VENV)/.test $(PDKS)/.fetched ngspice
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist worksteal -m 'not extras'
 
-# The tests that start Jupyter or a Dask cluster, or characterise a circuit.
+# The tests that start Jupyter or a Dask cluster, characterise a circuit, or are slow.
 test-extras: export PDK_ROOT := $(abspath $(PDKS))
 test-extras: $(VENV)/.test $(PDKS)/.fetched ngspice
 	$(BIN)/pytest -n 2 -m extras

@@ -37,6 +37,7 @@ def test_the_history_decides_where_a_delayed_latch_rests():
     assert statuses(result)["ODE vs equilibrium"] == statuses(result)["ODE vs ngspice, at rest"] == "passed"
 
 
+@pytest.mark.extras
 def test_a_run_that_starts_on_its_equilibrium_still_feels_its_history():
     result = verify(lone(-0.5, 3.0), 0, history=lambda t: np.sin(t) * (t > -np.pi))
     assert result.passed
@@ -52,6 +53,7 @@ def test_a_wrong_delay_fails_although_the_steady_state_is_right():
     assert (found["ODE vs ngspice, transient"], found["ODE vs ngspice, at rest"]) == ("failed", "passed")
 
 
+@pytest.mark.extras
 def test_a_delayed_oscillator_has_the_period_of_its_relay():
     # With a high gain the output is a square wave, whose half period is τ + log(2 - exp(-τ)).
     result = verify(lone(-2000, 1.0), 0, x0=0.5, expect="oscillation")

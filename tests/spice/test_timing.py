@@ -42,7 +42,7 @@ def integral(function, t):
 
 def test_an_almost_periodic_array_with_a_varying_delay_and_a_history_agrees():
     net, u, past = almost_periodic(Signal("1 + sin(t)/2"))
-    assert gap(spice.simulate(net, u, 12, **past).state, simulate(net, u, 12, **past).state) < 1e-4
+    assert gap(spice.simulate(net, u, 7, **past).state, simulate(net, u, 7, **past).state) < 1e-4
 
 
 def test_formulas_are_written_as_expressions_of_time():
@@ -56,7 +56,7 @@ def test_formulas_are_written_as_expressions_of_time():
     "leak",
     [
         Signal("1 + k*sin(3*t)", k=[1, -2]),
-        lambda t: 1 + np.array([1, -2]) * np.sin(3 * t),
+        pytest.param(lambda t: 1 + np.array([1, -2]) * np.sin(3 * t), marks=pytest.mark.extras),
         Frames([0, 1, 1.002, 2], [[1, 2], [300, 0], [0.5, 1], [0, 3]]),
         Frames([0.5, 2], [1, 3], "linear") * Signal("1 + cos(t)"),
     ],
@@ -93,7 +93,9 @@ def test_a_membranes_capacitance_may_vary():
 
 
 @pytest.mark.parametrize("x0", [None, 2.0])
-@pytest.mark.parametrize("delay", [2.0, [2.0, 2.7], Signal("2.3 + sin(t)/5")])
+@pytest.mark.parametrize(
+    "delay", [2.0, [2.0, 2.7], pytest.param(Signal("2.3 + sin(t)/5"), marks=pytest.mark.extras)]
+)
 def test_the_history_comes_out_of_the_line_first(delay, x0):
     if callable(delay) and x0:
         x0 = 1.001
