@@ -18,8 +18,9 @@ from cnnsim.jit.primitives import shared
 NODES, MOST_NODES, BREAKS, MOST_BREAKS, LAGS, TOP_ORDER = range(6)
 #: The entries of a breakpoint: its time, and its order in the state and in the input.
 TIME, STATE, INPUT, BREAK_SIZE = range(4)
-#: The entries of a lag: how many breakpoints have arrived, and whether it carries the state and the input.
-ARRIVED, CARRIES_STATE, CARRIES_INPUT, LAG_SIZE = range(4)
+#: The entries of a lag: how many breakpoints have arrived, and whether it carries the state and the input;
+#: the range of the states that it carries; and the node that it read last, from which the next is sought.
+ARRIVED, CARRIES_STATE, CARRIES_INPUT, FIRST_STATE, END_STATE, LAST_READ, LAG_SIZE = range(7)
 #: What to do after a sweep of a step that reads its own result.
 DONE, REPEAT, GIVE_UP = range(3)
 
@@ -72,13 +73,25 @@ def find(times: Any, count: int, t: float) -> int:
 
 
 @shared
-def locate(times: Any, count: int, t: float) -> tuple[int, int, tuple[float, float, float, float]]:
-    """The nodes on either side of `t`, and the weights for `between`.
+def follow(times: Any, count: int, t: float, last: Any, entry: int) -> int:
+    """`find`, by a walk from the node ``last[entry]``, which is then set to the result."""
+    k: int = min(last[entry], count - 1)
+    while k > 0 and times[k] > t:
+        k -= 1
+    while k + 1 < count and times[k + 1] <= t:
+        k += 1
+    last[entry] = k
+    return k
+
+
+@shared
+def locate(times: Any, count: int, t: float, found: int) -> tuple[int, int, tuple[float, ...]]:
+    """The nodes on either side of `t`, and the weights for `between`, given the node `found` for it.
 
     They give Hermite's cubic, plus a multiple of what it misses in the middle. The last step is extrapolated
     for up to its own length.
     """
-    after = min(find(times, count, t) + 1, count - 1)
+    after = min(found + 1, count - 1)
     before = max(after - 1, 0)
     h = times[after] - times[before]
     s = min((t - times[before]) / h, 2.0) if h else 1.0
@@ -198,7 +211,7 @@ def longest_step(past: Tables, control: Any, longest: float) -> float:
     for lag in range(past.counts[LAGS]):
         if past.lags[LAG_SIZE * lag + CARRIES_STATE]:
             delay = delay_at(past, lag, t)
-            k = find(past.times, count, t - delay) + 1 + MOST_READ
+            k = follow(past.times, count, t - delay, past.lags, LAG_SIZE * lag + LAST_READ) + 1 + MOST_READ
             read = h + delay - delay_at(past, lag, t + h)
             if k < count and read > past.times[k] - (t - delay):
                 h = min(h, max((past.times[k] - (t - delay)) * max(h / read, 1.0), 1e-9 * t))

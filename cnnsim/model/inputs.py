@@ -47,6 +47,10 @@ class Piece(NamedTuple):
         """The time at which to read a value at `t`, so that a jump at either end gives this piece's value."""
         return just_inside(t, self.start, min(self.end, 2 * t + 1e-300), 2 * RESOLUTION)
 
+    def between(self, start: float, end: float) -> "Piece":
+        """The part of it from `start` to `end`."""
+        return Piece(start, end, *self[2:])
+
 
 def constant_input(net: Network, input: Any) -> Array:
     """A checked input that does not vary in time: one number, or flat with one for each cell."""
@@ -71,7 +75,11 @@ def pieces(
 
     Raises ``ValueError`` if a value that varies is found to leave its allowed range.
     """
-    cuts = finite(breakpoints, "breakpoints").ravel().tolist() if np.size(breakpoints) else []
+    none = isinstance(breakpoints, tuple) and not breakpoints
+    if none and not (net.varying or callable(input)):
+        yield held(net, input, start, t_end)
+        return
+    cuts = [] if none else finite(breakpoints, "breakpoints").ravel().tolist()
     functions = _functions(net, input)
     for frames, _, _ in functions:
         cuts += frames.t.tolist() if isinstance(frames, Frames) else []

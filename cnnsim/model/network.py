@@ -143,12 +143,12 @@ class Network:
         vars(self)["_nominal"] = nominal.nominal
         return self
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         """The lattice's shape, or the number of cells in a graph."""
         return self.topology.shape
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of cells."""
         return math.prod(self.shape)
@@ -237,9 +237,13 @@ class Network:
 
     def per_cell(self, value: ArrayLike, name: str) -> Array:
         """`value` as one number, or flat with one for each cell."""
-        array = finite(value, name)
+        return self._flat(finite(value, name), name)
+
+    def _flat(self, array: Array, name: str) -> Array:
         if array.ndim == 0:
             return array
+        if array.shape == self.shape:
+            return array.ravel()
         for shape in (self.shape, self.topology.layout):
             if array.ndim == len(shape) and all(n in (1, m) for n, m in zip(array.shape, shape, strict=True)):
                 return array.ravel() if array.shape == shape else np.broadcast_to(array, shape).ravel()
@@ -325,8 +329,8 @@ class Network:
             parts: Sequence[Array] = (
                 np.unstack(array, axis=-1) if count > 1 and array.ndim else [array] * count
             )
-            for row, part, rest in zip(packed, parts, self.rest, strict=False):
-                np.subtract(self.per_cell(part, name), rest, out=row)
+            for m, part in enumerate(parts):
+                np.subtract(self._flat(part, name), self.rest[m], packed[m])
             self._check_limits(packed, name)
         if pinned := self.cell.pinned():
             mask, level = (self.per_cell(part, "pinned") for part in pinned)
@@ -347,7 +351,7 @@ class Network:
         """The reverse of `pack`. Leading axes, such as time, are kept. Overwrites `packed`."""
         self.within_limits(packed)
         for m, rest in enumerate(self.rest):
-            if rest.any():
+            if np.count_nonzero(rest):
                 packed[..., m, :] += rest
         shape = (*packed.shape[:-2], *self.shape)
         return packed.reshape(shape) if len(self.rest) == 1 else packed.swapaxes(-1, -2).reshape(*shape, -1)

@@ -8,10 +8,21 @@ from numpy.typing import ArrayLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
+_FLOAT = np.dtype(float)
 
 
 def finite(value: Any, name: str) -> Array:
     """`value` as a float64 array with no NaN, infinity or mask. It is copied only if its type differs."""
+    array = value if type(value) is np.ndarray and value.dtype is _FLOAT else _as_floats(value, name)
+    good = np.isfinite(array)
+    if np.count_nonzero(good) < good.size:
+        first = tuple(int(i) for i in np.argwhere(~good)[0])
+        where = f" at {first} ({good.size - good.sum()} in all)" if first else ""
+        raise ValueError(f"{name}: must be finite, got {'NaN' if np.isnan(array[first]) else 'inf'}{where}")
+    return array
+
+
+def _as_floats(value: Any, name: str) -> Array:
     if hasattr(value, "dask"):
         # NumPy would drop the masks of its chunks.
         value = value.compute()
@@ -21,15 +32,9 @@ def finite(value: Any, name: str) -> Array:
         array = np.asarray(value)
         if array.dtype.kind not in "biufO" or value is None:
             raise TypeError
-        array = array.astype(float, copy=False)
+        return array.astype(float, copy=False)
     except (TypeError, ValueError):
         raise ValueError(f"{name}: expected real numbers in a regular array, got {value!r:.60}") from None
-    good = np.isfinite(array)
-    if np.count_nonzero(good) < good.size:
-        first = tuple(int(i) for i in np.argwhere(~good)[0])
-        where = f" at {first} ({good.size - good.sum()} in all)" if first else ""
-        raise ValueError(f"{name}: must be finite, got {'NaN' if np.isnan(array[first]) else 'inf'}{where}")
-    return array
 
 
 def _masked(value: Any) -> bool:

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import sympy
@@ -18,8 +17,8 @@ from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.history import Before, History
-from cnnsim.solvers.lags import Delay, outside_values
+from cnnsim.solvers.history import History
+from cnnsim.solvers.lags import Delay, delays_of, outside_values
 from cnnsim.solvers.methods import Explicit
 from cnnsim.solvers.tableaus import Tableau
 
@@ -56,29 +55,21 @@ class Delayed(Explicit):
 
     history: History
 
-    def __init__(
-        self,
-        net: Network,
-        x: Array,
-        control: StepControl,
-        tableau: Tableau,
-        dtype: str,
-        pieces: Sequence[Piece],
-        past: Before = None,
-    ) -> None:
-        self.history = history = History(net, x, control, pieces, past, dtype)
-        self._shared = [delay for delay in history.delays if delay.carries_state and not delay.per_cell]
+    def __init__(self, net: Network, control: StepControl, tableau: Tableau, dtype: str) -> None:
+        self.delays = delays = delays_of(net)
+        self._shared = [delay for delay in delays if delay.carries_state and not delay.per_cell]
         self._symbols, sends = _late_sends(net.cell.equation, tuple(d.couplings for d in self._shared))
-        given = tuple(c for delay in history.delays[len(self._shared) :] for c in delay.couplings)
+        given = tuple(c for delay in delays[len(self._shared) :] for c in delay.couplings)
         extra = tuple(symbol for symbols in self._symbols for symbol in symbols.values())
-        super().__init__(net, x, control, tableau, dtype, given=given, sends=sends, extra=extra)
-        self._late = np.empty((len(self._shared), STAGES, *x.shape), dtype)
+        super().__init__(net, control, tableau, dtype, given=given, sends=sends, extra=extra)
+        self._late = np.empty((len(self._shared), STAGES, len(net.rest), net.size), dtype)
         for symbols, late in zip(self._symbols, self._late, strict=True):
             for m, state in enumerate(net.cell.equation.states):
                 self.sweeper.share_field(symbols[state], late[:, m])
         self._in_python |= any(
-            delay.varies and (delay.per_cell or bool(delay.value.functions)) for delay in history.delays
-        ) or any(delay.carries_state for delay in history.delays[len(self._shared) :])
+            delay.varies and (delay.per_cell or bool(delay.value.functions)) for delay in delays
+        ) or any(delay.carries_state for delay in delays[len(self._shared) :])
+        self._lags = tuple(lag for delay in delays for lag in delay.lags)
         self._changing: list[Delay] = []
         #: The latest time at which the present attempt has read a state.
         self._latest = -math.inf
@@ -106,7 +97,7 @@ class Delayed(Explicit):
             if delay.carries_state:
                 latest = max(latest, float(times.max() if times.ndim else times))
             if k < len(self._shared):
-                history.read(float(times), self._late[k, (stage or 1) - 1])
+                history.read(float(times), self._late[k, (stage or 1) - 1], delay.states)
                 for symbol in delay.carries if changing else ():
                     value = history.value_at(symbol, float(times))
                     self.sweeper.set_field(self._symbols[k][symbol], value, stage)
@@ -164,9 +155,8 @@ class Delayed(Explicit):
             return False
         history = self.history
         history.make_room()
-        lags = tuple(lag for _, lag in history.lags)
         inside = self.piece.inside(self.piece.start), self.piece.inside(self.piece.end)
-        run = DelayedRun(history.tables, history.slots, history.values, self._late, lags, inside)
+        run = DelayedRun(history.tables, history.slots, history.values, self._late, self._lags, inside)
         taken = self.sweeper.integrate(self.control, self.tableau.increments, times, frames, attempts, run)
         history.check()
         return taken

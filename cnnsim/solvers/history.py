@@ -29,17 +29,21 @@ _FIRST_BYTES, _FIRST_BREAKS = 2**16, 64
 _MARGIN = 2.0
 
 
-def _interpolate(out: Array, times: Array, slots: Array, values: Array, t: float) -> None:
-    before, after, weights = rules.locate(times, len(times), t)
+def _interpolate(
+    out: Array, times: Array, slots: Array, values: Array, t: float, first: int, end: int
+) -> None:
+    before, after, weights = rules.locate(times, len(times), t, rules.find(times, len(times), t))
     a, b = values[slots[before]], values[slots[after]]
-    for m in range(len(out)):
+    for m in range(first, end):
         rules.interpolate(out[m], a[0, m], a[1, m], b[0, m], b[1, m], b[2, m], out.shape[1], weights)
 
 
 def _gather(out: Array, nodes: Nodes, times: Array, starts: Array, sources: Array) -> None:
     """For each edge of an `EdgeSum`, the state of its source at the time that its cell reads."""
     for i in range(len(times)):
-        before, after, weights = rules.locate(nodes.times, len(nodes.times), times[i])
+        before, after, weights = rules.locate(
+            nodes.times, len(nodes.times), times[i], rules.find(nodes.times, len(nodes.times), times[i])
+        )
         a, b = nodes.values[nodes.slots[before]], nodes.values[nodes.slots[after]]
         for m in range(len(out)):
             for edge in range(starts[i], starts[i + 1]):
@@ -49,8 +53,9 @@ def _gather(out: Array, nodes: Nodes, times: Array, starts: Array, sources: Arra
                 )
 
 
-def _read(nodes: Nodes, t: float, out: Array) -> Array:
-    compiled(_interpolate)(out, *nodes, t)
+def _read(nodes: Nodes, t: float, out: Array, states: range | None = None) -> Array:
+    states = states or range(len(out))
+    compiled(_interpolate)(out, *nodes, t, states.start, states.stop)
     return out
 
 
@@ -69,8 +74,11 @@ class History:
         pieces: Sequence[Piece],
         past: Before = None,
         dtype: str = "float64",
+        delays: list[Delay] | None = None,
     ) -> None:
-        self.net, self.control, self.delays = net, control, delays_of(net)
+        self.net, self.control, self.delays = net, control, delays or delays_of(net)
+        for delay in self.delays:
+            delay.forget()
         #: Each of the delays' `Delay.lags` in turn, with its delay.
         self.lags = [(delay, lag) for delay in self.delays for lag in delay.lags]
         self._pieces, self._cuts = list(pieces), [piece.start for piece in pieces[1:]]
@@ -121,11 +129,13 @@ class History:
             np.array([count, room, len(breaks), len(breaks) + _FIRST_BREAKS, len(self.lags), top]),
             np.empty(room),
             np.empty(breaks.size + BREAK_SIZE * _FIRST_BREAKS),
-            np.array([v for d, _ in self.lags for v in (0, d.carries_state, bool(d.carries))], np.int64),
+            np.array([v for delay, _ in self.lags for v in delay.entries], np.int64),
             np.array([math.inf]),
             None,
         )
-        tables.times[:count], tables.breaks[: breaks.size] = nodes.times, breaks.ravel()
+        tables.times[:count] = nodes.times
+        if breaks.size:
+            tables.breaks[: breaks.size] = breaks.ravel()
 
     @staticmethod
     def _require(nodes: int, shape: tuple[int, ...]) -> None:
@@ -144,7 +154,7 @@ class History:
     @property
     def nodes(self) -> Nodes:
         """The nodes that are kept, until the next step."""
-        count = self.tables.counts[NODES]
+        count = self.tables.counts.item(NODES)
         return Nodes(self.tables.times[:count], self.slots[:count], self.values)
 
     @property
@@ -211,9 +221,8 @@ class History:
         self.tables = rules.Tables(counts, times, breaks, lags, *others)
 
     def _breaks(self) -> Array:
-        return np.asarray(self.tables.breaks[: BREAK_SIZE * self.tables.counts[BREAKS]]).reshape(
-            -1, BREAK_SIZE
-        )
+        flat: Array = self.tables.breaks[: BREAK_SIZE * self.tables.counts.item(BREAKS)]
+        return flat.reshape(-1, BREAK_SIZE)
 
     def restart(self, piece: Piece, x: Array) -> None:
         """Go on from the start of `piece`, where the state `x`, the input or the rate may have jumped."""
@@ -225,14 +234,16 @@ class History:
             # Before time 0 the input holds its first value.
             rules.add_break(tables, t, 1, 0 if index else 1)
             first = max(self._index, 0)
-            self._cuts[first:index] = [self._last_break()[0]] * (index - first)
+            if index > first:
+                self._cuts[first:index] = [self._last_break()[0]] * (index - first)
             self._index = index
         time, order, _ = self._last_break()
         if order <= 1 and t - time <= rules.ROUNDING * t:
             self._add_node(x)
 
     def _last_break(self) -> list[float]:
-        found: list[float] = self._breaks()[-1].tolist() if self.tables.counts[BREAKS] else [ALWAYS, 2, 2]
+        end = BREAK_SIZE * self.tables.counts.item(BREAKS)
+        found: list[float] = self.tables.breaks[end - BREAK_SIZE : end].tolist() if end else [ALWAYS, 2, 2]
         return found
 
     def _add_jump(self, x: Array) -> bool:
@@ -268,18 +279,18 @@ class History:
 
     def write(self, end: float, x: Array, slope: Array | float, middle: Array) -> None:
         """Record the step to `end`: the packed state there and its slope, and the state halfway."""
-        count = self.tables.counts[NODES]
+        count = self.tables.counts.item(NODES)
         node = self.values[self.slots[count]]
         node[0], node[1], node[2], self.tables.times[count] = x, slope, middle, end
-        self.tables.counts[NODES] += 1
+        self.tables.counts[NODES] = count + 1
 
     def discard(self) -> None:
         """Forget the last step that was written."""
         self.tables.counts[NODES] -= 1
 
-    def read(self, t: float, out: Array) -> Array:
-        """Put the packed state at `t` into `out`."""
-        return _read(self.nodes, t, out)
+    def read(self, t: float, out: Array, states: range | None = None) -> Array:
+        """Put the packed state at `t` into `out`; or only the rows of these `states`."""
+        return _read(self.nodes, t, out, states)
 
     def read_time(self, delay: Delay, t: float) -> Array:
         """The time that a stage at `t` reads through `delay`: one, or one for each cell."""

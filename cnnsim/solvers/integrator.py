@@ -125,9 +125,10 @@ class Integrator:
         elif method.gamma:
             self.method = Implicit(net, x, control, method, np.abs(x).max(axis=1))
         elif delayed:
-            self.method = Delayed(net, x, control, method, dtype, pieces, past)
+            self.method = late = Delayed.prepared(net, control, method, dtype).begin(x)
+            late.history = History(net, x, control, pieces, past, dtype, late.delays)
         else:
-            self.method = Explicit(net, x, control, method, dtype)
+            self.method = Explicit.prepared(net, control, method, dtype).begin(x)
         if self.method.reads_history:
             self.method.history = History(net, x, control, pieces, past)
         if delayed and not self.method.history:
@@ -264,7 +265,7 @@ class Integrator:
         control.h = control.h or (control.end - t) / 100
         piece = self._pieces[bisect.bisect_right(self._cuts, t * (1 + 2e-14))]
         control.max_step = min(self._method_step, piece.longest)
-        self.method.restart(piece._replace(start=t, end=control.end))
+        self.method.restart(piece.between(t, control.end))
 
     def take_steps(self, times: Array, frames: Array, attempts: int) -> None:
         """`Method.take_steps`, which raises if the step shrinks to nothing."""

@@ -27,6 +27,14 @@ def outside_values(equation: Equation, couplings: tuple[int, ...]) -> tuple[Expr
     return tuple(s for s in symbols if any(equation.sends[c].has(s) for c in couplings))
 
 
+@functools.cache
+def _sent_states(equation: Equation, couplings: tuple[int, ...]) -> range:
+    sent = [
+        m for m, state in enumerate(equation.states) if any(equation.sends[c].has(state) for c in couplings)
+    ]
+    return range(sent[0], sent[-1] + 1) if sent else range(0)
+
+
 class Delay:
     """A delay of `net`, and the `couplings` that share it. It is a float, a flat array or a `Signal`."""
 
@@ -39,6 +47,17 @@ class Delay:
         self.varies, self.per_cell = isinstance(self.value, Signal), bool(getattr(self.value, "shape", ()))
         self.carries_state = any(equation.recurrent[c] for c in couplings)
         self.carries = outside_values(equation, couplings)
+        #: The shortest range that has the indices of all the states that it carries.
+        self.states = _sent_states(equation, couplings)
+        #: What each of its lags starts with in `backends.history.Tables.lags`.
+        self.entries = (
+            0,
+            int(self.carries_state),
+            int(bool(self.carries)),
+            self.states.start,
+            self.states.stop,
+            0,
+        )
         #: The values through which breakpoints are followed, each a float or the formula `expr`, and for a
         #: delay that differs from cell to cell, which of them each cell has.
         self.lags: list[float | Expr] = [] if self.per_cell else [self.expr if self.varies else self.value]
@@ -46,6 +65,10 @@ class Delay:
             distinct, self.which = np.unique(self.value, return_inverse=True)
             self.lags = distinct.tolist() if len(distinct) <= _MOST_FOLLOWED else []
         self._known: dict[float, Array] = {}
+
+    def forget(self) -> None:
+        """Start a new run, in which a Python function may give other values."""
+        self._known.clear()
 
     def at(self, t: float) -> Array:
         """The delay at the time `t`: one number, or one for each cell."""

@@ -1,8 +1,9 @@
 """What a method of integration gives the driver, and the explicit Runge-Kutta method."""
 
 import math
+import threading
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -27,6 +28,12 @@ from cnnsim.solvers.tableaus import Tableau
 
 if TYPE_CHECKING:
     from cnnsim.solvers.history import History
+
+# Setting up a method takes longer than a short run of a small network, so the last few are kept for the next
+# run. Each holds about a megabyte at most, and serves one run at a time.
+_IDLE: dict[tuple[Any, ...], "Explicit"] = {}
+_IDLE_LOCK, _MOST_IDLE, _MOST_IDLE_WORK = threading.Lock(), 4, 50_000
+_NO_PIECE = Piece.holding(np.zeros(()))
 
 
 class Method(ABC):
@@ -70,6 +77,9 @@ class Method(ABC):
         """Move to the end of the step that was just attempted."""
         raise NotImplementedError
 
+    def release(self) -> None:  # noqa: B027
+        """Let a later run reuse the method. The caller must not use it or its `x` again."""
+
     def take_steps(self, times: Array, frames: Array, attempts: int) -> None:
         """Attempt up to so many steps towards ``control.end``, writing the `frames` at `times`."""
         control = self.control
@@ -95,27 +105,51 @@ def hermite(start: Array, first: Array, end: Array, last: Array, h: float, s: fl
 class Explicit(Method):
     """An explicit Runge-Kutta method, in which a step is one sweep. The `options` go to its `Sweeper`."""
 
+    _key: tuple[Any, ...]
+
     def __init__(
-        self,
-        net: Network,
-        x: Array,
-        control: StepControl,
-        tableau: Tableau,
-        dtype: str,
-        **options: Any,
+        self, net: Network, control: StepControl, tableau: Tableau, dtype: str, **options: Any
     ) -> None:
         super().__init__(net, control)
-        self.tableau, self.name, control.power = tableau, tableau.name, 1 / tableau.order
+        self.tableau, self.name = tableau, tableau.name
         self.sweeper = backend().sweeper(net, net.cell.equation.rates, dtype=dtype, timed=True, **options)
-        self.sweeper.array(Y)[:], self.peak = x, self.sweeper.norms["highest"]
+        self.peak = self.sweeper.norms["highest"]
         self.sweeper.norms["fade"] = fade = fading(net)
         self.sweeper.norms["unit"][list(net.cell.equation.angles)] = 1
         self._sizes = self.sweeper.track_sizes() if fade else None
-        self._corner_step = math.inf if net.cell.equation.smooth else corner_step(net.at(control.t))
         # Compiled steps know the time, and values that hold throughout a piece.
         functions = (net.cell.functions[symbol.name] for symbol in self.sweeper.varying if symbol != T)
         self._in_python = not all(isinstance(f, Frames) and f.interpolation == "hold" for f in functions)
-        control.max_step = min(control.max_step, self._corner_step)
+
+    @classmethod
+    def prepared(cls, net: Network, control: StepControl, tableau: Tableau, dtype: str) -> Self:
+        """A method that is ready to `begin`: one that an earlier run has released, or else a new one."""
+        key = cls, net, tableau.name, dtype, backend()
+        with _IDLE_LOCK:
+            idle = _IDLE.pop(key, None)
+        method = cast(Self, idle) if idle else cls(net, control, tableau, dtype)
+        method.control, method._key = control, key
+        return method
+
+    def begin(self, x: Array) -> Self:
+        """Start a run from the packed state `x`. Nothing of an earlier run remains."""
+        net, control = self.net, self.control
+        self.sweeper.array(Y)[:], self.evaluations = x, 0
+        self.peak.fill(0)
+        if self._sizes is not None:
+            self._sizes.fill(0)
+        self._corner_step = math.inf if net.cell.equation.smooth else corner_step(net.at(control.t))
+        control.max_step, control.power = min(control.max_step, self._corner_step), 1 / self.tableau.order
+        return self
+
+    def release(self) -> None:
+        if self.sweeper.work <= _MOST_IDLE_WORK:
+            # The past and the input may be large.
+            self.history, self.piece = None, _NO_PIECE
+            with _IDLE_LOCK:
+                _IDLE[self._key] = self
+                if len(_IDLE) > _MOST_IDLE:
+                    del _IDLE[next(iter(_IDLE))]
 
     @property
     def x(self) -> Array:
@@ -129,7 +163,8 @@ class Explicit(Method):
     def restart(self, piece: Piece) -> None:
         self.piece, self.overhead = piece, 1.0 if piece.constant and not self._in_python else 200.0
         self.batch = max(1, int(5e4 / self.step_cost))
-        self.sweeper.set_time(piece.inside(piece.start))
+        if self.net.varying:
+            self.sweeper.set_time(piece.inside(piece.start))
         self.sweeper.set_input(u := piece.u(piece.start))
         if self._sizes is not None and self._corner_step < math.inf:
             # Neighbours' corners would force tiny steps on a cell that is small because its drives cancel.

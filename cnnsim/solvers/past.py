@@ -176,7 +176,7 @@ class Past:
 
 
 def _rest(net: Network) -> Array:
-    rest = np.empty((len(net.rest), max(value.size for value in net.rest)))
-    for row, value in zip(rest, net.rest, strict=True):
-        row[:] = value
+    rest = np.empty((len(net.rest), max([value.size for value in net.rest])))
+    for m, value in enumerate(net.rest):
+        rest[m] = value
     return rest

@@ -129,7 +129,9 @@ def simulate(
         least[[m for m, _, _ in net.limits]] = 0.1
         floor = np.full(len(x), atol) if atol else rtol * least * signal_scale(net, x, schedule, t_end)
         options["method"] = functools.partial(scipy_method, solver=solver, atol=floor)
-    run = Integrator(net, schedule, x, rtol=rtol, **options).run(times, t_end, progress, jumps)
+    integrator = Integrator(net, schedule, x, rtol=rtol, **options)
+    run = integrator.run(times, t_end, progress, jumps)
+    integrator.method.release()
     # A rewritten network cannot be pickled.
     return (
         run if net is given else dataclasses.replace(run, source=functools.partial(given.output, times=times))
@@ -142,7 +144,7 @@ def _compiled(net: Network, input: Input, schedule: list[Piece], real: str) -> t
         unused = Piece.holding(np.zeros(())).u
         net, schedule = driven, [piece._replace(u=unused, constant=True) for piece in schedule]
     # In float32 the time since the last frame would lose too many digits.
-    net = with_straight_lines(net) if real == "float64" else net
+    net = with_straight_lines(net) if real == "float64" and net.varying else net
     return with_phases_apart(net) if net.size >= _MANY_SINES else net, schedule
 
 
@@ -184,14 +186,17 @@ def frame_times(net: Network, t_end: float, t_eval: ArrayLike | None, start: flo
         times = np.linspace(start, t_end, max(2, min(_DEFAULT_FRAMES, int(_DEFAULT_BYTES // frame_bytes))))
     else:
         times = np.array(finite(t_eval, "t_eval"), ndmin=1)
-        if times.ndim != 1 or not times.size or (times.size > 1 and (times[1:] <= times[:-1]).any()):
+        if times.ndim != 1 or not times.size or np.count_nonzero(times[1:] <= times[:-1]):
             raise ValueError(f"t_eval: expected times that increase, got {times}")
         # np.arange and np.logspace can pass their end by a rounding.
-        if times[0] < start * (1 - 1e-12) or times[-1] > t_end * (1 + 1e-12):
+        first, last = times.item(0), times.item(-1)
+        if first < start * (1 - 1e-12) or last > t_end * (1 + 1e-12):
             raise ValueError(
-                f"t_eval: must lie between {start:g} and t_end = {t_end:g}, got {times[0]:g} to {times[-1]:g}"
+                f"t_eval: must lie between {start:g} and t_end = {t_end:g}, got {first:g} to {last:g}"
             )
-        times[0] = max(times[0], start)
-        times[-1] = min(times[-1], t_end)
+        if first < start:
+            times[0] = start
+        if last > t_end:
+            times[-1] = t_end
     memory.require(frame_bytes * times.size, f"keeping {times.size} frames", "pass fewer times as t_eval")
     return times

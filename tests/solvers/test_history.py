@@ -3,6 +3,8 @@
 import bisect
 import pickle
 import tracemalloc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -255,3 +257,35 @@ def test_every_cell_of_a_large_array_reads_its_own_past(rng):
     # dx/dt = -x(t - 1) from a constant past reaches -1/6 of it at t = 3.
     net, x0 = Network(Linear(0.0), Lattice(5001), echo=-1, delays={"echo": 1.0}), rng.uniform(1, 2, 5001)
     assert simulate(net, 0, 3, x0=x0, t_eval=[3]).state[0] == pytest.approx(-x0 / 6, abs=1e-8)
+
+
+@pytest.mark.parametrize("delay", [0.0, 1.0])
+def test_a_run_depends_on_no_earlier_run_and_on_no_other_thread(delay):
+    def run(net, k):
+        return simulate(net, 10.0**-k, 3 + k, x0=(-1) ** k * 100.0**-k)
+
+    net, order = lone(delay), [0, 3, 1, 2] * 10
+    fresh = [run(lone(delay), k) for k in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        again = list(pool.map(run, [net] * len(order), order))
+    for k, found in zip(order, again, strict=True):
+        assert np.array_equal(found.state, fresh[k].state)
+        assert found.stats == fresh[k].stats
+        assert not delay or np.array_equal(found.past.x, fresh[k].past.x)
+
+
+def test_a_delay_that_is_a_function_is_read_again_in_the_next_run():
+    late = [1.0]
+    net = lone(lambda t: late[0])
+    simulate(net, 0, 1e-3, history=np.cos, max_step=1)
+    late[0] = 2.0
+    found, expected = (simulate(n, 0, 1e-3, history=np.cos) for n in (net, lone(lambda t: 2.0)))
+    assert np.array_equal(found.state, expected.state)
+
+
+def test_a_large_network_is_not_kept_after_its_run():
+    net = Network(Linear(), Lattice(20_000), echo=-0.9, drive=1, delays={"echo": 1.0})
+    simulate(net, 1.0, 1, t_eval=[1])
+    kept = weakref.ref(net)
+    del net
+    assert kept() is None

@@ -12,9 +12,9 @@ from cnnsim.backends import history as past_rules
 from cnnsim.backends import step_control
 from cnnsim.backends.cpu import entry
 from cnnsim.backends.cpu import plan as p
-from cnnsim.backends.history import CARRIES_STATE, LAG_SIZE, LAGS, NODES, REPEAT, Tables
+from cnnsim.backends.history import END_STATE, FIRST_STATE, LAG_SIZE, LAGS, LAST_READ, NODES, REPEAT, Tables
 from cnnsim.backends.interface import STAGES, Y
-from cnnsim.jit.primitives import OPTIONS, call, inline, jit, pointer, splice
+from cnnsim.jit.primitives import OPTIONS, call, inline, pointer, splice
 
 _next_step = inline(step_control.next_step)
 # All stages read this many values before any reads more, so that the nodes that they share stay in the cache.
@@ -40,11 +40,11 @@ def _node(plan: Any, run: Any, node: int, part: int) -> Any:
     return run.values + (3 * pointer(run.slots, np.int64)[node] + part) * plan.states * plan.size * plan.item
 
 
-@jit
-def _read(plan: Any, past: Any, t: float, out: int, first: int, count: int, real: Any) -> None:
+@inline
+def _read(plan: Any, past: Any, t: float, found: int, out: int, first: int, count: int, real: Any) -> None:
     """Put `count` values of the state at `t`, from the `first` on, into their places in `out`."""
     run, skip = past.delays, first * plan.item
-    before, after, weights = past_rules.locate(past.times, past.counts[NODES], t)
+    before, after, weights = past_rules.locate(past.times, past.counts[NODES], t, found)
     past_rules.interpolate(
         pointer(out + skip, real),
         pointer(_node(plan, run, before, 0) + skip, real),
@@ -72,16 +72,19 @@ def _attempt(plan: Any, control: Any, past: Any, end: float, real: Any) -> Any:
     entry.write_frame(plan, 0, h, 0.5)
     repeats = 0
     while True:
-        latest = -np.inf
-        for first in range(0, count, _BLOCK):
-            for stage in range(1, plan.stages + 1):
-                now = entry.stage_time(plan, control, stage, h)
-                for lag in range(past.counts[LAGS]):
-                    time = past_rules.read_time(past, lag, now)
-                    if past.lags[LAG_SIZE * lag + CARRIES_STATE]:
+        latest, lags = -np.inf, past.lags
+        for block in range(0, count, _BLOCK):
+            for lag in range(past.counts[LAGS]):
+                at = LAG_SIZE * lag
+                first = lags[at + FIRST_STATE] * plan.size + block
+                some = min(_BLOCK, lags[at + END_STATE] * plan.size - first)
+                for stage in range(1, plan.stages + 1):
+                    time = past_rules.read_time(past, lag, entry.stage_time(plan, control, stage, h))
+                    if some > 0:
                         latest = max(latest, time)
+                        found = past_rules.follow(past.times, past.counts[NODES], time, lags, at + LAST_READ)
                         out = run.late + (lag * STAGES + stage - 1) * count * plan.item
-                        _read(plan, past, time, out, first, min(_BLOCK, count - first), real)
+                        _read(plan, past, time, found, out, first, some, real)
         if past.fault[0] < np.inf:
             return np.inf
         call(run.engine, (entry.SWEEP, run.plan, 0, 0, 1))
@@ -128,7 +131,7 @@ def integrate(address: int, attempts: int, real: Any) -> None:
             break
         if entry.judge(plan, control, end, passed, error):
             for k in range(control.frame - passed, control.frame):
-                _read(plan, past, times[k], frames, 0, plan.states * plan.size, real)
+                _read(plan, past, times[k], node, frames, 0, plan.states * plan.size, real)
                 frames += plan.states * plan.size * plan.item
         else:
             counts[NODES] = node

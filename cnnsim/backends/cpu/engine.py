@@ -54,6 +54,7 @@ class Engine:
         # Compiled code sees addresses only, so the arrays that they point into are kept here.
         self._kept: list[Array] = []
         self._fields: dict[tuple[int, int | None], Array] = {}
+        self._lags: tuple[Any, ...] | None = None
         graph = isinstance(topology, Nodes)
         patterns = tuple(Pattern(w.offsets.tobytes(), w.uniform) for w in weights if isinstance(w, Stencil))
         boundary = _BOUNDARIES.get(topology.boundary, p.CLAMP) if isinstance(topology, Lattice) else p.GRAPH
@@ -108,7 +109,7 @@ class Engine:
         for slot in slots:
             for m in range(states):
                 self._buffers[slot * states + m] = start + m * self.size * item, item, 0, 0
-        return start, raw
+        return start, raw.view(self.real).reshape(states, -1)
 
     def _staged(self, index: int, stage: int | None = None) -> Array:
         """The buffers of a field or signal, for one stage or all."""
@@ -192,8 +193,7 @@ class Engine:
 
     def array(self, column: int, pending: bool = False) -> Array:
         slot = (p.NEXT_Y if column == Y else p.NEXT_K) if pending else column
-        raw = self._arrays[self._buffers.item(slot * self.kernel.states, 0)]
-        return raw.view(self.real).reshape(-1, self.size)
+        return self._arrays[self._buffers.item(slot * self.kernel.states, 0)]
 
     def sweep(self, weights: Array, accept: bool = True, frames: Array | None = None) -> Array:
         count = 0 if frames is None else len(frames)
@@ -237,31 +237,26 @@ class Engine:
         """The address of a kernel that gives these formulas of the time, and the constants that it takes."""
         raise NotImplementedError
 
-    def _integrate_delayed(self, run: DelayedRun, attempts: int) -> None:
-        integrate, engine = delayed_loop(self.kernel.real)
-        record, varying = (
-            np.zeros(1, p.DELAYED),
-            [k for k, v in enumerate(run.lags) if not isinstance(v, float)],
-        )
-        formulas, constants = self.delay_kernel(tuple(run.lags[k] for k in varying)) if varying else (0, [])
-        numbers = np.array([*(v if isinstance(v, float) else 0.0 for v in run.lags), *constants])
-        start, first = address(record), address(numbers)
-        time, places = start + record.dtype.fields["time"][1], range(len(run.lags), len(numbers))
+    def _describe_lags(self, lags: tuple[Any, ...]) -> None:
+        """Make the `plan.DELAYED` record, with all the entries that depend only on the `lags`."""
+        self._lags, self._delayed = lags, np.zeros(1, p.DELAYED)
+        varying = [k for k, v in enumerate(lags) if not isinstance(v, float)]
+        formulas, constants = self.delay_kernel(tuple(lags[k] for k in varying)) if varying else (0, [])
+        numbers = np.array([*(v if isinstance(v, float) else 0.0 for v in lags), *constants])
+        first, places = self._keep(numbers), range(len(lags), len(numbers))
+        time = address(self._delayed) + self._delayed.dtype.fields["time"][1]
         # The kernel's first operand is a state, which it does not use.
         operands = np.array([time, *(first + 8 * k for k in places), time, *(first + 8 * k for k in varying)])
-        tables = (address(array) for array in (*run.tables[:-1], run.slots, run.values, run.late))
-        record[0] = (
-            self._plan_address,
-            engine,
-            *tables,
-            first,
-            formulas,
-            address(operands),
-            np.nan,
-            *run.inside,
-        )
+        engine = delayed_loop(self.kernel.real)[1]
+        self._lag_entries = self._plan_address, engine, first, formulas, self._keep(operands)
+
+    def _integrate_delayed(self, run: DelayedRun, attempts: int) -> None:
+        if run.lags != self._lags:
+            self._describe_lags(run.lags)
+        tables = map(address, (*run.tables[:-1], run.slots, run.values, run.late))
+        self._delayed[0] = (*self._lag_entries, *tables, np.nan, *run.inside)
         self._start_workers()
-        integrate(start, attempts)
+        delayed_loop(self.kernel.real)[0](address(self._delayed), attempts)
         if self._layout.workers > 1:
             self._enter(0, self._plan_address, 0, self._calls, 0)
 
