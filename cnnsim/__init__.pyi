@@ -48,3 +48,4 @@ from .solvers.scipy_methods import System as System
 from .solvers.scipy_methods import Tsit5 as Tsit5
 from .solvers.simulate import simulate as simulate
 from .study.assembly import read_study as read_study
+from .study.writing import write_study as write_study

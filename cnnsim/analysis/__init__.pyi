@@ -10,6 +10,8 @@ from .convergence.oscillations import Oscillation as Oscillation
 from .convergence.settling import Settling as Settling
 from .convergence.settling import settling_time as settling_time
 from .convergence.theorems import brackets as brackets
+from .convergence.verdict_maps import VerdictMap as VerdictMap
+from .convergence.verdict_maps import verdict_map as verdict_map
 from .convergence.verdicts import Stability as Stability
 from .convergence.verdicts import stability as stability
 from .edge_strength import edge_map as edge_map

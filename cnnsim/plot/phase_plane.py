@@ -96,7 +96,7 @@ def bifurcation_figure(diagram: Any, state: int, name: str) -> Figure:
     branches = [(branch.values, branch.states[:, state], branch.stable) for branch in diagram.branches]
     continua = [e.continuum.reshape(-1, diagram.swing.shape[-1])[:, state] for e in diagram.equilibria]
     figure, axes = new_figure(7.5, 4.5)
-    tick, xlabel = _parameter_axis(net, diagram.parameter, values)
+    tick, xlabel = parameter_axis(net, diagram.parameter, values)
     levels = np.concatenate([[0], *continua, *(b[1] for b in branches)])
     unit, ylabel = engineering(levels, name, "V" if net.cell.physical else None)
     for along, states, stable in branches:
@@ -123,7 +123,7 @@ def bifurcation_figure(diagram: Any, state: int, name: str) -> Figure:
     return figure
 
 
-def _parameter_axis(net: Network, name: str, values: Array) -> tuple[float, str]:
+def parameter_axis(net: Network, name: str, values: Array) -> tuple[float, str]:
     """`engineering` for a parameter of `net`. The label has no unit if that is not known."""
     if name in net.weights:
         return 1.0, f"factor on {name}"
