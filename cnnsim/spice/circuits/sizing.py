@@ -75,13 +75,17 @@ def shunting_block(
     """The `Block` of a shunting circuit, from the contents of a cell, a weight and a virtual cell.
 
     `ports` are where a cell sends and receives inhibition. The state's pin ``x`` is added to the pins in
-    `fields`, which are otherwise those of `Block`.
+    `fields`, which are otherwise those of `Block`. The virtual cell makes its voltage on the node ``sent``.
     """
     fields["pins"] = {"x": f"the state, at {number(fields['volts'])} V per unit", **fields["pins"]}
+    buffer: Elements = [
+        "The whole boundary shares this voltage. Without a buffer, its many weights would move it.",
+        Element("Ebuffer", "out 0 sent 0", 1),
+    ]
     parts = {
         f"{prefix}_cell": Part([*fields["pins"], "vdd"], cell),
         f"{prefix}_weight": Part(["from", "to"], [weight]),
-        f"{prefix}_clamp": Part(["out", "vdd"], clamp),
+        f"{prefix}_clamp": Part(["out", "vdd"], clamp + buffer),
     }
     link = Link("inhibition", *ports, f"{prefix}_weight", virtual=f"{prefix}_clamp")
     return Block(name=f"{prefix}_cell", parts=parts, states=["x"], links=[link], **fields)

@@ -83,8 +83,8 @@ def size(task: Task) -> tuple[Block, Resolution]:
     ]
     black = number(_FLOOR * amperes * peak / 100)
     clamp: Elements = [
-        Element("Istate", "vdd out", f"{{max(level, {black})*{number(weaker)}}}"),
-        Transistor("output", "out out 0", _UNIT),
+        Element("Istate", "vdd sent", f"{{max(level, {black})*{number(weaker)}}}"),
+        Transistor("output", "sent sent 0", _UNIT),
     ]
     block = shunting_block(
         "subthreshold",

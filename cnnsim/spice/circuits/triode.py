@@ -153,7 +153,7 @@ def size(task: Task) -> tuple[Block, Resolution]:
         "triode",
         cell,
         weight,
-        [Element("Vstate", "x 0", "{level}"), *_follower("out", devices.strong)],
+        [Element("Vstate", "x 0", "{level}"), *_follower("sent", devices.strong)],
         (Port("gate", volts / send), Port("x", receive * volts / unit)),
         seconds=_CAPACITANCE / siemens,
         volts=volts,
