@@ -22,7 +22,7 @@ from cnnsim.spice.circuits.custom import Subcircuit
 from cnnsim.spice.circuits.forms import Form, form_of, refuse, refuse_negative
 from cnnsim.spice.circuits.sizing import Task
 from cnnsim.spice.devices import ROOM, Spread
-from cnnsim.spice.library import Library, contents
+from cnnsim.spice.library import contents
 from cnnsim.spice.models import Device, LibraryDevice, Models
 from cnnsim.spice.own_mismatch import Copier
 from cnnsim.spice.pdks import deterministic_models
@@ -244,7 +244,7 @@ class Design:
     def copier(self) -> Copier:
         """What adds mismatch to the transistors in a user's subcircuit."""
         assert isinstance(self.circuit, Subcircuit)
-        return Copier(Library.read(self.circuit.path), self.models, self._spread)
+        return Copier(self.circuit.library(self.models), self.models, self._spread)
 
     def _spread(self, device: Device | LibraryDevice) -> Spread:
         if device not in self.measured:

@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -106,9 +106,7 @@ def pdk(name: str, root: PathLike | None = None, **overrides: Any) -> Models:
     options = {**kit.devices, "supply": kit.supply, "scale": kit.scale, **overrides}
     defined = Library.read_all(files).subcircuits
     for kind in kit.devices:
-        given = str(options[kind]).lower()
-        spellings = (given, f"sky130_fd_pr__{given}", _OTHER_NAME.get(given))
-        options[kind] = next((spelling for spelling in spellings if spelling in defined), options[kind])
+        options[kind] = installed_name(str(options[kind]), defined) or options[kind]
     if "osdi" not in options:
         options["osdi"] = [_compiled(module, folder) for module in kit.osdi]
     models = Models(files, pdk=name, **options)
@@ -129,6 +127,13 @@ def deterministic_models(given: Models | PathLike | None) -> Models:
             "choose a chip with spice.design(...).at(seed=...)"
         )
     return without
+
+
+def installed_name(device: str, defined: Container[str]) -> str | None:
+    """The name that `device` has among those that a release of a PDK has `defined`, if any."""
+    given = device.lower()
+    spellings = (given, f"sky130_fd_pr__{given}", _OTHER_NAME.get(given, given))
+    return next((spelling for spelling in spellings if spelling in defined), None)
 
 
 def same_device(first: str, second: str) -> bool:

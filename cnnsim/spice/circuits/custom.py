@@ -1,8 +1,9 @@
 """The user's own subcircuit as the cell."""
 
+import difflib
 import re
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
 import sympy
@@ -13,9 +14,10 @@ from cnnsim.model.values import Array, number, positive
 from cnnsim.spice.block import Block, Link, Part, Port
 from cnnsim.spice.circuits.forms import refuse
 from cnnsim.spice.corners import GLOBAL_SWITCHES, MISMATCH_SWITCHES
-from cnnsim.spice.hierarchy import bodies, lines_inside
+from cnnsim.spice.hierarchy import Statement, bodies, lines_inside
 from cnnsim.spice.library import Library
 from cnnsim.spice.models import Models
+from cnnsim.spice.pdks import installed_name
 from cnnsim.spice.printer import Names
 from cnnsim.spice.sources import Clock, Supply
 
@@ -26,6 +28,10 @@ _VARYING = re.compile(
     r"^[vi]\S*(\s+\S+){2,}\s+(pulse|sine?|pwl|exp|sffm|am|trnoise|trrandom)[\s(]|[={'].*\btime\b",
     re.IGNORECASE,
 )
+#: A subcircuit or a model at any depth, without the number of its bin.
+_DEFINITION = re.compile(r"\.(subckt|model)\S*\s+([^\s(]+?)(?:\.\d+)?(?![^\s(])")
+#: A keyword or an area, which may follow the name of a device's model.
+_AFTER_MODEL = re.compile(r"off|[.\d][-+.\de]*[a-z]*|.*[{}'].*")
 
 
 @dataclass(frozen=True)
@@ -92,7 +98,7 @@ class Subcircuit:
 
     def block(self, net: Network, models: Models) -> Block:
         """Check the subcircuit's pins and parameters, and describe it as the cell of `net`."""
-        library, names = Library.read(self.path), Names()
+        library, names = self.library(models), Names()
         _check_conditions(library, models)
         for name in _RESERVED:
             names.new(name)
@@ -152,6 +158,19 @@ class Subcircuit:
             links=links,
             varying=self._parameters(net, library, models, order),
         )
+
+    def library(self, models: Models) -> Library:
+        """The file's contents, with each device in use under the name that the `models` give it."""
+        library = Library.read(self.path)
+        parts = list(filter(None, (self.name, self.synapse, self.boundary)))
+        for name in parts:
+            library.definition(name)
+        used = lines_inside(bodies(library.lines), parts)
+        if not (renamed := _renamed_devices(library, used, models)):
+            return library
+        lines = [renamed.get(line, line) for line in library.lines]
+        note = "* Copied in, because the models have another name for a device."
+        return replace(library, lines=lines, statement="\n".join([note, *lines, ""]))
 
     def varying_line(self) -> str | None:
         """The first line in use that varies in time by itself, such as a clock's source."""
@@ -223,6 +242,31 @@ class Subcircuit:
                 remedy = f"leave that flaw out, or declare {name}=1 on the .subckt line and use it"
                 refuse(self.name, f"the fabricated cells have a {name}, which it would ignore", remedy)
         return varying
+
+
+def _renamed_devices(library: Library, used: list[str], models: Models) -> dict[str, str]:
+    """New text for each `used` line whose device has another name in `models`. An unknown one is refused."""
+    own = [found.groups() for line in library.lines if (found := _DEFINITION.match(line.lower()))]
+    subcircuits, types = ({name for key, name in own if key == kind} for kind in ("subckt", "model"))
+    if models.library:
+        subcircuits.update(models.library.subcircuits)
+        types.update(models.library.models)
+    renamed = {}
+    for line in (line for line in used if line[0].lower() in "xmqdj"):
+        (_, *words), defined = Statement.of(line).words or [""], subcircuits if line[0] in "xX" else types
+        device = next((word for word in words[::-1] if not _AFTER_MODEL.fullmatch(word)), "")
+        if defined.intersection(words):
+            continue
+        if name := installed_name(device, defined):
+            renamed[line] = re.sub(rf"(?<=\s){re.escape(device)}(?!\S)", name, line, flags=re.IGNORECASE)
+        # ngspice does not look for a device in a branch that is not taken.
+        elif not any(other[:3].lower() == ".if" for other in used):
+            problem = "does not define it; load the devices with models=, such as spice.pdk(...)"
+            if models.library:
+                nearest = difflib.get_close_matches(device, defined, 6, 0)
+                problem = f"the models lack it; the nearest names are {', '.join(nearest) or 'none'}"
+            raise ValueError(f"{str(library.path)!r} uses {device!r:.60} in {line.split()[0]}, and {problem}")
+    return renamed
 
 
 def _check_conditions(library: Library, models: Models) -> None:
