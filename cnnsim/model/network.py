@@ -336,11 +336,13 @@ class Network:
             mask, level = (self.per_cell(part, "pinned") for part in pinned)
             np.copyto(packed[0], level - self.rest[0], where=mask > 0)
         self.within_limits(packed)
-        return self.cell.operating_point(self, packed, u, moving) if count < total else packed
+        complete = self.cell.internal_states and count == total
+        return packed if complete else self.cell.operating_point(self, packed, u, moving)
 
     def start(self, x0: ArrayLike | None, u: Array | None = None) -> Array:
         """Like `pack`, but the result may be read-only, so that the resting state takes no memory."""
-        plain = x0 is None and not (self.cell.pinned() or self.cell.internal_states or self.limits)
+        own_start = type(self.cell).operating_point is not Cell.operating_point
+        plain = x0 is None and not (self.cell.pinned() or own_start or self.limits)
         return self._at_rest if plain else self.pack(x0, u=u)
 
     @cached_property

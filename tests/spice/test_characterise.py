@@ -144,3 +144,18 @@ def test_dim_cells_come_to_rest_in_ngspice_without_rounding_noise(pdk_root):
     dim = np.random.default_rng(0).uniform(0.025, 0.05, (3, 3))
     late = spice.simulate(design.at(corner="ss"), dim, 30, t_eval=np.linspace(22, 30, 20)).state
     assert np.ptp(late, axis=0).max() < 2e-4 * late.max()
+
+
+@pytest.mark.extras
+def test_a_constant_boundary_holds_still_beside_many_weights(pdk_root, rng):
+    net = Network(Shunting(0.3), Lattice((5, 5), 0.2), inhibition=RING8)
+    design = spice.design(net, (0, 1), circuit="subthreshold", models=spice.pdk("gf180mcu", pdk_root))
+    assert_agrees(design, rng.uniform(0, 1, net.shape))
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("darkest", [0, 0.5], ids=["from black", "without slow nodes"])
+def test_a_foundrys_bipolar_weights_load_each_cell_by_its_own_fan_out(pdk_root, rng, darkest):
+    net = Network(Shunting(0.1), Lattice(9, 0), inhibition=[0.75, 0, 0.25])
+    design = spice.design(net, (darkest, 1), circuit="log-domain", models=spice.pdk("gf180mcu", pdk_root))
+    assert_agrees(design, Frames([0, 3], rng.uniform(darkest, 1, (2, net.size))), 10)

@@ -169,6 +169,51 @@ def test_a_weights_current_may_depend_on_the_voltage_that_it_flows_into(design, 
 def test_the_sums_of_a_wider_state_range_are_covered(design):
     array = spice.characterise(design(CELL), state_range=(0, 10))
     assert errors(array, LINE, 1.0, x0=10).max() < 1e-5
+    assert errors(array, LINE, 1.0).max() < 1e-5
+
+
+@slow
+def test_the_tables_cover_a_very_slow_node_until_it_rests(design):
+    mine = design(extended("Rslow x s 1meg\nCslow s 0 1n"))
+    rest = cnnsim.settle(spice.characterise(mine), picture(mine)).state
+    # No current flows into the slow node at rest.
+    assert rest[:, 0] == pytest.approx(cnnsim.settle(LINE, picture(mine)).state, rel=1e-4)
+    assert rest[:, 1] == pytest.approx(rest[:, 0], rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_a_device_may_have_the_name_of_either_release_of_its_pdk(design, pdk_root, seed):
+    models, states = spice.pdk("gf180mcu", pdk_root), []
+    for name in ("NFET_03V3", "nmos_3p3"):
+        mine = design(extended(f"XM1 x x 0 0 {name} L=4u W=1u"), models=models).at(seed=seed)
+        states.append(spice.simulate(mine, 2, 3).state)
+    assert states[0] == pytest.approx(states[1], rel=1e-6)
+    assert states[0][-1].max() < 0.95 * cnnsim.simulate(LINE, 2, 3).state[-1].max()
+
+
+@pytest.mark.parametrize("line", ["X1 x x 0 0 pmos3p3 w=1u", "M1 x x 0 0 pmos3p3", "Q1 x x 0 pmos3p3 2 off"])
+def test_an_unknown_device_is_named_with_those_that_exist(design, pdk_root, line):
+    with pytest.raises(ValueError, match=r"uses 'pmos3p3' in [XMQ]1, .* nearest names are p"):
+        design(extended(line), models=spice.pdk("gf180mcu", pdk_root))
+    with pytest.raises(ValueError, match=r"uses 'pmos3p3' .* load the devices with models="):
+        design(extended(line))
+    design(extended(line.replace("X", "M") + "\n.model pmos3p3.1 pmos(level=1)"))
+
+
+@slow
+def test_a_boundary_that_the_weights_of_a_large_array_would_move_is_refused(design):
+    # Each weight draws 1 nA through 100 kΩ, which is 0.01% of the boundary's 1 V.
+    text = CELL.replace("V1 out 0 {2*level}", "V1 inner 0 {2*level}\nR1 inner out 100k")
+    text = text.replace("B1 0 b i={weight}*1u*v(a)\n", "B1 0 b i={weight}*1u*v(a)\nR1 a 0 1g\n")
+
+    def made(side):
+        net = Network(Shunting(0.5), Lattice((side, 3), 0.5), inhibition=[[0.5, 0, 0.5]])
+        return design(text, net, synapse="link", boundary="edge")
+
+    small = made(3)
+    assert errors(spice.characterise(small), small, picture(small)).max() < 1e-3
+    with pytest.raises(ValueError, match="600 weights would move the voltage of edge"):
+        spice.characterise(made(300))
 
 
 def test_what_varies_in_time_is_refused(design):
@@ -190,6 +235,12 @@ def test_what_varies_in_time_is_refused(design):
             SimulationError,
             r"the tables are \d\d.* from ngspice",
         ),
+        (
+            extended("Ba a 0 v=2-1meg*i(Vin)\nL1 a b 1e12\nRb b 0 1\nGb 0 x b 0 10u"),
+            None,
+            SimulationError,
+            "fail their check: .* node [a-z_]+ is outside its table",
+        ),
         (RESISTOR, "soft", ValueError, "depends on the voltage of inhibition_sum"),
         (
             extended("G1 0 y x 0 1u\nR1 y 0 1meg").replace("mine x", "mine y"),
@@ -204,7 +255,13 @@ def test_what_varies_in_time_is_refused(design):
             "must be its capacitor's node",
         ),
     ],
-    ids=["inductor", "no capacitance on the sum", "no capacitance on the state", "buffered state"],
+    ids=[
+        "inductor",
+        "a state outside the survey",
+        "no capacitance on the sum",
+        "no capacitance on the state",
+        "buffered state",
+    ],
 )
 def test_what_tables_cannot_represent_is_refused(design, text, synapse, kind, message):
     with pytest.raises(kind, match=message):

@@ -11,7 +11,7 @@ from cnnsim.errors import SimulationError
 from cnnsim.model.values import Array
 from cnnsim.spice import ngspice
 from cnnsim.spice.printer import Circuit, Element, Subckt, Value, netlist_text
-from cnnsim.spice.wiring import Instances, Variant
+from cnnsim.spice.wiring import Instances, Variant, Wiring
 
 #: The most distinct sizes, or sets of parameters, that are measured one by one.
 MOST_CASES = 32
@@ -19,7 +19,19 @@ MOST_CASES = 32
 MOST_LEVELS = 8
 #: A random error is measured at this many standard deviations.
 SIGMAS = 3.0
+#: The start of the name of a cell's variable that is the sum of its outgoing weights on one link.
+FAN_OUT = "the fan-out of "
 _TIMEOUT = 600.0
+
+
+def fan_outs(wiring: Wiring) -> dict[str, Array]:
+    """For each link whose weights are parts, the sum of the sizes of each cell's outgoing weights."""
+    size = wiring.net.size
+    return {
+        FAN_OUT + link.name: np.bincount(synapses.senders, np.abs(synapses.values), size)[:size].round(9)
+        for link, synapses in zip(wiring.block.links, wiring.synapses, strict=True)
+        if synapses.instances
+    }
 
 
 class Case(NamedTuple):
@@ -59,6 +71,15 @@ class Family:
             )
         return cls(list(cases.values()), ranges)
 
+    def with_fan_outs(self, wirings: Sequence[Wiring]) -> "Family":
+        """The family of a cell, with a range for each fan-out that varies among the cells of `wirings`."""
+        found, ranges = [fan_outs(wiring) for wiring in wirings], dict(self.ranges)
+        for name in found[0]:
+            sums = np.concatenate([one.get(name, [0]) for one in found])
+            if np.ptp(sums):
+                ranges[name] = float(sums.max() + sums.min()) / 2, float(np.ptp(sums)) / 2
+        return Family(self.cases, ranges)
+
     def classify(self, group: Instances) -> tuple[list[Case], Array]:
         """The cases of `group`, and the index among them of each instance."""
         passed = {name for variant in group.variants for name in variant.parameters} - self.ranges.keys()
@@ -78,7 +99,9 @@ class Family:
         """`case` with these scaled values of some `variables`, and the others at zero."""
         variant, t = case.variant, point.get
         ranged = {
-            n: mid + half * t(n, 0) for n, (mid, half) in self.ranges.items() if n in variant.parameters
+            n: mid + half * t(n, 0)
+            for n, (mid, half) in self.ranges.items()
+            if n in variant.parameters or n.startswith(FAN_OUT)
         }
         return Case(
             variant, case.values | ranged | {n: SIGMAS * s * t(n, 0) for n, s in variant.sigmas.items()}
@@ -107,6 +130,18 @@ class Probe(NamedTuple):
     plus: tuple[str, ...] = ()
 
 
+class Load(NamedTuple):
+    """A `weight` that loads a `pin` of each copy, with these `volts` at its other end."""
+
+    pin: str
+    weight: Case
+    volts: float
+    #: The name of the fan-out that it is part of, and the value at which the loads are drawn. For a copy
+    #: with another value, their current is scaled.
+    fan_out: str
+    drawn: float
+
+
 @dataclass(frozen=True)
 class Bench:
     """What all benches of a design share. A node is a part's pin, or ``.name`` for an internal one."""
@@ -114,8 +149,7 @@ class Bench:
     definitions: Sequence[str]
     supplies: Mapping[str, float]
     options: Mapping[str, Value]
-    #: Weights that load a pin of each copy: that pin, the weight, and the voltage at its other end.
-    loads: Sequence[tuple[str, Case, float]] = ()
+    loads: Sequence[Load] = ()
     #: The supplies that are a node of each copy, with the farads of decoupling on each.
     rails: Sequence[tuple[str, float]] = ()
 
@@ -197,7 +231,7 @@ class Bench:
     ) -> tuple[list[ngspice.Plot], list[str]]:
         """The plot of each run, which has the sources' values and an analysis, and the probes' vectors."""
         subcircuits: dict[str, Subckt] = {}
-        every = [*copies, *(weight for _, weight, _ in self.loads)]
+        every = [*copies, *(load.weight for load in self.loads)]
         nested = {inner.name: inner for case in every for inner in case.variant.nested}
         held = {source.node: k for k, source in enumerate(sources) if not source.current}
 
@@ -209,21 +243,25 @@ class Bench:
             if definition:
                 renamed = definition._replace(name=f"part{len(subcircuits)}")
                 name = subcircuits.setdefault(str(definition), renamed).name
-            return Element(
-                label, " ".join(nodes.get(pin, pin) for pin in case.variant.pins), name, case.values
-            )
+            values = {key: value for key, value in case.values.items() if not key.startswith(FAN_OUT)}
+            return Element(label, " ".join(nodes.get(pin, pin) for pin in case.variant.pins), name, values)
 
         elements = [Element(f"V{name}", f"{name} 0", volts) for name, volts in self.supplies.items()]
         elements += [Element(f"Vsource{k}", f"source{k} 0", 0) for k in range(len(sources))]
-        elements += [Element(f"Vload{k}", f"load{k} 0", load[2]) for k, load in enumerate(self.loads)]
+        elements += [Element(f"Vload{k}", f"load{k} 0", load.volts) for k, load in enumerate(self.loads)]
         for c, (case, signal) in enumerate(zip(copies, excited, strict=True)):
             pins = {pin: node(pin, c) for pin in case.variant.pins if pin not in self.supplies}
             for supply, farads in self.rails:
                 pins[supply] = node(supply, c)
                 elements.append(Element(f"C{supply}_{c}", f"{pins[supply]} 0", farads))
             elements.append(instance(f"Xcopy{c}", case, pins))
-            for k, (pin, weight, _) in enumerate(self.loads):
-                elements.append(instance(f"Xload{k}_{c}", weight, {"from": pins[pin], "to": f"load{k}"}))
+            for k, load in enumerate(self.loads):
+                label, sender = f"load{k}_{c}", pins[load.pin]
+                if extra := case.values.get(load.fan_out, load.drawn) / load.drawn - 1:
+                    elements.append(Element(f"V{label}", f"{sender} {label}", "0"))
+                    elements.append(Element(f"F{label}", f"{sender} 0 V{label}", extra))
+                    sender = label
+                elements.append(instance(f"X{label}", load.weight, {"from": sender, "to": f"load{k}"}))
             for k, source in enumerate(sources):
                 if source.current:
                     elements.append(

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,6 +59,12 @@ def characterise(
     inside the cell, which start at their operating point. The tables are cached, and all chips of a design
     share them.
 
+    The cell's parameters are not those of the ideal cell. Each table is a sum of a few fixed curves, and a
+    parameter such as ``current_9``, ``capacitance_4`` or ``voltage_0`` is a cell's amount of one of them.
+    Likewise a coupling such as ``inhibition_0`` is one term of the weights' current. So in
+    `hardware.sensitivity` only ``"input"`` has a meaning of its own. For ``"decay"`` or a weight, pass the
+    ideal network, and for the transistors' mismatch use `hardware.monte_carlo`.
+
     Parameters
     ----------
     design
@@ -66,7 +73,8 @@ def characterise(
         How far the result may be from ngspice on its test patterns, as a fraction of each run's peak. At the
         end of a run it may be 0.3 times as far.
     state_range
-        States that the tables must cover, beyond those that inputs in the design's range lead to.
+        States that the tables must cover, beyond those that inputs in the design's range lead to. It never
+        narrows a table.
 
     Raises
     ------
@@ -89,6 +97,7 @@ def characterised_chips(
     strictness = Strictness()
     for _ in range(2):
         model, deviations = job.cached(strictness)
+        job.check_boundary(model, _AT_REST * tolerance)
         worst = max(deviations, key=lambda d: max(d.trajectory, d.end / _AT_REST))
         if worst.trajectory <= tolerance and worst.end <= _AT_REST * tolerance:
             return Chips(model, job.wiring, job.families, design.chip, design.adc), deviations
@@ -133,15 +142,13 @@ class _Job:
             )
         groups = zip(self.wiring.groups, self.small.groups, strict=True)
         self.families = [Family.of([g for g in pair if g]) if pair[0] else None for pair in groups]
+        self.families[0] = self.families[0] and self.families[0].with_fan_outs([self.wiring, self.small])
         self.levels: list[list[float]] = [
             [] if s.virtual else s.levels.tolist() for s in self.wiring.synapses
         ]
         self.duration = settling_duration(self.window)
         self.deck = netlist(self.window, design.input_range[1], self.duration)
         self.inputs = check_inputs(self.window, self.duration)
-        # The times are dense at the start, and after the input jumps.
-        jump = 1 + np.geomspace(1e-3, 0.1, 50)
-        self.times = self.duration * np.union1d(3 * np.linspace(0, 1, 201)[1:] ** 2, jump)
         self._runs: dict[bool, list[Array]] = {}
 
     def cached(self, strictness: Strictness) -> tuple[Model, list[Deviation]]:
@@ -171,6 +178,18 @@ class _Job:
         model, deviations = design.measured[key]
         return model, deviations
 
+    def check_boundary(self, model: Model, limit: float) -> None:
+        """Refuse virtual cells that the whole array loads too much, which the window cannot show."""
+        for k, error in model.tables.virtual_errors.items():
+            senders = self.wiring.synapses[k].senders
+            count = np.bincount(senders)[self.wiring.net.size :].max(initial=0)
+            if count * error > limit:
+                raise ValueError(
+                    f"characterise: the boundary's {count} weights would move the voltage of "
+                    f"{self.wiring.block.links[k].virtual}, which the tables take as constant, and change "
+                    f"their current by up to {count * error:.2%}; buffer its output, or use spice.simulate"
+                )
+
     def _measurer(self, strictness: Strictness) -> Measurer:
         definitions = [text for text in self.deck.description.definitions if isinstance(text, str)]
         supplies = {
@@ -183,6 +202,15 @@ class _Job:
     @functools.cached_property
     def _survey(self) -> Survey:
         return Survey.run(self.window, self.small, self.duration, self.state_range)
+
+    @functools.cached_property
+    def times(self) -> Array:
+        """The times of the check. They are dense at the start and after the jump, and outlast slow nodes."""
+        jump = 1 + np.geomspace(1e-3, 0.1, 50)
+        times = self.duration * np.union1d(3 * np.linspace(0, 1, 201)[1:] ** 2, jump)
+        if self._survey.duration > 2 * times[-1]:
+            return np.union1d(times, np.geomspace(2 * times[-1], self._survey.duration, 50))
+        return times
 
     def _references(self, fine: bool) -> list[Array]:
         """ngspice's run of each pattern. Near a threshold, it is accurate only with `fine` steps."""
@@ -202,9 +230,10 @@ class _Job:
             try:
                 ours = simulate(array, u, times[-1], t_eval=times, **options).state
                 ours = ours.reshape(len(times), net.size, -1)
-            except SimulationError as error:
-                # Stricter tables may find a slow node that these have missed.
-                return [Deviation(pattern, np.inf, np.inf, str(error))]
+            except (SimulationError, ValueError) as error:
+                # Stricter tables may find a slow node that these have missed. The window's cells are not
+                # those of the user's array, so none is named.
+                return [Deviation(pattern, np.inf, np.inf, re.sub(r" of cell \(.*?\)", "", str(error)))]
             rests = [rest.mean() for rest in net.rest] + [0] * len(model.rails)
             peak = np.abs(theirs - rests).max(axis=(0, 1), initial=1e-300)
             peak[len(net.rest) :] = peak[len(net.rest) :].clip(_LEAST_DROOP)

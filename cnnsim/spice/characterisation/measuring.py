@@ -12,7 +12,7 @@ from cnnsim.spice.characterisation.bench import Bench, Family, Source
 from cnnsim.spice.characterisation.equations import Model
 from cnnsim.spice.characterisation.sweeps import Measurement
 from cnnsim.spice.characterisation.tables import Coupling, Tables
-from cnnsim.spice.characterisation.weights import Driven, add_weights
+from cnnsim.spice.characterisation.weights import Driven, add_weights, loading_error
 from cnnsim.spice.characterisation.white_noise import NoiseMeasurer
 from cnnsim.spice.designs import Design
 from cnnsim.spice.export import initial_volts
@@ -70,18 +70,15 @@ class Measurer:
             survey.points(sources, names[0]),
             (block.states[0], block.volts) if block.start else None,
         )
-        measurement, noise = (
-            self._measurement(self._loaded(held), cells, sources, points),
-            NoiseMeasurer(tables),
-        )
+        bench, noise = self._loaded(held), NoiseMeasurer(tables)
+        cells = nodes.without_idle_fan_outs(bench, survey, cells)
+        measurement = self._measurement(bench, cells, sources, points)
         tables.add_cell(measurement, names, outputs, stored)
         noise.add_cell(measurement, names, outputs)
         for k, link in enumerate(block.links):
             weights, virtual = self.families[1 + 2 * k : 3 + 2 * k]
             if virtual:
-                tables.add_virtual(
-                    k, self._measurement(self.bench, virtual, [Source("unused", 0, 1)], np.zeros((1, 1)))
-                )
+                tables.add_virtual(k, self._virtual(virtual))
             if weights:
                 self._add_weights(noise, k, weights, {s.node: s for s in sources if not s.current}, names)
             elif not link.synapse:
@@ -96,6 +93,9 @@ class Measurer:
     ) -> Measurement:
         tolerance = self.strictness.tables * (_LOG_TOLERANCE if self.wiring.block.start else _TOLERANCE)
         return Measurement(bench, family, sources, points, 0.1 / self.survey.fastest, tolerance)
+
+    def _virtual(self, family: Family) -> Measurement:
+        return self._measurement(self.bench, family, [Source("unused", 0, 1)], np.zeros((1, 1)))
 
     def _loaded(self, held: list[str]) -> Bench:
         rails = self.wiring.rails
@@ -152,6 +152,8 @@ class Measurer:
         fan_in = len(synapses.senders) / self.wiring.net.size
         measurement = self._measurement(self.bench, family, ports, pairs)
         add_weights(tables, k, link.name, measurement, pins, slope, fan_in, driven)
+        if virtual := self.families[2 + 2 * k]:
+            tables.virtual_errors[k] = loading_error(self._virtual(virtual), measurement, levels)
         noise.add_weights(k, measurement, fan_in, tied)
 
     def _model(self, tables: Tables, states: list[Source], typical: list[float], key: str) -> Model:

@@ -14,7 +14,7 @@ from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, frozen
 from cnnsim.solvers.dispatch import with_ideal
-from cnnsim.spice.characterisation.bench import SIGMAS, Family
+from cnnsim.spice.characterisation.bench import SIGMAS, Family, fan_outs
 from cnnsim.spice.characterisation.equations import Model
 from cnnsim.spice.characterisation.table_cell import Characterised, class_plan
 from cnnsim.spice.characterisation.tables import Coefficient, Coupling
@@ -44,8 +44,9 @@ class Chips:
             if group and family:
                 (cases, index), keys = family.classify(group), [case.key for case in family.cases]
                 self._cases[k] = np.array([keys.index(case.key) for case in cases])[index]
+                values = group.values | (fan_outs(wiring) if group is wiring.cells else {})
                 self._ranged[k] = {
-                    n: (group.values[n] - mid) / half for n, (mid, half) in family.ranges.items()
+                    n: (values.get(n, np.zeros(1)) - mid) / half for n, (mid, half) in family.ranges.items()
                 }
         topology = chip.topology
         if isinstance(topology, Lattice):

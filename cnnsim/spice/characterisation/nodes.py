@@ -1,16 +1,19 @@
 """Finds which nodes of a cell are states, and the range of every voltage and current that drives it."""
 
+import contextlib
 import dataclasses
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from cnnsim.errors import SimulationError
 from cnnsim.model.signals import Frames
 from cnnsim.model.values import Array
 from cnnsim.spice import ngspice
-from cnnsim.spice.characterisation.bench import Bench, Case, Family, Probe, Source
+from cnnsim.spice.characterisation.bench import FAN_OUT, Bench, Case, Family, Load, Probe, Source, fan_outs
 from cnnsim.spice.characterisation.window import extreme_inputs
 from cnnsim.spice.designs import Design
 from cnnsim.spice.export import netlist
@@ -24,6 +27,11 @@ _MARGIN, _BEYOND_RAILS = 0.2, 0.15
 _STIFFER = 100
 #: The axis of a supply on rails spans at least this fraction of it, so that ngspice resolves the steps.
 _LEAST_DROOP = 0.003
+#: A weight does not load its sender if its input current is below this fraction of its output current.
+_IDLE = 1e-4
+#: A node still drifts if it makes this share of its swing in the second half of a pattern. The patterns are
+#: then run again, this many times as long, and at most so often.
+_DRIFT, _LONGER, _MOST_REPEATS = 0.15, 20, 7
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,9 @@ class Survey:
     #: The seconds of the ideal network's shortest time constant.
     fastest: float
     rails: tuple[float, float]
+    #: How long each pattern was held in the longest run, and whether that was too short for some node.
+    duration: float
+    drifts: bool
     #: For each supply on resistive rails, voltages that its axis must cover.
     drooped: dict[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
 
@@ -46,34 +57,48 @@ class Survey:
         cls, window: Design, wiring: Wiring, duration: float, state_range: tuple[float, ...] = ()
     ) -> "Survey":
         """Run the `window` in ngspice through its `extreme_inputs`. Rails add a run with little droop."""
-        main = cls._run(window, wiring, duration, state_range)
+        main = cls._runs(window, wiring, duration, state_range)
         if not (rails := window.rails):
             return main
         stiff = dataclasses.replace(window, rails=rails._replace(ohms=rails.ohms / _STIFFER))
-        edge, drooped = cls._run(stiff, wiring, duration, state_range), dict[str, tuple[float, ...]]()
+        edge, drooped = cls._runs(stiff, wiring, duration, state_range), dict[str, tuple[float, ...]]()
         for name in rails.supplies:
             supply = wiring.block.supplies[name] * window.supply_ratio
             # A large decoupling capacitor keeps the main run from reaching the droop at rest.
             resting = supply + _STIFFER * (edge.volts[name][edge.ends] - supply)
             drooped[name] = resting.min(), resting.max(), supply, supply - _LEAST_DROOP * (supply or 1)
+        return dataclasses.replace(main._with(edge), drooped=drooped)
+
+    def _with(self, other: "Survey") -> "Survey":
+        """This survey, followed by the rows of another."""
         return dataclasses.replace(
-            main,
-            volts={node: np.vstack([main.volts[node], edge.volts[node]]) for node in main.volts},
-            amperes={node: np.vstack([main.amperes[node], edge.amperes[node]]) for node in main.amperes},
-            ends=np.r_[main.ends, edge.ends + len(main.volts[name])],
-            drooped=drooped,
+            self,
+            volts={node: np.vstack([self.volts[node], other.volts[node]]) for node in self.volts},
+            amperes={node: np.vstack([self.amperes[node], other.amperes[node]]) for node in self.amperes},
+            ends=np.r_[self.ends, other.ends + len(next(iter(self.volts.values())))],
+            duration=max(self.duration, other.duration),
         )
 
     @classmethod
-    def _run(
+    def _runs(
         cls, window: Design, wiring: Wiring, duration: float, state_range: tuple[float, ...]
     ) -> "Survey":
+        if window.sizes:
+            return cls._run(window, wiring, duration)
+        # A user's circuit may be slower than its equation. A node that never comes to rest adds nothing.
+        runs = [cls._run(window, wiring, 3 * duration)]
+        with contextlib.suppress(SimulationError):
+            while runs[-1].drifts and len(runs) <= _MOST_REPEATS:
+                runs.append(cls._run(window, wiring, _LONGER * runs[-1].duration))
+        runs = runs[:1] if runs[-1].drifts else runs
+        # Its sums and inner nodes must cover the extra states too.
+        starts = sorted(set(state_range) - {window.net.rest[0].mean()})
+        runs += [cls._run(window, wiring, 3 * duration, x0) for x0 in starts]
+        return functools.reduce(cls._with, runs)
+
+    @classmethod
+    def _run(cls, window: Design, wiring: Wiring, duration: float, x0: float | None = None) -> "Survey":
         patterns, block, cells = extreme_inputs(window), wiring.block, wiring.labels
-        x0 = None
-        if not window.sizes:
-            # A user's circuit may be slower than its equation. Its sums must cover the extra states too.
-            duration *= 3
-            x0 = max(state_range, key=lambda x: abs(x - window.net.rest[0].mean()), default=None)
         frames = Frames(duration * np.arange(len(patterns)), patterns)
         deck = netlist(window, frames, duration * len(patterns), x0=x0)
         metered = [] if window.sizes else _meter_sums(deck.description, wiring)
@@ -105,7 +130,8 @@ class Survey:
         ends = np.searchsorted(times, frames.t + 0.98 * duration) - 1
         supplies = [0, *(volts * window.supply_ratio for volts in block.supplies.values())]
         rails = (min(supplies), max(supplies)) if supplies[1:] else (-np.inf, np.inf)
-        return cls(volts, amperes, ends, deck.scaling.fastest * block.seconds, rails)
+        drifts = _drifts(volts, block.states, times / duration)
+        return cls(volts, amperes, ends, deck.scaling.fastest * block.seconds, rails, duration, drifts)
 
     def source(self, node: str, current: bool = False, also: tuple[float, ...] = ()) -> Source:
         """A source that covers what `node` saw in the run and the values `also`, with a margin."""
@@ -128,6 +154,22 @@ class Survey:
         chosen = order[(np.array([0.6, 0, 0.1, 0.25, 0.4, 0.75, 0.9, 1]) * (len(order) - 1)).astype(int)]
         signals = ((self.amperes if s.current else self.volts)[s.node] for s in sources)
         return np.column_stack([signal[self.ends].ravel()[chosen] for signal in signals])
+
+
+def _drifts(volts: dict[str, Array], states: list[str], patterns: Array) -> bool:
+    """Whether a node is still on its way as one of the first two patterns ends, and no state oscillates.
+
+    `patterns` is the time of each row, counted in patterns.
+    """
+    found = False
+    for first, middle, last in np.searchsorted(patterns, [[0, 0.5, 0.98], [1, 1.5, 1.98]]):
+        for node, values in volts.items():
+            late = values[middle - 1 : last]
+            change, path = np.abs(late[-1] - late[0]), np.abs(np.diff(late, axis=0)).sum(axis=0)
+            if node in states and (path - change).max() > _DRIFT * np.ptp(values):
+                return False
+            found |= change.max() > _DRIFT * np.ptp(values[first:last], axis=0).max() + 1e-7
+    return bool(found)
 
 
 def _meter_sums(circuit: Circuit, wiring: Wiring) -> list[str]:
@@ -217,7 +259,23 @@ def loaded(
             cases, index = family.classify(synapses.instances)
             sender = np.bincount(synapses.senders)[: wiring.net.size].argmax()
             volts = float(np.median(survey.volts[link.receive.pin][survey.ends]))
+            name = FAN_OUT + link.name
             loads += [
-                (link.send.pin, family.at(cases[k], {}), volts) for k in index[synapses.senders == sender]
+                Load(link.send.pin, family.at(cases[k], {}), volts, name, fan_outs(wiring)[name][sender])
+                for k in index[synapses.senders == sender]
             ]
     return dataclasses.replace(bench, loads=loads)
+
+
+def without_idle_fan_outs(bench: Bench, survey: Survey, cells: Family) -> Family:
+    """The family of `cells`, with only the fan-outs of those loads of the `bench` that draw a current."""
+    unloaded, drawing = dataclasses.replace(bench, loads=()), set()
+    for name, load in {load.fan_out: load for load in bench.loads if load.fan_out in cells.ranges}.items():
+        sent = survey.volts[load.pin][survey.ends]
+        points = np.array([[load.volts, sent.min()], [load.volts, sent.max()]])
+        ports, probes = [Source("to", 0, 1), Source("from", 0, 1)], [Probe("to", True), Probe("from", True)]
+        given, taken = np.abs(unloaded.points([load.weight], ports, points, probes)).max(axis=0)
+        if taken > _IDLE * given:
+            drawing.add(name)
+    ranges = {n: span for n, span in cells.ranges.items() if n in drawing or not n.startswith(FAN_OUT)}
+    return Family(cells.cases, ranges)

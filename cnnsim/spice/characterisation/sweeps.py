@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.interpolate import CubicSpline, RegularGridInterpolator
 
 from cnnsim.model.values import Array
-from cnnsim.spice.characterisation.bench import MOST_LEVELS, Bench, Family, Probe, Source
+from cnnsim.spice.characterisation.bench import FAN_OUT, MOST_LEVELS, Bench, Family, Probe, Source
 
 #: A current this far below a typical one needs fewer digits, and so does one outside a source's usual range.
 _FAINT, _IN_PASSING = 0.1, 30
@@ -167,8 +167,9 @@ class Measurement:
         if polynomial.points[1:]:
             values = np.concatenate([values, measure(polynomial.points[1:], values.shape[2:-1])], axis=1)
         sweep = Sweep(axes, probes, polynomial, values)
-        if between := [{name: place} for name in family.ranges for place in (-0.5, 0.5)]:
-            # The self-check's few cells need not have every value of a parameter.
+        parameters = [name for name in family.ranges if not name.startswith(FAN_OUT)]
+        if between := [{name: place} for name in parameters for place in (-0.5, 0.5)]:
+            # The self-check's few cells differ in their fan-out, but need not have every parameter's value.
             at, beside = (
                 np.hstack([polynomial.features(p, 1) for p in ps]) for ps in (polynomial.points, between)
             )
@@ -226,6 +227,12 @@ class Measurement:
         shapes = [self._shape(sweep.axes, counts, _SUPPLY_AC_POINTS) for sweep in sweeps]
         coarse = [grid(sweep.axes, shape) for sweep, shape in zip(sweeps, shapes, strict=True)]
         measured = np.moveaxis(self.capacitances(nodes, np.vstack(coarse), polynomial), 0, 1)
+        for k in range(len(nodes)):
+            # The delay of a feedback loop acts as a negative capacitance, which grows with the loop's gain.
+            # Where it cancels the node's own, the node is too fast for either to matter.
+            farads = measured[..., k, k]
+            if farads.min() < 0 < farads.max():
+                np.maximum(farads, np.quantile(farads[farads > 0], 0.25) / 2, out=farads)
         parts, tables = list[tuple[list[int], RegularGridInterpolator]](), []
         for sweep, shape, points in zip(sweeps, shapes, coarse, strict=True):
             own, measured = np.split(measured, [len(points)])

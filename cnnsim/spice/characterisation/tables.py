@@ -87,6 +87,8 @@ class Tables:
     couplings: dict[str, Coupling] = field(default_factory=dict)
     #: For each link with a part for its virtual cells, the terms of their voltage.
     virtual: dict[int, Coefficient] = field(default_factory=dict)
+    #: The tables take that voltage as constant. This is the relative error for each weight that loads it.
+    virtual_errors: dict[int, float] = field(default_factory=dict)
 
     #: For each state's node, the charge that moves the state by about its own size.
     charges: dict[str, float] = field(default_factory=dict)

@@ -128,6 +128,25 @@ def add_weights(
         tables.add_spline([axis], (Probe(pin),), columns)
 
 
+def loading_error(virtual: Measurement, weights: Measurement, levels: Array) -> float:
+    """How far one weight's load on a `virtual` cell can change the weights' current, over the largest.
+
+    The load is the current that it draws, and that which its output's swing sends through its capacitance.
+    `levels` are the voltages of the virtual cells.
+    """
+    cells, cases = ([m.family.at(case, {}) for case in m.family.cases] for m in (virtual, weights))
+    hertz, bench, ports = (1e-6 * weights.hertz, weights.hertz), weights.bench, weights.sources
+    ohms = bench.small_signal(cells, virtual.sources, virtual.points, [Probe("out")], ["out"], hertz)
+    static, fast = np.abs(ohms).max(axis=(0, 2, 3, 4))
+    points = np.column_stack([np.full(len(levels), weights.points[0, 0]), levels])
+    probes = [Probe("to", True), Probe("from", True)]
+    amperes = np.abs(bench.points(cases, ports, np.vstack([points, weights.points]), probes))
+    siemens = np.abs(bench.small_signal(cases, ports, points, probes, ["to", "from"], hertz[1:]))
+    swing = np.ptp(weights.points[:, 0])
+    volts = static * amperes[: len(levels), 1::2].max() + fast * siemens[..., 0, 1].max() * swing
+    return float(volts * siemens[..., 1, 0].max() / (amperes[:, ::2].max() + 1e-300))
+
+
 def _apart(
     tables: Tables, group: int, measurement: Measurement, pins: tuple[str, str], fan_in: float
 ) -> Iterator[tuple[int, Coefficient, Array, Array]]:
