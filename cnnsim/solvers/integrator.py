@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cnnsim.backends.step_control import StepControl, must_stop
+from cnnsim.backends.step_control import MOST_FRAMES, StepControl, must_stop
 from cnnsim.errors import BlowUp, SimulationError
 from cnnsim.model import dynamics
 from cnnsim.model.filters import Filters
@@ -25,6 +25,7 @@ from cnnsim.solvers.imex import Imex
 from cnnsim.solvers.implicit import Implicit
 from cnnsim.solvers.impulses import Impulse
 from cnnsim.solvers.methods import Explicit, Method
+from cnnsim.solvers.mild_stiffness import Trial, is_mildly_stiff
 from cnnsim.solvers.past import Past
 from cnnsim.solvers.results import Axes, Run, Stats
 from cnnsim.solvers.scale import CORNER_MARGIN, corner_margin, corner_step, least_scale
@@ -46,6 +47,10 @@ _CHATTER_STEP = 1e-7
 _JACOBI_COST, _NEWTON_COST = (3e4, 0.1), (1e5, 3.0)
 # About how many steps an implicit-explicit run takes.
 _IMEX_STEPS = 150
+# The cost in µs of one Newton step that factorises the Jacobian: fixed, and per unit of work.
+_FACTORISING_COST = (5e3, 0.6)
+# A smaller network has no room for a pattern, and keeps its implicit method.
+_TRIAL_CELLS = 100
 # After this many time constants, a state that approaches a corner has reached it to the last bit.
 _ARRIVAL = 40
 
@@ -62,7 +67,7 @@ class Integrator:
     method
         A `Tableau`, or a function of the network, the state and the `StepControl` that makes a `Method`.
         By default an explicit method, which hands over to an implicit one if the network is stiff, or to
-        an implicit-explicit one if only a mesh is.
+        an implicit-explicit one if only a mesh is. A mildly stiff network goes back if that costs less.
     scale
         A first estimate of each state's peak. It may be zero if the input is constant.
     rtol, atol, share, max_step
@@ -97,7 +102,7 @@ class Integrator:
             net, scale = self.filters.net, filtered_scale(scale, len(net.rest), x)
             # The difference of two values of a growing integral needs all the digits of float64.
             dtype = "float64" if self.filters.integrates else dtype
-        self.net, self._max_step = net, max_step
+        self.net, self._max_step, self._working_dtype = net, max_step, dtype
         if isinstance(past, Past):
             past = past.for_network(net)
         changes = self._cuts or not pieces[0].constant or net.varies or isinstance(past, Past)
@@ -106,7 +111,10 @@ class Integrator:
         self._stiff_since, self._last_check = math.inf, (control.t, 0)
         #: The work of the earlier methods, once the fully implicit one has taken over.
         self.before_switch: Stats | None = None
-        self._earlier: Stats | None = None
+        self._earlier_names: list[str] = []
+        self._earlier_evaluations = 0
+        self._trial: Trial | None = None
+        self._skip_meshes = False
         #: Asked before an explicit method hands over, which it does not while the answer is true.
         self.keeps_explicit: Callable[[], bool] = lambda: False
 
@@ -175,11 +183,18 @@ class Integrator:
         return not self.method.history or bool((self.distance(self.x) <= reach).all())
 
     @property
+    def step_cost(self) -> float:
+        """About how many microseconds a step takes, if the couplings are what makes the network stiff."""
+        if isinstance(self.method, Explicit | Imex):
+            return self.method.step_cost
+        return _FACTORISING_COST[0] + _FACTORISING_COST[1] * self.work
+
+    @property
     def stats(self) -> Stats:
         """The work so far."""
-        name, evaluations = self.method.name, self.method.evaluations
-        if first := self._earlier:
-            name, evaluations = f"{first.method}, then {name}", first.evaluations + evaluations
+        names = [*self._earlier_names, self.method.name]
+        distinct, evaluations = dict.fromkeys(names), self._earlier_evaluations + self.method.evaluations
+        name = ", then ".join(names) if len(distinct) == len(names) else f"in turn {', '.join(distinct)}"
         return Stats(name, self.control.steps, self.control.rejected, evaluations)
 
     def run(
@@ -300,7 +315,11 @@ class Integrator:
 
     def _switch_if_stiff(self, end: float) -> None:
         net, control, explicit = self.net.at(self.t), self.control, self.method
-        assert isinstance(explicit, Explicit | Imex)
+        if self._trial and self._end_trial_if_failed(self._trial, end):
+            return
+        if not isinstance(explicit, Explicit | Imex):
+            self._next_stiffness_check = control.steps + 1
+            return
         self._next_stiffness_check = control.steps * 3 // 2
         # A run of unknown length is taken to go on for as long again.
         cost = explicit.step_cost * max((end - self.t) / min(control.h, control.max_step), control.steps)
@@ -315,7 +334,7 @@ class Integrator:
         cheap = cost < _JACOBI_COST[0] + _JACOBI_COST[1] * self.work
         if not cheap and self.keeps_explicit():
             return
-        if not cheap and self._meshes:
+        if not cheap and self._meshes and not self._skip_meshes:
             imex = Imex(net, self.method.x, control, self._meshes, self.method.peak.copy())
             imex.restart(explicit.piece._replace(start=self.t))
             if imex.keep_stiff_meshes(min(control.h, control.max_step), (end - self.t) / _IMEX_STEPS):
@@ -339,12 +358,39 @@ class Integrator:
         return meshes(self.net) if self.net.cell.equation.smooth and not self.net.varies else []
 
     def _hand_over(self, method: Implicit | Imex, end: float) -> None:
-        control, piece, self._earlier = self.control, self.method.piece, self.stats
+        control, old = self.control, self.method
+        if isinstance(old, Explicit) and self.net.size >= _TRIAL_CELLS:
+            x, u = old.x.astype(float), old.piece.u(self.t)
+            if is_mildly_stiff(self.net.at(self.t), x, u, old.peak):
+                self._trial, self._next_stiffness_check = Trial(old, control), control.steps + 1
         if isinstance(method, Implicit):
-            self.before_switch, self._next_stiffness_check = self._earlier, math.inf
+            self.before_switch = self.stats
+            self._next_stiffness_check = control.steps + 1 if self._trial else math.inf
+        control.power = 1 / ESDIRK4.order
+        self._continue_with(method, end)
+
+    def _end_trial_if_failed(self, trial: Trial, end: float) -> bool:
+        """Go back to explicit steps if they would have cost less, and say whether that was so."""
+        control, old = self.control, self.method
+        newton_run = _NEWTON_COST[0] + _NEWTON_COST[1] * self.work
+        most = _IMEX_STEPS * old.step_cost if isinstance(old, Imex) else newton_run
+        if not trial.has_failed(self.step_cost, most, end):
+            return False
+        method = Explicit.prepared(self.net, control, trial.tableau, self._working_dtype).begin(old.x)
+        method.peak[:], control.h = old.peak, trial.step
+        # Near rest only the fully implicit method takes long steps, so the two are tried in turn.
+        self._trial, self.before_switch, self._skip_meshes = None, None, isinstance(old, Imex)
+        self._next_stiffness_check = control.steps + max(trial.pause, control.steps // 2)
+        self._continue_with(method, end)
+        return True
+
+    def _continue_with(self, method: Method, end: float) -> None:
+        control, piece = self.control, self.method.piece
+        self._earlier_names.append(self.method.name)
+        self._earlier_evaluations += self.method.evaluations
         self._method_step, self._last_check = self._max_step, (self.t, control.steps)
-        control.max_step = min(self._max_step, piece.longest)
-        self.method, method.horizon, control.power = method, end, 1 / ESDIRK4.order
+        control.max_step, control.frames_per_step = min(self._max_step, piece.longest), MOST_FRAMES
+        self.method, method.horizon = method, end
         method.restart(piece._replace(start=self.t))
 
     def _check_step_size(self, end: float) -> None:

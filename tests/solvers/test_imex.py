@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from examples import gap
+from examples import brusselator, gap
 from scipy import linalg, sparse
 
 from cnnsim import Cell, Frames, Lattice, Network, settle, simulate
@@ -127,3 +127,22 @@ def test_the_bound_on_the_eigenvalues_sees_through_a_stiff_mesh(decay):
     assert exact <= spectrum.cell_bound(matrix, 2) <= exact + 0.01
     if decay > 0:
         assert spectrum.side(matrix, spectrum.Extreme(exact, False), 2) == -1
+
+
+def turing(shape):
+    return brusselator(shape, 8.0), [3, 8 / 3] + 0.1 * np.random.default_rng(0).standard_normal((*shape, 2))
+
+
+def test_a_moving_pattern_goes_back_to_explicit_steps():
+    net, x0 = turing((28, 28))
+    run, plain = (simulate(net, 0, 1500, x0=x0, method=method) for method in ("auto", "Tsit5"))
+    assert run.stats.method.startswith("in turn Tsit5")
+    assert run.stats.steps == pytest.approx(plain.stats.steps, rel=0.02)
+    assert gap(run.state, plain.state) < 1e-4
+
+
+def test_a_pattern_at_rest_takes_implicit_steps():
+    net, x0 = turing((12, 12))
+    run = simulate(net, 0, 1e7, x0=x0, t_eval=[1e7])
+    assert run.stats.steps < 1e6
+    assert run.state[-1] == pytest.approx(simulate(net, 0, 2000, x0=x0, method="Tsit5").state[-1], abs=1e-4)

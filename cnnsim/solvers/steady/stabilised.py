@@ -10,17 +10,15 @@ import math
 
 import numpy as np
 
-from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.methods import Explicit
+from cnnsim.solvers.mild_stiffness import is_mildly_stiff
 from cnnsim.solvers.tableaus import TSIT5, Tableau
 
 # A smaller array has cheap implicit steps.
 _LEAST_CELLS = 400
-# While couplings are at most this many times as fast as a cell's slowest state, explicit steps cost less.
-_MILD = 500
 # Implicit steps take over after so many steps, once the state moves by less than this share of its peak.
 _PATIENCE, _STILL = 30_000, 0.01
 # The steps over which the mean step is measured.
@@ -61,13 +59,7 @@ class Stabiliser:
 
     @functools.cached_property
     def _mild(self) -> bool:
-        """Whether the couplings are faster than a typical cell, but not by too much."""
-        net, x, u = self._run.net, self._run.x, self._u
-        here, changes = dynamics.rate(net, x, u), 1e-7 * self._run.peak + 1e-300
-        # Diffusion does not act on a change that is the same in all cells.
-        effects = sum(np.abs(dynamics.rate(net, x + row[:, None], u) - here) for row in np.diag(changes))
-        rates = np.median(effects, axis=1) / changes
-        return bool(rates.max() < dynamics.fastest_rate(net, x, u) / 2 <= _MILD * rates.min())
+        return is_mildly_stiff(self._run.net, self._run.x, self._u, self._run.peak)
 
     def keeps_explicit(self) -> bool:
         """Whether a run that is stiff should go on without implicit steps. It is asked ever more rarely."""
