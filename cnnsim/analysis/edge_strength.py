@@ -36,7 +36,7 @@ def contrast(net: Network, states: Array) -> Array:
     else:
         lowest = states.copy()
         for name in net.weights:
-            entries = net.matrix(name).tocoo()
+            entries = net.fixed_matrix(name).tocoo()
             for row, state in zip(lowest, states, strict=True):
                 np.minimum.at(row, entries.row, state[entries.col])
     return np.asarray(states - lowest.reshape(states.shape))

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import sympy
 
-from cnnsim.hardware.connections import Connections, given_couplings, given_parameters, with_constant_product
+from cnnsim.hardware.connections import Connections, given_parameters, with_constant_product
 from cnnsim.hardware.flaws import altered
 from cnnsim.model.cell import Cell
 from cnnsim.model.fields import INITIAL, overwritten, signals
@@ -75,7 +75,8 @@ class Process:
                 f"expected a Network first, got {self.net!r:.80}; a chip of a design is design.at(seed=...), "
                 "or design.with_errors(fabricate(design.net, ...))"
             )
-        names = [*given_couplings(self.net), *given_parameters(self.net), "input"]
+        self.net.require_runnable()
+        names = [*self.net.couplings, *given_parameters(self.net), "input"]
         for option in ("mismatch", "offsets", "gradients"):
             if not isinstance(table := getattr(self, option), Mapping):
                 raise ValueError(f"{option}: expected a dict such as {{{names[0]!r}: 0.02}}, got {table!r}")

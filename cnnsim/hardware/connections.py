@@ -15,12 +15,6 @@ from cnnsim.model.timing import products_of, timed
 from cnnsim.model.values import Array
 
 
-def given_couplings(net: Network) -> list[str]:
-    """The couplings, without the further products of those that vary."""
-    added = {product for name in net.weights for product in products_of(net.cell, name)[1:]}
-    return [name for name in net.weights if name not in added]
-
-
 def given_parameters(net: Network) -> list[str]:
     """The cell's parameters, with each `Signal` under the name of its field, and without any gains."""
     cell, fields = net.cell, [field.name for field in dataclasses.fields(net.cell)]

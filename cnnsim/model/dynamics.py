@@ -97,7 +97,7 @@ def jacobian(
         if equation.recurrent[c] and (through is None or name in through):
             by_sum = blocks(equation.sum_slopes[c :: len(totals)], count)
             by_state = blocks(equation.send_slopes[c * count : (c + 1) * count], 1)
-            matrix = matrix + by_sum @ net.matrix(name) @ by_state
+            matrix = matrix + by_sum @ net.fixed_matrix(name) @ by_state
     return matrix
 
 

@@ -63,6 +63,7 @@ def constant_input(net: Network, input: Any) -> Array:
 
 def checked_input(net: Network, value: Any) -> Array:
     """The input at one time: one number, or flat with one for each cell."""
+    net.require_runnable()
     u = net.per_cell(value, "input")
     net.cell.check_input(u)
     return u

@@ -59,6 +59,7 @@ class Network:
 
     cell: Cell
     topology: Lattice | Nodes
+    #: The fixed weights. Those that vary are sums of these times gains, which are fields of the cell.
     weights: Mapping[str, Weights]
     #: The cell's parameters in order, each one number or flat with one per cell.
     parameters: tuple[Array, ...]
@@ -111,6 +112,7 @@ class Network:
 
     def replace(self, **changes: Any) -> "Network":
         """A copy with other values for some of the cell's fields, other weights, or other ``delays``."""
+        self.require_runnable()
         for_nominal = {
             name: value
             for name, value in changes.items()
@@ -153,6 +155,12 @@ class Network:
         """The number of cells."""
         return math.prod(self.shape)
 
+    @property
+    def couplings(self) -> list[str]:
+        """The names of the couplings. One that varies in time may have several entries in `weights`."""
+        added = {product for name in self.weights for product in products_of(self.cell, name)[1:]}
+        return [name for name in self.weights if name not in added]
+
     @cached_property
     def varying(self) -> tuple[Expr, ...]:
         """The symbols of the parameters that vary in time. See `at`."""
@@ -165,7 +173,10 @@ class Network:
         return bool(self.varying) and sympy.Tuple(*equation.rates, *equation.sends).has(*self.varying)
 
     def at(self, t: float) -> "Network":
-        """The network with everything that varies held as it is at the time `t`, for the solvers."""
+        """A snapshot of the weights and parameters at the time `t`, for `matrix`, `graph` and `output`.
+
+        It cannot be run or changed, since its cell and its delays still hold their functions of time.
+        """
         if not self.varying:
             return self
         values = dict(zip(self.cell.parameters, self.parameters, strict=True))
@@ -174,7 +185,22 @@ class Network:
             values[name] = self.per_cell(function(t), label).copy()
         held = object.__new__(Network)
         vars(held).update(vars(self), parameters=tuple(values.values()), varying=(), varies=False)
+        vars(held)["held_at"] = t
         return held
+
+    @property
+    def held_at(self) -> float | None:
+        """The time given to `at`, if this network is its result."""
+        t: float | None = vars(self).get("held_at")
+        return t
+
+    def require_runnable(self) -> None:
+        """Raise ``ValueError`` if this is a snapshot from `at`."""
+        if self.held_at is not None:
+            raise ValueError(
+                f"net.at({self.held_at:g}) is a snapshot for matrix, graph and output; for a constant "
+                "network, give the values of the signals at that time, as in net.replace(decay=signal(t))"
+            )
 
     def _delays(self) -> dict[str, Any]:
         cell, found = self.cell, dict[str, Any]()
@@ -208,15 +234,35 @@ class Network:
             raise ValueError(f"this needs a constant network, and {self!r:.100} varies in time; use simulate")
 
     def matrix(self, coupling: str) -> "csr_array":
-        """The assembled weights among the cells, in row-major order; ``W[i, j]`` leads into cell ``i``."""
-        if coupling not in self.weights:
-            raise ValueError(f"matrix: {coupling!r} is none of {list(self.weights)}")
-        return self.weights[coupling].matrix[:, : self.size]
+        """The assembled weights among the cells, in row-major order; ``W[i, j]`` leads into cell ``i``.
+
+        For weights that vary in time, use ``net.at(t).matrix(coupling)``.
+        """
+        if coupling not in self.couplings:
+            raise ValueError(f"matrix: {coupling!r} is none of {self.couplings}")
+        return self._whole_matrix(coupling, "matrix")[:, : self.size]
+
+    def fixed_matrix(self, name: str) -> "csr_array":
+        """As `matrix`, for one of the `weights`. If it has a gain, that is left to the cell's equation."""
+        return self.weights[name].matrix[:, : self.size]
+
+    def _whole_matrix(self, coupling: str, caller: str) -> "csr_array":
+        """The weights times their gains, with a further column for each virtual cell."""
+        if not (products := products_of(self.cell, coupling)):
+            return self.weights[coupling].matrix
+        gains = [getattr(self.cell.nominal, f"{product}_gain") for product in products]
+        if self.held_at is None and any(map(callable, gains)):
+            raise ValueError(
+                f"{caller}: the weights of {coupling} vary in time; use net.at(t).{caller}(...) for a time t"
+            )
+        values = (self.per_cell(gain(self.held_at) if callable(gain) else gain, coupling) for gain in gains)
+        first, *others = (self.weights[p].scaled(v).matrix for p, v in zip(products, values, strict=True))
+        return sum(others, first)
 
     def graph(self) -> Any:
         """The network as a ``networkx.DiGraph`` with one edge attribute for each coupling.
 
-        Virtual cells are nodes with a ``clamp`` attribute.
+        Virtual cells are nodes with a ``clamp`` attribute. For weights that vary, use ``net.at(t).graph()``.
         """
         import networkx as nx
 
@@ -226,11 +272,11 @@ class Network:
         graph.add_nodes_from(labels)
         graph.add_nodes_from((("clamp", k), {"clamp": clamp}) for k, clamp in enumerate(topology.clamps))
         nodes = list(graph)
-        for name, weights in self.weights.items():
-            entries = weights.matrix.tocoo()
+        for name in self.couplings:
+            entries = self._whole_matrix(name, "graph").tocoo()
             triples = zip(entries.col.tolist(), entries.row.tolist(), entries.data.tolist(), strict=True)
             graph.add_weighted_edges_from(((nodes[j], nodes[i], w) for j, i, w in triples), weight=name)
-        for name in self.weights:
+        for name in self.couplings:
             for _, _, data in graph.edges(data=True):
                 data.setdefault(name, 0.0)
         return graph

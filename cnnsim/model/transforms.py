@@ -153,6 +153,7 @@ def join(nets: Sequence[Network]) -> Network:
     rank = {net: k for k, net in enumerate(dict.fromkeys(nets))}
     distinct, cell = list(rank), nets[0].cell
     for net in distinct:
+        net.require_runnable()
         if net.cell.equation is not cell.equation or net.cell.distributions != cell.distributions:
             raise ValueError(f"join: {net} and {nets[0]} have different equations; only numbers may differ")
         if net.cell.functions != cell.functions:

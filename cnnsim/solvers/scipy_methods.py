@@ -207,7 +207,7 @@ class ScipyMethod(Method):
         cells = 0
         for name, recurrent in zip(self.net.weights, self.net.cell.equation.recurrent, strict=True):
             if recurrent:
-                entries = self.net.at(self.piece.start).matrix(name).tocoo()
+                entries = self.net.fixed_matrix(name).tocoo()
                 cells = max(cells, int(np.abs(entries.row - entries.col).max(initial=0)))
         return (cells + 1) * len(self.x) - 1
 

@@ -328,7 +328,7 @@ def _factorisation_cost(net: Network) -> float:
     pattern = sparse.csr_array((net.size, net.size))
     for name, recurrent in zip(net.weights, net.cell.equation.recurrent, strict=True):
         if recurrent:
-            pattern += net.matrix(name) != 0
+            pattern += net.fixed_matrix(name) != 0
     dominant = sparse.csc_array(pattern + sparse.diags_array(1 + pattern.sum(axis=0) + pattern.sum(axis=1)))
     factors = splu(dominant, permc_spec="MMD_AT_PLUS_A", options={"SymmetricMode": True})
     return float(np.diff(factors.L.indptr) @ np.diff(factors.U.tocsr().indptr).astype(float))

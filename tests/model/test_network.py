@@ -6,6 +6,7 @@ from scipy import sparse
 
 import cnnsim
 from cnnsim import ChuaYang, Clamp, Frames, Lattice, Membrane, Network, Shunting
+from cnnsim.hardware import fabricate
 
 
 def test_row_zero_of_a_kernel_is_north():
@@ -98,3 +99,37 @@ def test_assembling_the_matrix_leaves_the_weights_alone(rng):
     weights = type(weights)(weights.lattice, weights.offsets, np.asfortranarray(weights.values))
     assert weights.matrix[0, 0] == kernels[0, :2].sum()
     assert np.array_equal(weights.kernel, kernels)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [[1, 0, 2] * cnnsim.Signal("1 + t"), cnnsim.Signal(["1 + t", 0, "2 + t**2"]), lambda t: [3, 0, 3 * t]],
+)
+def test_weights_that_vary_have_a_matrix_and_a_graph_only_at_a_given_time(kernel):
+    net, fixed = (Network(Shunting(), Lattice(4, 1.0), inhibition=k) for k in (kernel, [3, 0, 6]))
+    for read in (lambda: net.matrix("inhibition"), net.graph):
+        with pytest.raises(ValueError, match=r"vary in time; use net\.at\(t\)"):
+            read()
+    assert np.array_equal(net.at(2).matrix("inhibition").toarray(), fixed.matrix("inhibition").toarray())
+    assert nx.to_dict_of_dicts(net.at(2).graph()) == nx.to_dict_of_dicts(fixed.graph())
+
+
+def test_a_chip_s_matrix_has_the_gain_of_its_weights_but_none_on_their_offsets():
+    nets = (
+        Network(ChuaYang(), Lattice(4), feedback=k) for k in ([1, 0, 2] * cnnsim.Signal("1 + t"), [3, 0, 6])
+    )
+    varying, fixed = (fabricate(net, {"feedback": 0.1}, offsets={"feedback": 0.1}, seed=1) for net in nets)
+    assert varying.at(2).matrix("feedback").toarray() == pytest.approx(fixed.matrix("feedback").toarray())
+
+
+def test_a_snapshot_is_not_taken_for_a_constant_network():
+    net = Network(Shunting(decay=cnnsim.Signal("1 + t")), Lattice(2), inhibition=[1, 0, 1])
+    assert net.matrix("inhibition").sum() == 4
+    for use in (
+        lambda held: cnnsim.simulate(held, 1, 1),
+        lambda held: cnnsim.spice.netlist(held, 1, 1),
+        lambda held: held.replace(inhibition=1),
+        fabricate,
+    ):
+        with pytest.raises(ValueError, match=r"net\.at\(2\) is a snapshot"):
+            use(net.at(2))

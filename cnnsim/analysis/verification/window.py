@@ -43,7 +43,9 @@ def busiest(net: Network, priority: Array, side: int) -> Window:
 
     cells = np.arange(net.size)
     if net.size > side * side:
-        links = sum((abs(net.matrix(name)) for name in net.weights), sparse.csr_array((net.size, net.size)))
+        links = sum(
+            (abs(net.fixed_matrix(name)) for name in net.weights), sparse.csr_array((net.size, net.size))
+        )
         reached = csgraph.breadth_first_order(links, np.argmax(priority), directed=False)[0]
         cells = np.sort(reached[: side * side])
     return Window(_part(net, cells, None), cells, None)

@@ -47,7 +47,7 @@ def meshes(net: Network) -> list[Mesh]:
         if len(sent) != 1 or weights.fan_in > 2 * len(shape) + 1 or not equation.rates[sent[0]].has(total):
             continue
         linear = not send.diff(equation.states[sent[0]]).has(*equation.variables)
-        if linear and (mesh := _diagonalised(sent[0], net.matrix(name), shape)):
+        if linear and (mesh := _diagonalised(sent[0], net.fixed_matrix(name), shape)):
             found[mesh.state] = mesh
     return list(found.values())
 
