@@ -26,6 +26,8 @@ from cnnsim.model.values import Array
 Past = Callable[[float], Array]
 #: The share of a gamma density that is left out, as too far in the past. A history may grow going back.
 _TAIL = 1e-30
+#: A run may last this many times the longest uniform delay, since that limits its steps.
+_MOST_WINDOWS = 1e7
 
 
 def _symbol(coupling: str, part: str) -> Expr:
@@ -154,6 +156,23 @@ class Filters:
                 area = _integral(total, delay) if past else functools.partial(np.multiply, present[name])
                 parts.append(functools.partial(_uniform_past, area, present[name], delay))
         return lambda t: np.concatenate([past(t) if past else x, *(part(t) for part in parts)])
+
+    def require_resolved(self, start: float, end: float, rtol: float) -> None:
+        """Raise ``ValueError`` if a uniform delay is too short or too narrow for a run from `start` to `end`."""
+        for name, delay in self.delays.items():
+            if not isinstance(delay, UniformDelay):
+                continue
+            longest, width = np.min(delay.longest), np.min(np.subtract(delay.longest, delay.shortest))
+            if end - start > _MOST_WINDOWS * longest:
+                problem = f"that ends at {longest:.3g} needs over {_MOST_WINDOWS / 10:.0e} steps to reach"
+            elif end * np.finfo(float).eps > 10 * max(rtol, 1e-9) * width:
+                problem = f"that is only {width:.3g} wide is lost in rounding before"
+            else:
+                continue
+            raise ValueError(
+                f"delays[{name!r}]: a UniformDelay {problem} t = {end:g}; "
+                "give its mean as a single delay, which may be as short as you like"
+            )
 
     def imbalance(self, x: Array, u: Array) -> Array:
         """How far each row of the packed state `x` of `net` is from rest, if it is a low-pass filter."""

@@ -240,6 +240,8 @@ class Integrator:
         `horizon` is the end of the whole run, if that is later. `progress` gets the fraction done.
         """
         control, horizon = self.control, max(horizon, end)
+        if self.filters:
+            self.filters.require_resolved(control.t, horizon, control.rtol)
         if len(times) and frames.shape[1:] != (x := self.method.x).shape:
             whole = np.empty((min(len(times), max(1, int(_FILTERED_BYTES // x.nbytes))), *x.shape), x.dtype)
             for k in range(0, len(times), len(whole)):

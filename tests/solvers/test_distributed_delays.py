@@ -166,3 +166,11 @@ def test_what_has_no_meaning_is_refused():
         linear(GammaDelay(1.0, 2)).replace(w_delay=Signal("2 + sin(t)"))
     with pytest.raises(ValueError, match="average over the distributed delay does not converge"):
         simulate(linear(GammaDelay(1.0, 2)), 0, 1, history=lambda t: np.exp(-3 * t))
+
+
+@pytest.mark.parametrize(
+    ("delay", "message"), [(UniformDelay(0, 1e-9), "steps"), (UniformDelay(1, 1 + 1e-13), "rounding")]
+)
+def test_a_uniform_delay_that_a_run_cannot_resolve_is_refused(delay, message):
+    with pytest.raises(ValueError, match=f"{message}.*single delay"):
+        simulate(linear(delay), 1.0, 10)
