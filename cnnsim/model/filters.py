@@ -158,7 +158,7 @@ class Filters:
         return lambda t: np.concatenate([past(t) if past else x, *(part(t) for part in parts)])
 
     def require_resolved(self, start: float, end: float, rtol: float) -> None:
-        """Raise ``ValueError`` if a uniform delay is too short or too narrow for a run from `start` to `end`."""
+        """Raise ``ValueError`` if a uniform delay is too short or too narrow for the run to `end`."""
         for name, delay in self.delays.items():
             if not isinstance(delay, UniformDelay):
                 continue

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import sympy
@@ -71,8 +72,6 @@ class Delayed(Explicit):
         ) or any(delay.carries_state for delay in delays[len(self._shared) :])
         self._lags = tuple(lag for delay in delays for lag in delay.lags)
         self._changing: list[Delay] = []
-        #: The latest time at which the present attempt has read a state.
-        self._latest = -math.inf
 
     def restart(self, piece: Piece) -> None:
         self.history.restart(piece, self.x)
@@ -82,29 +81,36 @@ class Delayed(Explicit):
             self.overhead, self.batch = 300.0, 16
 
     def evaluate_start(self) -> None:
-        self._read_past(None, self.control.t)
+        self._read_past([None], [self.control.t])
         super().evaluate_start()
         self.history.set_slope(self.sweeper.array(K))
 
-    def _read_past(self, stage: int | None, t: float) -> float:
-        """Give a stage, or all at a restart, what it reads; and return the latest time of a state in that."""
+    def _read_past(self, stages: Sequence[int | None], stage_times: Sequence[float]) -> float:
+        """Give the `stages` what they read, and return the latest time of a state in that.
+
+        At a restart the only stage is None, which stands for all.
+        """
         history, equation, latest = self.history, self.net.cell.equation, -math.inf
         for k, delay in enumerate(history.delays):
-            changing = stage is None or delay in self._changing
+            changing = stages[0] is None or delay in self._changing
             if not (changing or delay.carries_state):
                 continue
-            times = history.read_time(delay, t)
-            if delay.carries_state:
-                latest = max(latest, float(times.max() if times.ndim else times))
+            times = [history.read_time(delay, t) for t in stage_times]
+            if delay.carries_state and stages[0]:
+                latest = max(latest, float(np.max(times)))
             if k < len(self._shared):
-                history.read(float(times), self._late[k, (stage or 1) - 1], delay.states)
-                for symbol in delay.carries if changing else ():
-                    value = history.value_at(symbol, float(times))
-                    self.sweeper.set_field(self._symbols[k][symbol], value, stage)
+                for stage, t in zip(stages, map(float, times), strict=True):
+                    history.read(t, self._late[k, (stage or 1) - 1], delay.states)
+                    for symbol in delay.carries if changing else ():
+                        self.sweeper.set_field(self._symbols[k][symbol], history.value_at(symbol, t), stage)
                 continue
-            for c in delay.couplings:
-                if equation.sums[c] in self.sweeper.inputs:
-                    total = history.total(c, times) if delay.per_cell else self._input_sum(c, float(times))
+            for c in (c for c in delay.couplings if equation.sums[c] in self.sweeper.inputs):
+                totals: Iterable[Array] = (
+                    history.totals(c, times)
+                    if delay.per_cell
+                    else [self._input_sum(c, float(t)) for t in times]
+                )
+                for stage, total in zip(stages, totals, strict=True):
                     self.sweeper.set_field(equation.sums[c], total, stage)
         return latest
 
@@ -114,17 +120,14 @@ class Delayed(Explicit):
         u = self.history.value_at(equation.input, t) if equation.input in sent else np.zeros(())
         return backend().input_sum(self.history.network_at(t), coupling, u)
 
-    def set_stage(self, stage: int, t: float) -> None:
-        super().set_stage(stage, t)
-        self._latest = max(self._latest, self._read_past(stage, t))
-
     def longest_step(self) -> float:
         return self.history.longest_step()
 
     def attempt(self, h: float, fractions: Array, frames: Array) -> float:
         history, sweeper, t, before = self.history, self.sweeper, self.control.t, math.inf
-        middle, self._latest = np.empty((1, *self.x.shape), self.x.dtype), -math.inf
+        middle, nodes = np.empty((1, *self.x.shape), self.x.dtype), self.tableau.nodes
         for repeats in itertools.count():
+            latest = self._read_past(range(1, len(nodes) + 1), [t + node * h for node in nodes])
             error, end = super().attempt(h, _HALFWAY, middle), sweeper.array(Y, pending=True)
             if repeats:
                 old = history.values[history.nodes.slots[-1], 0]
@@ -134,7 +137,7 @@ class Delayed(Explicit):
                 error, before = FAILED if verdict == rules.GIVE_UP else error, change
                 history.discard()
             else:
-                verdict = rules.REPEAT if rules.overlaps(t, h, self._latest) else rules.DONE
+                verdict = rules.REPEAT if rules.overlaps(t, h, latest) else rules.DONE
             history.write(t + h, end, sweeper.array(K, pending=True), middle[0])
             if verdict != rules.REPEAT:
                 break

@@ -17,7 +17,8 @@ from cnnsim.model.activations import Expr
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
-from cnnsim.solvers.lags import Delay, EdgeSum, delays_of
+from cnnsim.solvers.edge_sums import EdgeSum
+from cnnsim.solvers.lags import Delay, delays_of
 from cnnsim.solvers.past import ALWAYS, Nodes, Past, fitted
 
 #: What came before a run: nothing but its start, a function of time that gives packed states, or a run.
@@ -36,21 +37,6 @@ def _interpolate(
     a, b = values[slots[before]], values[slots[after]]
     for m in range(first, end):
         rules.interpolate(out[m], a[0, m], a[1, m], b[0, m], b[1, m], b[2, m], out.shape[1], weights)
-
-
-def _gather(out: Array, nodes: Nodes, times: Array, starts: Array, sources: Array) -> None:
-    """For each edge of an `EdgeSum`, the state of its source at the time that its cell reads."""
-    for i in range(len(times)):
-        before, after, weights = rules.locate(
-            nodes.times, len(nodes.times), times[i], rules.find(nodes.times, len(nodes.times), times[i])
-        )
-        a, b = nodes.values[nodes.slots[before]], nodes.values[nodes.slots[after]]
-        for m in range(len(out)):
-            for edge in range(starts[i], starts[i + 1]):
-                j = sources[edge]
-                out[m, edge] = rules.between(
-                    a[0, m, j], a[1, m, j], b[0, m, j], b[1, m, j], b[2, m, j], weights
-                )
 
 
 def _read(nodes: Nodes, t: float, out: Array, states: range | None = None) -> Array:
@@ -348,23 +334,22 @@ class History:
         times = np.unique(self.read_time(delay, self.control.t)).tolist() if len(self._pieces) > 1 else [0.0]
         return all(self._pieces[self._piece_at(t)].constant for t in times)
 
-    def total(self, coupling: int, times: Array) -> Array:
-        """The sum of a delayed coupling, if the cells read at these `times`: one, or one for each."""
+    def totals(self, coupling: int, times: Sequence[Array]) -> Array:
+        """The sums of a delayed coupling, if the cells read at each of these `times`: one, or one each."""
         if coupling not in self._edges:
             self._edges[coupling] = EdgeSum(self.net, coupling)
-        edges, times = self._edges[coupling], np.full(self.net.size, times)
-        x = np.zeros((len(self.net.rest), len(edges.sources)))
-        if self.net.cell.equation.recurrent[coupling]:
-            compiled(_gather)(x, self.nodes, times, edges.starts, edges.sources)
-        if not self.net.varying and all(piece.constant for piece in self._pieces):
+        edges, read = self._edges[coupling], np.empty((len(times), self.net.size))
+        read[:] = np.reshape(times, (len(times), -1))
+        held = read
+        if edges.carries and not self.net.varying and all(piece.constant for piece in self._pieces):
             # One time then serves for all cells that read the same piece.
             starts = np.array([0.0, *self._cuts])
-            times = starts[np.maximum(starts.searchsorted(times, side="right") - 1, 0)]
-        return edges(x, np.maximum(times, 0), self.value_at)
+            held = starts[np.maximum(starts.searchsorted(read, side="right") - 1, 0)]
+        return edges(self.nodes, read, held, self.value_at)
 
     def sums(self, t: float) -> dict[int, Array]:
         """The sum that each delayed coupling delivers at the time `t`, by the coupling's number."""
-        return {c: self.total(c, self.read_time(delay, t)) for delay in self.delays for c in delay.couplings}
+        return {c: self.totals(c, [self.read_time(d, t)])[0] for d in self.delays for c in d.couplings}
 
     def distance(self, x: Array) -> Array:
         """How far each state has been from `x`, within the longest delay."""

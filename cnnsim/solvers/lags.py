@@ -1,9 +1,9 @@
-"""The delays of a network as a solver needs them: their values, how far back they reach, and their sums."""
+"""The delays of a network as a solver needs them: their values, and how far back they reach."""
 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -113,39 +113,3 @@ def delays_of(net: Network) -> list[Delay]:
             groups.setdefault((equation.delays[c], equation.recurrent[c]), []).append(c)
     delays = [Delay(net, tuple(couplings)) for couplings in groups.values()]
     return sorted(delays, key=lambda delay: delay.per_cell or not delay.carries_state)
-
-
-class EdgeSum:
-    """The sum of a coupling, where each cell reads its neighbours at a time of its own.
-
-    Each edge then carries its own signal, so the work grows with the number of edges.
-    """
-
-    def __init__(self, net: Network, coupling: int) -> None:
-        matrix = list(net.weights.values())[coupling].matrix
-        inner = matrix[:, : net.size]
-        self.net, self._coupling, self._weights = net, coupling, inner.data
-        #: The edges into cell i are ``starts[i]`` to ``starts[i + 1]``, and they come from the `sources`.
-        self.starts, self.sources = inner.indptr.astype(np.int64), inner.indices.astype(np.int64)
-        self._targets = np.repeat(np.arange(net.size), np.diff(self.starts))
-        self._outside = matrix[:, net.size :] @ net.clamped[coupling]
-        self._parameters = [value[self.sources] if value.ndim else value for value in net.parameters]
-
-    @np.errstate(all="ignore")
-    def __call__(self, x: Array, times: Array, value_at: Callable[[Expr, float], Array]) -> Array:
-        """The sum if the edges carry the states `x`, and the input and parameters at their cells' `times`."""
-        equation = self.net.cell.equation
-        values = dict(zip(equation.parameters, self._parameters, strict=True))
-        for symbol in outside_values(equation, (self._coupling,)):
-            at_edges = times[self._targets]
-            if symbol == T:
-                values[T] = at_edges
-                continue
-            order = np.argsort(at_edges, kind="stable")
-            values[symbol] = np.empty(len(order))
-            for edges in np.split(order, np.flatnonzero(np.diff(at_edges[order])) + 1) if len(order) else ():
-                value = value_at(symbol, float(at_edges[edges[0]]))
-                values[symbol][edges] = value[self.sources[edges]] if value.ndim else value
-        u, sums = values.pop(equation.input, 0.0), [0.0] * len(equation.sums)
-        (signal,) = equation.formulas((equation.sends[self._coupling],))([*values.values()], *x, u, *sums)
-        return np.asarray(np.bincount(self._targets, self._weights * signal, self.net.size) + self._outside)
