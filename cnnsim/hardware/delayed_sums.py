@@ -16,8 +16,9 @@ from cnnsim import memory
 from cnnsim.jit.cache import compiled
 from cnnsim.model.distributions import GammaDelay, UniformDelay
 from cnnsim.model.network import Network
-from cnnsim.model.signals import Frames, Signal
+from cnnsim.model.signals import Signal
 from cnnsim.model.values import Array
+from cnnsim.solvers.lags import MARGIN, Delay
 from cnnsim.solvers.past import fitted, packed_at
 
 # A history is cut into intervals on which a quartic fits it this well, and each of those into straight lines.
@@ -42,10 +43,14 @@ class DelayedSum(ABC):
     latest: Array
     #: How far back the delay reads.
     longest: float
+    #: The latest time before 0 that the run reads.
+    _last_read = 0.0
 
     def record_history(self, total: Callable[[float], Array]) -> None:
         """Add the sums that `total` gives before time 0, as far back as the delay reads."""
-        edges = np.unique(fitted(total, -self.longest, 0.0, _HISTORY_RTOL, "history")[0].times)
+        edges = np.union1d(
+            fitted(total, -self.longest, self._last_read, _HISTORY_RTOL, "history")[0].times, 0
+        )
         places = np.arange(_LINES * (len(edges) - 1) + 1) / _LINES
         for t in np.interp(places, np.arange(len(edges)), edges).tolist():
             self.record(t, total(t))
@@ -96,25 +101,23 @@ class _Recorded(DelayedSum):
 
     def __init__(self, net: Network, coupling: str, t_end: float) -> None:
         self._net, self._name, self._delay = net, f"delays[{coupling!r}]", net.delays[coupling]
-        self._spread, samples = np.zeros(()), [0.0]
+        self._spread, self._varying = np.zeros(()), None
         if isinstance(delay := self._delay, UniformDelay):
             self._delay, self._spread = delay.mean, np.subtract(delay.longest, delay.shortest)
-        elif isinstance(delay, Signal):
-            frames = (f.t[f.t <= t_end] for f in delay.functions.values() if isinstance(f, Frames))
-            samples = np.r_[t_end, np.arange(200) * (np.sqrt(5) - 1) / 2 % 1 * t_end, *frames].tolist()
-        self.longest = max(float((self._delay_at(t) + self._spread / 2).max()) for t in samples)
-        # The samples may miss the peak of a delay that varies.
-        self._span = self.longest * (2 if len(samples) > 1 else 1.001)
+        if isinstance(delay, Signal):
+            self._varying = Delay(net, (list(net.weights).index(coupling),))
+            times, values = self._varying.sampled([0.0, t_end])
+            self.longest = max(float(values[times <= t_end].max()), 0.0)
+        else:
+            self.longest = float(np.max(self._delay + self._spread / 2))
+            # A step reads up to its own length beyond the time that its end reads.
+            self._last_read = min(2 * t_end - float(np.min(self._delay - self._spread / 2)), 0.0)
+        self._span = self.longest * (MARGIN if self._varying else 1.001)
         self._count, self._times, self._values = 0, np.empty(0), np.empty((2, 0, net.size))
         self._forgotten, self._means = False, compiled(_means)
 
     def _delay_at(self, t: float) -> Array:
-        if not isinstance(self._delay, Signal):
-            return np.asarray(self._delay)
-        delay = self._net.per_cell(self._delay(t), self._name)
-        if delay.min() < 0:
-            raise ValueError(f"{self._name}: a delay cannot be negative, got {delay.min():g} at t = {t:g}")
-        return delay
+        return self._varying.at(t) if self._varying else np.asarray(self._delay)
 
     def record(self, t: float, total: Array) -> None:
         if self._count == len(self._times):

@@ -18,7 +18,7 @@ from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.edge_sums import EdgeSum
-from cnnsim.solvers.lags import Delay, delays_of
+from cnnsim.solvers.lags import MARGIN, Delay, delays_of
 from cnnsim.solvers.past import ALWAYS, Nodes, Past, fitted
 
 #: What came before a run: nothing but its start, a function of time that gives packed states, or a run.
@@ -26,8 +26,6 @@ Before: TypeAlias = Past | Callable[[float], Array] | None
 
 # A small network starts with room for this many bytes of nodes, which spares most runs any return to Python.
 _FIRST_BYTES, _FIRST_BREAKS = 2**16, 64
-# A delay that varies is only sampled, so this multiple of the longest sample is kept.
-_MARGIN = 2.0
 
 
 def _interpolate(
@@ -72,10 +70,11 @@ class History:
         self._goes_on, self._earlier_input = isinstance(past, Past), getattr(past, "inputs", None)
         self._edges: dict[int, EdgeSum] = {}
         self._longest, self._sampled_until = [0.0] * len(self.delays), -math.inf
+        self._complete_since = -math.inf
         if isinstance(past, Past):
             self._go_on_from(past)
-        elif past and (earliest := self._earliest_read()) < 0:
-            past = Past.following(net, past, earliest, control.rtol)
+        elif past and (read := self._stretches_read()):
+            past, self._complete_since = Past.following(net, past, read, control.rtol)
         elif past:
             x = past(0.0)
         if isinstance(past, Past):
@@ -152,21 +151,32 @@ class History:
         t = self.control.t
         return delay.sampled([t, *(cut for cut in self._cuts if t < cut < until), until])
 
-    def _earliest_read(self) -> float:
-        earliest = 0.0
+    def _stretches_read(self) -> list[tuple[float, float]]:
+        """The times before 0 that the run reads, in order, with gaps only where those are far longer."""
+        end, stretches = self._pieces[-1].end, []
         for delay in self.delays:
             if delay.carries_state:
                 times, values = self._sampled(delay, self._horizon(delay))
                 between_samples = np.abs(np.diff(values)).max(initial=0)
-                earliest = min(earliest, float((times - values).min() - _MARGIN * between_samples))
-        return earliest
+                if (first := float((times - values).min() - MARGIN * between_samples)) < 0:
+                    last = 0.0 if delay.varies else 2 * end - float(np.min(delay.value)) - 1e-9 * first
+                    stretches.append((first, min(last, 0.0)))
+        if stretches and max(last for _, last in stretches) < 0:
+            stretches.append((-end, 0.0))
+        joined: list[tuple[float, float]] = []
+        for first, last in sorted(stretches):
+            if joined and first - joined[-1][1] <= 10 * end:
+                joined[-1] = joined[-1][0], max(joined[-1][1], last)
+            else:
+                joined.append((first, last))
+        return joined
 
     def _horizon(self, delay: Delay) -> float:
         """The end of the run or, if it has none, a time well ahead."""
         t, end = self.control.t, self._pieces[-1].end
         return end if end < math.inf else max(4 * t, 100 * float(delay.at(t).max()))
 
-    def _reach(self, of_state: bool, margin: float = _MARGIN) -> float:
+    def _reach(self, of_state: bool, margin: float = MARGIN) -> float:
         """The longest of all delays, or of those of the state. Those that vary are raised by the `margin`."""
         if self.control.t > self._sampled_until:
             for k, delay in enumerate(self.delays):
@@ -302,7 +312,8 @@ class History:
                 "a delay that varies is sampled to see how much is needed, so give the times of its short "
                 "peaks as breakpoints; an earlier run must come from simulate, with delays that are as long"
                 if delay.varies
-                else "the earlier run in history must come from simulate, with delays that are as long"
+                else "the earlier run in history must come from simulate, with delays that are as long; if "
+                "it was far shorter than the delay and had a history function, make one longer run instead"
             )
             raise ValueError(
                 f"delays[{delay.name!r}]: at t = {t:g} it reads the state at t = {earliest:g}, and the past "
@@ -367,7 +378,9 @@ class History:
         u, inputs = self.net.cell.equation.input, None
         if any(u in delay.carries for delay in self.delays):
             inputs = self._recent_input(max((self.control.t - self._reach(False)) * (1 - 4e-9), 0.0))
-        return Past.of(self.net, self.nodes, self._breaks(), inputs)
+        times, slots, values = self.nodes
+        first = times.searchsorted(self._complete_since)
+        return Past.of(self.net, Nodes(times[first:], slots[first:], values), self._breaks(), inputs)
 
     def _recent_input(self, since: float) -> Nodes:
         def at_cells(piece: Piece, t: float) -> Array:

@@ -2,13 +2,13 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from cnnsim.backends.history import ROUNDING
 from cnnsim.model.activations import Expr, T
+from cnnsim.model.breakpoints import GOLDEN
 from cnnsim.model.equation import Equation
 from cnnsim.model.network import Network
 from cnnsim.model.signals import Frames, Signal
@@ -18,6 +18,8 @@ from cnnsim.model.values import Array
 _MOST_FOLLOWED = 16
 # How often a delay that varies is sampled to find how far back it reaches: one value, and one for each cell.
 _SAMPLES, _SAMPLES_PER_CELL = 1000, 200
+#: The samples may miss the peak of a delay that varies, so this multiple of the longest one is kept.
+MARGIN = 2.0
 
 
 @functools.cache
@@ -65,10 +67,13 @@ class Delay:
             distinct, self.which = np.unique(self.value, return_inverse=True)
             self.lags = distinct.tolist() if len(distinct) <= _MOST_FOLLOWED else []
         self._known: dict[float, Array] = {}
+        self._samples: tuple[Sequence[float], tuple[Array, Array]] | None = None
 
     def forget(self) -> None:
         """Start a new run, in which a Python function may give other values."""
         self._known.clear()
+        if self.varies and self.value.functions:
+            self._samples = None
 
     def at(self, t: float) -> Array:
         """The delay at the time `t`: one number, or one for each cell."""
@@ -78,7 +83,7 @@ class Delay:
             if len(self._known) > (0 if self.per_cell else 16):
                 self._known.clear()
             value = self.net.per_cell(self.value(t), f"delays[{self.name!r}] at t = {t:g}")
-            if (least := value.min()) < -ROUNDING * t:
+            if (least := value.min()) < -ROUNDING * abs(t):
                 raise ValueError(
                     f"delays[{self.name!r}]: a delay cannot be negative, got {least:g} at t = {t:g}"
                 )
@@ -89,8 +94,13 @@ class Delay:
         """Times from the first of `edges` to the last, one between any two; and the longest delay then."""
         if not self.varies:
             return np.array(edges[:1]), np.array([np.max(self.value)])
+        if not self._samples or self._samples[0] != edges:
+            self._samples = edges, self._sample(edges)
+        return self._samples[1]
+
+    def _sample(self, edges: Sequence[float]) -> tuple[Array, Array]:
         count = _SAMPLES_PER_CELL if self.per_cell else _SAMPLES
-        shares = np.arange(count) * (math.sqrt(5) - 1) / 2 % 1
+        shares = np.arange(count) * GOLDEN % 1
         middles = [(a + b) / 2 for a, b in itertools.pairwise(edges)]
         frames = [f.t for f in self.value.functions.values() if isinstance(f, Frames)]
         times = np.concatenate([edges[0] + shares * (edges[-1] - edges[0]), middles, edges[-1:], *frames])

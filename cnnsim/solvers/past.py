@@ -1,5 +1,6 @@
 """What a run keeps so that another can go on from it, and the same for a past that is a function of time."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ _POINTS = np.array([0, 0.15, 0.5, 0.85, 1, 0.3093, 0.6793])
 _COEFFICIENTS = np.linalg.inv(np.vander(_POINTS[:5], increasing=True))
 _CHECK = np.vander(_POINTS[5:], 5, increasing=True) @ _COEFFICIENTS
 _SLOPES = np.array([[0, 1, 0, 0, 0], [0, 1, 2, 3, 4]]) @ _COEFFICIENTS
-_FIRST_INTERVALS, _MOST_INTERVALS = 16, 100_000
+_FIRST_INTERVALS, _MOST_INTERVALS, _MOST_UNREAD_INTERVALS = 16, 100_000, 2000
 
 
 class Nodes(NamedTuple):
@@ -53,7 +54,12 @@ def packed_at(net: Network, history: Callable[[float], Any], t: float) -> Array:
 
 
 def fitted(
-    function: Callable[[float], Array], start: float, end: float, rtol: float, name: str
+    function: Callable[[float], Array],
+    start: float,
+    end: float,
+    rtol: float,
+    name: str,
+    most: int = _MOST_INTERVALS,
 ) -> tuple[Nodes, list[float]]:
     """Nodes that follow `function` within `rtol` of each entry's peak, and the times at which it jumps."""
     edges = np.linspace(start, end, _FIRST_INTERVALS + 1).tolist()
@@ -79,7 +85,7 @@ def fitted(
             values += [(value, 0 * value, value) for value in (left, left, right)]
             jumps.append(b)
         memory.require(6 * len(times) * left.nbytes, f"following {name}", "use a looser rtol")
-        if len(times) > 2 * _MOST_INTERVALS:
+        if len(times) > 2 * most:
             raise ValueError(
                 f"{name}: changes too often between t = {start:g} and {end:g} to be followed within rtol; "
                 "it must give the same value whenever it is called with the same time"
@@ -112,10 +118,26 @@ class Past:
         return cls.of(net, Nodes(np.array([t]), np.zeros(1, int), values))
 
     @classmethod
-    def following(cls, net: Network, function: Callable[[float], Array], start: float, rtol: float) -> "Past":
-        """The packed states that `function` gives from `start` to time 0."""
-        nodes, jumps = fitted(function, start, 0.0, rtol, "history")
-        return cls.of(net, nodes, [(t, 0, math.inf) for t in jumps])
+    def following(
+        cls,
+        net: Network,
+        function: Callable[[float], Array],
+        read: Sequence[tuple[float, float]],
+        rtol: float,
+    ) -> tuple["Past", float]:
+        """The packed states that `function` gives, and the time from which they are complete up to 0.
+
+        The run reads only the stretches in `read`. A later run may read between them, so that is followed
+        too, unless it takes long.
+        """
+        parts, since = [], read[0][0]
+        if len(read) > 1:
+            with contextlib.suppress(ValueError):
+                parts = [fitted(function, since, 0.0, rtol, "history", _MOST_UNREAD_INTERVALS)]
+        if not parts:
+            parts, since = [fitted(function, *stretch, rtol, "history") for stretch in read], read[-1][0]
+        breaks = [(t, 0, math.inf) for _, jumps in parts for t in jumps]
+        return cls.of(net, Nodes.joined([nodes for nodes, _ in parts]), breaks), since
 
     @property
     def t(self) -> float:

@@ -116,3 +116,9 @@ def test_a_history_is_read_as_simulate_reads_it(delay, x0):
     net = Network(Echo(strength=0), Lattice(3, 0), echo=[-1, 0, 0.5], delays={"echo": delay})
     options = {"x0": x0, "history": lambda t: np.cos([t, 2 * t, 3 * t]) + (t < -0.3), "t_eval": [0, 1, 3]}
     assert gap(simulate_noise(net, 0, 3, **options).state, simulate(net, 0, 3, **options).state) < 1e-3
+
+
+def test_only_the_part_of_a_long_history_that_is_read_is_fitted():
+    net = Network(Echo(strength=0), Lattice(3, 0), echo=[-1, 0, 0.5], delays={"echo": 1e6})
+    options = {"history": np.cos, "t_eval": [0, 1, 3]}
+    assert gap(simulate_noise(net, 0, 3, **options).state, simulate(net, 0, 3, **options).state) < 1e-3

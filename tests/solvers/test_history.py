@@ -289,3 +289,16 @@ def test_a_large_network_is_not_kept_after_its_run():
     kept = weakref.ref(net)
     del net
     assert kept() is None
+
+
+@pytest.mark.parametrize("delay", [100.0, 1e6])
+def test_a_run_reads_a_short_part_of_a_long_history(delay):
+    net = lone(delay, echo=1.0, leak=0.0)
+    run = simulate(net, 0, 2, history=np.cos)
+    assert run.state[:, 0] == pytest.approx(1 + np.sin(run.t - delay) + np.sin(delay), abs=1e-6)
+    if delay < 1e6:
+        later = simulate(net, 0, 9, history=run)
+        assert later.state[:, 0] == pytest.approx(1 + np.sin(later.t - delay) + np.sin(delay), abs=1e-5)
+    else:
+        with pytest.raises(ValueError, match="make one longer run"):
+            simulate(net, 0, 9, history=run)
