@@ -20,7 +20,8 @@ test: $(VENV)/.test $(PDKS)/.fetched ngspice
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist worksteal -m 'not extras'
 
-# The tests that start Jupyter or a Dask cluster, characterise a circuit, or are slow.
+# The tests that start Jupyter, a browser or a Dask cluster, characterise a circuit, or are slow.
+# Those of the browser skip unless Chromium is on the PATH.
 test-extras: export PDK_ROOT := $(abspath $(PDKS))
 test-extras: $(VENV)/.test $(PDKS)/.fetched ngspice
 	$(BIN)/pytest -n 2 -m extras
@@ -39,7 +40,7 @@ bench: $(VENV)/.bench ngspice
 	$(BIN)/python -m benchmarks
 
 ngspice:
-	@sh .ci/install-ngspice || echo "Going on without ngspice; the steps that need it will say so."
+	@sh .ci/install ngspice || echo "Going on without ngspice; the steps that need it will say so."
 
 # pip is the target, since a failed attempt can leave an environment with a Python and no pip.
 $(BIN)/pip:

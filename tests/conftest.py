@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "client" in getattr(item, "fixturenames", ()):
+        if {"client", "chromium"} & set(getattr(item, "fixturenames", ())):
             item.add_marker("extras")
 
 
@@ -27,6 +27,20 @@ def ngspice():
     """Skip without ngspice, except in CI, where its absence must fail."""
     if not spice.available() and not os.environ.get("CI"):
         pytest.skip("ngspice is not installed")
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """A headless browser. Skip without one, except in CI, where its absence must fail.
+
+    Playwright runs an event loop in this thread, so it must end before other modules' tests begin.
+    """
+    import browser
+
+    if not browser.find_chromium() and not os.environ.get("CI"):
+        pytest.skip("Chromium is not installed")
+    with browser.launched() as launched:
+        yield launched
 
 
 @pytest.fixture(scope="session")

@@ -233,12 +233,12 @@ def explore(
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open a browser.")] = True,
 ) -> None:
-    """Open a network in JupyterLab with sliders for its parameters (on this computer only)."""
+    """Open a page for studying how a network converges (on this computer only)."""
     from cnnsim.interactive.explore import require
     from cnnsim.io.images import sample_image, sample_path
 
     try:
-        require("ipywidgets", "jupyterlab")
+        require("ipywidgets", "voila")
     except ImportError as error:
         raise ValueError(str(error)) from None
     from cnnsim.interactive import server

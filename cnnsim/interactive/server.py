@@ -1,9 +1,11 @@
-"""Starts a private JupyterLab that shows an explorer without the user running a cell.
+"""Serves an explorer as a web page through Voilà, to this user on this computer only.
 
-The notebook is saved with a reference to a widget as its output, and the kernel creates that widget when it
-starts. The kernel reads the study from a file in a private folder.
+Each visit starts a kernel, which reads the study from a private folder. The page cannot send code to it.
+By default Voilà has no token, answers to any host name, serves pictures from its folder, and runs a file
+``voila.py`` in the current folder. `_settings` turns each of these off.
 """
 
+import html
 import json
 import os
 import pickle
@@ -11,33 +13,34 @@ import secrets
 import signal
 import sys
 import tempfile
+import threading
+import webbrowser
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cnnsim.interactive.explore import ACTIVATIONS
-from cnnsim.interactive.widget import Explorer
+from cnnsim.interactive.explore import explore
 from cnnsim.io.atomic import temporary_prefix
 from cnnsim.study.study import Study
 
-_WIDGET = "cnnsim-explorer"
-_NOTEBOOK = "explore.ipynb"
+if TYPE_CHECKING:
+    from cnnsim.interactive.widget import Explorer
+
+# Voilà takes the page's title from this name.
+_NOTEBOOK = "cnnsim explorer.ipynb"
 # The path of a socket may have about 100 bytes.
 _LONGEST_FOLDER = 90
 _STUDY_VARIABLE = "CNNSIM_EXPLORED"
-_STARTUP = f"import cnnsim, {__name__}; explorer = {__name__}.resume()"
-_ADVICE = (
-    "`explorer.network` is the displayed network, and `explorer.run` its transient. "
-    "This notebook is deleted when `cnnsim explore` ends; files that its cells write are kept."
-)
+# No other page may frame this one, and it loads nothing from the internet.
+_POLICY = "frame-ancestors 'none'; default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
 
 
-def explorer_of(study: Study) -> Explorer:
-    """The widget that the notebook shows."""
-    return Explorer(study.network, study.input, study.x0, study.t_end, ACTIVATIONS, _WIDGET)  # type: ignore[arg-type]
+def explorer_of(study: Study) -> "Explorer":
+    """The widget that the page shows."""
+    return explore(study.network, study.input, study.x0, t_end=study.t_end)  # type: ignore[arg-type]
 
 
-def resume() -> Explorer:
+def resume() -> "Explorer":
     """Called in the kernel: load the study that `serve` saved, and return its explorer."""
     study, folder = pickle.loads(Path(os.environ[_STUDY_VARIABLE]).read_bytes())
     os.chdir(folder)
@@ -50,68 +53,101 @@ def serve(study: Study, port: int | None, browser: bool, announce: Callable[[str
         folder = Path(name)
         _prepare(folder, study)
         # Ignore the user's Jupyter configuration, which could open the server to others or drop the token.
-        os.environ.update(JUPYTER_NO_CONFIG="1", JUPYTER_PATH=name, JUPYTER_TOKEN=secrets.token_hex(24))
-        os.environ.update({_STUDY_VARIABLE: str(folder / "study"), "JUPYTERLAB_WORKSPACES_DIR": name})
+        os.environ.update(JUPYTER_NO_CONFIG="1", JUPYTER_PATH=name)
         # Jupyter leaves its own temporary folders behind.
-        tempfile.tempdir = os.environ["TMPDIR"] = name
-        import nbformat
-        from jupyterlab.labapp import LabApp
+        tempfile.tempdir = name
+        from jupyter_core.utils import run_sync
+        from tornado.ioloop import IOLoop
+        from traitlets.config import Config
+        from voila.app import Voila
 
-        server = LabApp.initialize_server(_arguments(folder, port, browser))  # type: ignore[no-untyped-call]
-        # JupyterLab shows a stored widget only in a notebook that it trusts.
-        notebook = nbformat.read(folder / "lab" / _NOTEBOOK, 4)  # type: ignore[no-untyped-call]
-        server.contents_manager.notary.sign(notebook)
-        for ending in ("SIGINT", "SIGHUP"):
-            if hasattr(signal, ending):
-                signal.signal(getattr(signal, ending), signal.getsignal(signal.SIGTERM))
-        # The port opens when the loop starts.
-        address = (
-            f"http://127.0.0.1:{server.port}/doc/tree/{_NOTEBOOK}?token={server.identity_provider.token}"
-        )
-        server.io_loop.add_callback(announce, address)
+        class Server(Voila):  # type: ignore[misc]
+            def launch_browser(self) -> None:
+                """Voilà calls this once it has a port. Its own version would leave out the token."""
+                loop, address = IOLoop.current(), f"{self.connection_url}?token={self.token}"
+                for ending in ("SIGINT", "SIGTERM", "SIGHUP"):
+                    if (number := getattr(signal, ending, None)) and signal.getsignal(
+                        number
+                    ) != signal.SIG_IGN:
+                        signal.signal(number, lambda *_: loop.asyncio_loop.call_soon_threadsafe(loop.stop))
+                announce(address)
+                if browser:
+                    _open(address, folder)
+
+            def stop(self) -> None:
+                """A kernel has nothing to save, so do not wait for its work to end."""
+                run_sync(self.kernel_manager.shutdown_all)(now=True)
+
+        server = Server(config=Config(_settings(folder, port)))
+        server.initialize([])
         server.start()
 
 
-def _arguments(folder: Path, port: int | None, browser: bool) -> list[str]:
-    settings = {
-        "ServerApp.ip": "127.0.0.1",
-        "ServerApp.port": 8888 if port is None else port,
-        "ServerApp.port_retries": 50 if port is None else 0,
-        "ServerApp.root_dir": folder / "lab",
-        # In a container, root is often the only user.
-        "ServerApp.allow_root": True,
-        "ServerApp.log_level": "ERROR",
-        "ServerApp.open_browser": browser,
-        "LabApp.open_browser": browser,
-        "LabApp.default_url": f"/doc/tree/{_NOTEBOOK}",
-        "MappingKernelManager.kernel_info_timeout": 600,
-        "LabApp.log_level": "ERROR",
-        # The default one would look up extensions on the internet.
-        "LabApp.extension_manager": "readonly",
-        "LabApp.app_settings_dir": folder,
-    }
+def _open(address: str, folder: Path) -> None:
+    """Open a browser through a private file, since all users can read a process's arguments."""
+    link = folder / "open.html"
+    link.write_text(f'<meta http-equiv="refresh" content="0; url={html.escape(address)}">', encoding="utf-8")
+    threading.Thread(target=webbrowser.open, args=(link.as_uri(),), daemon=True).start()
+
+
+def _settings(folder: Path, port: int | None) -> dict[str, Any]:
+    # If a kernel dies, the page says so. A new one would not have its widgets.
+    kernels: dict[str, Any] = {"autorestart": False}
     if os.name == "posix" and len(bytes(folder)) <= _LONGEST_FOLDER:
         # Other users of the computer can listen to a kernel's TCP ports, but not to sockets in this folder.
-        settings |= {"KernelManager.transport": "ipc", "KernelManager.ip": folder / "kernel"}
-    return [f"--{name}={value}" for name, value in settings.items()]
+        kernels |= {"transport": "ipc", "ip": str(folder / "kernel")}
+    return {
+        "Voila": {
+            "ip": "127.0.0.1",
+            "port": 8888 if port is None else port,
+            "port_retries": 50 if port is None else 0,
+            "token": secrets.token_hex(24),
+            # A browser sends its login cookie to every port of 127.0.0.1, but only under this path.
+            "base_url": f"/{secrets.token_hex(8)}/",
+            "tornado_settings": {
+                "allow_remote_access": False,
+                "headers": {"Content-Security-Policy": _POLICY, "Referrer-Policy": "same-origin"},
+                "ws_ping_interval": 0,
+                "log_function": lambda request: None,
+            },
+            "config_file_paths": [str(folder / "page")],
+            "notebook_path": str(folder / "page" / _NOTEBOOK),
+            "log_level": "ERROR",
+        },
+        "VoilaConfiguration": {
+            "template": "cnnsim",
+            "allow_template_override": "NO",
+            "allow_theme_override": "NO",
+            "file_allowlist": [],
+            "show_tracebacks": True,
+            "prelaunch_hook": _set_xsrf_cookie,
+        },
+        "MappingKernelManager": {"kernel_info_timeout": 600},
+        "VoilaExecutor": {"startup_timeout": 600},
+        "KernelManager": kernels,
+    }
+
+
+def _set_xsrf_cookie(request: Any, **_: Any) -> None:
+    """Without this cookie, the server refuses a closing page's request to end its kernel."""
+    _ = request.xsrf_token
 
 
 def _prepare(folder: Path, study: Study) -> None:
     kernel = {"display_name": "cnnsim", "language": "python"}
-    launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "-c", _STARTUP]
-    view = {"application/vnd.jupyter.widget-view+json": {"model_id": _WIDGET, "version_major": 2}}
-    output = {"output_type": "display_data", "metadata": {}, "data": view}
-    cells: list[dict[str, Any]] = [
-        {"cell_type": "code", "source": "explorer", "execution_count": None, "outputs": [output]},
-        {"cell_type": "markdown", "source": _ADVICE},
-    ]
+    launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    places = {"TMPDIR": folder, "IPYTHONDIR": folder, _STUDY_VARIABLE: folder / "study"}
+    variables = {name: str(place) for name, place in places.items()} | {"MPLBACKEND": "Agg"}
+    source = f"import {__name__}\nexplorer = {__name__}.resume()\nexplorer"
+    cell = {"cell_type": "code", "source": source, "execution_count": None, "outputs": [], "metadata": {}}
     notebook = {"nbformat": 4, "nbformat_minor": 4, "metadata": {"kernelspec": kernel | {"name": "cnnsim"}}}
     files = {
-        "page_config.json": {"disabledExtensions": {"@jupyterlab/apputils-extension:announcements": True}},
-        "kernels/cnnsim/kernel.json": kernel | {"argv": launch},
-        f"lab/{_NOTEBOOK}": notebook | {"cells": [cell | {"metadata": {}} for cell in cells]},
+        "kernels/cnnsim/kernel.json": json.dumps(kernel | {"argv": launch, "env": variables}),
+        f"page/{_NOTEBOOK}": json.dumps(notebook | {"cells": [cell]}),
+        "voila/templates/cnnsim/conf.json": json.dumps({"base_template": "lab"}),
+        "voila/templates/cnnsim/index.html.j2": Path(__file__).with_name("page.html.j2").read_text("utf-8"),
     }
-    for name, content in files.items():
+    for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(json.dumps(content), encoding="utf-8")
+        (folder / name).write_text(text, encoding="utf-8")
     (folder / "study").write_bytes(pickle.dumps((study, Path.cwd())))

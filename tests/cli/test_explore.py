@@ -1,72 +1,107 @@
+import http.client
 import json
 import os
 import signal
 import socket
-import subprocess
 import sys
-import urllib.error
-import urllib.request
+import time
+import urllib.parse
 
+import browser
 import numpy as np
 import psutil
 import pytest
-from jupyter_client import BlockingKernelClient
 
 from cnnsim.cli import main
 from cnnsim.interactive import server
 
-CARELESS = {"ServerApp": {"ip": "127.0.0.2"}, "IdentityProvider": {"token": ""}}
+CARELESS = {"Voila": {"ip": "127.0.0.2", "token": ""}, "IdentityProvider": {"token": ""}}
+HANDSHAKE = {
+    "Connection": "Upgrade",
+    "Upgrade": "websocket",
+    "Sec-WebSocket-Version": "13",
+    "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA==",
+}
+# Opens the kernel's socket as the page does, and resolves once the kernel answers a later, harmless request.
+ASK_TO_RUN = """([url, code]) => new Promise(resolve => {
+    const socket = new WebSocket(url);
+    const send = (msg_type, content) => socket.send(JSON.stringify({
+        header: {msg_id: msg_type, msg_type, session: "test", username: "", version: "5.3"},
+        parent_header: {}, metadata: {}, channel: "shell", content,
+    }));
+    socket.onopen = () => { send("execute_request", {code, silent: false}); send("comm_info_request", {}); };
+    socket.onmessage = ({data}) => data.includes("comm_info_reply") && resolve(socket.close());
+})"""
 
 
-def ask(url, body=None):
-    request = urllib.request.Request(url, body and json.dumps(body).encode())
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as reply:
-        return json.load(reply)
+def status(address, path, **headers):
+    """The HTTP status of `path` on the server that has this `address`."""
+    connection = http.client.HTTPConnection(urllib.parse.urlsplit(address).netloc, timeout=browser.PATIENCE)
+    connection.request("GET", path, headers=headers)
+    with connection.getresponse() as reply:
+        connection.close()
+        return reply.status
+
+
+def wait_until(condition):
+    end = time.monotonic() + browser.PATIENCE
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.05)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends Ctrl-C as a signal")
-@pytest.mark.extras
-def test_the_server_is_private_shows_the_study_and_cleans_up(tmp_path, tmp_path_factory):
+def test_the_page_is_private_has_no_notebook_and_cleans_up(chromium, tmp_path, tmp_path_factory):
     scratch, name = tmp_path_factory.mktemp("t"), 'it\'s "a"); {file}.npy'
     np.save(tmp_path / name, np.ones(5))
-    (tmp_path / "jupyter_server_config.json").write_text(json.dumps(CARELESS))
-    places = {"JUPYTER_CONFIG_DIR": tmp_path, "JUPYTER_RUNTIME_DIR": tmp_path, "TMPDIR": scratch}
-    command = [sys.executable, "-m", "cnnsim", "explore", name, "--decay", "0.25", "--no-browser"]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        command += ["--port", str(free.getsockname()[1])]
-    with subprocess.Popen(
-        command,
-        cwd=tmp_path,
-        env=os.environ | places | {"JUPYTER_TOKEN": ""},
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as process:
-        try:
-            page, token = process.stdout.readline().split()[1].split("?")
-            api = page.split("/doc/")[0] + "/api"
-            notebook = ask(f"{api}/contents/explore.ipynb?{token}")["content"]
-            with pytest.raises(urllib.error.HTTPError, match="403"):
-                ask(f"{api}/contents")
-            started = ask(f"{api}/kernels?{token}", {"name": notebook["metadata"]["kernelspec"]["name"]})
-            client = BlockingKernelClient(connection_file=str(tmp_path / f"kernel-{started['id']}.json"))
-            client.load_connection_file()
-            # On a busy machine the kernel misses the first heartbeat, and the client would give up.
-            client.start_channels(hb=False)
-            client.wait_for_ready(120)
-            asked = {"found": "[explorer.model_id, explorer.network.cell.decay]"}
-            reply = client.execute("", user_expressions=asked, reply=True, timeout=60)
-            client.stop_channels()
-            family = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
-            addresses = {c.laddr.ip for member in family for c in member.net_connections()}
-        finally:
+    (tmp_path / "voila.json").write_text(json.dumps(CARELESS))
+    (tmp_path / "voila.py").write_text("open('ran', 'w')")
+    # This stands in for the user's browser, and records what other users could see of its arguments.
+    (tmp_path / "opener").write_text('#!/bin/sh\necho "$@" > opening; mv opening opened')
+    (tmp_path / "opener").chmod(0o700)
+    places = {"JUPYTER_CONFIG_DIR": tmp_path, "TMPDIR": scratch, "BROWSER": tmp_path / "opener"}
+    # With PYTHONSAFEPATH, `python -m cnnsim` leaves the current folder off the path, as `cnnsim` does.
+    options = {"cwd": tmp_path, "env": os.environ | places | {"JUPYTER_TOKEN": "", "PYTHONSAFEPATH": "1"}}
+    with browser.served(name, "--decay", "0.25", browser=True, **options) as (process, address):
+        _, host, base, token, _ = urllib.parse.urlsplit(address)
+        parent = psutil.Process(process.pid)
+        wait_until((tmp_path / "opened").exists)
+        link = (tmp_path / "opened").read_text().strip()
+        assert token.removeprefix("token=") not in link
+        assert status(address, "/") == 404
+        assert status(address, base) == status(address, f"{base}?token=wrong") == 302
+        assert status(address, f"{base}?{token}", Host="elsewhere.invalid") == 403
+        assert status(address, f"{base}voila/files/cnnsim%20explorer.ipynb?{token}") == 403
+        assert status(address, f"{base}api/contents?{token}") == 302
+
+        with browser.visiting(chromium, link) as page:
+            assert page.title() == "cnnsim explorer"
+            assert page.locator(".lm-MenuBar, .cm-editor").count() == 0
+            kernel = json.loads(page.locator("#jupyter-config-data").text_content())["kernelId"]
+            channels = f"{base}api/kernels/{kernel}/channels"
+            (login,) = (cookie for cookie in page.context.cookies() if cookie["name"] != "_xsrf")
+            assert login["path"] == base
+            cookie = f"{login['name']}={login['value']}"
+            assert status(address, channels, **HANDSHAKE) == 403
+            assert status(address, channels, **HANDSHAKE, Cookie=cookie, Origin="http://127.0.0.1:1") == 403
+            assert status(address, channels, **HANDSHAKE, Cookie=cookie, Origin=f"http://{host}") == 101
+            page.evaluate(ASK_TO_RUN, [f"ws://{host}{channels}", "open('ran', 'w')"])
+
+            family = [parent, *parent.children(recursive=True)]
+            listening = [c.laddr for p in family for c in p.net_connections() if c.status == "LISTEN"]
+            assert f"{listening[0].ip}:{listening[0].port}" == host
+            assert {end.ip for end in listening} == {"127.0.0.1"}
+
+            (first,) = parent.children()
+            page.reload()
+            page.locator(".jupyter-widgets img").first.wait_for()
+            wait_until(lambda: not first.is_running())
+            family += parent.children(recursive=True)
+            assert page.locator("#cnnsim-stopped").is_hidden()
             process.send_signal(signal.SIGINT)
-    (view,) = notebook["cells"][0]["outputs"][0]["data"].values()
-    assert reply["content"]["user_expressions"]["found"]["data"]["text/plain"] == str(
-        [view["model_id"], 0.25]
-    )
-    assert notebook["cells"][0]["metadata"]["trusted"]
-    assert addresses == {"127.0.0.1"}
-    assert process.returncode == 0
+            page.locator("#cnnsim-stopped").wait_for()
+            assert process.wait(browser.PATIENCE) == 0
+    assert not (tmp_path / "ran").exists()
     assert list(scratch.iterdir()) == []
     assert not any(member.is_running() for member in family)
 
@@ -84,7 +119,7 @@ def test_a_busy_port_is_refused(capsys):
     assert "choose another" in capsys.readouterr().err
 
 
-def test_without_jupyter_the_error_names_the_extra(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "jupyterlab", None)
+def test_without_voila_the_error_names_the_extra(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "voila", None)
     assert main(["explore"]) == 2
     assert "notebooks" in capsys.readouterr().err
