@@ -64,7 +64,8 @@ def serve(study: Study, port: int | None, browser: bool, announce: Callable[[str
         class Server(Voila):  # type: ignore[misc]
             def launch_browser(self) -> None:
                 """Voilà calls this once it has a port. Its own version would leave out the token."""
-                loop, address = IOLoop.current(), f"{self.connection_url}?token={self.token}"
+                address = f"{self.connection_url}?token={self.token}"
+                loop: Any = IOLoop.current()
                 for ending in ("SIGINT", "SIGTERM", "SIGHUP"):
                     if (number := getattr(signal, ending, None)) and signal.getsignal(
                         number
@@ -139,7 +140,13 @@ def _prepare(folder: Path, study: Study) -> None:
     places = {"TMPDIR": folder, "IPYTHONDIR": folder, _STUDY_VARIABLE: folder / "study"}
     variables = {name: str(place) for name, place in places.items()} | {"MPLBACKEND": "Agg"}
     source = f"import {__name__}\nexplorer = {__name__}.resume()\nexplorer"
-    cell = {"cell_type": "code", "source": source, "execution_count": None, "outputs": [], "metadata": {}}
+    cell: dict[str, Any] = {
+        "cell_type": "code",
+        "source": source,
+        "execution_count": None,
+        "outputs": [],
+        "metadata": {},
+    }
     notebook = {"nbformat": 4, "nbformat_minor": 4, "metadata": {"kernelspec": kernel | {"name": "cnnsim"}}}
     files = {
         "kernels/cnnsim/kernel.json": json.dumps(kernel | {"argv": launch, "env": variables}),

@@ -64,4 +64,4 @@ def _is_geometric(values: Array) -> bool:
 
 def _edges(values: Array) -> Array:
     padded = np.pad(values, 1, "reflect", reflect_type="odd")
-    return np.asarray(padded[1:] + padded[:-1]) / 2
+    return np.asarray((padded[1:] + padded[:-1]) / 2)
