@@ -280,7 +280,7 @@ class Stability:
             verdict = named.get(self.end.reason, "undecided")
             if verdict == "diverging" and self.state_bound is not None:
                 return "undecided", "the integration fails, although the state is bounded"
-            return verdict, self.end.finding
+            return verdict, str(self.end) if self.end.reason == "slow" else self.end.finding
         assert self._linearised
         found, side = f"it stops on an equilibrium {self._linearised.finding}", self._linearised.side
         if side > 0:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -74,10 +74,23 @@ def factorised(matrix: Any) -> Any:
         with contextlib.suppress(RuntimeError), np.errstate(all="ignore"):
             factors = diagonal_pivots(matrix)
             b = matrix @ np.random.default_rng(0).uniform(-1, 1, size)
-            x = factors.solve(b)
-            if (np.abs(matrix @ x - b) < _BACKWARD_ERROR * (abs(matrix) @ np.maximum(np.abs(x), 1))).all():
-                return factors
+            for solver in (factors, _Refined(matrix, factors)):
+                x = solver.solve(b)
+                if (abs(matrix @ x - b) < _BACKWARD_ERROR * (abs(matrix) @ np.maximum(abs(x), 1))).all():
+                    return solver
     return linalg.splu(matrix, "COLAMD")
+
+
+class _Refined:
+    """Factors whose pivots were small, with one step of iterative refinement to make up for that."""
+
+    def __init__(self, matrix: Any, factors: Any) -> None:
+        self._matrix, self._factors, self.nnz = matrix, factors, factors.nnz
+
+    def solve(self, b: Array, trans: Literal["N", "T"] = "N") -> Array:
+        """The solution for the matrix, or for its transpose."""
+        x, matrix = self._factors.solve(b, trans), self._matrix if trans == "N" else self._matrix.T
+        return np.asarray(x + self._factors.solve(b - matrix @ x, trans))
 
 
 def diagonal_pivots(matrix: Any) -> Any:
@@ -86,16 +99,17 @@ def diagonal_pivots(matrix: Any) -> Any:
     return linalg.splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
 
 
-def diffusing_blocks(matrix: Any, states: int) -> dict[int, Any]:
-    """The diagonal block of each state in which a typical cell's neighbours weigh as much as the cell."""
+def diffusing_blocks(matrix: Any, states: int, share: float = 0.5) -> dict[int, Any]:
+    """The diagonal block of each state in which this `share` of cells weigh no more than their neighbours."""
     cells = matrix.shape[0] // states
     blocks = (matrix[k * cells : (k + 1) * cells, k * cells : (k + 1) * cells] for k in range(states))
-    return {k: b for k, b in enumerate(blocks) if np.mean(abs(b).sum(axis=1) > 1.9 * abs(b.diagonal())) > 0.5}
+    return {k: b for k, b in enumerate(blocks) if np.mean(abs(b).sum(1) > 1.9 * abs(b.diagonal())) > share}
 
 
 def _diffusion_preconditioner(matrix: Any, states: int) -> Any:
     # If every state diffuses, the factors of the whole matrix cost little more than those of its blocks.
-    if len(blocks := diffusing_blocks(matrix, states)) in (0, states):
+    # The activator of a two-state pattern counts as diffusing only inside its spots.
+    if len(blocks := diffusing_blocks(matrix, states, 0.1 if states == 2 else 0.5)) in (0, states):
         return None
     factors = {k: factorised(block) for k, block in blocks.items()}
 

@@ -121,6 +121,8 @@ class Trajectory:
     def _between_steps(self, share: float) -> None:
         if self._stabiliser:
             self._stabiliser.update()
+            if self._stabiliser.exhausted and self.t_max == np.inf:
+                self._give_up()
         steps, explicit = self.integrator.control.steps, self.integrator.before_switch
         if steps + (100 * (steps - explicit.steps) if explicit else 0) > self.most_steps:
             self._give_up()
