@@ -19,6 +19,7 @@ IMAGE, PART, PATCH, CIRCUIT = 512**2, 128**2, 64**2, 18**2
 END = {"t_end": 5, "t_eval": [5]}
 MISMATCH = {"inhibition": 0.02}
 CHIPS = {"runs": 100, "criterion": hardware.Within(0.05)}
+TWO_CORNERS = {"corners": "tt", "temperatures": (0, 85), "supplies": 5}
 LAYERED = templates.Template(feedback=2, control=1, layers=[0], terms=[cnnsim.Term(-1, layer=1, source=0)])
 
 
@@ -100,6 +101,7 @@ HARDWARE = {
     "fewest_bits": (PATCH, lambda s: (*s.problem, {"inhibition": 0.002}, CHIPS)),
     "sweep, 10 values": (IMAGE, lambda s: (*s.problem, {"values": {"decay": np.linspace(0.1, 1, 10)}})),
     "sensitivity": (IMAGE, lambda s: s.problem),
+    "corners, two in ngspice": (40, lambda s: (s.design, s.u, 5, TWO_CORNERS)),
     "power": (IMAGE, lambda s: s.membrane),
     "simulate_noise": (PART, lambda s: (*s.membrane, 5e-6, {"seed": 0})),
 }
@@ -113,6 +115,9 @@ SPICE = {
     "noise": (CIRCUIT, lambda s: s.membrane),
     "run_all, by decks": (20, lambda s: ([spice.netlist(*array((3, 3)), 5)] * s.n,)),
     "fit": (40, lambda s: (array((s.n,))[0], (0, 1), 5, {"circuit": "triode"})),
+    "design": (PART, lambda s: (s.net, (0, 1), {"circuit": "triode"})),
+    "load": (PART, lambda s: (s.file("design.npz"),)),
+    "characterise, with its tables cached": (PART, lambda s: (s.characterised,)),
 }
 
 TEMPLATES = {
@@ -190,6 +195,7 @@ CALLS = NETWORKS | {
 SIZELESS = {
     "builds one term of a cell's equation": "activate clip",
     "takes no data": "threads sample_image spice.available templates.names reproduce.theses",
+    "only finds the model files": "spice.pdk",
     "only checks its options": "edges.detector edges.enhancer",
     "works on one template's few weights": "templates.load templates.save templates.from_gene "
     "templates.robustness",

@@ -62,6 +62,16 @@ class Inputs:
         return array((2,), cnnsim.Shunting(1, "x**2"), cnnsim.Clamp(), inhibition=[1, 0, 1])[0], 10
 
     @cached_property
+    def design(self):
+        return cnnsim.spice.design(self.net, (0, 1), circuit="triode")
+
+    @property
+    def characterised(self):
+        """The design, once its tables are in the cache."""
+        cnnsim.spice.characterise(self.design)
+        return self.design
+
+    @cached_property
     def scene(self):
         return cnnsim.metrics.polygons(self.shape)
 
@@ -91,9 +101,11 @@ class Inputs:
         return cnnsim.Frames(np.arange(5), np.random.default_rng(0).random((5, *self.shape)), interpolation)
 
     def file(self, name):
-        """The path of the run (.npz), a study (.toml) or the input, written in the format of `name`."""
+        """The path of the design, the run (.npz), a study (.toml) or the input, in the format of `name`."""
         path = self.folder / name
         match path.suffix:
+            case ".npz" if path.stem == "design":
+                self.design.save(path)
             case ".npz":
                 self.run.save(path)
             case ".toml":
