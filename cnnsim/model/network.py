@@ -17,7 +17,7 @@ from cnnsim.model.graph import Nodes, Wiring, read_graph
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.signals import Modulated
 from cnnsim.model.timing import products_of, timed, with_timing
-from cnnsim.model.values import Array, Shape, finite
+from cnnsim.model.values import Array, Shape, finite, frozen
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -311,6 +311,11 @@ class Network:
     def rest(self) -> list[Array]:
         """The resting value of each state. Packed states are relative to it."""
         return self.evaluate(self.cell.equation.rest)
+
+    @cached_property
+    def rest_table(self) -> Array:
+        """`rest` with a row for each state, and one column or one for each cell."""
+        return frozen(np.broadcast_arrays(*map(np.atleast_1d, self.rest)), "the resting state")
 
     @cached_property
     def limits(self) -> list[tuple[int, Array, Array]]:

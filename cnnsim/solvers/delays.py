@@ -75,7 +75,7 @@ class Delayed(Explicit):
 
     def restart(self, piece: Piece) -> None:
         self.history.restart(piece, self.x)
-        self._changing = [delay for delay in self.history.delays if not self.history.holds(delay)]
+        self._changing = [delay for delay in self.delays if delay.carries and not self.history.holds(delay)]
         super().restart(piece)
         if self._changing or self.overhead > 1:
             self.overhead, self.batch = 300.0, 16
@@ -95,11 +95,11 @@ class Delayed(Explicit):
             changing = stages[0] is None or delay in self._changing
             if not (changing or delay.carries_state):
                 continue
-            times = [history.read_time(delay, t) for t in stage_times]
+            times = history.read_times(delay, stage_times)
             if delay.carries_state and stages[0]:
-                latest = max(latest, float(np.max(times)))
+                latest = max(latest, float(times.max()))
             if k < len(self._shared):
-                for stage, t in zip(stages, map(float, times), strict=True):
+                for stage, t in zip(stages, times.tolist(), strict=True):
                     history.read(t, self._late[k, (stage or 1) - 1], delay.states)
                     for symbol in delay.carries if changing else ():
                         self.sweeper.set_field(self._symbols[k][symbol], history.value_at(symbol, t), stage)
@@ -108,7 +108,7 @@ class Delayed(Explicit):
                 totals: Iterable[Array] = (
                     history.totals(c, times)
                     if delay.per_cell
-                    else [self._input_sum(c, float(t)) for t in times]
+                    else [self._input_sum(c, t) for t in times.tolist()]
                 )
                 for stage, total in zip(stages, totals, strict=True):
                     self.sweeper.set_field(equation.sums[c], total, stage)
@@ -158,7 +158,9 @@ class Delayed(Explicit):
             return False
         history = self.history
         history.make_room()
-        inside = self.piece.inside(self.piece.start), self.piece.inside(self.piece.end)
+        inside = self.piece.start, self.piece.end
+        if self.net.varying:
+            inside = self.piece.inside(inside[0]), self.piece.inside(inside[1])
         run = DelayedRun(history.tables, history.slots, history.values, self._late, self._lags, inside)
         taken = self.sweeper.integrate(self.control, self.tableau.increments, times, frames, attempts, run)
         history.check()

@@ -130,7 +130,9 @@ class History:
     @property
     def _rules(self) -> rules.Tables:
         # Kept in `tables`, the method would form a cycle, and the memory would wait for the collector.
-        return rules.Tables(*self.tables[:-1], self._delay_at)
+        # Memory views give Python's own numbers, whose arithmetic is quicker than that of NumPy's.
+        counts, times, breaks, lags, fault, _ = self.tables
+        return rules.Tables(counts.data, times.data, breaks.data, lags.data, fault.data, self._delay_at)
 
     def _delay_at(self, lag: int, t: float) -> float:
         delay, value = self.lags[lag]
@@ -249,8 +251,8 @@ class History:
 
     def _add_node(self, x: Array) -> None:
         """Start the next step from a node of its own, in place of any that an earlier restart has added."""
-        count = self.tables.counts[NODES]
-        if count > 1 and self.tables.times[count - 2] == self.control.t:
+        count = self.tables.counts.item(NODES)
+        if count > 1 and self.tables.times.item(count - 2) == self.control.t:
             self.discard()
         self.write(self.control.t, x, 0.0, x)
 
@@ -288,20 +290,23 @@ class History:
         """Put the packed state at `t` into `out`; or only the rows of these `states`."""
         return _read(self.nodes, t, out, states)
 
-    def read_time(self, delay: Delay, t: float) -> Array:
-        """The time that a stage at `t` reads through `delay`: one, or one for each cell."""
+    def read_times(self, delay: Delay, times: Sequence[float]) -> Array:
+        """The times that stages at these `times` read through `delay`. Each is one, or one for each cell."""
         if not delay.lags:
-            times = t - delay.at(self._piece.inside(t))
-            self._require_kept(delay, t, times)
-            return np.asarray(times)
-        tables = self._rules
-        found = [rules.read_time(tables, k, t) for k, (d, _) in enumerate(self.lags) if d is delay]
+            read = np.empty((len(times), self.net.size))
+            for row, t in zip(read, times, strict=True):
+                self._require_kept(delay, t, np.subtract(t, delay.at(self._piece.inside(t)), out=row))
+            return read
+        tables, first = self._rules, self.lags.index((delay, delay.lags[0]))
+        found = np.array(
+            [rules.read_time(tables, first + k, t) for t in times for k in range(len(delay.lags))]
+        )
         self.check()
-        return np.array(found)[delay.which] if delay.per_cell else np.array(found[0])
+        return found.reshape(len(times), -1)[:, delay.which] if delay.per_cell else found
 
     def check(self) -> None:
         """Raise ``ValueError`` if a stage could not read the past."""
-        if (t := float(self.tables.fault[0])) < math.inf:
+        if (t := self.tables.fault.item()) < math.inf:
             for delay in self.delays:
                 self._require_kept(delay, t, t - delay.at(self._piece.inside(t)))
             raise ValueError(f"delays: a delay is negative or not finite at t = {t:g}")
@@ -336,21 +341,21 @@ class History:
 
     def holds(self, delay: Delay) -> bool:
         """Whether the input and the parameters that `delay` carries stay the same until the next restart."""
-        if not delay.carries:
-            return True
         if delay.carries != (self.net.cell.equation.input,):
             return False
         if len(self._pieces) > 1 and (delay.varies or not delay.lags):
             return False
-        times = np.unique(self.read_time(delay, self.control.t)).tolist() if len(self._pieces) > 1 else [0.0]
+        times = (
+            np.unique(self.read_times(delay, [self.control.t])).tolist() if len(self._pieces) > 1 else [0.0]
+        )
         return all(self._pieces[self._piece_at(t)].constant for t in times)
 
-    def totals(self, coupling: int, times: Sequence[Array]) -> Array:
+    def totals(self, coupling: int, times: Array) -> Array:
         """The sums of a delayed coupling, if the cells read at each of these `times`: one, or one each."""
         if coupling not in self._edges:
             self._edges[coupling] = EdgeSum(self.net, coupling)
         edges, read = self._edges[coupling], np.empty((len(times), self.net.size))
-        read[:] = np.reshape(times, (len(times), -1))
+        read[:] = times.reshape(len(times), -1)
         held = read
         if edges.carries and not self.net.varying and all(piece.constant for piece in self._pieces):
             # One time then serves for all cells that read the same piece.
@@ -360,7 +365,7 @@ class History:
 
     def sums(self, t: float) -> dict[int, Array]:
         """The sum that each delayed coupling delivers at the time `t`, by the coupling's number."""
-        return {c: self.totals(c, [self.read_time(d, t)])[0] for d in self.delays for c in d.couplings}
+        return {c: self.totals(c, self.read_times(d, [t]))[0] for d in self.delays for c in d.couplings}
 
     def distance(self, x: Array) -> Array:
         """How far each state has been from `x`, within the longest delay."""
@@ -378,9 +383,11 @@ class History:
         u, inputs = self.net.cell.equation.input, None
         if any(u in delay.carries for delay in self.delays):
             inputs = self._recent_input(max((self.control.t - self._reach(False)) * (1 - 4e-9), 0.0))
-        times, slots, values = self.nodes
-        first = times.searchsorted(self._complete_since)
-        return Past.of(self.net, Nodes(times[first:], slots[first:], values), self._breaks(), inputs)
+        nodes = self.nodes
+        if nodes.times.item(0) < self._complete_since:
+            first = nodes.times.searchsorted(self._complete_since)
+            nodes = Nodes(nodes.times[first:], nodes.slots[first:], nodes.values)
+        return Past.of(self.net, nodes, self._breaks(), inputs)
 
     def _recent_input(self, since: float) -> Nodes:
         def at_cells(piece: Piece, t: float) -> Array:

@@ -109,7 +109,7 @@ class Past:
     @classmethod
     def of(cls, net: Network, states: Nodes, breaks: Any = (), inputs: Nodes | None = None) -> "Past":
         """The past of `net` with these parts."""
-        return cls(states, tuple(net.cell.states), _rest(net), np.array(breaks).reshape(-1, 3), inputs)
+        return cls(states, tuple(net.cell.states), net.rest_table, np.array(breaks).reshape(-1, 3), inputs)
 
     @classmethod
     def at(cls, net: Network, t: float, x: Array) -> "Past":
@@ -152,7 +152,7 @@ class Past:
     def state_of(self, net: Network) -> Array:
         """`x` without any states of filters, and counted from the resting state of `net`."""
         count = len(net.rest)
-        return np.asarray(self.x[:count] + (self.rest[:count] - _rest(net)))
+        return np.asarray(self.x[:count] + (self.rest[:count] - net.rest_table))
 
     def for_network(self, net: Network) -> "Past":
         """The past counted from the resting state of `net`, whose cells must have the same states."""
@@ -161,11 +161,13 @@ class Past:
                 f"history: the earlier run has the states {self.names} and this one has {net.cell.states}; "
                 "use the same kind of cell, and the same distributed delays"
             )
-        if not (shift := self.rest - _rest(net)).any():
+        if not (shift := self.rest - net.rest_table).any():
             return self
         values = self.states.values[self.states.slots].astype(float)
         values[:, ::2] += shift
-        return replace(self, states=Nodes(self.states.times, np.arange(len(values)), values), rest=_rest(net))
+        return replace(
+            self, states=Nodes(self.states.times, np.arange(len(values)), values), rest=net.rest_table
+        )
 
     def rearranged(self, change: Callable[[Array], Array]) -> "Past":
         """The past with `change` applied to each array whose last axis is that of the cells."""
@@ -195,10 +197,3 @@ class Past:
         names, inputs = tuple(stored.pop("past_names").tolist()), "past_inputs" in stored
         rest, breaks = stored.pop("past_rest"), stored.pop("past_breaks").reshape(-1, 3)
         return cls(nodes("states"), names, rest, breaks, nodes("inputs") if inputs else None)
-
-
-def _rest(net: Network) -> Array:
-    rest = np.empty((len(net.rest), max([value.size for value in net.rest])))
-    for m, value in enumerate(net.rest):
-        rest[m] = value
-    return rest
