@@ -75,6 +75,8 @@ class DelayedRun(NamedTuple):
     #: Each lag as a number or as a formula of the time, and the limits of that time.
     lags: tuple[float | Expr, ...]
     inside: tuple[float, float]
+    #: Whether the rate at the start, which is the slope of the last node, has still to be evaluated.
+    restarted: bool
 
 
 class Sweeper(ABC):

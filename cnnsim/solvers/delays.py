@@ -72,6 +72,7 @@ class Delayed(Explicit):
         ) or any(delay.carries_state for delay in delays[len(self._shared) :])
         self._lags = tuple(lag for delay in delays for lag in delay.lags)
         self._changing: list[Delay] = []
+        self._carries, self._restarted = any(delay.carries for delay in delays), False
 
     def restart(self, piece: Piece) -> None:
         self.history.restart(piece, self.x)
@@ -81,6 +82,13 @@ class Delayed(Explicit):
             self.overhead, self.batch = 300.0, 16
 
     def evaluate_start(self) -> None:
+        # The compiled loop does this itself, which spares a small network a tenth of its run.
+        self._restarted = True
+        if self._in_python or not self.piece.constant or self._carries:
+            self._evaluate_start()
+
+    def _evaluate_start(self) -> None:
+        self._restarted = False
         self._read_past([None], [self.control.t])
         super().evaluate_start()
         self.history.set_slope(self.sweeper.array(K))
@@ -158,10 +166,20 @@ class Delayed(Explicit):
             return False
         history = self.history
         history.make_room()
+        t, restarted = self.control.t, self._restarted
         inside = self.piece.start, self.piece.end
         if self.net.varying:
             inside = self.piece.inside(inside[0]), self.piece.inside(inside[1])
-        run = DelayedRun(history.tables, history.slots, history.values, self._late, self._lags, inside)
+        run = DelayedRun(
+            history.tables, history.slots, history.values, self._late, self._lags, inside, restarted
+        )
         taken = self.sweeper.integrate(self.control, self.tableau.increments, times, frames, attempts, run)
         history.check()
+        if restarted and (
+            not taken or (self.control.t == t and not np.isfinite(self.sweeper.array(K)).all())
+        ):
+            # This also says why a rate is not finite.
+            self._evaluate_start()
+        elif restarted:
+            self._restarted, self.evaluations = False, self.evaluations + 1
         return taken

@@ -302,3 +302,8 @@ def test_a_run_reads_a_short_part_of_a_long_history(delay):
     else:
         with pytest.raises(ValueError, match="make one longer run"):
             simulate(net, 0, 9, history=run)
+
+
+def test_a_rate_that_is_not_finite_at_the_start_is_named():
+    with pytest.raises(ValueError, match="not finite at the start"):
+        simulate(lone(1.0, echo=1e300), 0, 1, x0=1e300)

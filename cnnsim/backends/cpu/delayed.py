@@ -62,6 +62,13 @@ def _state(plan: Any, slot: int, m: int) -> Any:
     return p.buffer_at(plan.buffers, slot * plan.states + m).base
 
 
+@inline
+def _copy(plan: Any, out: int, slot: int, real: Any) -> None:
+    source, target = pointer(_state(plan, slot, 0), real), pointer(out, real)
+    for i in range(plan.states * plan.size):
+        target[i] = source[i]
+
+
 @splice
 def _attempt(plan: Any, control: Any, past: Any, end: float, real: Any) -> Any:
     """Sweep the step to `end` until it agrees with what it reads of itself, and return its scaled error."""
@@ -70,6 +77,8 @@ def _attempt(plan: Any, control: Any, past: Any, end: float, real: Any) -> Any:
     plan.frames, plan.output, past.times[node] = 1, _node(plan, run, node, 2), end
     entry.write_weights(plan, control, h)
     entry.write_frame(plan, 0, h, 0.5)
+    if plan.stage_times and not h:
+        pointer(plan.stage_times, np.float64)[1] = run.earliest
     repeats = 0
     while True:
         latest, lags = -np.inf, past.lags
@@ -96,11 +105,8 @@ def _attempt(plan: Any, control: Any, past: Any, end: float, real: Any) -> Any:
             change = max(
                 change, past_rules.largest_change(new, old, start, plan.size, norms.floor, norms.cap)
             )
-        for part in range(2):
-            source = pointer(_state(plan, p.NEXT_K if part else p.NEXT_Y, 0), real)
-            target = pointer(_node(plan, run, node, part), real)
-            for i in range(count):
-                target[i] = source[i]
+        _copy(plan, _node(plan, run, node, 0), p.NEXT_Y, real)
+        _copy(plan, _node(plan, run, node, 1), p.NEXT_K, real)
         past.counts[NODES] = node + 1
         if repeats:
             verdict = past_rules.judge_repeat(control, repeats, change, before, np.finfo(real).eps)
@@ -121,14 +127,23 @@ def integrate(address: int, attempts: int, real: Any) -> None:
     counts, lags = pointer(run.counts, np.int64), pointer(run.lags, np.int64)
     nodes, breaks = pointer(run.times, np.float64), pointer(run.breaks, np.float64)
     past = Tables(counts, nodes, breaks, lags, pointer(run.fault, np.float64), run)
-    for _ in range(attempts):
-        longest = past_rules.longest_step(past, control, np.inf)
-        if control.t >= control.end:
-            break
-        (end, passed), node = _next_step(control, longest, times), counts[NODES]
+    stages = plan.stages
+    for attempt in range(-run.restarted, attempts):
+        # After a restart the first rate is found by one stage of a step of no length.
+        end, passed, node, plan.stages = control.t, 0, counts[NODES], 1
+        if attempt >= 0:
+            longest = past_rules.longest_step(past, control, np.inf)
+            if control.t >= control.end:
+                break
+            (end, passed), plan.stages = _next_step(control, longest, times), stages
         error = _attempt(plan, control, past, end, real)
         if past.fault[0] < np.inf:
             break
+        if attempt < 0:
+            counts[NODES] = node
+            _copy(plan, _node(plan, run, node - 1, 1), p.NEXT_K, real)
+            entry.move_on(plan)
+            continue
         if entry.judge(plan, control, end, passed, error):
             for k in range(control.frame - passed, control.frame):
                 _read(plan, past, times[k], node, frames, 0, plan.states * plan.size, real)

@@ -254,7 +254,7 @@ class Engine:
         if run.lags != self._lags:
             self._describe_lags(run.lags)
         tables = map(address, (*run.tables[:-1], run.slots, run.values, run.late))
-        self._delayed[0] = (*self._lag_entries, *tables, np.nan, *run.inside)
+        self._delayed[0] = (*self._lag_entries, *tables, run.restarted, np.nan, *run.inside)
         self._start_workers()
         delayed_loop(self.kernel.real)[0](address(self._delayed), attempts)
         if self._layout.workers > 1:

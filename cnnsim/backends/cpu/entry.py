@@ -83,15 +83,21 @@ def step_error(plan: Any, control: Any) -> float:
     return float(error / control.rtol)
 
 
+@inline
+def move_on(plan: Any) -> None:
+    """Move to the end of the last sweep, and raise the highest values of the run to its peaks."""
+    accept(plan)
+    for m in range(plan.states):
+        norms = p.norms_at(plan.norms, m)
+        norms.highest = max(norms.highest, norms.peak)
+
+
 @jit
 def judge(plan: Any, control: Any, end: float, frames: int, error: float) -> bool:
     """`step_control.judge_step`, which also moves on to the end of a step that it accepts."""
     accepted = _judge_step(control, end, frames, error)
     if accepted:
-        accept(plan)
-        for m in range(plan.states):
-            norms = p.norms_at(plan.norms, m)
-            norms.highest = max(norms.highest, norms.peak)
+        move_on(plan)
     return accepted
 
 

@@ -45,7 +45,7 @@ PLAN = _table(
 #: The kernel `formulas`, if there is one, has the table `operands`. It writes the `delays` that vary,
 #: at the `time`, which is held between `earliest` and `latest`.
 DELAYED = _table(
-    "plan engine delays formulas operands counts times breaks lags fault slots values late",
+    "plan engine delays formulas operands counts times breaks lags fault slots values late restarted",
     "time earliest latest",
 )
 
