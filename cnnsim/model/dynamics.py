@@ -89,8 +89,14 @@ def jacobian(
     def blocks(exprs: tuple[Expr, ...], rows: int) -> "csr_array":
         # An infinite slope, such as that of sqrt(x) at rest, is of no use to an implicit solver.
         slopes = np.nan_to_num(table(net, exprs, x, u, totals), posinf=0, neginf=0)
-        diagonals = [[sparse.diags_array(s) for s in row] for row in slopes.reshape(rows, -1, net.size)]
-        return sparse.block_array(diagonals, format="csr")
+        width, index = len(exprs) // rows, np.int32 if slopes.size < 2**31 else np.int64
+        # Each block is diagonal. Joining them with `block_array` takes several times as long.
+        values = slopes.reshape(rows, width, -1).swapaxes(1, 2).ravel()
+        columns = np.tile(np.arange(width * net.size, dtype=index).reshape(width, -1).T.ravel(), rows)
+        starts = np.arange(0, len(values) + 1, width, dtype=index)
+        joined = sparse.csr_array((values, columns, starts), (rows * net.size, width * net.size))
+        joined.eliminate_zeros()
+        return joined
 
     matrix = blocks(equation.own_slopes, count) if own else sparse.csr_array((x.size, x.size))
     for c, name in enumerate(net.weights):

@@ -152,7 +152,9 @@ def test_a_varying_delay_gets_only_the_verdict_that_holds_for_all_delays(weight,
         analysis.slowest_modes(net, 0)
 
 
-def test_a_delay_too_long_to_resolve_gives_a_bound_and_no_root():
+def test_a_delay_too_long_to_resolve_gives_a_bound_and_no_root(monkeypatch):
+    monkeypatch.setattr("cnnsim.solvers.algebra.roots._MOST_ENTRIES", 1e5)
+    monkeypatch.setattr("cnnsim.solvers.algebra.spectrum.MOST_DENSE", 100)
     system = Characteristic.of(lone(-2, 1e7), np.zeros((1, 1)), np.zeros(()))
     roots = rightmost_roots(system)
     assert not roots.found
