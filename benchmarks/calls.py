@@ -71,6 +71,7 @@ NETWORKS = {
     "write_image": (IMAGE, lambda s: (s.folder / "u.png", s.u)),
     "read_image": (IMAGE, lambda s: (s.file("u.png"),)),
     "read_array, text": (IMAGE, lambda s: (s.file("u.csv"),)),
+    "write_study": (IMAGE, lambda s: (s.folder / "written.toml", *s.problem)),
     "read_study": (IMAGE, lambda s: (s.file("study.toml"),)),
 }
 
@@ -82,6 +83,13 @@ ANALYSIS = {
     "settling_time": (IMAGE, lambda s: s.problem),
     "slowest_modes": (IMAGE, lambda s: s.problem),
     "critical_value": (PATCH, lambda s: (*s.bistable, "bias", (-5, 5))),
+    "verdict_map, by points": (
+        100,
+        lambda s: (
+            *s.pair,
+            {"decay": np.linspace(0.5, 2, s.shape[0]), "input": np.linspace(1, 9, s.shape[1])},
+        ),
+    ),
     "brackets": (IMAGE, lambda s: s.problem),
     "edge_map": (IMAGE, lambda s: s.problem),
     "small_signal": (IMAGE, lambda s: (s.net, 1)),
