@@ -31,6 +31,13 @@ _LOG_TAIL = 2**16
 #: A netlist cannot choose ngspice's mode, so `_run` looks for this comment in it. In HSPICE mode ngspice
 #: gives each transistor only the bin of its size. Otherwise it copies every bin for each, which is slow.
 HSPICE_MODE = "* Run this netlist in HSPICE mode: ngspice -D ngbehavior=hsa -D ng_nomodcheck -b FILE\n"
+#: In that mode, recent versions solve each point of a DC sweep from scratch, which can take 30 times as long.
+#: ngspice sets its mode whenever it reads a circuit, so these commands read another and return to the first.
+_LEAVE_HSPICE_MODE = (
+    "unset ngbehavior",
+    *(f"circbyline {line}" for line in ("Other", "R1 a 0 1", ".end")),
+    "setcirc 2",
+)
 
 MAX_STATES = 64 * 64
 MAX_WEIGHTS = 80_000
@@ -197,7 +204,8 @@ def plots(text: str, titles: Sequence[str], timeout: float | None) -> list[Plot]
 def scripted(text: str, script: Sequence[Sequence[str]], timeout: float) -> list[Plot]:
     """Run a netlist without analyses, and return the plot of each list of commands that ends in one."""
     lines = [line for commands in script for line in (*commands, "write deck.raw", "destroy all")]
-    control = "\n".join(["", ".control", "set appendwrite", *lines, "quit", ".endc", ".end", ""])
+    mode = _LEAVE_HSPICE_MODE if HSPICE_MODE in text else ()
+    control = "\n".join(["", ".control", *mode, "set appendwrite", *lines, "quit", ".endc", ".end", ""])
     status, found, messages = _run(control.join(text.rsplit("\n.end\n", 1)), timeout)
     if status is None or len(found) != len(script) or not all(np.isfinite(p.samples).all() for p in found):
         raise SimulationError(f"ngspice could not measure the circuit (exit status {status}): {messages}")
