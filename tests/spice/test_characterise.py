@@ -133,7 +133,7 @@ def test_tables_that_miss_their_tolerance_are_refused():
 def test_a_weight_that_leaves_saturation_kicks_its_sender(pdk_root):
     net, spot = Network(Shunting(0.3), Lattice((3, 3)), inhibition=RING8), np.pad([[1.0]], 1)
     design = spice.design(net, (0, 1), circuit="subthreshold", models=spice.pdk("sky130", pdk_root))
-    times = 8 + np.linspace(0.002, 0.3, 150)
+    times = np.r_[8 + np.linspace(0.002, 0.3, 150), 20]
     assert_agrees(design, Frames([0, 8], [spot, 1 - spot]), times[-1], t_eval=times)
 
 
