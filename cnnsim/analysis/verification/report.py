@@ -13,7 +13,7 @@ from cnnsim import spice
 from cnnsim.analysis.convergence.settling import Settling
 from cnnsim.analysis.convergence.verdicts import Stability
 from cnnsim.analysis.edge_strength import edge_map
-from cnnsim.analysis.verification import checks, circuit_settling, whole_chip
+from cnnsim.analysis.verification import checks, circuit_settling, transistor_checks, whole_chip
 from cnnsim.analysis.verification.checks import Circuit
 from cnnsim.analysis.verification.outcome import IN_TRANSIENT, TABLES_IN_TRANSIENT, TRANSISTORS_AT_REST, Check
 from cnnsim.analysis.verification.problem import Problem
@@ -292,7 +292,9 @@ def verify(
         given = design or {"circuit": circuit, "models": models}
         if transistors and oscillates:
             part, given = whole_chip.cut(design, part) if design else (part, given)
-            more, simulated = checks.transistor_oscillator(problem, part, edit, given, conditions or {})
+            more, simulated = transistor_checks.transistor_oscillator(
+                problem, part, edit, given, conditions or {}
+            )
             more.append(Check("whole chip", "not run", "the tables are checked only at rest"))
             found = found._with(more, circuit=simulated)
         elif transistors:
@@ -329,7 +331,7 @@ def _transistors(
             if side is None and whole_chip.fits_ngspice(net):
                 part = Window(net, np.arange(net.size), None)
             part, circuit = whole_chip.cut(circuit, part)
-        more, window = checks.transistor_circuit(part, u, start, edit, circuit, conditions)
+        more, window = transistor_checks.transistor_circuit(part, u, start, edit, circuit, conditions)
         if part.net.size == net.size:
             whole = Check("whole chip", "not run", f"ngspice ran every cell, without tables: {error}")
         elif isinstance(error, ValueError):
@@ -339,13 +341,13 @@ def _transistors(
         return found._with([*more, whole], circuit=window)
     notify(0.5)
     part, small = whole_chip.cut(design, part)
-    more, window = checks.transistor_circuit(part, u, start, edit, small, {})
+    more, window = transistor_checks.transistor_circuit(part, u, start, edit, small, {})
     found = found._with(more)
     if window:
-        more, window = checks.tables(tables, window, u, start)
+        more, window = transistor_checks.tables(tables, window, u, start)
         found = found._with(more, circuit=window)
     notify(0.6)
-    more, chip = checks.chip(design, tables, report, found.settling, limit)
+    more, chip = transistor_checks.chip(design, tables, report, found.settling, limit)
     notify(0.9)
     watts = whole_chip.sampled_power(design, u, start, lengths) if chip else None
     return found._with(more, chip=chip, power_per_cell=watts)
