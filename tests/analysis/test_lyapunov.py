@@ -185,3 +185,17 @@ def test_a_membranes_energy_keeps_its_digits_from_call_to_call(f, v_scale):
     values = analysis.energy(net, u, states)
     assert np.diff(values).max() < 0
     assert analysis.energy(net, u, states[0]) == pytest.approx(values[0], rel=1e-13, abs=0)
+
+
+def test_the_settling_time_under_a_delay():
+    # dx/dt = -x + x(t - τ)/2 with x = 1/2 before the start is (1 + exp(-t))/4 until t = τ.
+    net = cnnsim.Network(cnnsim.ChuaYang(), cnnsim.Lattice(1), feedback=0.5, delays={"feedback": 5.0})
+    assert analysis.settling_time(net, 0, x0=0.5, tolerance=0.75).time == pytest.approx(np.log(2), rel=1e-3)
+
+
+@pytest.mark.parametrize("delay", [1.0, 30.0, cnnsim.GammaDelay(2.0, 2)])
+def test_a_delayed_cell_has_settled_only_when_it_leaves_the_band_no_more(delay):
+    net = cnnsim.Network(cnnsim.ChuaYang(0.3), cnnsim.Lattice(1), feedback=-0.5, delays={"feedback": delay})
+    run = cnnsim.simulate(net, 0, 300, t_eval=np.linspace(0, 300, 100_001), rtol=1e-9)
+    last = run.t[np.abs(run.state[:, 0] / 0.2 - 1) > 0.01][-1]
+    assert analysis.settling_time(net, 0).time == pytest.approx(last, rel=3e-3)

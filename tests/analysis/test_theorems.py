@@ -249,9 +249,8 @@ def test_a_shunting_array_forgets_its_start():
         energy(net, u, first)
     with pytest.raises(ValueError, match="keep only later frames"):
         energy(net, u, first, second.state + 9)
-    for call in (lambda: report.discrete, lambda: cnnsim.analysis.settling_time(net, 1)):
-        with pytest.raises(ValueError, match="use simulate"):
-            call()
+    with pytest.raises(ValueError, match="use simulate"):
+        _ = report.discrete
 
 
 def test_a_bounded_activation_allows_inputs_of_either_sign():

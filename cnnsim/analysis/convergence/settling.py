@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.analysis.convergence.verdicts import ode_stability
 from cnnsim.errors import NotSettled
 from cnnsim.model import dynamics
+from cnnsim.model.inputs import constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, positive
 from cnnsim.solvers.history import Before
@@ -65,7 +65,7 @@ def settling_time(
     Parameters
     ----------
     x0
-        The initial state; by default every cell at rest.
+        The initial state; by default every cell at rest. Delays read it as the state at all earlier times.
     tolerance
         The half-width of the settling band, relative to the peak: at least 1e-6, and below 1.
 
@@ -80,7 +80,7 @@ def settling_time(
     >>> settling_time(Network(Membrane(capacitance=1e-12, leak=1e-6), Lattice(1)), 1e-9)
     Settling(time=4.605e-06 s, tolerance=0.01)
     """
-    u = ode_stability("settling_time", net, input).u
+    u = constant_input(net, input)
     if not 1e-6 <= positive(tolerance, "tolerance") < 1:
         raise ValueError(f"tolerance: must be at least 1e-6 and below 1, got {tolerance:g}")
     rest = net.pack(settle(net, input, x0=x0).state)
@@ -140,13 +140,17 @@ def approach(
 
     before, arrival = cell_distances(), np.zeros(net.size)
     times, distances, stalled = [0.0], [float(before.max())], 0
-    last_outside = 0.0
+    last_outside = last_moved = 0.0
     while (distances[-1] > depth or times[-1] < last_outside + stepper.span) and stalled < 25:
         t = times[-1]
         # Sample sparsely while the distance hardly changes.
         idle = t > 0 and abs(distances[-1] - distances[-2]) < 1e-4 * distances[-1]
+        # Under a delay it may stand still until the next change arrives, and then jump into the band.
+        last_moved = last_moved if idle else t
+        idle = idle and t >= last_moved + stepper.span
+        widest = np.inf if 0 < stepper.span / 2 < t else 1.5 * tolerance
         # Sample densely near the band, which the last swing of a ringing cell may leave only briefly.
-        near_band = net.size < 1e4 and tolerance / 2 < distances[-1] < 1.5 * tolerance
+        near_band = net.size < 1e4 and tolerance / 2 < distances[-1] < widest
         end = t * (1.3 if idle and stalled < 3 else 3 if idle else 1.003 if near_band else growth) or first
         if net.limits and distances[-1] > tolerance:
             # A state reaches a limit at full speed, so it must be sampled just as it enters the band.
