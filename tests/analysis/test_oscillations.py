@@ -8,6 +8,7 @@ from scipy import special
 import cnnsim
 from cnnsim import ChuaYang, Lattice, Network, NotSettled, settle
 from cnnsim.analysis import stability
+from cnnsim.solvers.steady.waveforms import measure_orbit
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,20 @@ class Hopf(cnnsim.Cell):
     def rate(self, x, y, z):
         gain = self.mu + z - self.cubic * (x**2 + y**2)
         return gain * x - self.omega * y, gain * y + self.omega * x, -self.fading * z
+
+
+@dataclass(frozen=True)
+class Diffusing(Hopf):
+    """`Hopf` cells in which x is coupled. The coupling vanishes once they are synchronous."""
+
+    couplings = ("near",)
+
+    def rate(self, x, y, z, near):
+        dx, dy, dz = super().rate(x, y, z)
+        return dx + near, dy, dz
+
+    def send(self, x):
+        return x
 
 
 def lone(cell, **weights):
@@ -100,6 +115,62 @@ def test_a_delay_just_above_its_critical_value_oscillates():
     # The critical delay is 2π / (3√3) = 1.2092, where the angular frequency is √3.
     found = stability(lone(ChuaYang(), feedback=-2, delays={"feedback": 1.215}), 0, x0=0.1).oscillation
     assert found.period == pytest.approx(2 * np.pi / np.sqrt(3), rel=0.01)
+
+
+def test_a_delayed_cycle_that_attracts_slowly_has_a_period():
+    net = lone(ChuaYang(), feedback=-2, delays={"feedback": 1.3})
+    run = cnnsim.simulate(net, 0, 300, x0=0.1, t_eval=np.linspace(270, 300, 5000), rtol=1e-9)
+    found = stability(net, 0, x0=0.1).oscillation
+    assert found.period == pytest.approx(measure_orbit(run.t, run.state).period, rel=1e-6)
+
+
+@pytest.mark.parametrize(("side", "strength"), [(12, 1), (32, 1), (32, 8)])
+def test_an_array_that_synchronises_has_the_cycle_of_one_cell(side, strength):
+    laplacian = strength * np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]])
+    net = Network(Diffusing(0.25, 2.0), Lattice((side, side)), near=laplacian)
+    report = stability(net, 0, x0=np.random.default_rng(0).uniform(0.1, 1, (side, side, 3)))
+    found = report.oscillation
+    assert found.period == pytest.approx(np.pi, rel=1e-6)
+    assert np.abs(found.amplitude - [0.5, 0.5, 0]).max() < 1e-4
+    assert np.abs(found.equilibrium).max() < 1e-9
+    assert found.eigenvalue == pytest.approx(0.25 + 2j, rel=1e-3)
+    assert "leading eigenvalue is +0.25" in report.reason
+
+
+def test_one_dim_cell_with_another_frequency_denies_an_array_its_period():
+    dim = np.arange(50) == 7
+    net = Network(Hopf(omega=np.where(dim, np.sqrt(2), 1), cubic=np.where(dim, 1e14, 1)), Lattice(50))
+    x0 = np.outer(np.where(dim, 1e-7, 1), [1, 0, 0])
+    assert stability(net, 0, x0=x0, t_max=2000).oscillation.period is None
+
+
+@pytest.mark.parametrize("mu", [-1e-12, -1e-7])
+def test_weakly_damped_spirals_in_a_large_array_are_no_oscillation(mu):
+    net = Network(Hopf(mu, cubic=0), Lattice(512))
+    assert stability(net, 0, x0=[1, 0, 0], t_max=2000).verdict == "undecided"
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(("mu", "cubic", "verdict"), [(-1e-7, 0, "undecided"), (1, 1, "oscillating")])
+def test_a_varying_delay_does_not_hide_weak_damping(mu, cubic, verdict):
+    net = lone(Diffusing(mu, cubic=cubic), near=1e-9, delays={"near": cnnsim.Signal("2 + sin(t)/9")})
+    assert stability(net, 0, x0=[1, 0, 0]).verdict == verdict
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("size", [1, 512])
+def test_a_cycle_may_surround_a_well_damped_equilibrium(size):
+    # dr/dt = -r (r² - 1) (r² - 4) / 4 has a stable cycle at r = 2.
+    @dataclass(frozen=True)
+    class Subcritical(Hopf):
+        def rate(self, x, y, z):
+            dx, dy, _ = super().rate(x, y, -((x**2 + y**2) ** 2) / 4)
+            return dx, dy, -z
+
+    found = stability(Network(Subcritical(-1.0, cubic=-1.25), Lattice(size)), 0, x0=[3, 0, 0]).oscillation
+    assert found.period == pytest.approx(2 * np.pi, rel=1e-6)
+    assert found.amplitude[:, 0] == pytest.approx(2, rel=1e-4)
+    assert found.eigenvalue == pytest.approx(-1 + 1j)
 
 
 def test_growth_without_a_leak_is_divergence():

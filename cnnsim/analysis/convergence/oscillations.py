@@ -16,8 +16,8 @@ from cnnsim.solvers.steady.guess import equilibrium_from
 from cnnsim.solvers.steady.limiter import onto_limits, with_soft_limits
 from cnnsim.solvers.steady.waveforms import Orbit
 
-# The most states for which the text of a verdict waits for the equilibrium.
-_MOST_DESCRIBED = 1500
+# The most states for which the text of a verdict waits for the equilibrium: without delays, and with them.
+_MOST_DESCRIBED, _MOST_DELAYED = 10_000, 1500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +31,7 @@ class Oscillation:
 
     @property
     def period(self) -> float | None:
-        """The period; None if the motion does not repeat, or if the network has more than 128 states."""
+        """The period; None if the motion does not repeat or is very slow to do so, or if a delay varies."""
         return self._orbit.period
 
     @cached_property
@@ -83,7 +83,8 @@ class Oscillation:
     def describe(self) -> str:
         """The evidence, the amplitude, the equilibrium and its eigenvalue, in words."""
         text = f"{self._finding}; its amplitude (half of peak to peak) is {_span(self.amplitude)}"
-        if self._orbit.mean.size > _MOST_DESCRIBED or self.equilibrium is None:
+        most = _MOST_DELAYED if self._net.state_delays else _MOST_DESCRIBED
+        if self._orbit.mean.size > most or self.equilibrium is None:
             return text
         text += f", around the equilibrium {_span(self.equilibrium)}"
         if (value := self.eigenvalue) is None:

@@ -1,27 +1,31 @@
-"""Recognises a periodic orbit of a small network while it is being integrated.
+"""Recognises a periodic orbit of a network while it is being integrated.
 
 Returns to a section that converge to a cycle come to differ by the integration's noise alone, while the swing
 keeps its size. Those of a damped swing or a slow transient keep drifting one way. So once the returns agree
 as well as the tolerance lets them, it is tightened, and they must agree again at the new one.
+
+A large array is watched through a few sums of its states, with random weights. They repeat only if it does.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.scale import least_scale
-from cnnsim.solvers.steady.limiter import with_soft_limits
-from cnnsim.solvers.steady.waveforms import Orbit, Returns, find_returns, interpolated, orbit_of
+from cnnsim.solvers.steady.waveforms import Extent, Orbit, Returns, find_returns, interpolated
 
-#: The most states in a network whose returns are examined.
-MOST_STATES = 128
-# The tight tolerance for a smooth equation, for one with corners, and for the much dearer implicit steps.
-_SMOOTH_RTOL, _CORNER_RTOL, _IMPLICIT_RTOL = 1e-10, 1e-9, 1e-8
+#: The most states that are examined one by one. A larger network gets about so many sums in their place.
+MOST_STATES, _SUMS = 128, 64
+# The most bytes of frames that are held at once.
+_FRAME_BYTES = 8e6
+# On a cycle, each state of an array ends a period within this share of its swing from where it began.
+_CLOSED = 1e-4
+# The tight tolerance for a smooth equation, for one with corners, and for implicit steps or an array.
+_SMOOTH_RTOL, _CORNER_RTOL, _COSTLY_RTOL = 1e-10, 1e-9, 1e-8
 # In units of the tolerance: the steady drift in a period, and the scatter, that integration errors explain.
 _DRIFT, _SCATTER = 10, 1000
 # Returns within this share of the swing suggest a period. So many periods must repeat.
@@ -32,6 +36,12 @@ _FEWEST_SAMPLES, _MOST_SAMPLES, _WINDOWS = 200, 8192, 4
 _RESOLVED = 0.01
 # An oscillator needs implicit steps in every period, and each costs as much as a thousand explicit ones.
 _EXPLICIT_STEPS = 1_000_000
+
+
+def in_batches(times: Array, state: Array) -> Iterator[Array]:
+    """Split `times` so that the frames of each part, each as large as `state`, take little memory."""
+    count = max(4, int(_FRAME_BYTES // state.nbytes))
+    return (times[k : k + count] for k in range(0, len(times), count))
 
 
 class CycleSearch:
@@ -49,6 +59,8 @@ class CycleSearch:
         self._loose, self._tight_since = (control.rtol, control.atol, control.least), math.inf
         self._windows: list[tuple[Array, Array]] = []
         self._found: Returns | None = None
+        large = integrator.x.size > MOST_STATES
+        self._weights = np.random.default_rng(0).uniform(-1, 1, net.size) if large else None
         #: Whether the latest returns are close together, but move steadily one way.
         self.drifting = False
 
@@ -74,11 +86,23 @@ class CycleSearch:
             self._windows.clear()
         return np.linspace(end - span, end, int(np.clip(count, _FEWEST_SAMPLES, _MOST_SAMPLES)) + 1)[1:]
 
-    def examine(self, times: Array, frames: Array, floor: Array) -> Orbit | None:
-        """Add a window's samples, and return the cycle if there is one. `floor` has a size for each value."""
-        self._windows = [*self._windows[1 - _WINDOWS :], (times, frames)]
-        t, x = map(np.concatenate, zip(*self._windows, strict=True))
-        y = self._observe(x)
+    def probe(self, frames: Array) -> Array:
+        """A row of the values that are examined, for each of the packed `frames`."""
+        return self._summed(self._observe(frames), self._weights)
+
+    def _summed(self, values: Array, weights: Array | None) -> Array:
+        """Sums of rows of observed `values` over runs of cells. Different states are not mixed."""
+        if weights is None:
+            return values
+        values = values.reshape(len(values), values.shape[1] // len(weights), len(weights))
+        starts = np.arange(0, len(weights), math.ceil(values[0].size / _SUMS))
+        return np.add.reduceat(values * weights, starts, axis=2).reshape(len(values), -1)
+
+    def examine(self, times: Array, probes: Array, floors: Array) -> Orbit | None:
+        """Add a window's `probes`, and return any cycle. `floors` has a size for each observed value."""
+        self._windows = [*self._windows[1 - _WINDOWS :], (times, probes)]
+        t, y = map(np.concatenate, zip(*self._windows, strict=True))
+        (floor,) = self._summed(floors[None], None if self._weights is None else np.abs(self._weights))
         units = _units(y, floor)
         found = None if units is None else find_returns(t, y / units, _NEAR, lagged=self._memory > 0)
         self._found, self.drifting = found, False
@@ -99,7 +123,7 @@ class CycleSearch:
         rtol = self._integrator.control.rtol
         agree = gaps.max() <= (_SCATTER if scattered else _DRIFT) * rtol
         if agree and count == wanted and found.times[count] >= self._tight_since:
-            return self._resolved(t, x, recent, float(found.times[0] - found.times[count]) / count)
+            return self._resolved(t, y, recent, float(found.times[0] - found.times[count]) / count, floors)
         self.drifting = not (agree or scattered)
         if gaps[0] <= (_SCATTER if scattered else 3 * _DRIFT) * self._loose[0]:
             self._tighten()
@@ -107,22 +131,39 @@ class CycleSearch:
             self._loosen()
         return None
 
-    def _resolved(self, t: Array, x: Array, units: Array, period: float) -> Orbit:
-        """The cycle's last period. If a spike is narrower than the samples, it is run again with more."""
+    def _resolved(self, t: Array, y: Array, units: Array, period: float, floors: Array) -> Orbit | None:
+        """Run one more period, to measure each state. If a spike is narrower than the samples, add more."""
         integrator, start = self._integrator, t[-1] - period
         first = t.searchsorted(start, "right")
-        t, x = np.r_[start, t[first:]], np.concatenate([interpolated(t, x, np.array([start])), x[first:]])
-        for _ in range(4):
-            jumps = np.abs(np.diff(self._observe(x), axis=0) / units).max(axis=1)
-            if jumps.max() <= _RESOLVED:
+        t, y = np.r_[start, t[first:]], np.concatenate([interpolated(t, y, np.array([start])), y[first:]])
+        for attempt in range(4):
+            jumps = np.abs(np.diff(y, axis=0) / units).max(axis=1)
+            if attempt and jumps.max() <= _RESOLVED:
                 break
             nearby = np.max([np.roll(jumps, shift) for shift in (-1, 0, 1)], axis=0)
-            places = np.r_[0, np.clip(np.ceil(4 * nearby / _RESOLVED), 1, 100).cumsum()]
-            times = np.interp(np.arange(1, places[-1] + 1), places, t - t[0] + t[-1])
-            frames = np.empty((len(times), *x.shape[1:]))
-            integrator.advance(float(times[-1]), times, frames)
-            t, x = np.r_[t[-1], times], np.concatenate([x[-1:], self._net.within_limits(frames)])
-        return orbit_of(t, x, period)
+            parts = np.ceil(4 * nearby / _RESOLVED) if jumps.max() > _RESOLVED else np.ones(len(jumps))
+            places = np.r_[0, np.clip(parts, 1, 100).cumsum()]
+            t = np.interp(np.arange(places[-1] + 1), places, t - t[0] + integrator.t)
+            begin = self._net.within_limits(integrator.x.copy())[None]
+            extent, rows = Extent(), [self.probe(begin)]
+            extent.add(t[:1], begin)
+            for times in in_batches(t[1:], begin):
+                frames = np.empty((len(times), *integrator.x.shape))
+                integrator.advance(float(times[-1]), times, frames)
+                extent.add(times, self._net.within_limits(frames))
+                rows.append(self.probe(frames))
+            y = np.concatenate(rows)
+        orbit = extent.orbit(period)
+        if self._weights is None:
+            return orbit
+        # A dim cell could hide in a sum with bright ones. An angle counts by its sine and its cosine.
+        before, after = self._observe(np.concatenate([begin, frames[-1:]]))
+        swing = np.append(orbit.amplitude, np.ones(len(before) - begin.size))
+        return (
+            orbit
+            if (np.abs(after - before) <= _CLOSED * (swing + 1e-3 * abs(after) + floors)).all()
+            else None
+        )
 
     def forget(self) -> None:
         """Drop the samples, because the run has stopped swinging."""
@@ -133,7 +174,8 @@ class CycleSearch:
         """Integrate on at the tight tolerance."""
         integrator, control = self._integrator, self._integrator.control
         smooth, (rtol, atol, _) = self._net.cell.equation.smooth, self._loose
-        tight = _IMPLICIT_RTOL if integrator.before_switch else _SMOOTH_RTOL if smooth else _CORNER_RTOL
+        costly = integrator.before_switch or self._weights is not None
+        tight = _COSTLY_RTOL if costly else _SMOOTH_RTOL if smooth else _CORNER_RTOL
         control.rtol = min(tight, rtol)
         control.atol, control.least = atol * control.rtol / rtol, least_scale(self._net, control.rtol)
         self._tight_since = min(self._tight_since, integrator.t)
@@ -142,27 +184,6 @@ class CycleSearch:
         """Integrate on at the run's own tolerance."""
         control, self._tight_since = self._integrator.control, math.inf
         control.rtol, control.atol, control.least = self._loose
-
-
-def growth_inside(net: Network, orbit: Orbit, u: Array) -> float | None:
-    """The abscissa of the equilibrium that Newton's method finds from the mean of `orbit`, if it finds one.
-
-    It is zero if it differs from that by rounding alone.
-    """
-    from cnnsim.solvers.algebra.characteristic import Characteristic
-    from cnnsim.solvers.algebra.roots import rightmost_roots
-    from cnnsim.solvers.steady.guess import equilibrium_from
-
-    net = with_soft_limits(net, orbit.mean, u)
-    if (rest := equilibrium_from(net, orbit.mean, u)) is None:
-        return None
-    if net.state_delays:
-        values = rightmost_roots(Characteristic.of(net, rest, u)).values
-    else:
-        values = np.linalg.eigvals(dynamics.jacobian(net, rest, u).toarray())
-    if not len(values):
-        return None
-    return float(growth) if abs(growth := values.real.max()) > 1e-13 * np.abs(values).max() else 0.0
 
 
 def _units(y: Array, floor: Array) -> Array | None:

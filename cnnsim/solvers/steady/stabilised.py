@@ -126,6 +126,14 @@ class Stabiliser:
         else:
             run.limit_step((1.01 if control.rejected > rejected else 1.02) * control.max_step)
 
+    def pause(self) -> None:
+        """Take `TSIT5`'s steps until the next `update`, since a cycle's period needs their accuracy."""
+        run, control = self._run, self._run.control
+        if isinstance(run.method, Explicit) and self._shorter_steps:
+            self._shorter_steps.clear()
+            self._use(run.method, math.inf)
+        self._mark = run.t, control.steps, control.rejected
+
     def _use(self, method: Explicit, longest: float) -> None:
         method.tableau = _METHODS[len(self._shorter_steps)]
         method.control.power = 1 / method.tableau.order

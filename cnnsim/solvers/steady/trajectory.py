@@ -1,5 +1,6 @@
 """A run of unknown length, window by window, and the tests that find it oscillating or too slow."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +16,10 @@ from cnnsim.solvers.history import Before
 from cnnsim.solvers.integrator import CHATTERS, Integrator
 from cnnsim.solvers.scale import least_scale
 from cnnsim.solvers.steady import phases
-from cnnsim.solvers.steady.cycles import MOST_STATES, CycleSearch, growth_inside
+from cnnsim.solvers.steady.centre import SAMPLE_TIMES, growth_inside
+from cnnsim.solvers.steady.cycles import MOST_STATES, CycleSearch, in_batches
 from cnnsim.solvers.steady.stabilised import Stabiliser, may_form_patterns
-from cnnsim.solvers.steady.waveforms import Orbit
+from cnnsim.solvers.steady.waveforms import Extent, Orbit
 
 PATH_RTOL = 1e-6
 #: A cell that comes to rest at zero counts as there within this share of its own peak, times the tolerance.
@@ -26,16 +28,14 @@ FLOOR = 1e-4
 _MOST_WORK, _MOST_STEPS = 4e11, 3e6
 # The tables of a whole chip make each step dear, and its black pixels settle slowly.
 _CHARACTERISED_WORK = 10
-# When to sample the state within a window. Golden-ratio spacing keeps any period from aliasing.
-_SAMPLE_TIMES = np.sort(np.r_[np.arange(1, 32) * (np.sqrt(5) - 1) / 2 % 1, 1])
 # The steps in a window from which a cycle is looked for, and from which its swing is recorded.
 _CYCLE_STEPS, _SWING_STEPS = 30, 300
 # Returns cannot tell a cycle from a swing that loses less than this share of its size in a period.
 _UNSEEN_DECAY = 1e-6
-# The most states for which the equilibrium inside a swing is examined.
-_MOST_LINEARISED = 1500
-# Without a period, a run is called oscillating after so many steps, or fewer if they are costly.
-_PATIENCE = 200_000
+# Without a period, a run is called oscillating after so many steps, or after so many microseconds of work.
+_PATIENCE, _PATIENT_COST = 200_000, 1.6e6
+# An array, or a run with costly steps, goes on so many times as long while its returns are close together.
+_PROMISE = 10
 # Under delays the run itself must find a locked state, which takes this tolerance.
 _LOCKING_RTOL = 1e-10
 _NO_TIMES = np.empty(0)
@@ -69,12 +69,12 @@ class Trajectory:
         #: For each window, how far the oscillating cells have swung in total.
         self.swings: list[float] = []
         # A delay that varies may yet change whatever has repeated so far.
-        self._steady = not any(isinstance(delay, Signal) for delay in net.state_delays.values())
-        small = x.size <= MOST_STATES and self._steady
+        steady = not any(isinstance(delay, Signal) for delay in net.state_delays.values())
+        self._small = x.size <= MOST_STATES and steady
         span = self.integrator.span
-        self._search = CycleSearch(net, self.integrator, self._observed, span) if small else None
+        self._search = CycleSearch(net, self.integrator, self._observed, span) if steady else None
         #: Whether the network is small, and its steps are compiled.
-        self._cheap = small and self.integrator.method.overhead <= 1
+        self._cheap = self._small and self.integrator.method.overhead <= 1
         work = _MOST_WORK * (_CHARACTERISED_WORK if net.cell.internal_states else 1)
         most = _MOST_STEPS if self._cheap else min(_MOST_STEPS, work / self.integrator.work)
         self.most_steps = most if t_max == np.inf else np.inf
@@ -119,7 +119,9 @@ class Trajectory:
         return self.net.within_limits(frames)
 
     def _between_steps(self, share: float) -> None:
-        if self._stabiliser:
+        if self._stabiliser and self._search and self._search.repeating:
+            self._stabiliser.pause()
+        elif self._stabiliser:
             self._stabiliser.update()
             if self._stabiliser.exhausted and self.t_max == np.inf:
                 self._give_up()
@@ -160,6 +162,10 @@ class Trajectory:
         Raises `NotSettled` if the run has reached a cycle.
         """
         search, start = self._search, self.t
+        if search and not self._small and not (self.swings and self.swings[-1]):
+            # The samples of a large array are costly, so they wait until it swings to and fro.
+            search.forget()
+            search = None
         # A short window runs little past the steady state or the cycle. A long one lets the step size grow.
         busy = bool(search and steps > _SWING_STEPS) if self.integrator.before_switch else steps > 10
         end = start * (1.4 if busy else 3)
@@ -167,26 +173,34 @@ class Trajectory:
             self.advance(end)
             return
         end, first = min(end, self.t_max), self.x.copy()
-        sparse = np.minimum(start + (end - start) * _SAMPLE_TIMES, end)
+        sparse = np.minimum(start + (end - start) * SAMPLE_TIMES, end)
         if not search:
             self._measure_swing(first, (self._state_at(t) for t in sparse.tolist()), True)
             return
         # Many samples cost as much as the steps, so they wait until some state has turned back.
         dense = search.times(start, end, 1.4 * steps) if self._windows_since_turn < 3 else _NO_TIMES
-        times = np.union1d(sparse, dense)
-        frames = self.advance(end, times)
-        np.maximum(self.sizes, np.abs(frames).max(axis=0), out=self.sizes)
-        self._measure_swing(first, frames[times.searchsorted(sparse)], steps > _SWING_STEPS)
+        extent, probes = Extent(), []
+
+        def states() -> Iterator[Array]:
+            for times in in_batches(every := np.union1d(sparse, dense), first):
+                frames = self.advance(end if times[-1] == every[-1] else float(times[-1]), times)
+                np.maximum(self.sizes, np.abs(frames).max(axis=0), out=self.sizes)
+                if (chosen := np.isin(times, dense)).any():
+                    extent.add(times[chosen], samples := frames[chosen])
+                    probes.append(search.probe(samples))
+                yield from frames[np.isin(times, sparse)]
+
+        self._measure_swing(first, states(), steps > _SWING_STEPS or not self._small)
         if not len(dense):
             search.forget()
             return
-        frames = frames[times.searchsorted(dense)]
-        if orbit := search.examine(dense, frames, FLOOR * self._observed_scale()):
+        if orbit := search.examine(dense, np.concatenate(probes), FLOOR * self._observed_scale()):
             assert orbit.period
-            if -_UNSEEN_DECAY < (growth_inside(self.net, orbit, self.u) or 0.0) * orbit.period < 0:
+            growth = growth_inside(self.net, orbit, self.u, self.integrator)
+            if -_UNSEEN_DECAY < (growth or 0.0) * orbit.period < 0:
                 raise NotSettled(
-                    f"the network is slow to settle: at t = {end:.4g} it swings about a stable equilibrium, "
-                    f"whose disturbances lose less than {_UNSEEN_DECAY:g} of their size in a period",
+                    f"the network is slow to settle: at t = {end:.4g} it swings about an equilibrium whose "
+                    "disturbances do not grow, and decay too slowly to tell the swing from a cycle",
                     "slow",
                 )
             raise NotSettled(
@@ -196,7 +210,8 @@ class Trajectory:
                 orbit.period,
                 orbit,
             )
-        self._orbit = Orbit(None, np.ptp(frames, axis=0) / 2, frames.mean(axis=0))
+        # The search may have run on by some periods.
+        self.t, self._orbit = self.integrator.t, extent.orbit()
 
     def _state_at(self, t: float) -> Array:
         self.advance(t)
@@ -217,15 +232,14 @@ class Trajectory:
         swing, own = high - low, self._observed_scale()
         real = swing > 1e-4 * (np.abs(last) + FLOOR * own)
         self._windows_since_turn = 0 if (real & (path > 1.05 * swing)).any() else self._windows_since_turn + 1
-        self._orbit = Orbit(None, (extremes[1] - extremes[0]) / 2, total / len(_SAMPLE_TIMES))
+        self._orbit = Orbit(None, (extremes[1] - extremes[0]) / 2, total / len(SAMPLE_TIMES))
         if record:
             self.swings.append(float((swing / own)[real & (path > 4 * swing)].sum()))
 
     @cached_property
     def _growth_inside(self) -> float | None:
         assert self._orbit
-        known = self.sizes.size <= _MOST_LINEARISED and self._steady
-        return growth_inside(self.net, self._orbit, self.u) if known else None
+        return growth_inside(self.net, self._orbit, self.u, self.integrator)
 
     def check_oscillation(self, giving_up: bool = False) -> None:
         """Raise if the swings have kept their size for longer than a wave needs to cross the array."""
@@ -233,8 +247,9 @@ class Trajectory:
         if len(recent) < 4 or not all(recent) or not 0.97 < recent[-1] / recent[0] < 1.5:
             return
         search, steps = self._search, self.integrator.stats.steps
-        promising = self._cheap and search and search.repeating
-        patience = _PATIENCE if promising else min(_PATIENCE, _MOST_WORK / 50 / self.integrator.work)
+        patience = min(_PATIENCE, _PATIENT_COST / self.integrator.step_cost)
+        if search and search.repeating:
+            patience = _PATIENCE if self._cheap else _PROMISE * patience
         if (steps < patience or self.t_max < np.inf) and not giving_up:
             return
         across = sum(net.shape) if len(net.topology.layout) > 1 else min(net.size, 2000)

@@ -88,9 +88,27 @@ def find_returns(t: Array, y: Array, tolerance: float, lagged: bool) -> Returns 
     return Returns(times[::turns], values[::turns], turn)
 
 
-def orbit_of(t: Array, x: Array, period: float | None = None) -> Orbit:
-    """The `Orbit` of the samples `x`, which cover whole periods if there is a `period`."""
-    return Orbit(period, np.ptp(x, axis=0) / 2, np.asarray(np.trapezoid(x, t, axis=0)) / (t[-1] - t[0]))
+class Extent:
+    """The extremes and the mean of waveforms whose samples arrive in batches, in order of time."""
+
+    def __init__(self) -> None:
+        self._last: tuple[float, Array] | None = None
+
+    def add(self, t: Array, x: Array) -> "Extent":
+        """Include the samples `x`, taken at the times `t`."""
+        if self._last is None:
+            self._start, self._last = float(t[0]), (float(t[0]), x[0])
+            self._low, self._high, self._area = x[0], x[0], np.zeros(x.shape[1:])
+        halves = np.diff(np.r_[self._last[0], t, t[-1]]) / 2
+        self._area += halves[0] * self._last[1] + np.tensordot(halves[:-1] + halves[1:], x, 1)
+        self._low, self._high = np.minimum(self._low, x.min(axis=0)), np.maximum(self._high, x.max(axis=0))
+        self._last = float(t[-1]), x[-1].copy()
+        return self
+
+    def orbit(self, period: float | None = None) -> Orbit:
+        """The `Orbit` of the samples, which cover whole periods if there is a `period`."""
+        assert self._last
+        return Orbit(period, (self._high - self._low) / 2, self._area / (self._last[0] - self._start))
 
 
 def measure_orbit(t: Array, x: Array, tolerance: float = 0.01) -> Orbit | None:
@@ -116,4 +134,4 @@ def measure_orbit(t: Array, x: Array, tolerance: float = 0.01) -> Orbit | None:
     if not found or len(found.times) < 3 or np.abs(np.diff(found.values[:3], axis=0)).max() > tolerance:
         return None
     last = (t >= found.times[2]) & (t <= found.times[0])
-    return orbit_of(t[last], x[last], float(found.times[0] - found.times[2]) / 2)
+    return Extent().add(t[last], x[last]).orbit(float(found.times[0] - found.times[2]) / 2)
