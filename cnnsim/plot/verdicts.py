@@ -34,7 +34,7 @@ def verdict_figure(found: Any, axes: Axes | None) -> Any:
         logarithmic = _is_geometric(values)
         edges.append(np.exp(_edges(np.log(values))) if logarithmic else _edges(values))
         scale = "log" if logarithmic else "linear"
-        axes.set(**{f"{side}label": label, f"{side}scale": scale, f"{side}lim": np.sort(edges[-1])[[0, -1]]})
+        axes.set(**{f"{side}label": label, f"{side}scale": scale, f"{side}lim": np.sort(values)[[0, -1]]})
         axis = getattr(axes, f"{side}axis")
         axis.set_major_formatter(lambda value, _, unit=unit: f"{value / unit:.4g}")
         if logarithmic:
