@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim.model.activations import T
 from cnnsim.model.breakpoints import Check, find_breakpoints, just_inside
+from cnnsim.model.delay_ranges import runaway_delay
 from cnnsim.model.network import Network
 from cnnsim.model.ranges import check_ranges
 from cnnsim.model.rewriting import keeping_last
@@ -58,6 +59,10 @@ def constant_input(net: Network, input: Any) -> Array:
         raise ValueError("input: a steady state needs a constant input; pass one frame, or use simulate")
     if net.varies:
         raise ValueError(f"{net!r:.100} varies in time, so it has no steady state; use simulate")
+    if net.varying and (fault := runaway_delay(net)):
+        raise ValueError(
+            f"delays: a steady state needs delays that stay bounded and ≥ 0, but {fault}; use simulate"
+        )
     return checked_input(net, input)
 
 

@@ -101,7 +101,7 @@ def settle(
 
 
 def _unique(form: Bilinear, x0: Array, rtol: float, t_max: float) -> Solution:
-    """There is one equilibrium, which attracts whatever the delay, so any method of finding it will do."""
+    """One equilibrium attracts under any bounded delay, so any method of finding it will do."""
     found = contraction.Contraction(form).solve(rtol)
     if found.bound <= rtol or contraction.Contraction(form).recovers(found, rtol):
         return found

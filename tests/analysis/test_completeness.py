@@ -13,7 +13,7 @@ from sympy.codegen.cfunctions import expm1, log1p
 
 import cnnsim
 from cnnsim import Lattice, Network, Polynomial, analysis
-from cnnsim.analysis.intervals import Ranges, horner
+from cnnsim.model.intervals import Ranges, horner
 
 X, P = sympy.symbols("x p", real=True)
 BESIDE = shunting([[0, 1, 0], [1, 0, 0], [0, 0, 0]], activation="x**2")

@@ -310,3 +310,24 @@ def test_simulation_refutes_no_rate_of_a_seeded_sample_unless_the_theorem_is_wro
     with benchmark.loosened()["slopes count as 10% smaller"][0]:
         assert any(refuted for *_, refuted in benchmark.trials(24, families))
     assert benchmark.proven_share((8, 8), 0, 40) >= 0.75
+
+
+@pytest.mark.parametrize("delay", [*map(Signal, ["t", "sin(t)", "log(1 + t)", "exp(t)"]), lambda t: t / 2])
+def test_a_delay_that_grows_or_turns_negative_gives_no_steady_state(delay):
+    net = late(shunting(PAIR), delay)
+    for function in (cnnsim.settle, cnnsim.analysis.brackets, cnnsim.analysis.settling_time):
+        with pytest.raises(ValueError, match=r"the delay of inhibition (grows|is negative)"):
+            function(net, 1)
+    assert stability(net, 1).verdict == "undecided"
+
+
+def test_a_delay_without_proven_bounds_gives_no_error_bound():
+    net = late(shunting(PAIR), lambda t: 1.0)
+    assert cnnsim.settle(net, 1).error_bound is None
+    assert cnnsim.settle(late(net, Signal("1 + sin(t)")), 1).error_bound < 1e-8
+    with pytest.raises(ValueError, match="the delays are bounded"):
+        cnnsim.analysis.brackets(net, 1)
+
+
+def test_verify_follows_a_proportional_delay_for_a_limited_time():
+    assert cnnsim.verify(late(shunting(PAIR), Signal("t/2")), 1, window=0).passed

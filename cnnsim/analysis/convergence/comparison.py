@@ -12,9 +12,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from cnnsim.analysis.convergence.enclosures import MANY_CELLS, Delay, Enclosure, hull, overlap, point
-from cnnsim.analysis.intervals import add, multiply, reciprocal
+from cnnsim.analysis.convergence.enclosures import MANY_CELLS, Delay, Enclosure
+from cnnsim.model.bounds import hull, overlap, point
 from cnnsim.model.graph import Wiring
+from cnnsim.model.intervals import add, multiply, reciprocal
 from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Weights
 from cnnsim.model.values import Array

@@ -1,122 +1,38 @@
 """Bounds on a network's coefficients for all t ≥ 0, and on its activations over a range of states.
 
-They come from interval arithmetic on the formulas, and never from samples. An interval here has the shape
-``(2, cells)``, or ``(2, 1)`` if all cells share it.
+Each is an interval, as `model.bounds` describes it.
 """
 
 import functools
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 
-from cnnsim.analysis.intervals import Ranges, add, multiply, outward
 from cnnsim.model.activations import Expr, T
+from cnnsim.model.bounds import (
+    EVERYWHERE,
+    ROUNDING,
+    enclose,
+    for_all_times,
+    hull,
+    operand_bounds,
+    overlap,
+    point,
+    signal_bounds,
+)
 from cnnsim.model.distributions import Distribution, GammaDelay, UniformDelay
 from cnnsim.model.equation import derivative
+from cnnsim.model.intervals import Ranges, add, multiply, outward
 from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Network, Weights
-from cnnsim.model.signals import Frames, Operand, Signal
+from cnnsim.model.signals import Frames, Signal
 from cnnsim.model.structure import CoupledForm
 from cnnsim.model.values import Array
-from cnnsim.solvers.steady.bilinear import Condition
 
-EVERYWHERE, NON_NEGATIVE = np.array([[-np.inf], [np.inf]]), np.array([[0.0], [np.inf]])
-#: A lower limit that is negative by only this share of the upper one comes from rounding, as in 1 + cos(t).
-_ROUNDING = 1e-14
-#: An unbounded range is cut at these points. A bounded one is cut into `_PIECES` equal parts.
-_FAR, _PIECES = 1e9, 512
-_CUTS = np.r_[-np.geomspace(_FAR, 1 / _FAR, 1024), 0, np.geomspace(1 / _FAR, _FAR, 1024)]
-#: With more cells than this, a range that is cut into pieces has one interval for each parameter.
-_FEW_CELLS = 64
 #: With more cells than this, all cells share one range of states, and a lattice's matrix is not assembled.
 MANY_CELLS = 2**14
-_INVERSE = sympy.Dummy(positive=True)
-
-
-def point(value: Array | float) -> Array:
-    """The interval that holds only `value`, which is one number or flat."""
-    return np.broadcast_to(value, (2, np.size(value)))
-
-
-def hull(a: Array) -> Array:
-    """The interval that holds those of all cells."""
-    return np.array([[a[0].min()], [a[1].max()]])
-
-
-def overlap(a: Array, b: Array) -> Array:
-    """The intersection of two intervals."""
-    return np.array([np.fmax(a[0], b[0]), np.fmin(a[1], b[1])])
-
-
-@np.errstate(all="ignore")
-def enclose(expr: Expr, x: Expr, span: Array, known: Mapping[Expr, Array]) -> Array:
-    """Bounds on `expr` while `x` lies in `span`, and the other symbols in their `known` intervals."""
-    used = {symbol: known[symbol][:, None] for symbol in expr.free_symbols - {x}}
-    limits = Ranges({**used, x: span[:, None]})(expr)[:, 0]
-    # Each further occurrence of x widens the result, but less so on short pieces.
-    if _occurrences(expr, x) > 1:
-        few = {s: a if a.shape[-1] <= _FEW_CELLS else hull(a[:, 0])[:, None] for s, a in used.items()}
-        low, high = hull(span)[:, 0]
-        limits = overlap(limits, _piece_by_piece(expr, x, low, high, few))
-    low, high = overlap(limits, EVERYWHERE)
-    return np.array(
-        [np.where((low < 0) & (low / high > -_ROUNDING) & (high > 0) & (high < np.inf), 0, low), high]
-    )
-
-
-def _piece_by_piece(expr: Expr, x: Expr, low: float, high: float, known: Mapping[Expr, Array]) -> Array:
-    bounded = math.isfinite(high - low)
-    cuts = np.linspace(low, high, _PIECES + 1) if bounded else _CUTS.clip(low, high)
-    parts = [Ranges({**known, x: np.array([cuts[:-1], cuts[1:]])[..., None]})(expr)]
-    for sign, end in ((-1, low), (1, high)):
-        if abs(end) > _FAR and not bounded:
-            beyond = np.array([0, 1.01 / _FAR]).reshape(2, 1, 1)
-            parts.append(Ranges({**known, _INVERSE: beyond})(_far_out(expr, x, sign)))
-    lows, highs = [part[0].min(axis=0) for part in parts], [part[1].max(axis=0) for part in parts]
-    return np.array([functools.reduce(np.minimum, lows), functools.reduce(np.maximum, highs)])
-
-
-@functools.lru_cache(maxsize=1024)
-def _occurrences(expr: Expr, x: Expr) -> int:
-    return int(expr.count(x))
-
-
-@functools.lru_cache(maxsize=256)
-def _far_out(expr: Expr, x: Expr, sign: int) -> Expr:
-    """`expr` in terms of 1/|x|, so that a ratio such as x / (1 + x) does not become ∞ / ∞."""
-    inverted = expr.xreplace({x: sign / _INVERSE})
-    return sympy.factor(inverted) if inverted.is_rational_function(_INVERSE) else inverted
-
-
-def _for_all_times(expr: Expr, known: Mapping[Expr, Array]) -> Array:
-    """Bounds on `expr` for t ≥ 0, while the other symbols lie in their `known` intervals."""
-    expr, fractions = _without_floors(expr)
-    return enclose(expr, T, _times(expr), {**known, **dict.fromkeys(fractions, np.array([[0.0], [1.0]]))})
-
-
-@functools.lru_cache(maxsize=1024)
-def _without_floors(expr: Expr) -> tuple[Expr, list[Expr]]:
-    """`expr` with each floor(z) as z minus a fraction, so that t cancels in mod(t, 2); and the fractions."""
-    fractions = {floor: sympy.Dummy(real=True) for floor in expr.atoms(sympy.floor)}
-    replaced = expr.xreplace({floor: floor.args[0] - part for floor, part in fractions.items()})
-    return sympy.expand_mul(replaced) if fractions else expr, list(fractions.values())
-
-
-@functools.lru_cache(maxsize=1024)
-def _times(expr: Expr) -> Array:
-    """Times at which `expr` takes all its values for t ≥ 0: one period if it has one, or else all of them."""
-    waves = [wave for wave in expr.atoms(sympy.sin, sympy.cos) if wave.has(T)]
-    speeds = [wave.args[0].diff(T) for wave in waves]
-    if not waves or expr.xreplace({wave: sympy.Dummy() for wave in waves}).has(T):
-        return NON_NEGATIVE
-    linear = all(wave.args[0].is_polynomial(T) for wave in waves) and all(s.is_number and s for s in speeds)
-    if not linear or not all((speed / speeds[0]).is_Rational for speed in speeds):
-        return NON_NEGATIVE
-    turns = math.lcm(*((speed / speeds[0]).q for speed in speeds))
-    return np.array([[0], [6.2832 * turns / abs(float(speeds[0]))]]) if turns < 1000 else NON_NEGATIVE
 
 
 @functools.lru_cache(maxsize=256)
@@ -143,9 +59,8 @@ def _totals(weights: Weights, size: int, clamped: Array) -> tuple[Array, ...]:
 
 
 class Delay(NamedTuple):
-    """A coupling's delay: its `least` and `most` values, or those of the mean of its distribution."""
+    """A coupling's delay: its `most` value, or that of the mean of its distribution."""
 
-    least: Array
     most: Array
     spread: Distribution | None
 
@@ -163,7 +78,7 @@ class Delay(NamedTuple):
             return np.asarray(np.expm1(rate * self.most))
         if isinstance(self.spread, GammaDelay) and rate * self.most.max() >= self.spread.shape:
             return np.array(np.inf)
-        return np.asarray(self.spread.transform(-rate) * (1 + _ROUNDING) - 1)
+        return np.asarray(self.spread.transform(-rate) * (1 + ROUNDING) - 1)
 
 
 class Link(NamedTuple):
@@ -189,19 +104,10 @@ class Enclosure:
         cell = self.net.cell
         triples = zip(cell.equation.parameters, cell.parameters, self.net.parameters, strict=True)
         return {
-            symbol: self._operand(cell.functions[name]) if name in cell.functions else point(value)
+            symbol: operand_bounds(self.net, cell.functions[name]) if name in cell.functions else point(value)
             for symbol, name, value in triples
             if symbol != T
         }
-
-    def _operand(self, operand: Operand) -> Array:
-        """Bounds on an array, on `Frames`, or on a plain function, of which nothing is known."""
-        if isinstance(operand, Frames):
-            frames = np.concatenate([operand(0.0)[None], operand.values[operand.t > 0]])
-            return np.array(
-                [np.atleast_1d(self.net.per_cell(f(frames, 0), "Frames")) for f in (np.min, np.max)]
-            )
-        return EVERYWHERE if callable(operand) else point(self.net.per_cell(operand, "input"))
 
     @property
     def plain_functions(self) -> bool:
@@ -212,10 +118,7 @@ class Enclosure:
 
     @functools.cached_property
     def _u(self) -> Array:
-        if not isinstance(signal := self._input, Signal):
-            return point(signal)
-        known = {symbol: self._operand(operand) for symbol, operand in signal.operands.items()}
-        return _for_all_times(signal.expr, known)
+        return signal_bounds(self.net, self._input) if isinstance(self._input, Signal) else point(self._input)
 
     def over_time(self, expr: Expr) -> Array:
         """Bounds on an expression of the parameters, the time, the input and the sums of inputs."""
@@ -225,7 +128,7 @@ class Enclosure:
         for c, total in enumerate(equation.sums):
             if expr.has(total):
                 known[total] = self.weighted(c, self.over_time(equation.sends[c]))
-        return _for_all_times(expr, known)
+        return for_all_times(expr, known)
 
     @functools.cached_property
     def drive(self) -> Array:
@@ -243,18 +146,9 @@ class Enclosure:
         net, found = self.net, {}
         for c, name in enumerate(net.weights):
             if (given := net.state_delays.get(name)) is not None:
-                least, most = self.over_time(net.cell.equation.delays[c])
-                found[c] = Delay(least, most, given if isinstance(given, Distribution) else None)
+                most = self.over_time(net.cell.equation.delays[c])[1]
+                found[c] = Delay(most, given if isinstance(given, Distribution) else None)
         return found
-
-    def delay_conditions(self) -> list[Condition]:
-        """The premise on the delays, if there are any."""
-        if not (delays := self.delays.values()):
-            return []
-        least, most = min(d.least.min() for d in delays), max(d.most.max() for d in delays)
-        means = "mean " * any(delay.spread for delay in delays)
-        holds = bool(least >= 0 and most < np.inf)
-        return [Condition("the delays are bounded and ≥ 0", holds, f"{means}from {least:.4g} to {most:.4g}")]
 
     @functools.cached_property
     def links(self) -> list[Link]:

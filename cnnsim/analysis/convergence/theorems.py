@@ -9,8 +9,10 @@ from scipy.sparse import csgraph
 
 from cnnsim.analysis.convergence import diagonal
 from cnnsim.analysis.convergence.comparison import MARGIN, Comparison, attracting_ranges, halanay_rate
-from cnnsim.analysis.convergence.enclosures import EVERYWHERE, NON_NEGATIVE, Enclosure, hull
+from cnnsim.analysis.convergence.enclosures import Enclosure
 from cnnsim.model import structure
+from cnnsim.model.bounds import EVERYWHERE, NON_NEGATIVE, hull
+from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Input, constant_input
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network, Weights
@@ -19,7 +21,7 @@ from cnnsim.model.values import Array, count
 from cnnsim.solvers.iterate import discrete_map
 from cnnsim.solvers.settle import settle
 from cnnsim.solvers.steady import contraction, roundoff
-from cnnsim.solvers.steady.bilinear import Bilinear, Condition, at_least_zero
+from cnnsim.solvers.steady.bilinear import Bilinear, Condition, at_least_zero, delay_conditions
 
 _ENERGY_CONCLUSION = (
     "trajectories are bounded and the energy never rises, so each approaches the set of equilibria, "
@@ -74,6 +76,11 @@ def describe_failures(tried: list[Theorem]) -> list[str]:
     ]
 
 
+def activation_varies(equation: Equation) -> bool:
+    """Whether what a cell sends of its state depends on the time too."""
+    return any(send.has(*equation.states) and send.has(*equation.varying) for send in equation.sends)
+
+
 class Subject:
     """A network whose rate has the `form`, under a checked constant `input` or a `Signal`, from `x0`."""
 
@@ -89,7 +96,7 @@ class Subject:
         """The subject of the theorems, or None if none of them covers this equation."""
         equation = net.cell.equation
         form, sharpness = structure.limited_form(equation) or (structure.coupled_form(equation), None)
-        if not form or any(equation.sends[c].has(*equation.varying) for c in form.couplings):
+        if not form or activation_varies(equation):
             return None
         subject = cls(net, input, x0, form)
         if sharpness is None:
@@ -147,9 +154,9 @@ def try_theorems(subject: Subject) -> list[Theorem]:
 
 def contraction_theorem(subject: Subject) -> Theorem:
     """The theorem by which shunting arrays contract the ratios of their states, whatever the delays."""
-    parts, bounds = subject.parts, subject.bounds
+    parts = subject.parts
     conditions = [condition for part in parts for condition in contraction.conditions(part, subject.x0)]
-    conditions = [*dict.fromkeys(conditions), *bounds.delay_conditions()]
+    conditions = list(dict.fromkeys(conditions))
     conclusion, rate = "one equilibrium attracts every start x ≥ 0", None
     if all(condition.holds for condition in conditions):
         peak = float((parts[0].drive / parts[0].decay).max())
@@ -222,7 +229,7 @@ def _compared(subject: Subject, states: Array, starts: str) -> Theorem:
             ratio < 1 - MARGIN,
             f"most {ratio:.4g} of it",
         ),
-        *bounds.delay_conditions(),
+        *delay_conditions(subject.net),
         *subject.limiter,
     ]
     name = "M-matrix test" if bounds.additive else "Exponential forgetting"
@@ -289,7 +296,7 @@ def acyclic_weights(subject: Subject) -> Theorem:
             starts += " x ≥ 0"
         else:
             conditions.append(Condition("f is continuous everywhere", form.regular))
-    conditions += subject.bounds.delay_conditions()
+    conditions += delay_conditions(subject.net)
     name = "Acyclic weights (Pontecorvo 4.2.1.2)"
     conclusion = f"the cells settle one after another, from {starts}"
     return Theorem(name, "globally stable", conclusion, conditions, one_signed=starts != "every start")

@@ -13,6 +13,7 @@ from cnnsim.analysis.convergence.linearisation import Linearisation, comparison_
 from cnnsim.analysis.convergence.oscillations import Oscillation, locked_state, locked_verdict, oscillation_of
 from cnnsim.errors import NotSettled, SimulationError
 from cnnsim.model import dynamics
+from cnnsim.model.delay_ranges import runaway_delay
 from cnnsim.model.inputs import Input, checked_input, constant_input
 from cnnsim.model.network import Network
 from cnnsim.model.signals import Signal
@@ -103,8 +104,8 @@ class Stability:
 
     @property
     def varies(self) -> bool:
-        """Whether the input, a parameter or a weight varies in time, so that there is no equilibrium."""
-        return self.signal is not None or self.net.varies
+        """Whether the input, a parameter or a weight varies in time, or a delay has no bounds."""
+        return self.signal is not None or self.net.varies or bool(runaway_delay(self.net))
 
     @cached_property
     def form(self) -> Bilinear | None:
@@ -152,7 +153,8 @@ class Stability:
     def end(self) -> SteadyState | NotSettled:
         """The steady state reached from `x0`, or the error that says why there is none."""
         if self.varies:
-            return NotSettled("the network or its input varies in time, so there is no steady state", "slow")
+            cause = runaway_delay(self.net) or "the network or its input varies in time"
+            return NotSettled(f"{cause}, so no steady state can be given", "slow")
         try:
             return settle(
                 self.net, self.net.shaped(self.u), x0=self.x0, allow_unstable=True, t_max=self.t_max
@@ -259,9 +261,12 @@ class Stability:
         if self.form and self.binary:
             lines.append(f"Stable equilibria have outputs of ±1, as {theorems.binary_outputs(self.form)}.")
         lines += theorems.describe_failures(self.theorems)
-        if not self.subject:
-            timing = " with delays" if self.net.state_delays else " as it varies in time" * self.varies
-            lines.append(f"No theorem here covers this cell's equation{timing}.")
+        if fault := runaway_delay(self.net):
+            lines.append(f"No test here applies, because {fault}.")
+        elif not self.subject:
+            varying = theorems.activation_varies(self.net.cell.equation)
+            uncovered = "an activation that varies in time" if varying else "this cell's equation"
+            lines.append(f"No theorem here covers {uncovered}.")
         elif not self.proven and self.subject.bounds.plain_functions:
             lines.append("A Python function cannot be bounded for all times; write it as a Signal or Frames.")
         return "\n".join(lines)

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import sympy
 
-from cnnsim.analysis import intervals
-from cnnsim.analysis.intervals import EPSILON, Ranges, add, factored, horner, multiply
 from cnnsim.analysis.small_networks.batch import Problem
-from cnnsim.model import dynamics
+from cnnsim.model import dynamics, intervals
 from cnnsim.model.activations import Expr
 from cnnsim.model.equation import Equation
+from cnnsim.model.intervals import EPSILON, Ranges, add, factored, horner, multiply
 from cnnsim.model.values import Array
 
 #: Smaller states count as zero, so that the product of two states cannot underflow.

@@ -16,6 +16,7 @@ from cnnsim.analysis.verification.circuit_settling import packed, peaks
 from cnnsim.analysis.verification.window import Window
 from cnnsim.errors import NotSettled, SimulationError
 from cnnsim.model import dynamics
+from cnnsim.model.delay_ranges import runaway_delay
 from cnnsim.model.distributions import Distribution
 from cnnsim.model.inputs import Input, checked_input
 from cnnsim.model.network import Network
@@ -54,8 +55,8 @@ class Problem:
 
     @property
     def varies(self) -> bool:
-        """Whether the input, a parameter or a weight varies in time, so that there is no steady state."""
-        return callable(self.input) or self.net.varies
+        """Whether the input, a parameter or a weight varies in time, or a delay has no bounds."""
+        return callable(self.input) or self.net.varies or bool(runaway_delay(self.net))
 
     @functools.cached_property
     def u(self) -> Array:

@@ -13,6 +13,7 @@ import sympy
 from cnnsim.backends import backend
 from cnnsim.model import structure
 from cnnsim.model.activations import Expr
+from cnnsim.model.delay_ranges import delay_range, delays_are_bounded
 from cnnsim.model.network import Network, Weights
 from cnnsim.model.values import Array
 
@@ -33,6 +34,15 @@ def at_least_zero(name: str, values: Array, strictly: bool = False) -> Condition
     least = float(values.min()) + 0.0 if values.size else np.inf
     claim = f"{name} {'>' if strictly else '≥'} 0"
     return Condition(claim, least > 0 if strictly else least >= 0, f"least {least:.4g}" * bool(values.size))
+
+
+def delay_conditions(net: Network) -> list[Condition]:
+    """The premise on the delays of the states, if there are any."""
+    if not net.state_delays:
+        return []
+    (least, most), spread = delay_range(net), net.state_delays.keys() & net.cell.distributions.keys()
+    measured = f"{'mean ' * bool(spread)}from {least:.4g} to {most:.4g}"
+    return [Condition("the delays are bounded and ≥ 0", delays_are_bounded(net), measured)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from cnnsim.jit.primitives import magnitude
 from cnnsim.model.values import Array
 from cnnsim.solvers.results import Stats
 from cnnsim.solvers.steady import roundoff
-from cnnsim.solvers.steady.bilinear import Bilinear, Condition, at_least_zero
+from cnnsim.solvers.steady.bilinear import Bilinear, Condition, at_least_zero, delay_conditions
 
 _MOST_SWEEPS = 2000
 
@@ -41,6 +41,7 @@ def conditions(form: Bilinear, x0: Array) -> list[Condition]:
         at_least_zero("decay", form.decay, strictly=True),
         *positivity(form, x0),
         form.grows("f ≥ 0 is continuous and never falls, and f(x)/x never rises", 0, 1),
+        *delay_conditions(form.net),
     ]
 
 
