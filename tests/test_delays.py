@@ -211,7 +211,7 @@ HANDLED = {
     *("equilibria", "bifurcation", "slowest_modes", "critical_value", "verify", "explore"),
     *("netlist", "ac", "noise", "operating_point", "check_size"),
     *("fabricate", "monte_carlo", "sweep", "yield_curve", "largest_mismatch", "fewest_bits"),
-    *("simulate_noise", "sensitivity", "small_signal", "power", "verdict_map"),
+    *("simulate_noise", "sensitivity", "small_signal", "power", "verdict_map", "settling_time"),
 }
 
 
