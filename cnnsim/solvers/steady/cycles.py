@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.solvers.integrator import Integrator
@@ -102,7 +103,11 @@ class CycleSearch:
         """Add a window's `probes`, and return any cycle. `floors` has a size for each observed value."""
         self._windows = [*self._windows[1 - _WINDOWS :], (times, probes)]
         t, y = map(np.concatenate, zip(*self._windows, strict=True))
-        (floor,) = self._summed(floors[None], None if self._weights is None else np.abs(self._weights))
+        # The steps follow a very dim value only as accurately as one of the size `coarse`.
+        peaks = dynamics.magnitudes(self._net, self._integrator.peak).repeat(self._net.size)
+        coarse = self._integrator.control.least * np.pad(peaks, (0, len(floors) - len(peaks)))
+        sizes = np.array([floors, coarse])
+        floor, coarse = self._summed(sizes, None if self._weights is None else np.abs(self._weights))
         units = _units(y, floor)
         found = None if units is None else find_returns(t, y / units, _NEAR, lagged=self._memory > 0)
         self._found, self.drifting = found, False
@@ -117,7 +122,8 @@ class CycleSearch:
         if (recent := _units(y[last], floor)) is None:
             self._loosen()
             return None
-        moves = np.diff(found.values[: count + 1].reshape(count + 1, -1, len(units)) * units / recent, axis=0)
+        returns = found.values[: count + 1].reshape(count + 1, -1, len(units)) * units
+        moves = np.diff(returns, axis=0) / np.maximum(recent, coarse)
         gaps = np.abs(moves).max(axis=(1, 2))
         scattered = np.abs(moves.sum(axis=0)).max() < 0.6 * gaps.sum()
         rtol = self._integrator.control.rtol
