@@ -1,4 +1,4 @@
-"""The time from a move of the explorer's controls to the encoded picture."""
+"""The time from a move of the explorer's controls to the encoded pictures, and to the finished verdict."""
 
 import statistics
 import time
@@ -21,40 +21,44 @@ def cases():
     yield "Oscillating ring of 3", ring, 10, [1, 2, 3]
 
 
-def moves(control, values):
-    """The time that each move takes; the control ends where it began."""
-    start, times = control.value, []
+def moves(explorer, control, values):
+    """For each move, the time until the run's three pictures are drawn, and until all work is done."""
+    start, times, drawn = control.value, [], []
+    picture = explorer.display.pictures["lyapunov"]
+    picture.observe(stamp := lambda _: drawn.append(time.perf_counter()), "_dom_classes")
     for value in values:
         if value != control.value:
             begin = time.perf_counter()
             control.value = value
-            times.append(time.perf_counter() - begin)
+            end = time.perf_counter()
+            times.append((drawn[-1] - begin if drawn and drawn[-1] > begin else end - begin, end - begin))
+    picture.unobserve(stamp, "_dom_classes")
     control.value = start
-    return times
+    return np.array(times)
+
+
+def summary(times):
+    return f"{show(statistics.median(times))}, {show(max(times))}"
 
 
 def main():
-    header(
-        "Network", "Opening", "Slider, median", "Slider, worst", "Activation, worst", "Time slider, median"
-    )
+    medians = ["Pictures: median, worst", "Verdict: median, worst"]
+    header("Network", "Opening", *medians, "Activation, worst", "Time slider, median")
     for name, net, input, x0 in cases():
         begin = time.perf_counter()
-        controls = dict(cnnsim.explore(net, input, x0).controls)
+        controls = dict((explorer := cnnsim.explore(net, input, x0)).controls)
         opening, clock, choice = (
             time.perf_counter() - begin,
             controls.pop("time"),
             controls.pop("activation", None),
         )
-        slides = [
-            t for slider in controls.values() for t in moves(slider, np.linspace(slider.min, slider.max, 11))
-        ]
+        slides = np.vstack([moves(explorer, s, np.linspace(s.min, s.max, 11)) for s in controls.values()])
         row(
             name,
             show(opening),
-            show(statistics.median(slides)),
-            show(max(slides)),
-            show(max(moves(choice, choice.options))) if choice else "",
-            show(statistics.median(moves(clock, np.linspace(0, clock.max, 11)))),
+            *map(summary, slides.T),
+            show(moves(explorer, choice, choice.options)[:, 0].max()) if choice else "",
+            show(statistics.median(moves(explorer, clock, np.linspace(0, clock.max, 11))[:, 1])),
         )
 
 

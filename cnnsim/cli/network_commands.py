@@ -198,15 +198,11 @@ def stability(
 
 def _transient(study: "Study") -> Any:
     """Simulate a network that does not settle for plotting, and stop early if it diverges."""
-    import numpy as np
+    from cnnsim.interactive.runs import duration, limited_run
 
-    from cnnsim.interactive.preview import LimitedRun, duration
-    from cnnsim.model.inputs import constant_input
-
-    net = study.network
-    u, x0 = constant_input(net, study.input), net.pack(study.x0)
-    t_end = study.t_end or duration(net, u, x0)
-    return LimitedRun(net, u, x0, seconds=60).run(np.linspace(0, t_end, max(2, min(401, 2**25 // x0.size))))
+    net, input, x0 = study.network, study.input, study.x0
+    frames = max(2, min(401, 2**25 // (net.size * len(net.cell.states))))
+    return limited_run(net, input, x0, study.t_end or duration(net, input, x0, 10), frames, 60)[0]
 
 
 def _stability_text(results: dict[str, Any], physical: bool) -> str:

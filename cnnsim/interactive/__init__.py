@@ -1,1 +1,1 @@
-"""Sliders over a network, in Jupyter. Only `widget` and `server` need the ``notebooks`` extra."""
+"""The explorer. A `setting` is plain data; only the modules with widgets need the ``notebooks`` extra."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
+from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 
 if TYPE_CHECKING:
@@ -25,23 +26,23 @@ def require(*packages: str) -> None:
 
 def explore(
     net: Network,
-    input: ArrayLike,
+    input: Input,
     x0: ArrayLike | None = None,
     *,
     t_end: float | None = None,
     activations: Sequence[str] = ACTIVATIONS,
 ) -> "Explorer":
-    """A Jupyter widget that redraws the state, energy, spectrum and verdict of `net` as sliders move.
+    """A Jupyter workbench that redraws the run, energy, spectrum and verdict of `net` as its setting changes.
 
-    Each delay has a slider, and the spectrum is then that of the characteristic roots. The slider of a value
-    that varies in time multiplies it.
+    It edits parameters, weights, the start and the input, finds critical values, maps verdicts, and writes
+    the setting as a study, a netlist, a figure or Python.
 
     Parameters
     ----------
     input, x0
-        A constant input, and the initial state; by default every cell at rest.
+        As for `simulate`. By default every cell starts at rest.
     t_end
-        The end of the time slider; by default about when `net` comes to rest.
+        The length of the run; by default about when `net` comes to rest.
     activations
         The names or formulas to offer beside the cell's own. All are compiled before the widget shows.
 
@@ -58,7 +59,7 @@ def explore(
     >>> explorer.network.cell.decay, explorer.verdict
     (0.5, 'globally stable')
     """
-    require("ipywidgets")
+    require("ipywidgets", "ipyevents")
     from cnnsim.interactive.widget import Explorer
 
     return Explorer(net, input, x0, t_end, activations)

@@ -37,7 +37,7 @@ _POLICY = "frame-ancestors 'none'; default-src 'self' 'unsafe-inline' 'unsafe-ev
 
 def explorer_of(study: Study) -> "Explorer":
     """The widget that the page shows."""
-    return explore(study.network, study.input, study.x0, t_end=study.t_end)  # type: ignore[arg-type]
+    return explore(study.network, study.input, study.x0, t_end=study.t_end)
 
 
 def resume() -> "Explorer":

@@ -1,278 +1,311 @@
-"""The explorer's Jupyter widget, and the sliders that it offers for a network."""
+"""The explorer's Jupyter widget, which joins a setting to its controls, its pictures and its tools."""
 
 import contextlib
-import dataclasses
 import html
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import ipywidgets
-import numpy as np
 from numpy.typing import ArrayLike
 
-from cnnsim.analysis.convergence.verdicts import stability
-from cnnsim.analysis.verification.window import busiest
-from cnnsim.errors import SimulationError
-from cnnsim.interactive.preview import FEW_CELLS, Scene, compute_scene, duration
-from cnnsim.model.cells import ChuaYang, Membrane, Shunting
-from cnnsim.model.fields import signals
-from cnnsim.model.lattice import Stencil
-from cnnsim.model.network import Network, Weights
-from cnnsim.model.timing import Timed
-from cnnsim.model.values import Array, positive
-from cnnsim.plot.animation import Dashboard
-from cnnsim.plot.panels import engineering
-from cnnsim.solvers.results import Axes, Run
-from cnnsim.solvers.simulate import frame_times
+from cnnsim.interactive.display import Display
+from cnnsim.interactive.editors import Loader, StartEditor, WeightEditor
+from cnnsim.interactive.loading import fitted, opened
+from cnnsim.interactive.parts import (
+    GREY,
+    RED,
+    STYLE,
+    Activity,
+    Field,
+    Number,
+    button,
+    coloured,
+    labelled,
+    mark_stale,
+    number,
+    row,
+)
+from cnnsim.interactive.scene import SECONDS, Scene, precompile, scenes
+from cnnsim.interactive.setting import Setting
+from cnnsim.interactive.tools import CriticalTool, MapTool, PortraitTool, SaveTool
+from cnnsim.model.inputs import Input
+from cnnsim.model.network import Network
+from cnnsim.model.values import positive
+from cnnsim.solvers.results import Run
 
-_FRAMES, _SMOOTH_FRAMES = 51, 201
-_SLIDER_STEPS = 200
 _FURTHER_EFFORT = 60
-_GOOD, _BAD, _GREY = "#1b7837", "#b2182b", "#616161"
-_COLOURS = {
-    "globally stable": _GOOD,
-    "convergent": _GOOD,
-    "locally stable": "#2166ac",
-    "phase-locked": "#2166ac",
-    "undecided": _GREY,
-}
-_MOST_FACTOR = 4
-
-
-class Slider(NamedTuple):
-    """A slider's range and its `start`, the value in the user's network. All are multiples of `unit`."""
-
-    label: str
-    start: float
-    low: float
-    high: float
-    unit: float = 1.0
-
-
-class Controls:
-    """The sliders for `net`, and the network that each setting of them gives."""
-
-    def __init__(self, net: Network, activations: Sequence[str]) -> None:
-        if isinstance(activations, str):
-            raise ValueError(f"activations: expected a list, such as [{activations!r}]")
-        self.net, cell = net, net.cell
-        own = getattr(cell, "activation", None)
-        #: The choice of activations, the cell's own first; empty if it has none.
-        self.activations = list(dict.fromkeys([own, *activations])) if isinstance(own, str) else []
-
-        self._kind, self._signals = cell.plain_class if isinstance(cell, Timed) else type(cell), signals(cell)
-        fields = [field.name for field in dataclasses.fields(cell)]
-        added = cell.timing_fields if isinstance(cell, Timed) else ()
-        names = [name for name in fields if name in (*cell.parameters, *self._signals) and name not in added]
-        names = {Shunting: ["decay"], Membrane: ["leak"]}.get(self._kind, names)
-        names += [name for name in added if name in cell.delays.values()]
-        self.parameters = {name: self._parameter(name) for name in names}
-
-        nonzero = [name for name, weights in net.weights.items() if weights.values.any()]
-        recurrent = dict(zip(cell.couplings, cell.equation.recurrent, strict=True))
-        self.couplings = [name for name in nonzero if recurrent[name]] or nonzero
-        self._sides = {name: _sides(net.weights[name]) for name in self.couplings}
-
-        # If the cell has a parameter called "strength" or "asymmetry", that parameter keeps the name.
-        self._strength, self._asymmetry = (
-            f"weight {name}" if name in names else name for name in ("strength", "asymmetry")
-        )
-        self.sliders = dict(self.parameters)
-        if self.couplings:
-            self.sliders[self._strength] = Slider(f"{', '.join(self.couplings)} ×", 1, 0, _MOST_FACTOR)
-        if any(side.any() for side in self._sides.values()):
-            # Beyond 1 the weights on one side change their sign, which a conductance cannot.
-            most = 1 if set(self.couplings) & set(cell.conductances) else 2
-            self.sliders[self._asymmetry] = Slider("asymmetry", 0, -most, most)
-
-    def _parameter(self, name: str) -> Slider:
-        if name in self._signals:
-            return Slider(f"{name} ×", 1, 0, _MOST_FACTOR)
-        cell, values = self.net.cell, self.net.cell.parameters[name]
-        mean, label, unit = float(values.mean()), f"mean {name}" if values.ndim else name, 1.0
-        if name in cell.delays.values():
-            unit, label = engineering(np.array(mean), label, "s" if cell.physical else None)
-            return Slider(label, mean / unit, 0, _MOST_FACTOR * mean / unit or 1, unit)
-        if isinstance(cell, Membrane):
-            usual = mean or self.net.weights["inhibition"].row_sum or Membrane.leak
-            unit, label = engineering(np.array(usual), label, "S")
-            return Slider(label, mean / unit, 0, _MOST_FACTOR * usual / unit, unit)
-        if self._scales(name):
-            return Slider(label, mean, 0, _MOST_FACTOR * mean or 1)
-        spread = 2 * max(abs(mean), 1) if isinstance(cell, ChuaYang) else 2 * abs(mean) or 1
-        return Slider(label, mean, mean - spread, mean + spread)
-
-    def _scales(self, name: str) -> bool:
-        """Whether a slider multiplies this parameter, which keeps its sign, rather than adding to it."""
-        cell = self.net.cell
-        if self._kind in (Shunting, Membrane) or name in cell.delays.values():
-            return True
-        return not isinstance(cell, ChuaYang) and bool(cell.parameters[name].min() > 0)
-
-    def network(self, setting: Mapping[str, Any]) -> Network:
-        """The network for these slider values. If none has moved, it is the user's own object."""
-        moved = {
-            name: setting[name] for name, s in self.sliders.items() if setting.get(name, s.start) != s.start
-        }
-        changes: dict[str, Any] = {}
-        for name in moved.keys() & self._signals.keys():
-            changes[name] = self._signals[name] * moved[name]
-        for name in moved.keys() & self.parameters.keys() - self._signals.keys():
-            values, mean = self.net.cell.parameters[name], moved[name] * self.sliders[name].unit
-            scales = self._scales(name) and values.any()
-            changes[name] = values / values.mean() * mean if scales else values - values.mean() + mean
-        if moved.keys() - self.parameters.keys():
-            strength, asymmetry = moved.get(self._strength, 1), moved.get(self._asymmetry, 0)
-            for name, side in self._sides.items():
-                weights = self.net.weights[name]
-                changes[name] = weights.with_values(weights.values * strength * (1 - asymmetry * side))
-        if self.activations and setting.get("activation", self.activations[0]) != self.activations[0]:
-            changes["activation"] = setting["activation"]
-        return self.net.replace(**changes) if changes else self.net
-
-
-def _sides(weights: Weights) -> Array:
-    """For each weight, -1 if it comes from the left, +1 from the right, and otherwise 0."""
-    if isinstance(weights, Stencil):
-        axis = max((k for k, reach in enumerate(weights.reach) if reach), default=0)
-        return np.asarray(np.sign(weights.offsets[:, axis, None]))
-    entries, size = weights.matrix.tocoo(), weights.matrix.shape[0]
-    ahead = entries.col.astype(np.int64) - entries.row
-    # Treat the nodes as a circle, so that the link that closes a ring points the same way as the others.
-    return np.asarray(np.sign(ahead) * np.where(2 * np.abs(ahead) > size, -1, 1) * (entries.col < size))
+_MISSED = "Not met. "
+_GREEN, _BLUE, _AMBER = "#1b7837", "#2166ac", "#9a5b00"
+_COLOURS = {"globally stable": _GREEN, "convergent": _GREEN, "locally stable": _BLUE, "phase-locked": _BLUE}
 
 
 class Explorer(ipywidgets.VBox):  # type: ignore[misc]
     """The Jupyter widget that `cnnsim.explore` returns.
 
+    In Jupyter the work runs in the background, and `network`, `run` and `verdict` wait for it.
+
     Attributes
     ----------
     controls
         The sliders and the choice of activation, by name. Setting a ``value`` moves one.
-    network
-        The network for the current slider values.
+    setting
+        What the controls say, with the attributes ``network``, ``input``, ``x0`` and ``t_end``.
     picture, text
-        The widgets that hold the figure, and the verdict with its reason or an error.
+        The widgets that hold the picture of the cells, and the verdict with its reason or an error.
     """
 
     def __init__(
         self,
         net: Network,
-        input: ArrayLike,
+        input: Input,
         x0: ArrayLike | None,
         t_end: float | None,
         activations: Sequence[str],
-        model_id: str | None = None,
     ) -> None:
-        if callable(input):
-            raise ValueError("input: explore needs a constant input; pass one frame, or use simulate")
-        report = stability(net, input, x0=x0)
-        self.network, self._u, self._x0 = net, report.u, report.x0
-        t_end = duration(net, self._u, net.pack(x0)) if t_end is None else positive(t_end, "t_end")
-        frames = _SMOOTH_FRAMES if net.size <= FEW_CELLS else min(_FRAMES, len(frame_times(net, t_end, None)))
-        self._times = np.linspace(0, t_end, frames)
-        self._model = Controls(net, activations)
-        self._precompile()
-        self._dashboard, self._resetting = Dashboard(Axes.of(net).layout, net.cell, t_end), False
+        self.setting = self._first = opened(net, input, x0, t_end, activations)
+        precompile(self.setting)
+        # Jupyter's thread and the workers take turns to change the widgets and to draw.
+        self._lock = lock = threading.RLock()
+        self._scene: Scene | None = None
+        self._following = False
+        self.controls: dict[str, Any] = {}
+        self._offered: dict[str, Any] = {}
 
-        self.controls = {name: _slider(slider) for name, slider in self._model.sliders.items()}
-        if len(choices := self._model.activations) > 1:
-            self.controls["activation"] = ipywidgets.Dropdown(options=choices, **_control_style("activation"))
-        self._start = {name: control.value for name, control in self.controls.items()}
-        for control in self.controls.values():
-            control.observe(lambda _: None if self._resetting else self._update(), "value")
-        tick, label = engineering(self._times, "time", "s") if net.cell.physical else (1.0, "time")
-        self._time = _slider(Slider(label, t_end / tick, 0, t_end / tick), len(self._times) - 1)
-        self._time.observe(lambda _: self._draw(), "value")
+        self.display = Display(lock, self.complain, self._refresh)
+        self.picture, self.activity = self.display.pictures["state"], Activity(lock, self._finished)
+        self.badge, self.text, self.note, self.message = (ipywidgets.HTML() for _ in range(4))
+        self.length = Field(self._typed_length, self.complain, **labelled("run until", "150px"))
+        for name in ("badge", "text", "note", "message", "length"):
+            known_as = {"badge": "verdict", "text": "reason", "length": "control-t_end"}.get(name, name)
+            getattr(self, name).add_class(f"cnnsim-{known_as}")
+        self.reset = button("Reset", self._reset, "Go back to the first setting")
+        self.fit = button("Fit run", self._fit, "Run until the network is at rest, or for ten periods")
+        self.further = button("Follow further", self._further, "Allow sixty times the time for this setting")
 
-        self.reset = ipywidgets.Button(description="Reset", tooltip="Go back to the first network")
-        self.reset.on_click(lambda _: self._reset())
-        self.further = ipywidgets.Button(description="Follow further", tooltip="Spend seconds on the verdict")
-        self.further.on_click(lambda _: self._update(_FURTHER_EFFORT))
-        self.picture = ipywidgets.Image(format="png", layout={"width": "100%", "margin": "6px 0"})
-        self.text = ipywidgets.HTML(layout={"min_height": "13em"})
-        buttons = ipywidgets.HBox([self.reset, self.further], layout={"width": "340px", "padding": "0 20px"})
-        self.controls.setdefault("time", self._time)
-        row = dict.fromkeys([*self.controls.values(), self._time, buttons])
-        self._show(compute_scene(net, self._u, self._x0, self._times))
+        self._sliders = row()
+        self.editors: dict[str, Any] = {
+            "Weights": WeightEditor(self),
+            "Start and input": StartEditor(self),
+            "Load": Loader(self),
+        }
+        save = SaveTool(self, lock, self.display.figure)
+        analyses = {
+            "Critical value": CriticalTool(self, lock),
+            "Verdict map": MapTool(self, lock),
+            "Phase portrait": PortraitTool(self, lock),
+        }
+        self.tools: dict[str, Any] = analyses | {"Save": save}
         super().__init__(
-            [ipywidgets.HBox(list(row), layout={"flex_flow": "row wrap"}), self.picture, self.text],
-            layout={"max_width": "1100px"},
-            model_id=model_id,
+            [
+                ipywidgets.HTML(STYLE, layout={"display": "none"}),
+                _tabs({"Parameters": self._sliders, **self.editors, "Save": save}),
+                self.message,
+                row(self.display.time, self.length, self.fit, self.further, self.reset),
+                row(self.badge, self.note, self.activity, min_height="36px"),
+                self.display,
+                row(self.text, _tabs(analyses, flex="1 1 640px"), align_items="flex-start"),
+            ],
+            layout={"max_width": "1700px"},
         )
+        self.badge.layout.min_width = "130px"
+        self.text.layout = {
+            "flex": "1 1 500px",
+            "height": "13em",
+            "overflow": "auto",
+            "margin": "4px 12px 8px 2px",
+        }
+        self.add_class("cnnsim-explorer")
+        self.change(self.setting)
+
+    @property
+    def _finished_scene(self) -> Scene:
+        # An observer of a control may ask while the controls are being set, when no work can go on.
+        if not self._following:
+            self.activity.wait()
+        with self._lock:
+            if not self._scene:
+                raise ValueError("the explorer has no run to show; see its message")
+            return self._scene
+
+    @property
+    def network(self) -> Network:
+        """The network that is displayed."""
+        return self._finished_scene.setting.network
 
     @property
     def run(self) -> Run:
         """The transient that is displayed."""
-        return self._scene.run
+        return self._finished_scene.run
 
     @property
     def verdict(self) -> str:
         """The stability verdict that is displayed."""
-        return self._scene.verdict
+        return self._finished_scene.verdict or "undecided"
+
+    @property
+    def cell(self) -> int:
+        """The flat index of the cell whose waveform is displayed."""
+        return self.display.view.cell
 
     def __repr__(self) -> str:
-        return f"Explorer({self.network!r}, {self.verdict})"
+        return f"Explorer({self.setting.base!r})"
 
-    def _precompile(self) -> None:
-        """Compile everything that a slider can need, by running a few of the cells."""
-        window = busiest(self.network, np.zeros(self.network.size), side=4)
-        small, u = Controls(window.net, self._model.activations), window.take(self._u)
-        middle = {name: (s.low + s.high) / 2 for name, s in small.sliders.items()}
-        # These settings reach each code path: an energy, a distance (asymmetric), and no theorem (no decay).
-        lowest = {name: s.low for name, s in small.parameters.items()}
-        for activation in small.activations or [""]:
-            small.network({"activation": activation})
-            for setting in (middle, middle | {"asymmetry": 0.5}, lowest):
-                # The error is reported later, if the user chooses this setting.
-                with contextlib.suppress(ValueError, SimulationError), np.errstate(all="ignore"):
-                    net = small.network(setting | {"activation": activation})
-                    compute_scene(net, u.ravel() if u.ndim else u, None, self._times[:2], effort=0.2)
+    def close(self) -> None:
+        """Stop all work, and close the widget."""
+        if hasattr(self, "tools"):
+            for activity in (
+                self.activity,
+                self.display.activity,
+                *(t.activity for t in self.tools.values()),
+            ):
+                activity.cancel()
+        super().close()
+
+    def change(self, setting: Setting, effort: float = 1.0) -> None:
+        """Show `setting`, and cancel the work on any other."""
+        with self._lock:
+            self._adopt(setting)
+            self.activity.start("Simulating", scenes(setting, effort), self._show)
+
+    def load(self, doing: str, make: Callable[[], Setting]) -> None:
+        """Show the setting that `make` returns. If it raises ``ValueError``, say why and keep this one."""
+
+        def job(present: Setting) -> Iterator[Any]:
+            try:
+                yield (present := make())
+            except ValueError as error:
+                yield str(error)
+            yield from scenes(present)
+
+        def deliver(result: Setting | str | Scene) -> None:
+            if isinstance(result, Scene):
+                return self._show(result)
+            self.complain(result) if isinstance(result, str) else self._adopt(result)
+            self.activity.say("Simulating")
+
+        with self._lock:
+            self._outdate()
+            self.activity.start(doing, job(self.setting), deliver)
+
+    def complain(self, message: str) -> None:
+        """Say why an entry was refused."""
+        self.message.value = coloured(message, RED)
+
+    def _outdate(self) -> None:
+        self.display.outdate()
+        mark_stale(True, self.badge, self.text)
+        self.note.value, self.message.value, self.further.disabled = "", "", True
+        self.add_class("cnnsim-busy")
+
+    def _adopt(self, setting: Setting) -> None:
+        """Make the controls show `setting`, and mark all else as out of date."""
+        if setting is not self.setting:
+            for tool in self.tools.values():
+                tool.follow(setting)
+        self._outdate()
+        self.setting, self._following = setting, True
+        try:
+            self._offer(setting)
+        finally:
+            self._following = False
+        self.length.show(f"{setting.t_end:.12g}")
+        self.length.description = "run until (s)" if setting.base.cell.physical else "run until"
+        self.length.layout.width = "175px" if setting.base.cell.physical else "150px"
+
+    def _offer(self, setting: Setting) -> None:
+        """Give `controls` the sliders and the activations of `setting`, at its values."""
+        choices = setting.controls.activations
+        offered: dict[str, Any] = setting.sliders | ({"activation": choices} if len(choices) > 1 else {})
+        controls = {
+            name: self.controls[name] if name in self._offered else self._control(name) for name in offered
+        }
+        for name, control in controls.items():
+            if name == "activation" and name not in setting.sliders:
+                control.options, control.value = choices, setting.values.get(name, choices[0])
+            elif offered[name] != self._offered.get(name) or setting is self._first:
+                control.restart(offered[name], setting.value(name))
+            else:
+                control.value = setting.value(name)
+        self._offered, self._sliders.children = offered, list(controls.values())
+        self.controls.clear()
+        self.controls.update(controls | {"time": controls.get("time", self.display.time)})
+
+    def _control(self, name: str) -> Any:
+        if name in self.setting.sliders:
+            control = Number(name, self.setting.sliders[name], self.complain)
+        else:
+            control = ipywidgets.Dropdown(description=name, style={"description_width": "103px"})
+            control.layout.width = "250px"
+            control.add_class("cnnsim-control-activation")
+        control.observe(lambda _: self._moved(name, control.value), "value")
+        return control
+
+    def _moved(self, name: str, value: Any) -> None:
+        with self._lock:
+            if not self._following:
+                self.change(self.setting.moved(**{name: value}))
+
+    def _typed_length(self, text: str) -> None:
+        self.change(self.setting.replace(t_end=positive(number(text, "run until"), "run until")))
 
     def _reset(self) -> None:
-        self._resetting = True
-        for name, value in self._start.items():
-            self.controls[name].value = value
-        self._resetting = False
-        self._update()
+        with self._lock:
+            self.display.outdate()
+            self.display.time.restart(self.display.time.max)
+            for tool in self.tools.values():
+                tool.clear()
+            self.change(self._first)
 
-    def _update(self, effort: float = 1.0) -> None:
-        self.further.disabled |= effort > 1
-        try:
-            net = self._model.network({name: control.value for name, control in self.controls.items()})
-            self._show(compute_scene(net, self._u, self._x0, self._times, effort))
-            self.network = net
-        except Exception as error:
-            # Show the error. Jupyter would only log it, and leave an outdated picture on screen.
-            self.picture.layout.visibility = "hidden"
-            self.text.value = _paragraph("error", _BAD, str(error) or type(error).__name__)
+    def _fit(self) -> None:
+        setting = self.setting
+        self.load("Finding where the run ends", lambda: fitted(setting, _FURTHER_EFFORT * SECONDS))
+
+    def _further(self) -> None:
+        self.change(self.setting, _FURTHER_EFFORT)
+
+    def _refresh(self) -> None:
+        for part in (*self.editors.values(), *self.tools.values()):
+            part.refresh()
 
     def _show(self, scene: Scene) -> None:
-        self._dashboard.set(scene.run.t, scene.run.state, scene.curve, scene.spectrum)
         self._scene = scene
-        self.text.value = _paragraph(scene.verdict, _COLOURS.get(scene.verdict, _BAD), scene.reason)
-        self.further.disabled, self.picture.layout.visibility = not scene.unfinished, "visible"
-        self._draw()
+        self.display.show(scene)
+        if scene.curve is None:
+            self._refresh()
+        self.note.value = coloured(scene.note, _AMBER)
+        if scene.verdict:
+            colour = _COLOURS.get(scene.verdict, GREY if scene.verdict == "undecided" else RED)
+            self._announce(scene.verdict, colour, scene.reason)
+        if scene.spectrum is None:
+            self.activity.say("Finding where the run ends")
+        self.further.disabled = not scene.out_of_time
 
-    def _draw(self) -> None:
-        frame = round(self._time.value / self._time.step)
-        self.picture.value = self._dashboard.png(min(frame, len(self.run.t) - 1))
+    def _announce(self, heading: str, colour: str, reason: str) -> None:
+        style = f"background:{colour};color:white;padding:4px 10px;border-radius:4px;white-space:nowrap"
+        self.badge.value = f'<b style="{style}">{heading}</b>'
+        lines = html.escape(reason).splitlines()
+        missed = [line.removeprefix(_MISSED) for line in lines if line.startswith(_MISSED)]
+        body = "<br>".join(line for line in lines if not line.startswith(_MISSED))
+        if missed:
+            summary = '<summary style="cursor:pointer;display:list-item">Theorems that do not apply</summary>'
+            body += f"<details{' open' * (not body)}>{summary}{'<br>'.join(missed)}</details>"
+        self.text.value = f'<b style="color:{colour}">{heading}:</b> {body}'
+        mark_stale(False, self.badge, self.text)
+
+    def _finished(self, error: Exception | None) -> None:
+        self.remove_class("cnnsim-busy")
+        if isinstance(error, InterruptedError):
+            self.further.disabled = False
+            if not (self._scene and self._scene.setting is self.setting and self._scene.verdict):
+                self._announce("stopped", GREY, "Grey pictures are out of date. Follow further starts again.")
+        elif error:
+            self.display.hide()
+            self._announce("error", RED, message := str(error) or type(error).__name__)
+            self.note.value = coloured(message, RED)
+            with contextlib.suppress(ValueError):
+                self._refresh()
 
 
-def _control_style(label: str) -> dict[str, Any]:
-    return {"description": label, "style": {"description_width": "90px"}, "layout": {"width": "340px"}}
-
-
-def _slider(slider: Slider, steps: int = _SLIDER_STEPS) -> Any:
-    label, start, low, high, _ = slider
-    step = (high - low) / steps
-    return ipywidgets.FloatSlider(
-        start, min=low, max=high, step=step, readout_format=".3g", **_control_style(label)
-    )
-
-
-def _paragraph(heading: str, colour: str, body: str) -> str:
-    return (
-        f'<b style="background:{colour};color:white;padding:4px 10px;border-radius:4px">{heading}</b>'
-        f'<div style="white-space:pre-wrap;line-height:1.4;margin-top:6px">{html.escape(body)}</div>'
-    )
+def _tabs(pages: dict[str, Any], **layout: str) -> Any:
+    return ipywidgets.Tab(list(pages.values()), titles=list(pages), layout=layout)

@@ -1,6 +1,7 @@
 """What all figures share: creating them, labelling axes with units, and drawing one value for each cell."""
 
 import math
+import threading
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -26,7 +27,11 @@ class _ShownOnce(Figure):
 
 def new_figure(width: float, height: float, *grid: int, **options: Any) -> tuple[Figure, Any]:
     """``plt.subplots(*grid, **options)`` at this size in inches, for a figure that a notebook shows once."""
-    figure = plt.figure(figsize=(width, height), layout="constrained", FigureClass=_ShownOnce)
+    if threading.current_thread() is threading.main_thread():
+        figure = plt.figure(figsize=(width, height), layout="constrained", FigureClass=_ShownOnce)
+    else:
+        # Pyplot's windows and its list of figures belong to the main thread.
+        figure = Figure((width, height), layout="constrained")
     return figure, figure.subplots(*grid, **options)
 
 

@@ -17,6 +17,7 @@ from cnnsim.model.filters import Filters
 from cnnsim.model.inputs import Piece
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
+from cnnsim.parallel.interruption import checkpoint
 from cnnsim.solvers.algebra.mesh import Mesh, meshes
 from cnnsim.solvers.delays import Delayed
 from cnnsim.solvers.distributed import filtered_scale, filtered_start, signed
@@ -287,6 +288,7 @@ class Integrator:
     def take_steps(self, times: Array, frames: Array, attempts: int) -> None:
         """`Method.take_steps`, which raises if the step shrinks to nothing."""
         self.method.take_steps(times, frames, attempts)
+        checkpoint(self.t)
         if self.t < self.control.end and must_stop(self.control):
             if outside := dynamics.outside_tables(self.net, self.method.x, self.method.piece.u(self.t)):
                 raise SimulationError(f"at t = {self.t:.6g}, {outside}")

@@ -8,6 +8,7 @@ from cnnsim.backends import backend
 from cnnsim.model import dynamics
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
+from cnnsim.parallel.interruption import checkpoint
 
 # A Jacobian serves again while each correction is at most this share of the one before.
 _KEPT = 0.05
@@ -28,6 +29,7 @@ def newton(
     """
     start, before = x, np.inf
     for _ in range(steps):
+        checkpoint()
         try:
             change = correction(x)
         except RuntimeError:

@@ -1,5 +1,7 @@
 """Run the ngspice program, read its binary raw file, and refuse networks that are too large for it."""
 
+import contextlib
+import math
 import os
 import re
 import shutil
@@ -7,6 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +22,7 @@ from cnnsim.io.atomic import PathLike, temporary_prefix
 from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
+from cnnsim.parallel.interruption import checkpoint
 
 _ERROR_WORDS = re.compile(r"error|too small|singular|fatal|unknown|cannot|can't|undefined", re.IGNORECASE)
 _TOO_SMALL = (
@@ -266,20 +270,26 @@ def _execute(folder: Path, mode: list[str], timeout: float | None) -> int | None
     environment.setdefault("OMP_THREAD_LIMIT", "1")
     with (folder / "deck.log").open("wb") as log:
         try:
-            return subprocess.run(
+            process = subprocess.Popen(
                 command,
                 cwd=folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=log,
-                timeout=timeout,
-                check=False,
-            ).returncode
-        except subprocess.TimeoutExpired:
-            return None
+            )
         except OSError as error:
             raise SimulationError(f"ngspice could not be started: {error}; install it again") from error
+    end = monotonic() + (math.inf if timeout is None else timeout)
+    try:
+        while (left := end - monotonic()) > 0:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return process.wait(min(left, 0.1))
+            checkpoint()
+        return None
+    finally:
+        process.kill()
+        process.wait()
 
 
 def _error_messages(log: Path) -> str:

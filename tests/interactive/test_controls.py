@@ -4,7 +4,7 @@ import pytest
 from examples import ONE_WAY_RING, RING4, Adapting, array
 
 import cnnsim
-from cnnsim.interactive.widget import Controls
+from cnnsim.interactive.sliders import Controls
 
 LINE = cnnsim.Lattice(3)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from cnnsim.interactive.preview import eigenvalues
+from cnnsim.interactive.scene import eigenvalues
 
 
 def chain(size, left, right):

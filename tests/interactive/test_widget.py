@@ -10,7 +10,7 @@ from scipy.special import lambertw
 
 import cnnsim
 from cnnsim.backends.cpu import kernels
-from cnnsim.interactive import widget
+from cnnsim.interactive import scene, widget
 
 
 def explore(net, input, x0=None, **options):
@@ -25,6 +25,7 @@ def test_it_opens_on_the_users_network_and_returns_to_it():
     assert Image.open(io.BytesIO(first)).format == "PNG"
     for name in ("decay", "strength", "asymmetry"):
         explorer.controls[name].value = 0.3
+    explorer.controls["time"].value = 0
     assert explorer.picture.value != first
     explorer.reset.click()
     assert explorer.network is net
@@ -49,7 +50,7 @@ def test_the_lyapunov_function_suits_the_setting():
         assert curve.name == name
         assert np.diff(curve.values[1:]).max() < 1e-5 < curve.values[1] - curve.values[-1]
     explorer.controls["activation"].value = "x**2"
-    assert explorer._scene.curve is None
+    assert explorer._scene.curve.name is None
 
 
 def test_the_time_slider_only_redraws():
@@ -79,34 +80,39 @@ def test_no_move_compiles():
         (shunting(ONE_WAY_RING, activation="x**4"), 10, [1, 2, 3], "oscillating"),
         (shunting(ONE_WAY_RING, activation="x**4"), 10, None, "unstable"),
         (shunting(PAIR), -5, None, "diverging"),
+        (shunting(0 * np.array(PAIR), decay=0), 1, None, "diverging"),
         (chua_yang(CYCLE), 0, 0.1, "oscillating"),
         (cnnsim.Network(Adapting(), nx.path_graph(4), inhibition=0.2), 1, None, "locally stable"),
     ],
 )
 def test_verdicts(net, input, x0, verdict):
-    explorer = explore(net, input, x0)
-    if explorer.verdict == "undecided":
-        explorer.further.click()
-    assert explorer.verdict == verdict
+    assert explore(net, input, x0).verdict == verdict
 
 
 def test_a_blow_up_is_shown_as_far_as_it_is_finite():
     explorer = explore(shunting(PAIR), -5, t_end=1)
-    assert explorer.run.t[-1] == pytest.approx(0.82)
+    # dx/dt = -5 - x - x² reaches minus infinity at this time.
+    end = (np.pi / 2 + np.arctan(1 / np.sqrt(19))) * 2 / np.sqrt(19)
+    assert end - explorer.run.t[1] < explorer.run.t[-1] < end
     assert "blows up" in explorer.text.value
+    assert "blows up" in explorer.note.value
 
 
-def test_a_run_that_would_take_hours_is_cut_short():
+def test_a_run_that_would_take_hours_is_cut_short(monkeypatch):
+    monkeypatch.setattr(scene, "SECONDS", 0.02)
     net = cnnsim.Network(cnnsim.ChuaYang(), cnnsim.Lattice((32, 32), "wrap"), feedback=[[2, 1.2, -2]])
     explorer = explore(net, 0, np.random.default_rng(0).normal(size=(32, 32)), t_end=1e7)
     assert explorer.verdict == "undecided"
-    assert "too long to follow live" in explorer.text.value
+    assert "too long to follow live" in explorer.note.value
     assert not explorer.further.disabled
 
 
-def test_a_slow_abscissa_waits_for_the_button():
+def test_a_verdict_that_is_out_of_time_waits_for_the_button(monkeypatch):
+    monkeypatch.setattr(scene, "SECONDS", 1e-9)
+    monkeypatch.setattr(widget, "_FURTHER_EFFORT", 1e11)
     explorer = explore(cnnsim.Network(Adapting(), cnnsim.Lattice((13, 13)), inhibition=RING8), 1)
     assert (explorer.verdict, explorer._scene.spectrum.abscissa) == ("undecided", None)
+    assert "Follow further" in explorer.text.value
     explorer.further.click()
     assert explorer.verdict == "locally stable"
 
@@ -117,7 +123,7 @@ def test_an_error_replaces_the_picture_until_the_next_move(monkeypatch):
 
     explorer = explore(net := array(5, [1, 0, 1]), 1)
     with monkeypatch.context() as patch:
-        patch.setattr(widget, "compute_scene", fail)
+        patch.setattr(scene, "limited_run", fail)
         explorer.controls["strength"].value = 2
     assert "x &lt; 0" in explorer.text.value
     assert (explorer.picture.layout.visibility, explorer.network) == ("hidden", net)
@@ -128,7 +134,6 @@ def test_an_error_replaces_the_picture_until_the_next_move(monkeypatch):
 @pytest.mark.parametrize(
     ("input", "options", "message"),
     [
-        (cnnsim.Frames([0, 1], [0, 1]), {}, "constant input"),
         ([1, 2], {}, "does not fit"),
         (1, {"t_end": 0}, "t_end"),
         (1, {"activations": ["tahn"]}, "tahn"),
@@ -157,8 +162,9 @@ def test_the_delay_slider_moves_the_characteristic_roots():
         assert np.abs(explorer._scene.spectrum.values - root).min() < 1e-6
         assert explorer.verdict == "locally stable"
     explorer.controls["feedback_delay"].value = 2
-    explorer.further.click()
     assert explorer.verdict == "oscillating"
+    root = lambertw(-4 * np.exp(2)) / 2 - 1
+    assert explorer._scene.spectrum.abscissa == pytest.approx(root.real, rel=1e-6)
 
 
 def test_a_slider_multiplies_a_value_that_varies():

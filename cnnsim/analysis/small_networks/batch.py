@@ -18,6 +18,7 @@ from cnnsim.model.inputs import constant_input, held
 from cnnsim.model.network import Network
 from cnnsim.model.transforms import join, join_values
 from cnnsim.model.values import Array
+from cnnsim.parallel.interruption import checkpoint
 from cnnsim.solvers.scale import signal_scale
 from cnnsim.solvers.scipy_methods import System
 from cnnsim.solvers.steady import limiter
@@ -222,6 +223,7 @@ def follow(
     y, rate, live = starts, batch.rate(starts), np.ones(len(starts), bool)
     h = np.fmin(1e-2 * np.min(batch.size(y) / np.abs(rate), axis=1, keepdims=True), 1e-4 * t_max)
     for step in range(1, steps + 1):
+        checkpoint()
         stages = np.empty((RK45.n_stages + 1, *y.shape))
         stages[0] = rate
         for s, weights in enumerate([*RK45.A[1:], RK45.B], 1):

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from cnnsim.model.values import Array
+from cnnsim.parallel.interruption import checkpoint
 from cnnsim.solvers.algebra.linear import factorised
 
 # The length of a run of Arnoldi's method, and the most shifts.
@@ -41,6 +42,7 @@ class _Arnoldi:
         )
         basis[0] = start / np.linalg.norm(start)
         for k in range(steps):
+            checkpoint()
             vector = solve(basis[k])
             for _ in range(2):
                 overlap = (basis[: k + 1] @ vector.conj()).conj()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnnsim.model.values import Array
+from cnnsim.parallel.interruption import checkpoint
 from cnnsim.solvers.algebra import spectrum
 from cnnsim.solvers.algebra.characteristic import Characteristic, least_where
 from cnnsim.solvers.algebra.decoupling import decouple
@@ -114,6 +115,7 @@ class _Stack:
             return [], self.limit
         ample = 2 * self.orders(real).sum() + 60
         while True:
+            checkpoint()
             values, blocks, unknown = self._eigenvalues(real, k, least)
             order, wanted = self.orders(real).sum(), max(least, unknown, *values[:k].real[-1:])
             if self.orders(wanted).sum() <= order:
