@@ -76,7 +76,8 @@ class History:
         elif past and (read := self._stretches_read()):
             past, self._complete_since = Past.following(net, past, read, control.rtol)
         elif past:
-            x = past(0.0)
+            # This run reads nothing before its start, so a later one must not take that for constant.
+            x, self._complete_since = past(0.0), control.t
         if isinstance(past, Past):
             self._allocate(past.states, past.breaks, dtype)
         else:
@@ -317,8 +318,9 @@ class History:
                 "a delay that varies is sampled to see how much is needed, so give the times of its short "
                 "peaks as breakpoints; an earlier run must come from simulate, with delays that are as long"
                 if delay.varies
-                else "the earlier run in history must come from simulate, with delays that are as long; if "
-                "it was far shorter than the delay and had a history function, make one longer run instead"
+                else "the earlier run in history must come from simulate, with delays that are as long on "
+                "weights that carry states and are not all zero; otherwise make one longer run, in which a "
+                "Signal such as step(t - 2) makes the change"
             )
             raise ValueError(
                 f"delays[{delay.name!r}]: at t = {t:g} it reads the state at t = {earliest:g}, and the past "

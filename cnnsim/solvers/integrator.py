@@ -222,8 +222,8 @@ class Integrator:
         """What a later run needs to go on from here. This one then takes no more steps."""
         method, history = self.method, self.method.history
         if not history and self.net.delays and not self.net.state_delays:
-            # The delays carry only an input that has been constant.
-            history = History(self.net, method.x, self.control, self._pieces)
+            # The delays carry only an input that has been constant, and no earlier state was kept.
+            history = History(self.net, method.x, self.control, self._pieces, lambda _: method.x)
             history.restart(method.piece._replace(start=self.t), method.x)
         past = history.past(method.x) if history else Past.at(self.net, self.t, method.x)
         return signed(past, self.filters)

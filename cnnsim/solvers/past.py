@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnnsim import memory
+from cnnsim.model.distributions import Distribution
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array, finite
 
@@ -20,6 +21,8 @@ _COEFFICIENTS = np.linalg.inv(np.vander(_POINTS[:5], increasing=True))
 _CHECK = np.vander(_POINTS[5:], 5, increasing=True) @ _COEFFICIENTS
 _SLOPES = np.array([[0, 1, 0, 0, 0], [0, 1, 2, 3, 4]]) @ _COEFFICIENTS
 _FIRST_INTERVALS, _MOST_INTERVALS, _MOST_UNREAD_INTERVALS = 16, 100_000, 2000
+# What two networks send is compared at these shares of the longest delay before a run's end.
+_AGES = np.linspace(1e-6, 0.99, 8)
 
 
 class Nodes(NamedTuple):
@@ -46,6 +49,13 @@ class Nodes(NamedTuple):
         firsts = np.cumsum([0, *map(len, values)])
         slots = tuple(own + first for own, first in zip(slots, firsts, strict=False))
         return cls(np.concatenate(times), np.concatenate(slots), np.concatenate(values))
+
+
+class Sent(NamedTuple):
+    """Samples of what each coupling sends, with a row for each of the `times`, latest first."""
+
+    times: Array
+    signals: dict[str, Array]
 
 
 def packed_at(net: Network, history: Callable[[float], Any], t: float) -> Array:
@@ -105,6 +115,8 @@ class Past:
     breaks: Array
     #: The input, if a delayed coupling carries it.
     inputs: Nodes | None = None
+    #: The network that made the run, or else what it sent. That is worked out only if it is needed.
+    sender: Network | Sent | None = None
 
     @classmethod
     def of(cls, net: Network, states: Nodes, breaks: Any = (), inputs: Nodes | None = None) -> "Past":
@@ -169,12 +181,59 @@ class Past:
             self, states=Nodes(self.states.times, np.arange(len(values)), values), rest=net.rest_table
         )
 
+    def _signals(self, net: Network, times: Array) -> dict[str, Array]:
+        """What each coupling of `net` would send at these `times`, for some of the kept states and inputs."""
+
+        def pick(nodes: Nodes, k: int) -> Array:
+            slot = nodes.slots[-1 - k * len(nodes.slots) // len(_AGES)]
+            return np.asarray(nodes.values[slot, 0], float)
+
+        count, found = len(net.rest), np.empty((len(net.weights), len(times), net.size))
+        for k, t in enumerate(times.tolist()):
+            x = pick(self.states, k)[:count] + (self.rest[:count] - net.rest_table)
+            u = pick(self.inputs, k)[0] if self.inputs else np.zeros(())
+            with np.errstate(all="ignore"):
+                sent = net.at(t).evaluate(net.cell.equation.sends, x, u)
+            found[:, k] = [np.broadcast_to(signal, net.size) for signal in sent]
+        return dict(zip(net.weights, found, strict=True))
+
+    def _sent(self) -> Sent | None:
+        if not isinstance(net := self.sender, Network):
+            return net
+        longest = max(_longest(delay, self.t) for delay in net.delays.values())
+        times = self.t - _AGES * (min(longest, self.t) or self.t)
+        return Sent(times, self._signals(net, times))
+
+    def require_same_signals(self, net: Network, t_end: float) -> None:
+        """Raise ``ValueError`` if the delays of `net` would deliver what the earlier run did not send.
+
+        Only states are kept, so the run to `t_end` applies its own activation to them.
+        """
+        if not net.delays or self.sender is net or not (sent := self._sent()):
+            return
+        for name, delay in net.delays.items():
+            moments = np.linspace(self.t, t_end, 200).tolist() if callable(delay) else [self.t]
+            earliest = min(t - _longest(delay, t) for t in moments)
+            if earliest >= self.t or name not in sent.signals or not net.weights[name].values.any():
+                continue
+            count = max(1, np.count_nonzero(sent.times > earliest))
+            theirs, ours = sent.signals[name][:count], self._signals(net, sent.times[:count])[name]
+            rounding = 1e-9 * np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+            if not np.allclose(ours, theirs, 1e-9, rounding, equal_nan=True):
+                raise ValueError(
+                    f"history: what the earlier run sent through {name} is still on its way, and this "
+                    "network would have sent something else; keep the activation and its parameters, or "
+                    f"give the change as a value that varies, such as Frames([0, {self.t:g}], [old, new])"
+                )
+
     def rearranged(self, change: Callable[[Array], Array]) -> "Past":
         """The past with `change` applied to each array whose last axis is that of the cells."""
         states = self.states._replace(values=change(self.states.values))
         inputs = self.inputs and self.inputs._replace(values=change(self.inputs.values))
         rest = change(self.rest) if self.rest.shape[-1] > 1 else self.rest
-        return replace(self, states=states, rest=rest, inputs=inputs)
+        if sent := self._sent():
+            sent = Sent(sent.times, {name: change(signals) for name, signals in sent.signals.items()})
+        return replace(self, states=states, rest=rest, inputs=inputs, sender=sent)
 
     def arrays(self) -> dict[str, Array]:
         """What a result file stores."""
@@ -182,6 +241,9 @@ class Past:
         for name, nodes in (("states", self.states), ("inputs", self.inputs)):
             if nodes:
                 found |= {f"past_{name}": nodes.values[nodes.slots], f"past_{name}_t": nodes.times}
+        if sent := self._sent():
+            found |= {f"past_sent_{name}": signals for name, signals in sent.signals.items()}
+            found["past_sending_t"] = sent.times
         return found
 
     @classmethod
@@ -196,4 +258,12 @@ class Past:
 
         names, inputs = tuple(stored.pop("past_names").tolist()), "past_inputs" in stored
         rest, breaks = stored.pop("past_rest"), stored.pop("past_breaks").reshape(-1, 3)
-        return cls(nodes("states"), names, rest, breaks, nodes("inputs") if inputs else None)
+        keys = [key for key in stored if key.startswith("past_sent_")]
+        signals = {key.removeprefix("past_sent_"): stored.pop(key) for key in keys}
+        sent = Sent(stored.pop("past_sending_t"), signals) if signals else None
+        return cls(nodes("states"), names, rest, breaks, nodes("inputs") if inputs else None, sent)
+
+
+def _longest(delay: Any, t: float) -> float:
+    """The longest value of `delay` at `t`. A distributed one reads its own filters, and counts as zero."""
+    return 0.0 if isinstance(delay, Distribution) else float(np.max(delay(t) if callable(delay) else delay))

@@ -132,6 +132,8 @@ def simulate(
     integrator = Integrator(net, schedule, x, rtol=rtol, **options)
     run = integrator.run(times, t_end, progress, jumps)
     integrator.method.release()
+    if run.past and given.delays:
+        run = dataclasses.replace(run, past=dataclasses.replace(run.past, sender=given))
     # A rewritten network cannot be pickled.
     return (
         run if net is given else dataclasses.replace(run, source=functools.partial(given.output, times=times))
@@ -164,6 +166,7 @@ def _past(net: Network, history: Any, t_end: float) -> Before:
     past = history.past or Past.at(net, float(history.t[-1]), net.pack(history.state[-1], "history"))
     if t_end <= past.t:
         raise ValueError(f"t_end: must be later than the end of the earlier run, {past.t:g}; got {t_end:g}")
+    past.require_same_signals(net, t_end)
     return past
 
 

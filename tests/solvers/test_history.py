@@ -215,8 +215,31 @@ def test_a_run_goes_on_from_a_thin_lattice_and_with_another_resting_state(rng):
     net = Network(cell, Lattice((700, 3)), inhibition=KERNEL, delays={"inhibition": 0.5})
     first = simulate(net, 1.0, 1, x0=x0, t_eval=[0])
     assert gap(simulate(net, 1.0, 2, history=first).state[-1], simulate(net, 1.0, 2, x0=x0).state[-1]) < 1e-5
-    moved = simulate(net.replace(v_rest=0.1), 1.0, 1.1, history=first)
+    with pytest.raises(ValueError, match="would have sent something else"):
+        simulate(net.replace(v_rest=0.1), 1.0, 1.1, history=first)
+    moved = simulate(net.replace(v_rest=0.1, inhibition_delay=0.0), 1.0, 1.1, history=first)
     assert gap(moved.state[0], simulate(net, 1.0, 1, x0=x0).state[-1]) < 1e-9
+
+
+@pytest.mark.parametrize("history", [None, np.cos])
+def test_a_past_that_was_not_kept_is_not_taken_for_constant(history):
+    first = simulate(lone(1.0, echo=0), 1.0, 2, history=history)
+    with pytest.raises(ValueError, match="the past is known only from t = 2"):
+        simulate(lone(1.0), 1.0, 3, history=first)
+
+
+def test_a_later_run_cannot_change_what_is_already_on_its_way(tmp_path):
+    cell = Shunting(activation="exponential")
+    net = Network(cell, Lattice(3), inhibition=[1, 0, 1], delays={"inhibition": 1.0})
+    (first := simulate(net, 1.0, 2)).save(tmp_path / "first.npz")
+    for earlier in (first, cnnsim.load(tmp_path / "first.npz")):
+        for change in ({"beta": 0.3}, {"activation": "tanh"}, {"beta": Frames([0, 1.5], [0.3, 1])}):
+            with pytest.raises(ValueError, match="would have sent something else"):
+                simulate(net.replace(**change), 1.0, 4, history=earlier)
+    switched = net.replace(beta=Frames([0, 2], [1, 0.3]))
+    second = simulate(switched, 1.0, 4, history=first)
+    third = simulate(net.replace(beta=0.3), 1.0, 5, history=second)
+    assert gap(third.state[-1], simulate(switched, 1.0, 5).state[-1]) < 1e-5
 
 
 def test_stored_runs_go_on():
