@@ -204,3 +204,12 @@ def test_commands_take_a_circuit_and_models(ngspice, tmp_path, monkeypatch, caps
     assert f'.include "{tmp_path / "my.lib"}"' in capsys.readouterr().out
     assert main(["netlist", *options, "-o", "my.lib"]) == 2
     assert main(["simulate", *options, "--method", "BDF"]) == 2
+
+
+@pytest.mark.extras
+def test_the_ota_cell_follows_a_jump_of_its_input_on_sky130(ngspice, pdk_root):
+    models = spice.pdk("sky130", pdk_root, nmos="nfet_g5v0d10v5", pmos="pfet_g5v0d10v5", supply=5.0)
+    net, picture = cnnsim.templates.load("edge").network((1, 2)), np.array([[1.0, -1.0]])
+    design = spice.design(net, (-1, 1), circuit="ota", models=models)
+    run = spice.simulate(design, cnnsim.Frames([0, 10], [picture, -picture]), 12, t_eval=[9, 12])
+    assert run.output == pytest.approx(np.array([picture, -picture]))

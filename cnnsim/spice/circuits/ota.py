@@ -92,5 +92,8 @@ def size(task: Task) -> tuple[Block, None]:
         ],
         varying={"decay": form.decay * amperes / volts, "bias": form.bias * amperes},
         units={"input": input_volts, "decay": amperes / volts, "bias": amperes},
+        # This is a tenth of the charge for one unit of state. With less, ngspice stalls on the wide
+        # transistors' gates after a jump of the input.
+        options={"chgtol": 1e-12},
     )
     return block, None
