@@ -122,7 +122,10 @@ def _scaled(input: Input, gain: Array, time_unit: float) -> Input:
 
 
 def varied(net: Network, u: Array, name: str, value: Any) -> tuple[Network, Array]:
-    """Set the cell's field `name` to `value`, or multiply that coupling or the ``"input"`` by it."""
+    """Set the cell's field `name` to `value`, or multiply that coupling or the ``"input"`` by it.
+
+    A coupling that has no delay is given one by the name ``<coupling>_delay``.
+    """
     if name == "input":
         return net, number(value, name) * u
     if name in net.weights:
@@ -131,6 +134,8 @@ def varied(net: Network, u: Array, name: str, value: Any) -> tuple[Network, Arra
         # The scaled weights of a chip include its mismatch, so its nominal network is scaled separately.
         return changed if net.nominal is net else changed.made_from(varied(net.nominal, u, name, value)[0]), u
     if name not in (fields := [field.name for field in dataclasses.fields(net.cell)]):
+        if (coupling := name.removesuffix("_delay")) in net.couplings and coupling not in net.cell.delays:
+            return net.replace(delays={coupling: value}), u
         raise ValueError(f"parameter: {name!r} is none of {', '.join(['input', *net.weights, *fields])}")
     return net.replace(**{name: value}), u
 

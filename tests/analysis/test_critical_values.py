@@ -156,3 +156,17 @@ class Root(cnnsim.Cell):
 def test_what_has_no_critical_value_says_why(net, parameter, span, message):
     with pytest.raises(ValueError, match=message):
         critical_value(net, 1, parameter, span, x0=0.5)
+
+
+def test_a_coupling_is_reported_as_a_factor_on_its_weights():
+    net = Network(ChuaYang(), Lattice(1), feedback=-2, delays={"feedback": 2 * np.pi / 27**0.5})
+    found = critical_value(net, 0, "feedback", (0.3, 3))
+    assert (found.parameter, found.value, found.is_factor) == ("feedback", approx(1), True)
+    assert "the factor on feedback = 1: Hopf" in repr(found)
+    with pytest.raises(ValueError, match="as the factor on feedback goes from 2 to 3"):
+        critical_value(net, 0, "feedback", (2, 3))
+
+
+def test_a_coupling_without_a_delay_is_given_one():
+    found = critical_value(Network(ChuaYang(), Lattice(1), feedback=-2), 0, "feedback_delay", (0, 2))
+    assert found.value == approx(2 * np.pi / 27**0.5)

@@ -1,7 +1,7 @@
 """The value of a parameter at which an equilibrium loses or gains stability, and the kind of bifurcation."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -34,6 +34,9 @@ class CriticalValue:
 
     Attributes
     ----------
+    value, is_factor
+        The critical value of `parameter`. For a coupling it is a factor on the network's weights, and
+        `is_factor` is true.
     kind
         ``"Hopf"`` if a complex pair of roots crosses the imaginary axis, and ``"fold"`` if the equilibrium
         meets another and both vanish. If a real root crosses it is ``"pitchfork"`` or ``"transcritical"``,
@@ -65,6 +68,7 @@ class CriticalValue:
     mode: Array
     wavelength: float | None
     axes: Axes
+    is_factor: bool = False
 
     @property
     def period(self) -> float | None:
@@ -79,9 +83,8 @@ class CriticalValue:
         return self.value
 
     def __repr__(self) -> str:
-        parts = [
-            f"{self.parameter} = {self.value:.5g}: {self.criticality or ''} {self.kind}".replace("  ", " ")
-        ]
+        name = _label(self.parameter, self.is_factor)
+        parts = [f"{name} = {self.value:.5g}: {self.criticality or ''} {self.kind}".replace("  ", " ")]
         if self.frequency:
             parts.append(f"frequency {self.frequency:.5g} (period {self.period:.5g})")
         if self.wavelength and self.wavelength < np.inf:
@@ -90,6 +93,10 @@ class CriticalValue:
             )
         parts.append(f"stable {self.stable_side}" if self.stable_side else "unstable until it vanishes")
         return f"CriticalValue({', '.join(parts)})"
+
+
+def _label(parameter: str, is_factor: bool) -> str:
+    return f"the factor on {parameter}" if is_factor else parameter
 
 
 def critical_value(
@@ -129,11 +136,14 @@ def critical_value(
     >>> net = Network(ChuaYang(), Lattice(1), feedback=-2, delays={"feedback": 1.0})
     >>> critical_value(net, 0, "feedback_delay", (0.5, 2))
     CriticalValue(feedback_delay = 1.2092: Hopf, frequency 1.7321 (period 3.6276), stable below)
+    >>> critical_value(net, 0, "feedback", (0.5, 2))
+    CriticalValue(the factor on feedback = 1.1309: Hopf, frequency 2.0288 (period 3.0971), stable below)
     """
     ends, steps = finite(span, "span"), count(steps, "steps", 1)
     if ends.shape != (2,) or ends[0] == ends[1]:
         raise ValueError(f"span: expected two different values, as (low, high), got {span!r}")
     varied, (first, last) = family(net, input, parameter), ends.tolist()
+    label = _label(parameter, is_factor := parameter in net.weights)
 
     def at(value: float) -> tuple[Network, Array]:
         one, u = varied(value)
@@ -143,21 +153,23 @@ def critical_value(
     at(last)
     wide = first * last > 0 and not 1 / 30 < last / first < 30
     values = (np.geomspace if wide else np.linspace)(first, last, steps + 1).tolist()
-    point = start = _start(varied, parameter, first, x0)
+    point = start = _start(varied, label, first, x0)
     # The last point at which stability was decided.
-    known = point if _side(point, parameter) else None
+    known = point if _side(point, label) else None
     for value in values[1:]:
         before, point = point, follow(at, point, value)
         # Exactly on a bifurcation, or at the end of the equilibrium, the sign is only that of the rounding.
         clear = abs(_abscissa(point)) > (1e-6 if point.value == value else 1e-2) * abs(_abscissa(before))
-        if (side := _side(point, parameter) * clear) and known and side != _side(known, parameter):
-            return _crossing(at, parameter, known, point)
+        if (side := _side(point, label) * clear) and known and side != _side(known, label):
+            return replace(_crossing(at, label, known, point), parameter=parameter, is_factor=is_factor)
         if point.value != value:
-            return _end(parameter, known or before, point, value)
+            return replace(
+                _end(label, known or before, point, value), parameter=parameter, is_factor=is_factor
+            )
         known = point if side else known
-    state = {-1: "stable", 1: "unstable", 0: "neither stable nor unstable"}[_side(known or point, parameter)]
+    state = {-1: "stable", 1: "unstable", 0: "neither stable nor unstable"}[_side(known or point, label)]
     raise ValueError(
-        f"critical_value: the equilibrium stays {state} as {parameter} goes from {first:g} to {last:g}, "
+        f"critical_value: the equilibrium stays {state} as {label} goes from {first:g} to {last:g}, "
         f"with a spectral abscissa from {_shown(start)} to {_shown(point)}; widen the span, raise steps, or "
         "pass another equilibrium as x0"
     )
