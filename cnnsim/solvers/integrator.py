@@ -294,12 +294,21 @@ class Integrator:
                 raise SimulationError(f"at t = {self.t:.6g}, {outside}")
             peak = np.abs(self.method.x).max()
             if self.net.cell.equation.jumps and peak < 1e9:
-                raise SimulationError(f"at t = {self.t:.6g} {CHATTERS}")
+                raise self._stuck_at_jump()
             size = f", where it has reached {peak:.3g}" if np.isfinite(peak) else ""
             raise BlowUp(
                 f"the state blows up, or leaves the domain of its equation, at t = {self.t:.6g}{size}; "
                 "check the signs of the input and the weights, and the activation"
             )
+
+    def _stuck_at_jump(self) -> SimulationError:
+        """The error for steps that shrink at a jump. SciPy's solvers may fail where others pass."""
+        if isinstance(self.method, Explicit | Implicit | Imex):
+            return SimulationError(f"at t = {self.t:.6g} {CHATTERS}")
+        return SimulationError(
+            f"at t = {self.t:.6g} {self.method.name} is stuck at a hard limit or a jump in the equation; use "
+            f"method='auto'. If that fails too, {CHATTERS}"
+        )
 
     def stay_explicit(self, steps: int) -> None:
         """Do not hand over to an implicit method before the run has taken so many `steps`."""
@@ -405,7 +414,7 @@ class Integrator:
             return
         step, self._last_check = (t - self._last_check[0]) / taken, (t, self.control.steps)
         if jumps and step < _CHATTER_STEP * min(end - t, 1e3 * t):
-            raise SimulationError(f"at t = {t:.6g} {CHATTERS}")
+            raise self._stuck_at_jump()
         if (end - t) * overhead > _LONGEST_RUN * step:
             raise SimulationError(
                 f"at t = {t:.6g} the steps have shrunk to {step:.2g}, so t_end = {end:g} is too far; "

@@ -214,9 +214,12 @@ class Transient:
                 return taps
             # The error at a corner of the signal goes with the square of the spacing.
             spacing = taps.spacing * np.clip(math.sqrt(_TAP_ERROR / error), 0.4, 0.85)
+        remedy = "use a delay that varies less"
+        if pulses:
+            remedy = f"no such line can carry a jump, so give any step a rise time; otherwise {remedy}"
         raise ValueError(
             f"delays: {delay!r} spans {least:.3g} to {most:.3g}, and {signal} changes too quickly for a line "
-            f"of {MOST_TAPS} taps to follow it; use a delay that varies less, or cnnsim.simulate"
+            f"of {MOST_TAPS} taps to follow it; {remedy}, or cnnsim.simulate"
         )
 
     def _tap_error(self, signal: Expr, delay: Signal, taps: Taps) -> float:
