@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -23,6 +24,21 @@ T = sympy.Symbol("_time", real=True)
 def clip(x: Expr, low: Expr = -1, high: Expr = 1) -> Expr:
     """The SymPy expression for `x` limited to the range from `low` to `high`, for a cell's equation."""
     return sympy.Max(low, sympy.Min(high, x, evaluate=False), evaluate=False)
+
+
+def with_clips(formula: Expr) -> Expr:
+    """`formula` with each ``|g + d| - |g - d|`` as ``2 clip(g, -d, d)``, which the theorems recognise."""
+
+    def clipped(e: Expr) -> Expr:
+        terms = [(term, *term.as_coeff_Mul()) for term in e.args]
+        corners = [(term, factor, f.args[0]) for term, factor, f in terms if isinstance(f, sympy.Abs)]
+        for (first, factor, a), (second, other, b) in itertools.combinations(corners, 2):
+            for d in ((a - b) / 2, (a + b) / 2) if factor == -other else ():
+                if d.is_number and d.is_nonzero:
+                    return e - first - second + 2 * factor * sympy.sign(d) * clip(a - d, -abs(d), abs(d))
+        return e
+
+    return formula.replace(lambda e: e.is_Add, clipped) if formula.has(sympy.Abs) else formula
 
 
 NAMED: dict[str, Callable[[], Expr]] = {

@@ -352,13 +352,19 @@ class Network:
 
     def at_clamps(self, exprs: tuple[Expr, ...]) -> Array:
         """`evaluate` for the virtual cells, with a column for each. They have the mean parameters."""
-        values = np.zeros((len(exprs), len(self.topology.clamps)))
+        equation, values = self.cell.equation, np.zeros((len(exprs), len(self.topology.clamps)))
         for k, clamp in enumerate(self.topology.clamps):
-            if sympy.Tuple(*exprs).has(*self.cell.equation.varying):
-                raise ValueError("a clamped boundary sends a constant, so the activation cannot vary in time")
             x = np.asarray(clamp.state) - [rest.mean() for rest in self.rest]
+            if equation.varying and sympy.Tuple(*exprs).has(*equation.varying):
+                pairs = zip((*equation.states, equation.input), (*x.tolist(), clamp.input), strict=True)
+                at_clamp = sympy.Tuple(*exprs).xreplace({s: sympy.Rational(value) for s, value in pairs})
+                if at_clamp.has(*equation.varying):
+                    raise ValueError(
+                        f"a clamped boundary sends a constant, but the activation at {clamp.state} varies in "
+                        "time; clamp it where the activation stays zero, or use 'reflect' or 'wrap'"
+                    )
             means, sums = [np.asarray(value.mean()) for value in self.parameters], [0.0] * len(self.weights)
-            values[:, k] = self.cell.equation.formulas(exprs)(means, *x, clamp.input, *sums)
+            values[:, k] = equation.formulas(exprs)(means, *x, clamp.input, *sums)
         return values
 
     def pack(

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from cnnsim.model.activations import Expr, T
+from cnnsim.model.activations import Expr, T, with_clips
 from cnnsim.model.domains import angles_of, limits_of, require_periodic, same_value
 from cnnsim.model.equation import Equation, Formulas
 from cnnsim.model.fields import (
@@ -246,7 +246,7 @@ def _equation(cell: Any, held: dict[str, Expr], trace: Trace | None) -> Equation
 
     count = len(cell.states)
     rates = call(symbolic.rate, symbol, count)
-    sends = call(symbolic.send, (*cell.states, "u"), len(cell.couplings))
+    sends = tuple(map(with_clips, call(symbolic.send, (*cell.states, "u"), len(cell.couplings))))
     (output,), rest = call(symbolic.output, cell.states, 1), call(at_start.rest, (), count)
     currents = farads = tuple[Expr, ...]()
     if cell.physical and (declaration := getattr(cell.rate, "declaration", None)):

@@ -25,7 +25,7 @@ from cnnsim import (
 )
 from cnnsim.analysis import energy, lyapunov_function, stability
 from cnnsim.analysis.convergence import diagonal
-from cnnsim.model.activations import activate, clip
+from cnnsim.model.activations import activate, clip, with_clips
 
 
 @dataclass(frozen=True)
@@ -331,3 +331,42 @@ def test_a_delay_without_proven_bounds_gives_no_error_bound():
 
 def test_verify_follows_a_proportional_delay_for_a_limited_time():
     assert cnnsim.verify(late(shunting(PAIR), Signal("t/2")), 1, window=0).passed
+
+
+@pytest.mark.parametrize("formula", ["(abs(x+1) - abs(x-1))/2", "0.5*(abs(1+x) - abs(1-x))"])
+def test_the_clip_is_recognised_as_papers_write_it(formula):
+    nets = (shunting(0.01 * PAIR, 1, activation) for activation in (formula, "clip"))
+    theirs, ours = (stability(late(net, 1.0), Signal("sin(t)/10")) for net in nets)
+    assert theirs.proven
+    assert theirs.rate == ours.rate
+
+
+@pytest.mark.parametrize(
+    "text", ["abs(x-3) - abs(x+1) + x", "3*abs(2*x) - 3*abs(1-2*x)", "abs(x) - abs(2*x)"]
+)
+def test_a_difference_of_magnitudes_keeps_its_values_as_a_clip(text):
+    x = sympy.Symbol("x", real=True)
+    formula = activate(text, x)
+    assert all(
+        with_clips(formula).subs(x, k / 4) == formula.subs(x, k / 4) for k in map(sympy.S, range(-8, 16))
+    )
+
+
+@pytest.mark.parametrize(("activation", "proven"), [("rectified", True), ("linear", False)])
+def test_a_membrane_stays_above_its_shunt_potential_if_its_inhibition_is_not_negative(activation, proven):
+    cell = cnnsim.Membrane(1.0, 1.0, 0.0, v_shunt=-0.4, activation=activation)
+    report = stability(Network(cell, Lattice(3), inhibition=[0.01, 0, 0.01]), Signal("1 + sin(t)/2"))
+    assert report.proven == proven
+    if proven:
+        assert report.theorems[-1].states[[0, 1], 0] == pytest.approx([-0.4, 1.5])
+
+
+def test_an_activation_may_vary_beside_a_boundary_that_still_sends_a_constant():
+    cell = Shunting(activation="exponential", beta=Signal("1 + sin(t)/2"))
+    net = Network(cell, Lattice(2, 0), inhibition=[1, 0, 1])
+    alone = Network.from_matrices(cell, inhibition=PAIR)
+    ours, theirs = (simulate(n, 1, 3, method="RK45").state for n in (net, alone))
+    assert ours == pytest.approx(theirs)
+    assert "an activation that varies in time" in stability(late(net, 1.0), 1).reason
+    with pytest.raises(ValueError, match="a clamped boundary sends a constant"):
+        simulate(Network(cell, Lattice(2, 0.5), inhibition=[1, 0, 1]), 1, 3, method="RK45")

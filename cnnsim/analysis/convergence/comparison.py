@@ -160,10 +160,12 @@ def attracting_ranges(bounds: Enclosure, states: Array) -> list[Array]:
     found: list[Array] = []
     for _ in range(int(np.clip(2**19 / bounds.net.size, 3, 24))):
         forcing, leak = bounds.balance(states)
-        if not (leak[0].min() > 0 and np.isfinite(forcing).all()):
+        if not leak[0].min() > 0:
             break
         with np.errstate(all="ignore"):
             target = multiply(forcing, reciprocal(leak))
+        if not np.isfinite(forcing).all() and not np.isfinite(target := bounds.reversals(states)).all():
+            break
         target = hull(target) if bounds.net.size > MANY_CELLS else target
         if not found:
             target = np.array([np.minimum(target[0], 0), np.maximum(target[1], 0)])

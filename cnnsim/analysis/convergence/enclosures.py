@@ -24,7 +24,7 @@ from cnnsim.model.bounds import (
 )
 from cnnsim.model.distributions import Distribution, GammaDelay, UniformDelay
 from cnnsim.model.equation import derivative
-from cnnsim.model.intervals import Ranges, add, multiply, outward
+from cnnsim.model.intervals import Ranges, add, multiply, outward, reciprocal
 from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Network, Weights
 from cnnsim.model.signals import Frames, Signal
@@ -208,3 +208,18 @@ class Enclosure:
             total = self.weighted(link.coupling, sent[link.send])
             forcing, leak = add(forcing, multiply(link.gain, total)), add(leak, multiply(link.shunt, total))
         return forcing, leak
+
+    @np.errstate(all="ignore")
+    def reversals(self, states: Array) -> Array:
+        """Bounds on F/G that need none on the sums, if the decay and every shunt pull towards a level.
+
+        F/G is then a weighted mean of ``drive / decay`` and of each ``gain / shunt``.
+        """
+        levels, pulls = [multiply(self.drive, reciprocal(self.decay))], self.decay[0].min() > 0
+        for link in self.links:
+            total = self.weighted(link.coupling, self.values(link.send, states))
+            pulls = pulls and multiply(link.shunt, total)[0].min() >= 0
+            levels.append(multiply(link.gain, reciprocal(link.shunt)))
+            pulls = pulls and (link.shunt[0] * link.shunt[1]).min() > 0
+        ends = np.array(np.broadcast_arrays(*levels))
+        return np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)]) if pulls else EVERYWHERE
