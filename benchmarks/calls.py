@@ -27,6 +27,10 @@ def full_range(s):
     return array(s.shape, cnnsim.FullRange(), feedback=2, control=3)[0], 2.0 * s.blobs - 1
 
 
+def grid(s):
+    return {"decay": np.linspace(0.5, 2, s.shape[0]), "input": np.linspace(1, 9, s.shape[1])}
+
+
 def kernel(s):
     return edges.weights("rectangular", s.n)
 
@@ -83,13 +87,7 @@ ANALYSIS = {
     "settling_time": (IMAGE, lambda s: s.problem),
     "slowest_modes": (IMAGE, lambda s: s.problem),
     "critical_value": (PATCH, lambda s: (*s.bistable, "bias", (-5, 5))),
-    "verdict_map, by points": (
-        100,
-        lambda s: (
-            *s.pair,
-            {"decay": np.linspace(0.5, 2, s.shape[0]), "input": np.linspace(1, 9, s.shape[1])},
-        ),
-    ),
+    "verdict_map, by points": (100, lambda s: (*s.pair, {"values": grid(s)})),
     "brackets": (IMAGE, lambda s: s.problem),
     "edge_map": (IMAGE, lambda s: s.problem),
     "small_signal": (IMAGE, lambda s: (s.net, 1)),

@@ -186,8 +186,12 @@ class Integrator:
     @property
     def step_cost(self) -> float:
         """About how many microseconds a step takes, if the couplings are what makes the network stiff."""
-        if isinstance(self.method, Explicit | Imex):
+        if isinstance(self.method, Explicit):
             return self.method.step_cost
+        if isinstance(self.method, Imex):
+            # Each mesh is multiplied by a dense matrix along each axis.
+            products = len(self.method.meshes) * self.net.size * sum(self.net.topology.layout)
+            return self.method.step_cost + 1e-3 * products
         return _FACTORISING_COST[0] + _FACTORISING_COST[1] * self.work
 
     @property
