@@ -22,6 +22,7 @@ GROUPS = (
     "cluster",
     "interfaces",
     "explorer",
+    "page",
     "templates",
     "edge_speed",
     "edge_quality",

@@ -101,3 +101,16 @@ def almost_periodic(delay):
     net = cnnsim.Network(cell, cnnsim.Lattice((3, 3)), inhibition=weights, delays={"inhibition": delay})
     u = cnnsim.Signal("1 + sin(t + shift)/2 + cos(pi*t)/4", shift=shift)
     return net, u, {"history": lambda t: 0.5 + 0.3 * np.cos(2 * t + shift)}
+
+
+@dataclass(frozen=True)
+class Lagging(cnnsim.Cell):
+    """An integrator of its neighbours' outputs. With a weight of -1, a delay above π/2 makes it oscillate."""
+
+    couplings = ("feedback",)
+
+    def rate(self, feedback):
+        return feedback
+
+    def output(self, x):
+        return cnnsim.activate("tanh", x)

@@ -76,6 +76,7 @@ def test_the_page_is_private_has_no_notebook_and_cleans_up(chromium, tmp_path, t
 
         with browser.visiting(chromium, link) as page:
             assert page.title() == "cnnsim explorer"
+            assert browser.User(page).field("control-decay").input_value() == "0.25"
             assert page.locator(".lm-MenuBar, .cm-editor").count() == 0
             kernel = json.loads(page.locator("#jupyter-config-data").text_content())["kernelId"]
             channels = f"{base}api/kernels/{kernel}/channels"
@@ -94,7 +95,7 @@ def test_the_page_is_private_has_no_notebook_and_cleans_up(chromium, tmp_path, t
 
             (first,) = parent.children()
             page.reload()
-            page.locator(".jupyter-widgets img").first.wait_for()
+            page.locator(".cnnsim-explorer").wait_for()
             wait_until(lambda: not first.is_running())
             family += parent.children(recursive=True)
             assert page.locator("#cnnsim-stopped").is_hidden()
