@@ -25,7 +25,8 @@ for (const kind of ["keydown", "mousedown"]) addEventListener(kind, e => record.
 document.addEventListener("load", e => record.loaded[e.target.className] = performance.now(), true);
 new MutationObserver(changes => changes.forEach(({target, oldValue}) => {
     if (oldValue?.includes("cnnsim-explorer")) {
-        if (target.matches(".cnnsim-busy") || oldValue.includes("cnnsim-busy")) record.began = performance.now();
+        const busy = target.matches(".cnnsim-busy") || oldValue.includes("cnnsim-busy");
+        if (busy) record.began = performance.now();
         record.ended = performance.now();
     }
 })).observe(document, {subtree: true, attributeFilter: ["class"], attributeOldValue: true});

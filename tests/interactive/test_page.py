@@ -99,7 +99,8 @@ def test_typed_values_are_kept_and_the_spectrum_crosses_the_axis_at_the_threshol
     user.set("strength", "250")
     with user.moving():
         user["control-strength"].locator(".noUi-handle").press("ArrowLeft")
-    assert 200 < float(before := user.field("control-strength").input_value()) < 250
+    before = user.field("control-strength").input_value()
+    assert 200 < float(before) < 250
 
     user.enter(user.field("control-strength"), "much")
     expect(user["message"]).to_contain_text("expected a number")

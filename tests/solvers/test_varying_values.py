@@ -61,7 +61,6 @@ SPIKES = 5 * math.pi
         (Signal("sin(t)^64"), SPIKES, SPIKES * math.comb(64, 32) / 2**64),
         (Signal("step(t % 1 - 0.99)"), 100, 1),
     ],
-    ids=str,
 )
 def test_no_pulse_in_a_parameter_is_stepped_over(decay, t_end, area):
     assert decayed(decay, t_end) == pytest.approx(area, abs=1e-5)
@@ -70,7 +69,6 @@ def test_no_pulse_in_a_parameter_is_stepped_over(decay, t_end, area):
 @pytest.mark.parametrize(
     "options",
     [{"method": m} for m in ("BS3", "ESDIRK4", "DOP853", "BDF", "LSODA")] + [{"dtype": "f"}],
-    ids=str,
 )
 def test_every_method_sees_pulses_and_clocks(options):
     assert decayed(PULSE, 1000, **options) == pytest.approx(math.sqrt(math.pi), abs=5e-5)
@@ -109,7 +107,7 @@ def test_each_cell_sees_its_own_pulse_in_a_rate():
     assert run.state[-1] == pytest.approx(math.sqrt(math.pi) / 100, rel=1e-5)
 
 
-@pytest.mark.parametrize("weights", [CLOCK, lambda t: [0, 0.5 * (math.sin(40 * t) > 0), 0]], ids=str)
+@pytest.mark.parametrize("weights", [CLOCK, lambda t: [0, 0.5 * (math.sin(40 * t) > 0), 0]])
 def test_a_clock_in_a_weight_is_not_aliased(weights):
     run = simulate(Network(Shunting(0), Lattice(1), inhibition=weights), 0, math.pi, x0=1)
     assert run.state[-1, 0] == pytest.approx(1 / (1 + math.pi / 4), abs=1e-6)
