@@ -146,14 +146,14 @@ def _plan(*kinds: type[Cell]) -> ClassPlan:
     shared = {
         "kinds": kinds,
         "states": longer.states,
-        "angles": longer.angles,
         "couplings": tuple(dict.fromkeys(first.couplings + second.couplings)),
         "conductances": tuple(dict.fromkeys(first.conductances + second.conductances)),
         "delays": delays,
-        "distributions": {**first.distributions, **second.distributions},
         "physical": first.physical,
     }
-    return ClassPlan(fields, shared)
+    # A class's attributes are part of a checkpoint's fingerprint, and version 1 has no empty ones of these.
+    optional = {"angles": longer.angles, "distributions": {**first.distributions, **second.distributions}}
+    return ClassPlan(fields, shared | {name: value for name, value in optional.items() if value})
 
 
 def _mask(where: ArrayLike) -> Array:
