@@ -29,9 +29,11 @@ _MAX_SIDE, _MOST_WAVEFORMS = 512, 8
 # A smaller distance shows the solver's tolerance rather than the circuit.
 _LEAST_DISTANCE = 1e-5
 # A picture gets a logarithmic scale if its peak is this many times its median.
-_WIDE_RANGE = 15
+_WIDE_RANGE = 5
 # So does the real axis of a spectrum that reaches this many times as far as its abscissa.
 _STIFF = 40
+# The brightest 1% of the cells may not take up more than this share of an automatic linear scale.
+_BRIGHTEST = 1 / 3
 
 
 class Curve(NamedTuple):
@@ -120,6 +122,8 @@ class CellsPanel(Panel):
             peak, (least, median) = max(map(abs, limits)), np.quantile(sizes, [0.05, 0.5])
             if scale == "logarithmic" or peak > _WIDE_RANGE * median or (low < 0 and peak > 5 * least > 4):
                 width = 10.0 ** np.floor(np.log10(np.clip(least, 1e-6 * peak, peak / 10)))
+            elif low >= 0 and 0 < median <= (most := self._bulk(frames)) < (1 - _BRIGHTEST) * high:
+                limits, label = round_limits(low, most), f"{label}, peak {high:.2g}"
         if (key := (colours, limits, width, label)) == self.key:
             return
         self.key = key
@@ -133,6 +137,11 @@ class CellsPanel(Panel):
         bar.minorlocator, bar.formatter = NullLocator(), FuncFormatter(lambda value, _: f"{value:.4g}")
         bar.set_label(label)
         bar.update_ticks()
+
+    def _bulk(self, frames: Array) -> float:
+        """The value that 99% of the cells stay below, judged by every tenth frame."""
+        some = frames[::-10]
+        return float(np.quantile(some.reshape(len(some), -1), 0.99, axis=1).max() / self._unit)
 
     def show(self, values: Array, cell: int, title: str) -> None:
         """Draw these flat `values`. A box shows its middle layer."""
