@@ -18,6 +18,9 @@ _MILD = 500
 _STAKE, _PAUSE = 0.1, 5
 # A trial goes on while its step doubles within so many attempts.
 _DOUBLING = 3
+# If a cell's own leak has this share of the fastest rate, Newton's method iterates instead of factorising.
+# A step then has about the second share of the cost.
+_LEAK_SHARE, _ITERATIVE_COST = 0.9, 0.08
 
 
 def is_mildly_stiff(net: Network, x: Array, u: Array, peak: Array) -> bool:
@@ -31,6 +34,12 @@ def is_mildly_stiff(net: Network, x: Array, u: Array, peak: Array) -> bool:
     return bool(rates.max() < dynamics.fastest_rate(net, x, u) / 2 <= _MILD * rates.min())
 
 
+def _is_stiff_in_leak(method: Explicit, t: float) -> bool:
+    net, x, u = method.net.at(t), method.x.astype(float), method.piece.u(t)
+    slopes = dynamics.table(net, net.cell.equation.own_slopes[:: len(x) + 1], x, u, dynamics.sums(net, x, u))
+    return bool(-slopes.min() > _LEAK_SHARE * dynamics.fastest_rate(net, x, u))
+
+
 class Trial:
     """Compares the cost of implicit steps with that of the `explicit` method, which they replace from now."""
 
@@ -41,12 +50,13 @@ class Trial:
         self._last, self._doubled = (control.t, control.steps + control.rejected), (self.step, 0)
         #: By how many explicit steps the implicit ones have fallen behind since they were last ahead.
         self._loss = 0.0
+        self._discount = _ITERATIVE_COST if _is_stiff_in_leak(explicit, control.t) else 1.0
 
     def has_failed(self, step_cost: float, most: float, end: float) -> bool:
         """Whether steps of this cost have lost `most` microseconds, or a share of the run to `end`."""
         control, (t, before) = self._control, self._last
         self._last = _, attempts = control.t, control.steps + control.rejected
-        spent = (attempts - before) * step_cost / self._step_cost
+        spent = (attempts - before) * self._discount * step_cost / self._step_cost
         self._loss = max(self._loss + spent - (control.t - t) / self.step, 0.0)
         if (step := min(control.h, control.max_step)) > 2 * self._doubled[0] or not self._doubled[1]:
             self._doubled = step, attempts

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from examples import brusselator, gap
+from examples import RING8, brusselator, gap
 from scipy import linalg, sparse
 
-from cnnsim import Cell, Frames, Lattice, Network, settle, simulate
+from cnnsim import Cell, Frames, Lattice, Network, Shunting, sample_image, settle, simulate
 from cnnsim.solvers.algebra import linear, spectrum
 from cnnsim.solvers.algebra.mesh import meshes
 from cnnsim.solvers.imex import EXPLICIT_STAGES
@@ -146,3 +146,11 @@ def test_a_pattern_at_rest_takes_implicit_steps():
     run = simulate(net, 0, 1e7, x0=x0, t_eval=[1e7])
     assert run.stats.steps < 1e6
     assert run.state[-1] == pytest.approx(simulate(net, 0, 2000, x0=x0, method="Tsit5").state[-1], abs=1e-4)
+
+
+def test_cells_that_are_stiff_in_their_own_leak_keep_implicit_steps():
+    """Winners shunt their neighbours ever harder, which explicit steps follow only by the ten thousand."""
+    net = Network(Shunting(0.1, "x**2"), Lattice((32, 32)), inhibition=4 * np.asarray(RING8))
+    run = simulate(net, 10 * sample_image()[136:168, 236:268], 100)
+    # A winner reaches 10 / 0.1, and so its neighbours a rate over 5000. Tsit5 needs h × rate < 3.5.
+    assert run.stats.steps < 100 * 5000 / 3.5 / 2
