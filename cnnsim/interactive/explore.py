@@ -42,7 +42,7 @@ def explore(
     input, x0
         As for `simulate`. By default every cell starts at rest.
     t_end
-        The length of the run; by default about when `net` comes to rest.
+        The length of the run; by default about when `net` comes to rest, unless that takes seconds to reach.
     activations
         The names or formulas to offer beside the cell's own. All are compiled before the widget shows.
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cnnsim import templates
-from cnnsim.interactive.runs import duration
+from cnnsim.interactive.runs import affordable, duration
 from cnnsim.interactive.setting import Setting
 from cnnsim.io.arrays import is_image, read_array
 from cnnsim.io.images import sample_image
@@ -27,12 +27,17 @@ _SAMPLE_WINDOW = (slice(120, 184), slice(220, 284))
 def opened(net: Network, input: Any, x0: Any, t_end: float | None, activations: Any) -> Setting:
     """The setting for the arguments of `explore`. By default its run lasts until it is about at rest."""
     setting = Setting.of(net, input, x0, 1.0 if t_end is None else t_end, activations)
-    return fitted(setting, SECONDS) if t_end is None else setting
+    return _with_default_length(setting) if t_end is None else setting
 
 
 def fitted(setting: Setting, seconds: float) -> Setting:
     """`setting` with the length of run that `duration` finds within `seconds`."""
     return setting.replace(t_end=duration(setting.network, setting.input, setting.x0, seconds))
+
+
+def _with_default_length(setting: Setting) -> Setting:
+    t_end = fitted(setting, SECONDS).t_end
+    return setting.replace(t_end=affordable(setting.network, setting.input, setting.x0, t_end))
 
 
 def load_file(setting: Setting, path: Path, as_start: bool = False) -> Setting:
@@ -97,4 +102,4 @@ def _with_picture(setting: Setting, picture: Array) -> Setting:
         net = Network(net.cell, Lattice(picture.shape, net.topology.boundary), **kernels)
     if setting.template:
         x0 = _start(setting.template, picture)
-    return fitted(setting.replace(base=net, x0=None).with_input(picture).with_start(x0), SECONDS)
+    return _with_default_length(setting.replace(base=net, x0=None).with_input(picture).with_start(x0))

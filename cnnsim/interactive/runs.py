@@ -1,6 +1,7 @@
 """Transients within a time limit, their default length, and the same transient by other means."""
 
 import contextlib
+import itertools
 import math
 import time
 from collections.abc import Iterator
@@ -11,10 +12,12 @@ import numpy as np
 from cnnsim.analysis.convergence.settling import approach
 from cnnsim.analysis.verification.problem import Problem
 from cnnsim.errors import NotSettled, SimulationError
+from cnnsim.interactive.setting import FEW_CELLS
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
 from cnnsim.parallel.interruption import checkpoint, watching
+from cnnsim.solvers.integrator import Integrator
 from cnnsim.solvers.iterate import iterate
 from cnnsim.solvers.results import Axes, Run, Stats
 from cnnsim.solvers.settle import settle
@@ -23,6 +26,8 @@ from cnnsim.solvers.simulate import simulate
 # Checkpoints lie closer together than this, unless an equation is being compiled.
 _LONGEST_GAP = 0.25
 _PERIODS = 10
+# Estimated microseconds of work for up to _LIVE_CELLS cells. Larger arrays may take longer in proportion.
+_QUICK_RUN, _SLOW_RUN, _LIVE_CELLS = 1.5e4, 5e5, 4096
 
 
 class OutOfTime(Exception):
@@ -87,8 +92,32 @@ def duration(net: Network, input: Input, x0: Any, seconds: float) -> float:
             length = min(length, 1.25 * reached[0]) or length
     except (OutOfTime, SimulationError):
         pass
-    decade = 10.0 ** math.floor(math.log10(length))
-    return next(float(f"{k * decade:.2g}") for k in (1, 1.5, 2, 3, 5, 7, 10) if k * decade >= length)
+    return next(_round_lengths(length))
+
+
+def _round_lengths(least: float) -> Iterator[float]:
+    """Round numbers that rise from `least`."""
+    for exponent in itertools.count(math.floor(math.log10(least))):
+        yield from (t for k in (1, 1.5, 2, 3, 5, 7) if (t := float(f"{k}e{exponent}")) >= least)
+
+
+def affordable(net: Network, input: Input, x0: Any, t_end: float) -> float:
+    """`t_end`, or the length of a quick run if an array would take seconds to get there.
+
+    The work is estimated from the number of steps, so that the answer is the same on every computer.
+    """
+    if net.size <= FEW_CELLS or (problem := Problem.of(net, input, x0, None, None)).varies:
+        return t_end
+    stepper, work, quick = Integrator(net, problem.u, problem.x0, rtol=1e-6), 0.0, t_end
+    with contextlib.suppress(SimulationError):
+        for end in itertools.takewhile(lambda t: t <= t_end, _round_lengths(t_end / 1000)):
+            before = stepper.control.steps
+            stepper.advance(end)
+            work += (stepper.control.steps - before) * stepper.step_cost * min(1, _LIVE_CELLS / net.size)
+            if work > _SLOW_RUN:
+                return quick
+            quick = end if work <= _QUICK_RUN else quick
+    return t_end
 
 
 def iterates(net: Network, input: Any, x0: Any, steps: int) -> Array:

@@ -20,8 +20,8 @@ from cnnsim.plot.panels import engineering
 from cnnsim.solvers.simulate import frame_times
 from cnnsim.templates.template import Template
 
-# Up to _FEW_CELLS cells, a run keeps enough frames to draw a smooth oscillation.
-_FEW_CELLS, _FRAMES, _SMOOTH_FRAMES = 64, 51, 601
+# Up to FEW_CELLS cells, a run keeps enough frames to draw a smooth oscillation.
+FEW_CELLS, _FRAMES, _SMOOTH_FRAMES = 64, 51, 601
 # The table of weights has at most this many rows and columns.
 _MOST_SHOWN = 7
 _MOST_LISTED = 16
@@ -134,7 +134,7 @@ class Setting:
     @property
     def frames(self) -> int:
         """How many frames a run keeps."""
-        if self.base.size <= _FEW_CELLS:
+        if self.base.size <= FEW_CELLS:
             return _SMOOTH_FRAMES
         return min(_FRAMES, len(frame_times(self.base, self.t_end, None)))
 

@@ -109,12 +109,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             layout={"max_width": "1700px"},
         )
         self.badge.layout.min_width = "130px"
-        self.text.layout = {
-            "flex": "1 1 500px",
-            "height": "13em",
-            "overflow": "auto",
-            "margin": "4px 12px 8px 2px",
-        }
+        self.text.layout = {"flex": "1 1 500px", "min_height": "13em", "margin": "4px 12px 8px 2px"}
         self.add_class("cnnsim-explorer")
         self.change(self.setting)
 

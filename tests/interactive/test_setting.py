@@ -10,7 +10,7 @@ import pytest
 from examples import ONE_WAY_RING, PAIR, Adapting, array, chua_yang, gap, shunting
 
 import cnnsim
-from cnnsim.interactive import export, loading, thresholds
+from cnnsim.interactive import export, loading, runs, thresholds
 from cnnsim.interactive.scene import scenes
 from cnnsim.interactive.setting import Setting
 
@@ -54,6 +54,12 @@ def test_a_critical_value_is_in_the_units_of_its_slider(slider, span, expected):
     setting = RING.moved(strength=0.5)
     [(value, found)] = thresholds.critical_values(setting, slider, *span)
     assert (value, found.kind) == (pytest.approx(expected), "Hopf")
+
+
+def test_an_array_that_takes_seconds_to_settle_opens_on_a_short_run():
+    net, u = array((64, 64), decay=0.1, activation="x**2"), 10 * cnnsim.sample_image()[120:184, 220:284]
+    assert cnnsim.simulate(net, u, runs.affordable(net, u, None, 500)).stats.steps < 1000
+    assert runs.affordable(net.replace(activation="linear"), u, None, 50) == 50
 
 
 def test_a_span_without_a_critical_value_says_so():
