@@ -91,6 +91,7 @@ nav:
           - reference/analysis.md
           - reference/spice.md
           - reference/hardware.md
+          - reference/learn.md
           - reference/templates.md
           - reference/edges.md
           - reference/metrics.md

@@ -1,6 +1,7 @@
 from . import analysis as analysis
 from . import edges as edges
 from . import hardware as hardware
+from . import learn as learn
 from . import metrics as metrics
 from . import reproduce as reproduce
 from . import spice as spice

@@ -9,6 +9,7 @@ from hypothesis import settings
 
 import cnnsim
 from cnnsim import spice
+from cnnsim.backends import BACKENDS
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
@@ -20,6 +21,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"client", "chromium"} & set(getattr(item, "fixturenames", ())):
             item.add_marker("extras")
+
+
+@pytest.fixture(params=BACKENDS)
+def each_backend(request, monkeypatch):
+    monkeypatch.setenv("CNNSIM_BACKEND", request.param)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
+from cnnsim.backends.pullback import Pullback
 from cnnsim.backends.step_control import StepControl
 from cnnsim.model import dynamics
 from cnnsim.model.activations import Expr
@@ -192,15 +193,12 @@ class Backend:
     """Evaluates networks on packed states. A subclass names its `Sweeper`, and may override the rest."""
 
     sweeper_class: type[Sweeper]
+    pullback_class: type[Pullback] = Pullback
     rate, jacobian = staticmethod(dynamics.rate), staticmethod(dynamics.jacobian)
 
     def sweeper(self, net: Network, function: tuple[Expr, ...], **options: Any) -> Sweeper:
         """A `Sweeper` with these arguments."""
         return self.sweeper_class(self, net, function, **options)
-
-    def vector_jacobian_product(self, net: Network, x: Array, u: Array, vector: Array) -> Array:
-        """The gradient of ``sum(vector * rate)`` with respect to the state."""
-        return np.asarray(vector.ravel() @ self.jacobian(net, x, u)).reshape(x.shape)
 
     def weighted_sum(
         self, topology: Lattice | Nodes, weights: Weights, signal: Array, clamped: Array

@@ -12,14 +12,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import sympy
 
-from cnnsim.hardware.connections import Connections, given_parameters, with_constant_product
+from cnnsim.hardware.connections import Connections, with_constant_product
 from cnnsim.hardware.flaws import altered
 from cnnsim.model.cell import Cell
 from cnnsim.model.fields import INITIAL, overwritten, signals
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network, Weights
 from cnnsim.model.signals import Signal
-from cnnsim.model.timing import products_of
+from cnnsim.model.timing import given_parameters, products_of
 from cnnsim.model.transforms import join, tiled
 from cnnsim.model.values import Array, Shape, aligned, count, finite, not_negative, number, positive
 

@@ -1,26 +1,16 @@
 """The connections of a coupling as the user gave it, even if its varying weights were split into products."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from cnnsim.model.fields import signals
 from cnnsim.model.graph import Wiring
 from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Network, Weights
 from cnnsim.model.signals import Signal
 from cnnsim.model.timing import products_of, timed
 from cnnsim.model.values import Array
-
-
-def given_parameters(net: Network) -> list[str]:
-    """The cell's parameters, with each `Signal` under the name of its field, and without any gains."""
-    cell, fields = net.cell, [field.name for field in dataclasses.fields(net.cell)]
-    gains = {f"{product}_gain" for name in net.weights for product in products_of(cell, name)}
-    constant = [name for name in cell.parameters if name in fields or hasattr(cell, name)]
-    return constant + [name for name in signals(cell) if name in fields and name not in gains]
 
 
 class Connections(NamedTuple):

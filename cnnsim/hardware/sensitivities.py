@@ -2,23 +2,21 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
-from cnnsim import memory
-from cnnsim.hardware.adjoint import Adjoint
 from cnnsim.model.fields import signals
-from cnnsim.model.graph import Wiring
 from cnnsim.model.inputs import constant_input
 from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Network, Weights
-from cnnsim.model.timing import products_of
+from cnnsim.model.timing import given_parameters, products_of
 from cnnsim.model.values import Array, not_negative
+from cnnsim.solvers.adjoint.quantities import Quantities, as_given, connections
+from cnnsim.solvers.adjoint.steady import Adjoint
 from cnnsim.solvers.settle import settle
 
 #: The spread of every state takes one solve for each, so its time grows with the square of their number.
@@ -54,12 +52,9 @@ class Spread:
                 f"Spread.state: the limit is {MAX_STATES:,} states, got {adjoint.x.size:,}; "
                 "make the cell of interest the objective, or use monte_carlo"
             )
-        terms = [(sigma**2, _variance(adjoint, name)) for name, sigma in self._sigmas.items()]
-        variances = [
-            sum((factor * variance(batch) for factor, variance in terms), np.zeros(len(batch)))
-            for batch in adjoint.all_multipliers()
-        ]
-        deviations = np.sqrt(np.concatenate(variances)).reshape(adjoint.x.shape)
+        variances = _variances(adjoint, self._sigmas, repeated=True)
+        totals = [sum(variances(multiplier).values()) for multiplier in adjoint.all_multipliers()]
+        deviations: Array = np.sqrt(np.reshape(totals, adjoint.x.shape))
         return deviations.T.reshape(net.shape + adjoint.x.shape[:1] * (len(deviations) > 1))
 
     def __repr__(self) -> str:
@@ -84,30 +79,24 @@ class Sensitivity:
         of cells or, above 2,048 cells, of the pairs that have a weight in any coupling.
         """
         net = self._adjoint.net
-        if name not in net.weights:
-            return net.shaped(self._slopes(name))
-        if isinstance(given := net.weights[name], Stencil):
-            needed = 32 * net.size * math.prod(given.box)
-            memory.require(needed, f"the derivative by {name}", "use a smaller array or kernel")
-            every = given.lattice.connect(np.ones(given.box), name)
-            return self._by_weight(name, every).T.reshape(net.shape + given.box)
-        if net.size <= MAX_DENSE:
-            pairs = Wiring(sparse.csr_array(np.ones(given.matrix.shape)))
-        else:
-            patterns = (w.given for w in net.weights.values() if isinstance(w, Wiring))
-            ones = (sparse.csr_array((np.ones(m.nnz), m.indices, m.indptr), m.shape) for m in patterns)
-            pairs = Wiring(sparse.csr_array(sum(ones)))
-        return pairs.with_values(self._by_weight(name, pairs)).matrix
+        if self._check_name(name) not in net.weights:
+            return net.shaped(self._slopes([name], {})[name])
+        pattern = connections(net, name, True, MAX_DENSE)
+        values = self._slopes([], {name: pattern})[name]
+        return (
+            values.T.reshape(net.shape + pattern.box)
+            if isinstance(pattern, Stencil)
+            else as_given(pattern, values)
+        )
 
     @functools.cached_property
     def ranking(self) -> dict[str, Influence]:
         """The `Influence` of each quantity that affects the objective, by falling effect of mismatch."""
-        adjoint = self._adjoint
-        values = {name: value for name, (_, value) in adjoint.parameters.items()}
-        values |= {name: weights.values for name, weights in adjoint.net.weights.items()}
-        found = {}
+        values, found = _values(self._adjoint), {}
+        given = [name for name, value in values.items() if np.any(value)]
+        slopes = self._adjoint.slopes(_quantities(self._adjoint.net, given), self._multiplier)
         for name, value in values.items():
-            shifts = value * self._slopes(name) if np.any(value) else np.zeros(1)
+            shifts = value * slopes[name] if name in given else np.zeros(1)
             found[name] = Influence(float(np.linalg.norm(shifts)), float(shifts.sum()))
         ranked = sorted(found.items(), key=lambda item: -item[1].mismatch)
         # Drop entries as small as the equilibrium's own error, such as a capacitance, whose true effect is 0.
@@ -118,10 +107,8 @@ class Sensitivity:
         if not isinstance(mismatch, Mapping):
             raise ValueError(f"mismatch: expected a dict such as {{'input': 0.01}}, got {mismatch!r:.60}")
         sigmas = {self._check_name(n): not_negative(v, f"mismatch[{n!r}]") for n, v in mismatch.items()}
-        parts = {
-            name: sigma * float(np.sqrt(_variance(self._adjoint, name)(self._multiplier)[0]))
-            for name, sigma in sigmas.items()
-        }
+        variances = _variances(self._adjoint, sigmas, repeated=False)(self._multiplier)
+        parts = {name: math.sqrt(variance) for name, variance in variances.items()}
         return Spread(float(np.linalg.norm(list(parts.values()))), parts, self._adjoint, sigmas)
 
     def plot(self) -> Any:
@@ -129,25 +116,17 @@ class Sensitivity:
         from cnnsim.plot.hardware import sensitivity_figure
 
         net = self._adjoint.net
-        by_input = self._slopes("input").reshape(net.topology.layout)
+        by_input = self.derivative("input").reshape(net.topology.layout)
         return sensitivity_figure(self.ranking, by_input, net.cell.physical)
 
     def _check_name(self, name: str) -> str:
-        if name not in (names := [*self._adjoint.parameters, *self._adjoint.net.weights]):
+        if name not in (names := _values(self._adjoint)):
             raise ValueError(f"sensitivity: {name!r} is none of {', '.join(names)}")
         return name
 
-    def _slopes(self, name: str) -> Array:
-        adjoint = self._adjoint
-        if self._check_name(name) in adjoint.parameters:
-            return np.asarray(adjoint.by_parameter(name)(self._multiplier)[0])
-        return self._by_weight(name, adjoint.net.weights[name])
-
-    def _by_weight(self, name: str, weights: Weights) -> Array:
-        adjoint = self._adjoint
-        sent, cells = adjoint.weight_signals(name, weights)
-        by_sum = adjoint.by_sum(self._multiplier, list(adjoint.net.weights).index(name))
-        return np.asarray(sent * by_sum[0, cells])
+    def _slopes(self, names: list[str], patterns: Mapping[str, Weights]) -> dict[str, Array]:
+        quantities = Quantities(self._adjoint.net, names, patterns, per_cell=True)
+        return self._adjoint.slopes(quantities, self._multiplier)
 
     def __repr__(self) -> str:
         ranked = ", ".join(f"{name} {found.mismatch / 100:.3g}" for name, found in self.ranking.items())
@@ -223,15 +202,31 @@ def _objective(net: Network, objective: Any) -> Array:
     return weights.ravel()
 
 
-def _variance(adjoint: Adjoint, name: str) -> Callable[[Array], Array]:
-    """The function from multipliers to their objectives' variances under a relative mismatch of 1."""
+def _values(adjoint: Adjoint) -> dict[str, Array]:
+    """The value of each parameter, of the input and of each coupling's weights."""
     net = adjoint.net
-    if name in adjoint.parameters:
-        slopes = adjoint.by_parameter(name)
-        squares = np.broadcast_to(adjoint.parameters[name][1] ** 2, net.size)
-    else:
-        sent, cells = adjoint.weight_signals(name, net.weights[name])
-        terms = (sent * net.weights[name].values) ** 2
-        squares = np.bincount(np.broadcast_to(cells, terms.shape).ravel(), terms.ravel(), net.size)
-        slopes = functools.partial(adjoint.by_sum, coupling=list(net.weights).index(name))
-    return lambda multiplier: slopes(multiplier) ** 2 @ squares
+    parameters = dict(zip(net.cell.parameters, net.parameters, strict=True))
+    # A delay that varies in time is no parameter, and has no effect on an equilibrium.
+    values = {name: parameters.get(name, np.zeros(())) for name in given_parameters(net)}
+    return values | {"input": adjoint.u} | {name: weights.values for name, weights in net.weights.items()}
+
+
+def _quantities(net: Network, names: Collection[str]) -> Quantities:
+    """The slopes by each cell's own value of `names`, and by the weights that are not zero."""
+    patterns = {name: net.weights[name].scaled(np.ones(net.size)) for name in names if name in net.weights}
+    return Quantities(net, [name for name in names if name not in patterns], patterns, per_cell=True)
+
+
+def _variances(
+    adjoint: Adjoint, sigmas: Mapping[str, float], repeated: bool
+) -> Callable[[Array], dict[str, float]]:
+    """The function from a multiplier to its objective's variance under each of the relative `sigmas`."""
+    values, quantities = _values(adjoint), _quantities(adjoint.net, sigmas)
+    pullback = quantities.pullback(repeated)
+
+    def variances(multiplier: Array) -> dict[str, float]:
+        slopes = adjoint.slopes(quantities, multiplier, pullback)
+        shifts = {name: sigma * values[name] * slopes[name] for name, sigma in sigmas.items()}
+        return {name: float(np.vdot(shift, shift)) for name, shift in shifts.items()}
+
+    return variances

@@ -67,3 +67,9 @@ def log(x: float) -> Any:
         series = series * square + _ATANH[j]
     result = k * _LN2_HIGH + (excess - (s * (excess - square * series) - k * _LN2_LOW))
     return np.inf if x == np.inf else result if x > 0 else -np.inf if x == 0 else np.nan
+
+
+@inline
+def finite(x: float) -> Any:
+    """`x`, or zero if it is infinite or not a number."""
+    return x if abs(x) < np.inf else 0.0

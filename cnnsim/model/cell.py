@@ -130,6 +130,11 @@ class Cell:
         """A mask of the cells whose first state is stuck, whatever ``x0`` is, and its value; or None."""
         return None
 
+    @property
+    def operating_states(self) -> int:
+        """How many of the last states `operating_point` puts at rest."""
+        return 0
+
     def operating_point(self, net: Any, x: Array, u: Array | None, moving: bool) -> Array:
         """The packed start `x` of `net` with its `internal_states` at rest under the input `u`, if known.
 

@@ -1,5 +1,6 @@
 """A cell's equation as SymPy expressions, its derivatives, and their evaluation with NumPy."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -41,7 +42,16 @@ def derivative(expr: Expr, symbol: Expr) -> Expr:
     return result.replace(sympy.Heaviside, lambda x, *_: sympy.Piecewise((1, x > 0), (0, True)))
 
 
+class Finite(sympy.Function):  # type: ignore[misc]
+    """Its argument, or zero where that is infinite or not a number."""
+
+    is_real = True
+
+
 class _Printer(NumPyPrinter):  # type: ignore[misc]
+    def _print_Finite(self, expr: Expr) -> str:
+        return f"numpy.nan_to_num({self._print(expr.args[0])}, posinf=0, neginf=0)"
+
     def _print_Float(self, expr: Expr) -> str:
         return repr(float(expr))
 
@@ -92,6 +102,7 @@ class Formulas:
         self.variables = tuple(variables)
         self.constant_symbols = tuple(constants.values())
         self._constants = _numpy_function(parameters, list(constants))
+        self._parts: dict[tuple[int, int | None], Formulas] = {}
 
     def constants(self, parameters: Sequence[Array]) -> list[Array]:
         """Values of `constant_symbols`."""
@@ -101,6 +112,14 @@ class Formulas:
     @functools.cached_property
     def _function(self) -> Callable[..., list[Any]]:
         return _numpy_function(self.variables + self.constant_symbols, self.exprs)
+
+    def part(self, first: int, last: int | None) -> "Formulas":
+        """The formulas of ``exprs[first:last]``, with the same constants."""
+        if (first, last) not in self._parts:
+            self._parts[first, last] = part = copy.copy(self)
+            vars(part).pop("_function", None)
+            part.exprs, part._parts = self.exprs[first:last], {}
+        return self._parts[first, last]
 
     def __call__(self, parameters: Sequence[Array], *variables: Any) -> list[Array]:
         """Evaluate with NumPy. A result is a scalar if it depends only on scalars."""

@@ -15,7 +15,7 @@ from cnnsim.model.activations import Expr
 from cnnsim.model.cell import Cell
 from cnnsim.model.distributions import Distribution
 from cnnsim.model.factory import ClassPlan, cell_class
-from cnnsim.model.fields import attributes, rebuilt
+from cnnsim.model.fields import attributes, rebuilt, signals
 from cnnsim.model.graph import Nodes
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.signals import Frames, Modulated, Signal
@@ -196,3 +196,11 @@ def _entry_by_entry(signal: Signal, topology: Lattice | Nodes, name: str) -> lis
 def _entry(shape: tuple[int, ...], place: tuple[int, ...], values: Array) -> Array:
     index: Any = (..., *place)
     return np.asarray(np.broadcast_to(values, shape)[index]) if values.ndim else values
+
+
+def given_parameters(net: Any) -> list[str]:
+    """The cell's parameters, with each `Signal` under the name of its field, and without any gains."""
+    cell, fields = net.cell, [field.name for field in dataclasses.fields(net.cell)]
+    gains = {f"{product}_gain" for name in net.weights for product in products_of(cell, name)}
+    constant = [name for name in cell.parameters if name in fields or hasattr(cell, name)]
+    return constant + [name for name in signals(cell) if name in fields and name not in gains]

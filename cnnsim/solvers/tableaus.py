@@ -51,6 +51,12 @@ class Tableau:
         ]
         return table
 
+    @functools.cached_property
+    def combinations(self) -> Array:
+        """The weights over h of the error, of each stage and of the result. Column j + 1 is that of K[j]."""
+        rows = [self.error, *self.rows, [*self.rows[-1], self.gamma]]
+        return np.array([[0.0, *row, *[0.0] * (len(self.error) - len(row))] for row in rows])
+
     def stage_weights(self, h: float, fractions: Array) -> Array:
         """The table for a step of `h` that also gives the state at these `fractions` of the step."""
         weights = h * self.increments[:-4]

@@ -13,11 +13,6 @@ from cnnsim.hardware import simulate_noise
 from cnnsim.solvers.tableaus import TABLEAUS
 
 
-@pytest.fixture(params=BACKENDS)
-def each_backend(request, monkeypatch):
-    monkeypatch.setenv("CNNSIM_BACKEND", request.param)
-
-
 @dataclass(frozen=True)
 class Late(Cell):
     lag: float = 1.0
@@ -91,7 +86,9 @@ def test_the_vector_jacobian_product_is_the_gradient(each_backend, rng):
     net = Network(Adapting(), Lattice((3, 4)), inhibition=rng.random((3, 3)))
     (x, vector, direction), u = rng.random((3, 2, net.size)), rng.random(net.size)
     above, below = (backend().rate(net, x + step * direction, u) for step in (1e-6, -1e-6))
-    gradient = backend().vector_jacobian_product(net, x, u, vector)
+    pullback = backend().pullback_class(net)
+    pullback.set_values(u)
+    gradient = pullback.array.take(pullback.by_states(pullback.at(x, vector)))
     assert np.sum(gradient * direction) == pytest.approx(np.sum(vector * (above - below)) / 2e-6)
 
 

@@ -7,6 +7,7 @@ import sympy
 
 from cnnsim.backends.cpu.engine import Engine
 from cnnsim.backends.cpu.kernels import Kernel, kernel
+from cnnsim.backends.cpu.pullback import CpuPullback
 from cnnsim.backends.interface import NORMS, Backend, Sweeper
 from cnnsim.model.activations import Expr, T
 from cnnsim.model.equation import Equation, Formulas
@@ -76,7 +77,7 @@ class CpuSweeper(Engine, Sweeper):
 class CpuBackend(Backend):
     """Runs sweeps and large weighted sums in compiled code, on all cores."""
 
-    sweeper_class = CpuSweeper
+    sweeper_class, pullback_class = CpuSweeper, CpuPullback
 
     def weighted_sum(
         self, topology: Lattice | Nodes, weights: Weights, signal: Array, clamped: Array

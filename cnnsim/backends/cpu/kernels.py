@@ -63,6 +63,9 @@ class _Printer(PythonCodePrinter):  # type: ignore[misc]
 
     _print_exp = _print_expm1 = _print_tanh = _own
 
+    def _print_Finite(self, expr: Expr) -> str:
+        return f"real(elementary.finite({self._print(expr.args[0])}))"
+
     def _print_sign(self, expr: Expr) -> str:
         x = self._print(expr.args[0])
         return f"(real({x} > 0) - real({x} < 0))"

@@ -73,8 +73,12 @@ class Characterised(Cell):
                 "make the design for a wider range"
             )
 
+    @property
+    def operating_states(self) -> int:
+        return self.internal_states - len(self.model.rails)
+
     def operating_point(self, net: Network, x: Array, u: Array | None, moving: bool) -> Array:
-        model, count = self.model, len(self.model.rest) + len(self.model.rails)
+        model, count = self.model, len(x) - self.operating_states
         if model.floor:
             np.maximum(x[0], model.floor * (x[0] >= 0), out=x[0])
         if count == len(x):

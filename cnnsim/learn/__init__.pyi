@@ -1,0 +1,3 @@
+from .gradients import gradient as gradient
+from .responses import Response as Response
+from .responses import response as response
