@@ -13,6 +13,7 @@ GROUPS = (
     "oscillators",
     "theorems",
     "patterns",
+    "gradients",
     "chips",
     "circuits",
     "whole_chips",

@@ -44,20 +44,23 @@ def race_header():
     header("Work", "Peer", "Peer's time", "cnnsim", "Ratio", "Errors (peer, cnnsim)")
 
 
-def race(work, ours, peers, reference):
-    """Time the fastest of `peers` against `ours` at the loosest `rtol` that is no less accurate."""
-    errors = {name: error(peer(), reference) for name, peer in peers.items()}
+def race(work, ours, peers, reference, read=np.asarray):
+    """Time the fastest of `peers` against `ours` at the loosest `rtol` that is no less accurate.
+
+    `read` turns a result into an array like `reference`, and is not timed.
+    """
+    errors = {name: error(read(peer()), reference) for name, peer in peers.items()}
     name = next(iter(peers))
     if len(peers) > 1:
         name = min(zip(seconds(*peers.values()), peers, strict=True))[1]
     ladder = [factor * 10.0**-power for power in range(2, 13) for factor in (1, 0.7, 0.5, 0.35, 0.25, 0.15)]
     # The next rung must pass too, so that a lucky cancellation does not count.
-    passes = functools.cache(lambda rtol: error(ours(rtol), reference) <= errors[name])
+    passes = functools.cache(lambda rtol: error(read(ours(rtol)), reference) <= errors[name])
     rtol = next(rtol for rtol, tighter in itertools.pairwise(ladder) if passes(rtol) and passes(tighter))
     theirs, mine = seconds(peers[name], lambda: ours(rtol))
     ratio, accuracy = (
         theirs / mine,
-        f"{errors[name]:.1e}, {error(ours(rtol), reference):.1e} at rtol {rtol:g}",
+        f"{errors[name]:.1e}, {error(read(ours(rtol)), reference):.1e} at rtol {rtol:g}",
     )
     row(
         work,

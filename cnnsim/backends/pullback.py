@@ -156,6 +156,13 @@ class Pullback:
             out[group] = slope
         self.array.fold(self.by_states(out))
 
+    @np.errstate(all="ignore")
+    def combine(self, weights: Array, error_weights: Array, rows: Array, out: Array) -> list[list[float]]:
+        """Write ``weights @ rows`` to `out`. For each group, return its norm and that of the error."""
+        np.dot(weights, rows[: len(weights)], out=out)
+        error = error_weights @ rows[: len(weights)]
+        return [[float(np.linalg.norm(values[group])) for values in (out, error)] for group in self.groups]
+
     def by_states(self, result: Array) -> Array:
         """A view of the slopes by the states in `result`, on the extended array."""
         return result[: self.x.size].reshape(self.x.shape)

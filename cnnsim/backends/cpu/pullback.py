@@ -10,6 +10,7 @@ import numba
 import numpy as np
 import sympy
 
+from cnnsim import memory
 from cnnsim.backends.cpu.kernels import kernel
 from cnnsim.backends.cpu.layout import round_up
 from cnnsim.backends.cpu.plan import record_type
@@ -25,13 +26,15 @@ BLOCK = 512
 #: A weighted sum of the line `signal`, into the line `out`; or the slopes by its weights, given `by_sum`.
 #: A lattice has `count` `offsets`, and `stride` bytes between rows of `weights` unless they are uniform.
 #: A graph has a CSR matrix. The `out` of slopes is counted from the start of the result.
-_LINK = record_type("count offsets weights stride starts columns signal by_sum out")
+#: If it is `brief`, the sum's `out`, or both lines of a slope, hold only the present block.
+_LINK = record_type("count offsets weights stride starts columns signal by_sum out brief")
 #: A kernel's operand: its address, the bytes for each cell, and whether it lies in the result.
 _LINE = record_type("base stride in_result")
 #: A phase has a kernel with its `lines`, the `sums` to compute before it, and the `slopes` to add after it.
 _PHASE = record_type("kernel lines line_count sums sum_count slopes slope_count")
 _PLAN = record_type(
-    "phases size lag states x multiplier uniform table copies originals copy_count clamped clamp_count"
+    "phases size lag states x x_stride multiplier uniform table"
+    " copies originals copy_count clamped clamp_count"
 )
 _link_at, _line_at, _phase_at, _plan_at = map(records, (_LINK, _LINE, _PHASE, _PLAN))
 
@@ -59,7 +62,8 @@ def _mix(out: int, table: int, rows: int, stride: int, weights: int, count: int,
 
 @jit
 def _sum(link: Any, table: int, first: int, n: int) -> None:
-    out, sources, offsets = link.out + 8 * first, pointer(table, np.int64), pointer(link.offsets, np.int64)
+    out = link.out + 8 * first * (1 - link.brief)
+    sources, offsets = pointer(table, np.int64), pointer(link.offsets, np.int64)
     if link.starts:
         gather(out, link, link.signal, first, n, np.float64)
         return
@@ -74,7 +78,8 @@ def _sum(link: Any, table: int, first: int, n: int) -> None:
 
 @jit
 def _weight_slopes(link: Any, result: int, first: int, n: int) -> None:
-    out, by_sum = pointer(result + link.out, np.float64), pointer(link.by_sum + 8 * first, np.float64)
+    skip = 8 * first * (1 - link.brief)
+    out, by_sum = pointer(result + link.out, np.float64), pointer(link.by_sum + skip, np.float64)
     if link.starts:
         starts, columns = pointer(link.starts, np.uint32), pointer(link.columns, np.uint32)
         signal = pointer(link.signal, np.float64)
@@ -82,14 +87,14 @@ def _weight_slopes(link: Any, result: int, first: int, n: int) -> None:
             for k in range(starts[first + i], starts[first + i + 1]):
                 out[k] = by_sum[i] * signal[columns[k]]
     for k in range(link.count):
-        source = link.signal + 8 * (first + pointer(link.offsets, np.int64)[k])
+        source = link.signal + skip + 8 * pointer(link.offsets, np.int64)[k]
         if link.stride:
             row = pointer(result + link.out + k * link.stride + 8 * first, np.float64)
             signal = pointer(source, np.float64)
             for i in range(n):
                 row[i] = by_sum[i] * signal[i]
         else:
-            out[k] = (out[k] if first else 0.0) + _dot(link.by_sum + 8 * first, source, n)
+            out[k] = (out[k] if first else 0.0) + _dot(link.by_sum + skip, source, n)
 
 
 @jit
@@ -130,28 +135,29 @@ def _evaluate(where: int, times: Array, frames: Array, weights: Array, rows: Arr
             n = min(BLOCK, size - first)
             if first < 0 or n <= 0:
                 continue
-            for at in range(8 * first, 0 if phase else plan.states * state_bytes, state_bytes):
-                _mix(
-                    plan.x + at,
-                    plan.table,
-                    _start(frames) + at,
-                    frames.strides[0],
-                    _start(times),
-                    len(times),
-                    n,
-                )
-                _mix(
-                    plan.multiplier + at,
-                    plan.table,
-                    _start(rows) + at,
-                    rows.strides[0],
-                    _start(weights),
-                    len(weights),
-                    n,
-                )
+            for m in range(0 if phase else plan.states):
+                at, x = m * state_bytes + 8 * first, plan.x + m * plan.x_stride + 8 * first
+                _mix(x, plan.table, _start(frames) + at, frames.strides[0], _start(times), len(times), n)
+                multiplier, start = plan.multiplier + at, _start(rows) + at
+                _mix(multiplier, plan.table, start, rows.strides[0], _start(weights), len(weights), n)
             _run(plan, phase, result, first, n)
     for m in range(plan.states):
         _fold(plan, pointer(result + m * state_bytes, np.float64))
+
+
+def _combine(
+    weights: Array, error_weights: Array, rows: Array, out: Array, ends: Array, scratch: Array
+) -> Array:
+    squares, count = np.zeros((len(ends) - 1, 2)), len(weights)
+    for group in range(len(squares)):
+        for first in range(ends[group], ends[group + 1], BLOCK):
+            n, start = min(BLOCK, ends[group + 1] - first), _start(rows) + 8 * first
+            for k, (line, mix) in enumerate(
+                ((_start(out) + 8 * first, _start(weights)), (_start(scratch), _start(error_weights)))
+            ):
+                _mix(line, _start(scratch) + 8 * BLOCK, start, rows.strides[0], mix, count, n)
+                squares[group, k] += _dot(line, line, n)
+    return np.sqrt(squares)
 
 
 class CpuPullback(Pullback):
@@ -164,15 +170,22 @@ class CpuPullback(Pullback):
         self._plan, self._evaluate = np.zeros(1, _PLAN), compiled(_evaluate)
         # The first and last virtual cells read past the ends, so these lines have zeros around them.
         count, size, margin = len(self.links), self.array.size, self.array.margin
-        lines = np.zeros((4 * count, size + 2 * margin + 32))[:, margin : margin + size]
-        self.sent, self.by_sum, self._sums, self._returns = np.split(lines, 4)
+        nbytes = 8 * (rows := 3 * count + self.states) * (size + 2 * margin + 32)
+        lines = memory.allocate(nbytes).view(float).reshape(rows, -1)
+        lines[:, :margin] = lines[:, margin + size :] = 0
+        inner = lines[:, margin : margin + size]
+        self.sent, self.by_sum, self._sums, self.x = np.split(inner, [count, 2 * count, 3 * count])
+        self._returns, self._scratch = np.empty((count, BLOCK)), np.empty(BLOCK + COLUMNS)
+        self._ends, self._combine = np.array([0, *(group.stop for group in self.groups)]), compiled(_combine)
 
     def _keep(self, array: Any, dtype: Any = None) -> int:
         self._kept.append(kept := np.ascontiguousarray(array, dtype))
         return address(kept)
 
-    def _link(self, link: Link, signal: Array, out: int, by_sum: int = 0) -> tuple[int, ...]:
-        lines = address(signal), by_sum, out
+    def _link(
+        self, link: Link, signal: Array, out: int, by_sum: int = 0, brief: bool = False
+    ) -> tuple[int, ...]:
+        lines = address(signal), by_sum, out, brief
         if (matrix := link.matrix) is not None:
             pattern = self._keep(matrix.indptr, np.int32), self._keep(matrix.indices, np.int32)
             return 0, 0, self._keep(matrix.data), 0, *pattern, *lines
@@ -212,34 +225,37 @@ class CpuPullback(Pullback):
         operands += whole(self.u, *self.multiplier)
         # A total is the slope by one weight, whose signal is 1, given the kernel's results for a block.
         ones, results, totals = Link(np.zeros(1), np.ones((1, 1))), list[tuple[int, ...]](), []
-        self._kept.append(unit := np.ones(array.size * any(self.totals)))
+        self._kept.append(unit := np.ones(BLOCK))
         for group, total in zip(self.groups, self.totals, strict=False):
             if total:
-                line = self._keep(np.empty(array.size))
-                totals.append(self._link(ones, unit, 8 * group.start, line))
-            results.append((line, 8, 0) if total else (8 * group.start, 8, 1))
-        # The kernel leaves out a state that is sent unchanged, so it is copied by a sum with one weight.
-        copies = [
-            self._link(ones, self.x[m], address(self.sent[c]))
-            for c, m in enumerate(first.direct)
-            if m is not None
-        ]
+                line = self._keep(np.empty(BLOCK))
+                totals.append(self._link(ones, unit, 8 * group.start, line, brief=True))
+            results.append((line, 0, 0) if total else (8 * group.start, 8, 1))
+        sent = [self.sent[c] if m is None else self.x[m] for c, m in enumerate(first.direct)]
         used = sympy.Tuple(*program.by_sums, *program.results).free_symbols
-        sums, returns = (
-            [self._link(links[c], signals[c], address(outs[c])) for c, s in enumerate(symbols) if s in used]
-            for links, signals, outs, symbols in (
-                (self.links, self.sent, self._sums, equation.sums),
-                (self.transposed, self.by_sum, self._returns, program.returns),
-            )
-        )
+        sums = [
+            self._link(link, sent[c], address(self._sums[c]))
+            for c, link in enumerate(self.links)
+            if equation.sums[c] in used
+        ]
+        returns = [
+            self._link(link, self.by_sum[c], address(self._returns[c]), brief=True)
+            for c, link in enumerate(self.transposed)
+            if program.returns[c] in used
+        ]
         wanted = [
-            self._link(link, self.sent[c], 8 * group.start, address(self.by_sum[c]))
+            self._link(link, sent[c], 8 * group.start, address(self.by_sum[c]))
             for (c, link), group in zip(self.wanted.items(), self.groups[len(self.totals) :], strict=True)
         ]
         parts = [
-            (first.send, whole(*self.sent), copies, []),
+            (first.send, whole(*self.sent), [], []),
             (first.rate, whole(*self._sums, *self.by_sum), sums, wanted),
-            (last.rate, whole(*self._sums, *self._returns) + results, returns, totals),
+            (
+                last.rate,
+                whole(*self._sums) + [(address(b), 0, 0) for b in self._returns] + results,
+                returns,
+                totals,
+            ),
         ]
         phases = [
             (code, *self._table(operands + lines), *self._table(before), *self._table(after))
@@ -255,7 +271,8 @@ class CpuPullback(Pullback):
                 array.size,
                 lag,
                 self.states,
-                address(self.x),
+                address(self.x[0]),
+                self.x.strides[0],
                 address(self.multiplier),
             ),
             *(not any(per_cell), self._keep(table), address(array.copies), address(array.originals)),
@@ -265,3 +282,9 @@ class CpuPullback(Pullback):
 
     def evaluate(self, times: Array, frames: Array, weights: Array, rows: Array, out: Array) -> None:
         self._evaluate(self._where, times, frames, weights, rows, out)
+
+    def combine(self, weights: Array, error_weights: Array, rows: Array, out: Array) -> list[list[float]]:
+        norms: list[list[float]] = self._combine(
+            weights, error_weights, rows, out, self._ends, self._scratch
+        ).tolist()
+        return norms

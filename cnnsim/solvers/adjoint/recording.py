@@ -45,7 +45,7 @@ class Recording:
         self._room = int(np.clip(_KEPT_BYTES // self._step_bytes, _FEWEST_STEPS, _MOST_STEPS))
         needed = self._step_bytes * (self._room + _CHECKPOINTS // 2)
         memory.require(needed, "the gradient of a transient", "use fewer cells")
-        self._steps: list[Array] = []
+        self._steps, self._binary = list[Array](), net.cell.binary
         #: The ends of the steps that are kept, and whether each was taken by an explicit method.
         self.times, self.explicit = list[float](), list[bool]()
         self._checkpoints: list[_Checkpoint] = []
@@ -86,7 +86,7 @@ class Recording:
         """Add a step, with its states at the nodes, which this may change."""
         if len(self._steps) == self._room:
             self._begin(_Checkpoint(self.times[-1], frames[0].copy()))
-        if self.net.cell.binary:
+        if self._binary:
             # A state that rests at a corner crosses it by its own error, and the adjoint would resolve that.
             x = frames[:, 0]
             near = np.flatnonzero(np.abs(np.abs(x[-1]) - 1) < 3 * self.rtol)

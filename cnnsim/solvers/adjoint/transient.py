@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from cnnsim import memory
 from cnnsim.backends.pullback import Pullback
 from cnnsim.backends.step_control import StepControl
 from cnnsim.errors import SimulationError
@@ -71,8 +72,9 @@ class _Backward(Method):
         # Error estimates read low in a step that passes a corner, where the adjoint's rate jumps.
         self.control.rtol /= 1 if self.net.cell.equation.smooth else 10
         #: The present result, and the slope of each stage.
-        self._rows = np.zeros((8, self.pullback.size))
-        self._pending = np.empty((2, self.pullback.size))
+        self._rows = memory.allocate(64 * self.pullback.size).view(float).reshape(8, -1)
+        self._rows[0] = 0
+        self._pending = np.empty(self.pullback.size)
         self._floors, self._sizes = np.zeros((2, len(self.pullback.groups)))
         self._peaks, self._units = np.where(recording.peak, recording.peak, 1), quantities.units()
 
@@ -161,20 +163,18 @@ class _Backward(Method):
         table[1:, 0], self._last = 1, len(tableau.error)
         for stage, node in enumerate(tableau.nodes, start=1):
             self._evaluate(t - node * h, table[stage, : stage + 1], stage + 1, tableau.gamma * h)
-        np.matmul(table[[-1, 0]], self._rows[: self._last + 1], out=self._pending)
-        worst = 0.0
-        for k, group in enumerate(pullback.groups):
-            value, error = self._pending[:, group]
-            self._sizes[k], deviation = math.sqrt(value @ value), math.sqrt(error @ error)
-            if not self._sizes[k] + deviation < math.inf:
+        norms, worst = pullback.combine(table[-1], table[0], self._rows, self._pending), 0.0
+        for k, (size, deviation) in enumerate(norms):
+            self._sizes[k] = size
+            if not size + deviation < math.inf:
                 return math.inf
             # The last term lets a step pass a jump once it is as short as the tolerance times the time scale.
-            scale = self._sizes[k] + self._floors[k] + deviation * self._time_scale / h
+            scale = size + self._floors[k] + deviation * self._time_scale / h
             worst = max(worst, deviation and deviation / scale)
         return worst / self.control.rtol
 
     def accept(self) -> None:
-        self._rows[0], self._rows[1] = self._pending[0], self._rows[self._last]
+        self._rows[0], self._rows[1] = self._pending, self._rows[self._last]
         self._raise_floors()
         if self._stop_at_limits(t := self._origin - self.control.t):
             self._evaluate(t, np.ones(1), 1)
