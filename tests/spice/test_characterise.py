@@ -134,7 +134,14 @@ def test_a_weight_that_leaves_saturation_kicks_its_sender(pdk_root):
     net, spot = Network(Shunting(0.3), Lattice((3, 3)), inhibition=RING8), np.pad([[1.0]], 1)
     design = spice.design(net, (0, 1), circuit="subthreshold", models=spice.pdk("sky130", pdk_root))
     times = np.r_[8 + np.linspace(0.002, 0.3, 150), 20]
-    assert_agrees(design, Frames([0, 8], [spot, 1 - spot]), times[-1], t_eval=times)
+    deck = spice.netlist(design, u := Frames([0, 8], [spot, 1 - spot]), times[-1])
+    # With its usual steps, ngspice is itself 0.07% off here.
+    deck.options["trtol"] = 3e-3
+    theirs = spice.run_all([deck], times)[0].state
+    ours = cnnsim.simulate(spice.characterise(design), u, times[-1], t_eval=times).state[..., 0]
+    gaps = np.abs(ours - theirs) / np.abs(theirs).max()
+    assert gaps.max() < 0.01
+    assert gaps[-1].max() < 0.003
 
 
 @pytest.mark.extras
