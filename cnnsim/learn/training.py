@@ -1,0 +1,206 @@
+"""Trains the weights and parameters of a network on examples."""
+
+import dataclasses
+import functools
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnnsim.errors import SimulationError
+from cnnsim.hardware.chips import fabricate
+from cnnsim.learn.examples import Example, examples_of, split, two_levels
+from cnnsim.learn.fits import Fit
+from cnnsim.learn.losses import Loss, as_loss
+from cnnsim.learn.objectives import ExampleLoss, Reading
+from cnnsim.learn.optimisers import Search
+from cnnsim.learn.variables import Variables
+from cnnsim.model.network import Network
+from cnnsim.model.values import Array, count, finite, positive
+from cnnsim.solvers.simulate import frame_times
+
+#: A task is not learnt if more than this share of binary cells is wrong, or of the targets' variance is left.
+_MOST_WRONG, _MOST_UNEXPLAINED = 0.01, 0.25
+#: A global search stops after simulating about this many cells.
+_EXPLORED_CELLS = 6e6
+
+
+def train(
+    net: Network,
+    inputs: Any,
+    targets: Any = None,
+    free: str | Iterable[str] | None = None,
+    *,
+    x0: Any = None,
+    t_end: float | None = None,
+    t_eval: ArrayLike | None = None,
+    loss: str | Loss | None = None,
+    signs: Mapping[str, Any] | None = None,
+    bounds: Mapping[str, Any] | None = None,
+    symmetry: str | Mapping[str, str] | None = None,
+    bits: int | None = None,
+    stable: bool = False,
+    mismatch: Mapping[str, Any] | None = None,
+    chips: int = 8,
+    worst: bool = False,
+    held_out: float = 0.0,
+    max_evaluations: int = 3000,
+    progress: Callable[[int, float], None] | None = None,
+    seed: int = 0,
+) -> Fit:
+    """Find the weights and parameters with which a network turns each input into its target.
+
+    The method is chosen from the task. Training starts from the values in `net`, and warns if it fails.
+
+    Parameters
+    ----------
+    inputs, targets
+        One example, or several in a list or along a first axis. An input may vary in time.
+    free
+        The couplings and parameters to train; by default all couplings, and ``bias`` if there is one. A
+        kernel keeps its size, and one that was left out has a radius of 1. A graph keeps its edges.
+    x0
+        The start: ``"input"``, a number, a state, or one state for each example. By default it is the
+        resting state. If a binary template needs another, training chooses it, warns, and sets `Fit.x0`.
+    t_end, t_eval, loss
+        As for `gradient`. By default the loss is the mean square error at rest.
+    signs
+        By name, 1 or -1, or an array of 1, -1, 0 for no connection, and NaN for either sign.
+    bounds
+        By name, ``(lowest, highest)``: each a number, an array or None. The cell's own ranges always apply.
+    symmetry
+        For all kernels, or by name: ``"reciprocal"`` (equal weights both ways, on graphs too), ``"mirror"``
+        (along each axis) or ``"isotropic"`` (quarter turns as well).
+    bits
+        Keep each free coupling on the levels that `hardware.fabricate` gives it with so many bits.
+    stable
+        Accept only networks that `analysis.stability` proves to settle under each input.
+    mismatch, chips, worst
+        Train for the mean loss of at least so many `chips`, drawn as by `hardware.fabricate`, or the `worst`.
+    held_out
+        The share of the examples, from the end, that is used only to test the result.
+    max_evaluations
+        About the most candidates to try.
+    progress
+        Called after each candidate with their count and the least loss so far.
+    seed
+        The same seed gives the same result.
+
+    Examples
+    --------
+    >>> from cnnsim import Lattice, Shunting, settle
+    >>> hidden = Network(Shunting(), Lattice(8), inhibition=[0.5, 0, 0.2])
+    >>> u = np.arange(8.0) % 3 + 1
+    >>> fit = train(hidden.replace(inhibition=[0, 0, 0]), u, settle(hidden, u).output)
+    >>> fit.values["inhibition"].round(4)
+    array([0.5, 0. , 0.2])
+    """
+    if not isinstance(net, Network):
+        raise ValueError(f"train: expected a Network first, got {net!r:.80}")
+    if targets is None and loss is None:
+        raise ValueError("targets: the default loss needs the wanted outputs")
+    if progress is not None and not callable(progress):
+        raise ValueError(f"progress: expected a function of a count and a loss, got {progress!r:.60}")
+    fabricate(net, mismatch, bits=bits, seed=count(seed, "seed"))
+    reading = _reading(net, t_end, t_eval)
+    examples, tests = split(examples_of(net, inputs, targets, x0, reading.t_eval), held_out)
+    reading = reading.limited(net, examples[0])
+    variables = Variables(
+        net, free, signs, bounds, symmetry, functools.partial(reading.unit, net, examples[0])
+    )
+    objective = ExampleLoss(
+        variables, examples, as_loss(loss), reading, stable, mismatch, count(chips, "chips", 1), worst, seed
+    )
+    most = count(max_evaluations, "max_evaluations", 1)
+    search = Search(objective, variables.low, variables.high, most, progress)
+    if search.restart(variables.start) == math.inf and isinstance(objective.failure, ValueError):
+        raise objective.failure
+    _minimise(search, objective, np.random.default_rng(seed), loss is None)
+    if bits and search.least < math.inf:
+        search.quantise(_levels(variables, bits), lambda search: search.descend(20, 1e-3))
+    if search.least == math.inf:
+        raise SimulationError(
+            f"train: no candidate could be used, the last because {objective.failure}; start from weights "
+            "that settle, such as zeros, loosen the constraints, or give t_end"
+        )
+    fit = _result(search, objective, tests, x0, loss is None)
+    if not fit.learnt:
+        warnings.warn(f"train: {fit.message}", stacklevel=2)
+    return fit
+
+
+def _reading(net: Network, t_end: float | None, t_eval: ArrayLike | None) -> Reading:
+    if t_eval is None:
+        return Reading(None if t_end is None else positive(t_end, "t_end"))
+    t_end = positive(np.max(finite(t_eval, "t_eval"), initial=0) if t_end is None else t_end, "t_end")
+    return Reading(t_end, frame_times(net, t_end, t_eval))
+
+
+def _minimise(search: Search, objective: ExampleLoss, rng: np.random.Generator, squares: bool) -> None:
+    """Go downhill, and search globally if the gradient was flat or has led to a poor minimum."""
+    first, examples = search.least, objective.examples
+    search.descend()
+    goal = _goal(examples) if squares else -math.inf
+    if search.least > goal and (squares or search.least == first):
+        # The overhead of a run is that of about a thousand cells.
+        cells = len(examples) * (objective.variables.net.size + 1000)
+        before = search.least
+        search.explore(rng, int(np.clip(_EXPLORED_CELLS / cells, 100, 1500)), goal)
+        if search.least < before:
+            search.descend()
+
+
+def _goal(examples: list[Example]) -> float:
+    """The mean square error below which a task counts as learnt."""
+    if levels := two_levels(examples):
+        return _MOST_WRONG * (levels[1] - levels[0]) ** 2
+    targets = np.array([example.target for example in examples])
+    return _MOST_UNEXPLAINED * float(targets.var() + 1e-4 * np.mean(targets**2))
+
+
+def _levels(variables: Variables, bits: int) -> list[tuple[Array, int]]:
+    """The variables of each coupling, and its number of levels above zero. One bit may be the sign."""
+    net = variables.net
+    return [
+        (np.unique(index), 2 ** (bits - (name not in net.cell.conductances)) - 1)
+        for name, index in variables.index.items()
+        if name in net.weights
+    ]
+
+
+def _result(search: Search, objective: ExampleLoss, tests: list[Example], x0: Any, squares: bool) -> Fit:
+    variables, examples = objective.variables, objective.examples
+    net, levels = variables.network(search.best), two_levels(examples)
+
+    def scores(examples: list[Example]) -> tuple[Any, Any]:
+        if not examples:
+            return None, None
+        try:
+            pairs = [(objective.reading.output(net, example), example.target) for example in examples]
+        except SimulationError:
+            return math.inf, levels and 1.0
+        wrong = levels and float(np.mean([np.abs(y - t) >= (levels[1] - levels[0]) / 2 for y, t in pairs]))
+        return float(np.mean([objective.loss(*pair)[0] for pair in pairs])), wrong
+
+    def in_words(loss: float, wrong: float | None) -> str:
+        return f"the loss is {loss:.3g}" if wrong is None else f"{100 * wrong:.3g}% of the cells are wrong"
+
+    (loss, wrong), held = scores(examples), scores(tests)
+    message = in_words(loss, wrong) + (f", and on held-out examples {in_words(*held)}" if tests else "")
+    if wrong is not None:
+        learnt = wrong <= _MOST_WRONG
+    else:
+        first = search.history[0] if search.history[0] < math.inf else 0
+        learnt = not squares or loss <= max(_goal(examples), 1e-6 * first)
+    if not learnt:
+        message = (
+            f"the task was not learnt, since {message}; check that each target belongs to its input, or try "
+            "a wider kernel, another boundary or x0, more free parameters, or fewer constraints"
+        )
+    values = {n: variables.quantities[n].given(v) for n, v in variables.values(search.best).items()}
+    reading = dataclasses.replace(objective.reading, t_max=None)
+    losses, shown = np.array(search.history), (tests or examples)[0]
+    return Fit(net, values, x0, losses, loss, held[0], wrong, held[1], learnt, message, reading, shown)
