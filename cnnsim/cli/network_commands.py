@@ -234,7 +234,7 @@ def explore(
     from cnnsim.io.images import sample_image, sample_path
 
     try:
-        require("ipywidgets", "voila")
+        require("ipywidgets", "ipyevents", "voila")
     except ImportError as error:
         raise ValueError(str(error)) from None
     from cnnsim.interactive import server
@@ -248,7 +248,4 @@ def explore(
         study = study.crop(_SAMPLE_WINDOW)
     if study.network.size > _MAX_RESPONSIVE_CELLS:
         print(f"With {study.network.size:,} cells the sliders respond slowly; try --crop 64.")
-    with progress("Compiling"):
-        # Build it here first, so that errors appear in the terminal and Jupyter finds the compiled code.
-        server.explorer_of(study).close()
     server.serve(study, port, browser, lambda url: print(f"Open {url}\nPress Ctrl-C to stop.", flush=True))

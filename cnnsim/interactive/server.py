@@ -35,16 +35,11 @@ _STUDY_VARIABLE = "CNNSIM_EXPLORED"
 _POLICY = "frame-ancestors 'none'; default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
 
 
-def explorer_of(study: Study) -> "Explorer":
-    """The widget that the page shows."""
-    return explore(study.network, study.input, study.x0, t_end=study.t_end)
-
-
 def resume() -> "Explorer":
     """Called in the kernel: load the study that `serve` saved, and return its explorer."""
     study, folder = pickle.loads(Path(os.environ[_STUDY_VARIABLE]).read_bytes())
     os.chdir(folder)
-    return explorer_of(study)
+    return explore(study.network, study.input, study.x0, t_end=study.t_end)
 
 
 def serve(study: Study, port: int | None, browser: bool, announce: Callable[[str], None]) -> None:
