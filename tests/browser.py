@@ -177,6 +177,7 @@ def screenshot(page, name, widths=(900, 1400)):
     before = page.viewport_size
     for width in widths:
         page.set_viewport_size({"width": width, "height": 600})
+        page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
         height = page.evaluate(
             "Math.max(...[...document.querySelectorAll('body, body *')].map(e => e.scrollHeight))"
         )

@@ -108,7 +108,8 @@ def test_typed_values_are_kept_and_the_spectrum_crosses_the_axis_at_the_threshol
 
 
 def test_long_work_shows_as_such_and_a_newer_move_cancels_it(user):
-    user.enter(user.field("control-t_end"), "1e12")
+    # This takes minutes. A much longer run would be refused within a second.
+    user.enter(user.field("control-t_end"), "1e7")
     for part in ("verdict", "state", "waveform", "spectrum"):
         expect(user[part]).to_have_class(STALE)
     user.press("Stop")
