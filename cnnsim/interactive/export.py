@@ -88,7 +88,8 @@ class _Printer:
             raise ValueError("weights that vary in time cannot be written as Python; take the netlist")
         fields = {name: argument(cell, name) for name in given_fields(cell) if name not in timing}
         defaults: dict[str, Any] = {f.name: f.default for f in dataclasses.fields(cell)}
-        fields = {n: v for n, v in fields.items() if not (np.isscalar(v) and np.array_equal(v, defaults[n]))}
+        plain = {n for n, v in fields.items() if v is None or np.isscalar(v)}
+        fields = {n: v for n, v in fields.items() if not (n in plain and np.array_equal(v, defaults[n]))}
         parts, weights = [self._call(kind, fields)], {n: w for n, w in net.weights.items() if w.values.any()}
         if isinstance(net.topology, Lattice):
             fields = {"shape": net.shape, "boundary": net.topology.boundary}

@@ -26,8 +26,8 @@ from cnnsim.solvers.simulate import simulate
 # Checkpoints lie closer together than this, unless an equation is being compiled.
 _LONGEST_GAP = 0.25
 _PERIODS = 10
-# Estimated microseconds of work for up to _LIVE_CELLS cells. Larger arrays may take longer in proportion.
-_QUICK_RUN, _SLOW_RUN, _LIVE_CELLS = 1.5e4, 5e5, 4096
+# In estimated microseconds of work per 64×64 cells. Above _LIVE_CELLS no run is quick, so none is shortened.
+_QUICK_RUN, _SLOW_RUN, _LIVE_CELLS = 1.5e4, 5e5, 128**2
 
 
 class OutOfTime(Exception):
@@ -106,14 +106,14 @@ def affordable(net: Network, input: Input, x0: Any, t_end: float) -> float:
 
     The work is estimated from the number of steps, so that the answer is the same on every computer.
     """
-    if net.size <= FEW_CELLS or (problem := Problem.of(net, input, x0, None, None)).varies:
+    if not FEW_CELLS < net.size <= _LIVE_CELLS or (problem := Problem.of(net, input, x0, None, None)).varies:
         return t_end
     stepper, work, quick = Integrator(net, problem.u, problem.x0, rtol=1e-6), 0.0, t_end
     with contextlib.suppress(SimulationError):
         for end in itertools.takewhile(lambda t: t <= t_end, _round_lengths(t_end / 1000)):
             before = stepper.control.steps
             stepper.advance(end)
-            work += (stepper.control.steps - before) * stepper.step_cost * min(1, _LIVE_CELLS / net.size)
+            work += (stepper.control.steps - before) * stepper.step_cost * min(1, 64**2 / net.size)
             if work > _SLOW_RUN:
                 return quick
             quick = end if work <= _QUICK_RUN else quick

@@ -199,17 +199,18 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             for tool in self.tools.values():
                 tool.follow(setting)
         self._outdate()
+        afresh = setting is self._first or (setting.base is not self.setting.base and not setting.values)
         self.setting, self._following = setting, True
         try:
-            self._offer(setting)
+            self._offer(setting, afresh)
         finally:
             self._following = False
         self.length.show(f"{setting.t_end:.12g}")
         self.length.description = "run until (s)" if setting.base.cell.physical else "run until"
         self.length.layout.width = "175px" if setting.base.cell.physical else "150px"
 
-    def _offer(self, setting: Setting) -> None:
-        """Give `controls` the sliders and the activations of `setting`, at its values."""
+    def _offer(self, setting: Setting, afresh: bool) -> None:
+        """Give `controls` the sliders and activations of `setting`. `afresh` also restores their ranges."""
         choices = setting.controls.activations
         offered: dict[str, Any] = setting.sliders | ({"activation": choices} if len(choices) > 1 else {})
         controls = {
@@ -218,7 +219,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         for name, control in controls.items():
             if name == "activation" and name not in setting.sliders:
                 control.options, control.value = choices, setting.values.get(name, choices[0])
-            elif offered[name] != self._offered.get(name) or setting is self._first:
+            elif offered[name] != self._offered.get(name) or afresh:
                 control.restart(offered[name], setting.value(name))
             else:
                 control.value = setting.value(name)

@@ -297,7 +297,7 @@ class SpectrumPanel(Panel):
                 self._graph(axes.get_xlabel(), axes.get_ylabel())
             return
         first, last = int(np.floor(np.log10(max(abs(edge), 1e-7 * reach)))), int(np.ceil(np.log10(reach)))
-        ticks = 10.0 ** np.arange(first, last + 1)[:: -max((last - first + 2) // 3, 1)]
+        ticks = 10.0 ** np.arange(first, last + 1)[:: -((last - first) // 3 + 1)]
         limits = -1.5 * 10.0**last, 20 * 10.0**first
         axes.set_xscale("symlog", linthresh=10.0**first)
         axes.xaxis.set(major_locator=FixedLocator([*-ticks, 0]), minor_locator=NullLocator())

@@ -272,7 +272,13 @@ def test_two_cells_get_a_portrait_and_a_bad_file_gets_a_message(user, tmp_path):
     pair = Network.from_matrices(ChuaYang(0.0015), feedback=[[2, -0.5], [-0.5, 2]])
     (file,) = cnnsim.write_study(tmp_path / "pair.toml", pair, 0, [0.1, 0.2])
     upload(user, file)
+    user.set("strength", "1e6")
+    upload(user, file)
     expect(user.field("control-bias")).to_have_value("0.0015")
+    # The slider has its own range again, of 200 steps from 0 to 4.
+    with user.moving():
+        user["control-strength"].locator(".noUi-handle").press("ArrowRight")
+    expect(user.field("control-strength")).to_have_value("1.02")
     user.open_tab("Phase portrait")
     user.press("Draw portrait")
     assert Image.open(user.download("portrait", "portrait.png", tmp_path)).width > 600
