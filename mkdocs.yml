@@ -76,6 +76,7 @@ nav:
           - guides/edges.md
           - guides/scoring.md
       - Workflow:
+          - guides/pytorch-and-jax.md
           - guides/command-line.md
           - guides/clusters.md
   - Theory:

@@ -1,5 +1,6 @@
 """The exceptions that a failed run raises. Invalid arguments raise ``ValueError`` instead."""
 
+import importlib.util
 from typing import Any, Literal
 
 
@@ -45,3 +46,12 @@ class NotSettled(SimulationError):
         self.reason = reason
         self.period = period
         self.motion = motion
+
+
+def require_extra(user: str, extra: str, *packages: str) -> None:
+    """Raise ``ImportError``, with the remedy, unless these `packages` of an `extra` are installed."""
+    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
+        raise ImportError(
+            f"{user} needs {' and '.join(missing)}; install cnnsim's '{extra}' extra, "
+            f"with pip install '.[{extra}]' in its folder"
+        )

@@ -1,3 +1,4 @@
+import importlib
 import os
 from pathlib import Path
 
@@ -21,6 +22,28 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"client", "chromium"} & set(getattr(item, "fixturenames", ())):
             item.add_marker("extras")
+        if {"torch", "jax"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker("frameworks")
+
+
+def optional_module(name):
+    """Skip without the package, except in CI, where its absence must fail."""
+    return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)
+
+
+@pytest.fixture
+def torch():
+    module = optional_module("torch")
+    module.manual_seed(0)
+    return module
+
+
+@pytest.fixture
+def jax():
+    """JAX in double precision, with diffrax installed."""
+    module, _ = optional_module("jax"), optional_module("diffrax")
+    with module.enable_x64():
+        yield module
 
 
 @pytest.fixture(params=BACKENDS)

@@ -117,8 +117,18 @@ def stop(process):
     process.wait()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=page_id)
+def frameworks(page):
+    return {name for _, block in blocks(page) for name in re.findall(r"^import (torch|jax)\b", block, re.M)}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, marks=[pytest.mark.frameworks] * bool(frameworks(p))) for p in PAGES if blocks(p)],
+    ids=page_id,
+)
 def test_code_blocks_run(page, tmp_path, monkeypatch, request, ngspice):
+    for name in frameworks(page):
+        request.getfixturevalue(name)
     if any(re.search(r"\bpdk\b|PDK_ROOT", block) for _, block in blocks(page)):
         monkeypatch.setenv("PDK_ROOT", str(request.getfixturevalue("pdk_root")))
     monkeypatch.chdir(tmp_path)

@@ -207,26 +207,16 @@ class Process:
         if offset and name in self.offsets:
             present = nominal[..., None, :] != 0 if name in self.net.weights else 1
             values += np.moveaxis(self._offset(name, nominal.shape, seeds), 0, -2) * present
-            if self._must_not_be_negative(name):
+            if must_not_be_negative(self.net, name):
                 np.maximum(values, _MIN_FACTOR * nominal[..., None, :], out=values)
         return values
-
-    def _must_not_be_negative(self, name: str) -> bool:
-        """Whether the cell refuses a negative value for `name`."""
-        cell = self.net.cell
-        try:
-            if name not in self.net.weights:
-                cell.replace(**{name: -1.0})
-        except ValueError:
-            return True
-        return name in (*cell.conductances, *cell.delays.values())
 
     def with_draws(self, cell: Cell, values: dict[str, Any]) -> Cell:
         """`cell` with the `values` from `draw`, which are in the shape of its network."""
         for name, signal in signals(cell).items():
             if name in values:
                 offset = values.pop(name + _OFFSET, None)
-                limited = offset is not None and self._must_not_be_negative(name)
+                limited = offset is not None and must_not_be_negative(self.net, name)
                 values[name] = _drawn_signal(signal, values[name], offset, limited, self.net.topology.layout)
         return altered(cell, values)
 
@@ -262,6 +252,17 @@ class Process:
         slope = self.net.at(0.0).evaluate(self.net.cell.equation.own_slopes[:1])[0]
         least = 1e6 if self.net.cell.physical else 1.0
         return np.array(max(np.nan_to_num(np.abs(slope).max(), posinf=0), least))
+
+
+def must_not_be_negative(net: Network, name: str) -> bool:
+    """Whether the network refuses a negative value for the coupling or parameter `name`."""
+    cell = net.cell
+    try:
+        if name not in net.weights:
+            cell.replace(**{name: -1.0})
+    except ValueError:
+        return True
+    return name in (*cell.conductances, *cell.delays.values())
 
 
 def _drawn_signal(

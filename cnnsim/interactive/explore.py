@@ -1,11 +1,11 @@
 """`explore`, which can be imported without Jupyter."""
 
-import importlib.util
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
+from cnnsim.errors import require_extra
 from cnnsim.model.inputs import Input
 from cnnsim.model.network import Network
 
@@ -17,11 +17,7 @@ ACTIVATIONS = ("linear", "rectified", "saturating", "tanh", "exponential", "x**2
 
 def require(*packages: str) -> None:
     """Raise ``ImportError``, with the remedy, unless these `packages` are installed."""
-    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
-        raise ImportError(
-            f"the explorer needs {' and '.join(missing)}; install cnnsim's 'notebooks' extra, "
-            "with pip install '.[notebooks]' in its folder"
-        )
+    require_extra("the explorer", "notebooks", *packages)
 
 
 def explore(

@@ -14,7 +14,7 @@ from sympy.printing.numpy import NumPyPrinter
 
 from cnnsim.model.activations import Expr, T, clip
 from cnnsim.model.domains import Limit
-from cnnsim.model.lookup import SPLINES, Row, as_program
+from cnnsim.model.lookup import SPLINES, Row, Spline, as_program
 from cnnsim.model.values import Array
 
 
@@ -55,6 +55,17 @@ class _Printer(NumPyPrinter):  # type: ignore[misc]
     def _print_Float(self, expr: Expr) -> str:
         return repr(float(expr))
 
+    def _print_Integer(self, expr: Expr) -> str:
+        # JAX's integers have 32 bits.
+        return str(expr.p if abs(expr.p) < 2**31 else float(expr))
+
+    def _print_And(self, expr: Expr) -> str:
+        # The inherited version stacks the conditions, so it cannot join an array with a single value.
+        parts = ", ".join(map(self._print, expr.args))
+        return f"functools.reduce(numpy.logical_{type(expr).__name__.lower()}, [{parts}])"
+
+    _print_Or = _print_And
+
     def _special(self, expr: Expr) -> str:
         return f"scipy.special.{type(expr).__name__}({self._print(expr.args[0])})"
 
@@ -62,12 +73,19 @@ class _Printer(NumPyPrinter):  # type: ignore[misc]
     _print_erf = _print_erfc = _print_gamma = _print_loggamma = _print_factorial = _special
 
 
-def _numpy_function(arguments: Sequence[Expr], exprs: Sequence[Expr]) -> Callable[..., list[Any]]:
+def array_function(
+    arguments: Sequence[Expr],
+    exprs: Sequence[Expr],
+    numpy: Any = np,
+    scipy: Any = scipy,
+    look_up: Callable[..., Any] = Spline.__call__,
+) -> Callable[..., list[Any]]:
+    """`exprs` as a Python function. Another array library may stand in for `numpy`, `scipy` and `look_up`."""
     steps, results = as_program(exprs)
-    namespace: dict[str, Any] = {"numpy": np, "scipy": scipy, "functools": functools}
+    namespace: dict[str, Any] = {"numpy": numpy, "scipy": scipy, "functools": functools}
     for k, (name, value) in enumerate(steps):
         if isinstance(value, Row):
-            namespace[f"look_up{name}"] = functools.partial(SPLINES[value.key], value.orders)
+            namespace[f"look_up{name}"] = functools.partial(look_up, SPLINES[value.key], value.orders)
             steps[k] = name, sympy.Function(f"look_up{name}")(*value.arguments)
     printer = _Printer({"strict": True, "user_functions": {name: name for name in namespace}})
     try:
@@ -101,7 +119,7 @@ class Formulas:
         self.exprs = tuple(hoist(expr, frozenset(parameters) - {*variables}, constants) for expr in exprs)
         self.variables = tuple(variables)
         self.constant_symbols = tuple(constants.values())
-        self._constants = _numpy_function(parameters, list(constants))
+        self._constants = array_function(parameters, list(constants))
         self._parts: dict[tuple[int, int | None], Formulas] = {}
 
     def constants(self, parameters: Sequence[Array]) -> list[Array]:
@@ -111,7 +129,7 @@ class Formulas:
 
     @functools.cached_property
     def _function(self) -> Callable[..., list[Any]]:
-        return _numpy_function(self.variables + self.constant_symbols, self.exprs)
+        return array_function(self.variables + self.constant_symbols, self.exprs)
 
     def part(self, first: int, last: int | None) -> "Formulas":
         """The formulas of ``exprs[first:last]``, with the same constants."""

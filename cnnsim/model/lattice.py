@@ -75,12 +75,11 @@ class Lattice:
         """The virtual cells."""
         return (self.boundary,) if isinstance(self.boundary, Clamp) else ()
 
-    def pad(self, values: Array, reach: Shape, outside: Any) -> Array:
+    def pad(self, values: Array, reach: Shape, outside: Any, numpy: Any = np) -> Array:
         """Extend `values` by `reach` on all sides by the boundary rule. A `Clamp` pads with `outside`."""
-        widths = [(r, r) for r in reach]
-        if self.clamps:
-            return np.pad(values, widths, constant_values=outside)
-        return np.pad(values, widths, mode=_PAD_MODES[self.boundary])
+        rule = {"constant_values": outside} if self.clamps else {"mode": _PAD_MODES[self.boundary]}
+        padded: Array = numpy.pad(values, [(r, r) for r in reach], **rule)
+        return padded
 
     def connect(self, kernel: Any, name: str) -> "Stencil":
         """The weights of `kernel` on this lattice. If it varies by cell, the lattice's axes come first."""

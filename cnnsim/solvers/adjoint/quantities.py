@@ -61,7 +61,7 @@ class Quantities:
         self._symbols["input"] = equation.input
         values = dict(zip(net.cell.parameters, net.parameters, strict=True))
         self._shared = {name for name, value in values.items() if not (value.ndim or per_cell)}
-        self._gains = {name: _dependents(net, name) if name in self._symbols else {} for name in names}
+        self._gains = {name: dependents(net, name) if name in self._symbols else {} for name in names}
         used = _used(equation)
         self._needed = {n: s for n, s in self._symbols.items() if s in used and self._is_needed(n)}
         #: Slopes that do not pass through the rates, by symbol, until `slopes` collects them.
@@ -144,7 +144,7 @@ def _used(equation: Equation) -> set[Expr]:
     return set(exprs.free_symbols)
 
 
-def _dependents(net: Network, name: str) -> dict[str, Array | float]:
+def dependents(net: Network, name: str) -> dict[str, Array | float]:
     """The slopes by `name` of itself, and of the values that the cell's own code computes from it."""
     cell = net.cell
     if name not in (fields := given_fields(cell)) or name not in cell.parameters:
