@@ -14,6 +14,7 @@ GROUPS = (
     "theorems",
     "patterns",
     "gradients",
+    "frameworks",
     "chips",
     "circuits",
     "whole_chips",

@@ -26,12 +26,13 @@ ADJOINTS = {
 }
 
 
-def diffrax_gradient(values, target, adjoint, max_steps):
-    def rate(t, x, args):
-        (kernel, decay, u), padded, (rows, columns) = args, jnp.pad(x, 1, mode="symmetric"), x.shape
-        total = sum(kernel[i, j] * padded[i : i + rows, j : j + columns] for i, j in np.ndindex(3, 3))
-        return u - (decay + total) * x
+def handwritten_rate(t, x, args):
+    (kernel, decay, u), padded, (rows, columns) = args, jnp.pad(x, 1, mode="symmetric"), x.shape
+    total = sum(kernel[i, j] * padded[i : i + rows, j : j + columns] for i, j in np.ndindex(3, 3))
+    return u - (decay + total) * x
 
+
+def diffrax_gradient(values, target, adjoint, max_steps, rate=handwritten_rate):
     def loss(rtol, values):
         solution = diffrax.diffeqsolve(
             *(diffrax.ODETerm(rate), diffrax.Tsit5(), 0.0, END, None, values[3], values[:3]),
