@@ -127,6 +127,8 @@ class ExampleLoss:
         self._has_slopes = not any(isinstance(law, Pelgrom) and law.unit for law in laws) and not (
             self.reading.t_end and (self.variables.net.delays or self._frees_delay)
         )
+        #: The outputs of the last candidate's runs.
+        self.outputs = list[Array]()
         self._runs: list[tuple[Network, Example, Response | None]] = []
 
     @property
@@ -156,10 +158,11 @@ class ExampleLoss:
         most = -math.inf
         try:
             for group in self._groups(vector):
-                runs, total = [], 0.0
+                runs, total, self.outputs = [], 0.0, []
                 for net, example in group:
                     output, found = self._run(net, example, len(group))
                     runs.append((net, example, found))
+                    self.outputs.append(output)
                     total += self._measured(output, example) / len(group)
                 if total > most:
                     most, self._runs = total, runs

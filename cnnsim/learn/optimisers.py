@@ -5,7 +5,7 @@ The variables should have sizes of about 1. The function may be infinite where a
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -61,10 +61,19 @@ class Search:
         value = self.objective.value(vector := vector.clip(self.low, self.high))
         if value < self.least:
             self.best, self.least = vector, value
-        self.history.append(self.least)
-        if self._progress:
-            self._progress(len(self.history), self.least)
+        self.record(self.least)
         return value
+
+    def record(self, value: float) -> None:
+        """Count a candidate with this value, which may have been evaluated elsewhere."""
+        self.history.append(min([value, *self.history[-1:]]) if value != self.least else value)
+        if self._progress:
+            self._progress(len(self.history), self.history[-1])
+
+    @property
+    def spent(self) -> bool:
+        """Whether the allowed evaluations are used up."""
+        return len(self.history) >= self.most
 
     def restart(self, vector: Array) -> float:
         """Make `vector` the best, whatever its value."""
@@ -72,7 +81,7 @@ class Search:
         return self.value(vector)
 
     def _counted(self, vector: Array) -> float:
-        if len(self.history) >= self.most:
+        if self.spent:
             raise _Spent
         return self.value(vector)
 
@@ -153,10 +162,10 @@ class Search:
             bounds = optimize.Bounds(low, high)
             optimize.differential_evolution(value, bounds, init=population, tol=1e-6, polish=False, rng=rng)
 
-    def quantise(self, groups: Iterable[tuple[Array, int]], refit: Callable[["Search"], None]) -> None:
+    def quantise(self, groups: list[tuple[Array, int]]) -> None:
         """Put each group of variables on the multiples of a step, with the given number of levels above 0.
 
-        They are fixed a few at a time, and `refit` adjusts those that are left. Single steps then follow.
+        They are fixed a few at a time, and those that are left are adjusted. Single steps then follow.
         """
         low, high, vector = self.low, self.high, self.best.copy()
         steps, tops, signs_only = np.zeros(len(vector)), np.zeros(len(vector)), np.zeros(len(vector), bool)
@@ -179,7 +188,7 @@ class Search:
                 waiting &= ~fixed
                 self.restart(vector.clip(self.low, self.high))
                 if (self.low < self.high).any():
-                    refit(self)
+                    self.descend(20, 1e-3)
                 vector = self.best
         self.low, self.high = least, most
         with contextlib.suppress(_Spent):

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from cnnsim.errors import SimulationError
 from cnnsim.hardware.chips import fabricate
+from cnnsim.learn.binary import TemplateSearch, is_binary_task
 from cnnsim.learn.examples import Example, examples_of, split, two_levels
 from cnnsim.learn.fits import Fit
 from cnnsim.learn.losses import Loss, as_loss
@@ -19,13 +20,17 @@ from cnnsim.learn.objectives import ExampleLoss, Reading
 from cnnsim.learn.optimisers import Search
 from cnnsim.learn.variables import Variables
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array, count, finite, positive
+from cnnsim.model.values import count, finite, positive
 from cnnsim.solvers.simulate import frame_times
 
 #: A task is not learnt if more than this share of binary cells is wrong, or of the targets' variance is left.
 _MOST_WRONG, _MOST_UNEXPLAINED = 0.01, 0.25
 #: A global search stops after simulating about this many cells.
 _EXPLORED_CELLS = 6e6
+_ADVICE = (
+    "check that each target belongs to its input, or try a wider kernel, another boundary or x0, more free "
+    "parameters, or fewer constraints"
+)
 
 
 def train(
@@ -118,15 +123,30 @@ def train(
     search = Search(objective, variables.low, variables.high, most, progress)
     if search.restart(variables.start) == math.inf and isinstance(objective.failure, ValueError):
         raise objective.failure
-    _minimise(search, objective, np.random.default_rng(seed), loss is None)
-    if bits and search.least < math.inf:
-        search.quantise(_levels(variables, bits), lambda search: search.descend(20, 1e-3))
+    advice = _ADVICE
+    if binary := is_binary_task(variables, examples):
+        templates = TemplateSearch(search, objective)
+        vector, start = templates.run(x0 is None, bits)
+        if start is not None:
+            x0, objective.examples = start, templates.examples(start)
+            warnings.warn(
+                f"train: the template needs x0={start!r}, so run it from there, or use fit.output; "
+                "pass that x0 to train to confirm it",
+                stacklevel=2,
+            )
+        (search.value if start is None and not bits else search.restart)(vector)
+        if templates.better_start is not None:
+            advice = f"it does better from x0={templates.better_start!r}"
+    if not binary or (not bits and _needs_more(search, objective, loss is None)):
+        _minimise(search, objective, np.random.default_rng(seed), loss is None)
+    if bits and not binary and search.least < math.inf:
+        search.quantise(variables.levels(bits))
     if search.least == math.inf:
         raise SimulationError(
             f"train: no candidate could be used, the last because {objective.failure}; start from weights "
             "that settle, such as zeros, loosen the constraints, or give t_end"
         )
-    fit = _result(search, objective, tests, x0, loss is None)
+    fit = _result(search, objective, tests, x0, loss is None, advice)
     if not fit.learnt:
         warnings.warn(f"train: {fit.message}", stacklevel=2)
     return fit
@@ -137,6 +157,15 @@ def _reading(net: Network, t_end: float | None, t_eval: ArrayLike | None) -> Rea
         return Reading(None if t_end is None else positive(t_end, "t_end"))
     t_end = positive(np.max(finite(t_eval, "t_eval"), initial=0) if t_end is None else t_end, "t_end")
     return Reading(t_end, frame_times(net, t_end, t_eval))
+
+
+def _needs_more(search: Search, objective: ExampleLoss, squares: bool) -> bool:
+    """Whether to go on from a binary template: if it is poor, or was not made for the user's loss."""
+    return (
+        search.least == math.inf
+        or not squares
+        or (search.least > _goal(objective.examples) and not objective.mismatch)
+    )
 
 
 def _minimise(search: Search, objective: ExampleLoss, rng: np.random.Generator, squares: bool) -> None:
@@ -161,17 +190,9 @@ def _goal(examples: list[Example]) -> float:
     return _MOST_UNEXPLAINED * float(targets.var() + 1e-4 * np.mean(targets**2))
 
 
-def _levels(variables: Variables, bits: int) -> list[tuple[Array, int]]:
-    """The variables of each coupling, and its number of levels above zero. One bit may be the sign."""
-    net = variables.net
-    return [
-        (np.unique(index), 2 ** (bits - (name not in net.cell.conductances)) - 1)
-        for name, index in variables.index.items()
-        if name in net.weights
-    ]
-
-
-def _result(search: Search, objective: ExampleLoss, tests: list[Example], x0: Any, squares: bool) -> Fit:
+def _result(
+    search: Search, objective: ExampleLoss, tests: list[Example], x0: Any, squares: bool, advice: str
+) -> Fit:
     variables, examples = objective.variables, objective.examples
     net, levels = variables.network(search.best), two_levels(examples)
 
@@ -196,10 +217,7 @@ def _result(search: Search, objective: ExampleLoss, tests: list[Example], x0: An
         first = search.history[0] if search.history[0] < math.inf else 0
         learnt = not squares or loss <= max(_goal(examples), 1e-6 * first)
     if not learnt:
-        message = (
-            f"the task was not learnt, since {message}; check that each target belongs to its input, or try "
-            "a wider kernel, another boundary or x0, more free parameters, or fewer constraints"
-        )
+        message = f"the task was not learnt, since {message}; {advice}"
     values = {n: variables.quantities[n].given(v) for n, v in variables.values(search.best).items()}
     reading = dataclasses.replace(objective.reading, t_max=None)
     losses, shown = np.array(search.history), (tests or examples)[0]

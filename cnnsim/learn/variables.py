@@ -19,9 +19,12 @@ SYMMETRIES = ("reciprocal", "mirror", "isotropic")
 
 
 class Quantity:
-    """A coupling or a parameter. Its `values` are a kernel, a parameter's array, or a list of edges."""
+    """A coupling or a parameter. Its `values` are a kernel, a parameter's array, or a list of edges.
 
-    def __init__(self, net: Network, name: str) -> None:
+    If it is `widened`, a coupling that was left out gets connections of zero weight.
+    """
+
+    def __init__(self, net: Network, name: str, widened: bool = True) -> None:
         self.name, self.is_coupling = name, name in net.weights
         self._edges: Any = None
         if not self.is_coupling:
@@ -29,13 +32,14 @@ class Quantity:
             self._axes = self.values.ndim
         elif isinstance(weights := net.weights[name], Stencil):
             self._axes = len(net.shape)
-            left_out = weights.kernel.size == 1 and not weights.fan_in
+            left_out = widened and weights.kernel.size == 1 and not weights.fan_in
             self.values = np.zeros([min(3, 2 * n - 1) for n in net.shape]) if left_out else weights.kernel
         else:
-            given = weights.given if weights.given.nnz else connections(net, name, False, MAX_DENSE).matrix
+            left_out = widened and not weights.given.nnz
+            given = connections(net, name, False, MAX_DENSE).matrix if left_out else weights.given
             self._edges = sparse.coo_array(given)
             self.values = self.of(weights.matrix)
-        if not self.values.size:
+        if widened and not self.values.size:
             raise ValueError(f"free: {name} has no connections to train; give it weights, which may be zero")
 
     def of(self, given: Any) -> Array:
@@ -58,6 +62,18 @@ class Quantity:
             return net.shaped(net.per_cell(net.cell.parameters[self.name], self.name))
         weights = net.weights[self.name]
         return weights.kernel if isinstance(weights, Stencil) else self.of(weights.matrix)
+
+    def connections(self, net: Network) -> tuple[Array, Array, Array]:
+        """The cell that each connection leads into, the cell that it comes from, and its flat entry."""
+        cells, entries = np.arange(net.size), np.arange(self.values.size).reshape(self.values.shape)
+        if self._edges is not None:
+            return self._edges.row, self._edges.col, entries
+        if not self.is_coupling:
+            return cells, 0 * cells, np.broadcast_to(net.per_cell(entries, self.name), net.size).astype(int)
+        stencil = net.topology.connect(entries + 1, self.name)
+        assert isinstance(stencil, Stencil)
+        entries = np.broadcast_to(stencil.values.T, (net.size, stencil.fan_in)).astype(int) - 1
+        return cells.repeat(stencil.fan_in), stencil.pattern()[1], entries.ravel()
 
     def orbits(self, symmetry: str | None) -> Array:
         """For each entry, the first of those that the `symmetry` makes equal to it."""
@@ -144,6 +160,7 @@ class Variables:
         unit: Callable[[Quantity], float] = lambda _: 1.0,
     ) -> None:
         self.net, self.quantities = net, {name: Quantity(net, name) for name in _names(net, free)}
+        self._arguments = list(self.quantities), signs, bounds
         if isinstance(symmetry, str):
             symmetry = {name: symmetry for name in self.quantities if name in net.weights}
         signs, bounds = self._table(signs, "signs"), self._table(bounds, "bounds")
@@ -170,6 +187,22 @@ class Variables:
             parts.append(np.array([mean.clip(low, high), low, high]) / self.units[name])
         self.start, self.low, self.high = np.hstack(parts)
 
+    def isotropic(self) -> "Variables | None":
+        """These variables with isotropic kernels, if the topology and the constraints allow that."""
+        try:
+            found = Variables(self.net, *self._arguments, "isotropic")
+        except ValueError:
+            return None
+        return found if len(found.start) < len(self.start) else None
+
+    def levels(self, bits: int) -> list[tuple[Array, int]]:
+        """The variables of each coupling, and its number of levels above zero. One bit may be the sign."""
+        return [
+            (np.unique(index), 2 ** (bits - (name not in self.net.cell.conductances)) - 1)
+            for name, index in self.index.items()
+            if name in self.net.weights
+        ]
+
     def _table(self, table: Any, option: str) -> Mapping[str, Any]:
         names = list(self.quantities)
         if table is not None and not isinstance(table, Mapping):
@@ -185,6 +218,11 @@ class Variables:
         return {
             name: np.asarray(vector[index] * self.units[name] + 0.0) for name, index in self.index.items()
         }
+
+    def vector(self, values: Mapping[str, Array]) -> Array:
+        """The inverse of `values`. Entries that share a variable are averaged."""
+        scaled = self.slopes({name: values[name] / self.units[name] ** 2 for name in self.index})
+        return scaled / np.bincount(np.concatenate([index.ravel() for index in self.index.values()]))
 
     def network(self, vector: Array) -> Network:
         """The network with these values."""

@@ -45,7 +45,8 @@ def design(
     Raises
     ------
     ValueError
-        If the rule is not linearly separable, or the examples contradict each other.
+        If the rule is not linearly separable, or the examples contradict each other. `learn.train` takes
+        noisy examples.
 
     Examples
     --------
@@ -144,7 +145,8 @@ def _cases_of_examples(examples: Iterable[Any], mask: Array, boundary: Any) -> t
         )
         raise ValueError(
             f"examples: contradict each other, since {white} goes white and {black} black from the same "
-            "neighbourhood; check them and the boundary, or widen the footprint"
+            "neighbourhood; check them and the boundary, or widen the footprint. If some pixels are noisy, "
+            "or the task needs feedback, use learn.train"
         )
     return cases >> 1, cases & 1 == 1
 
@@ -161,7 +163,8 @@ def _separating_weights(inputs: Array, black: Array) -> Array:
         if found.status == 2:
             raise ValueError(
                 "design: this is not linearly separable, as XOR is not, so no uncoupled template does it; "
-                "split it into rules that are, and join their results with 'and' or 'or'"
+                "split it into rules that are, and join their results with 'and' or 'or'. For noisy "
+                "examples, use learn.train"
             )
         if not found.success:
             raise ValueError(f"design: the linear program failed: {found.message}")

@@ -1,0 +1,227 @@
+"""Learns a Chua-Yang template for black and white targets, on which the loss itself is flat.
+
+`Margins` proposes weights for each hypothesis: a start, a symmetry, and whether cells are coupled. Each is
+simulated. The search ends when the remaining errors look like noise, and the template is then simplified.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cnnsim.learn.examples import Example, two_levels
+from cnnsim.learn.margins import Cases, Margins
+from cnnsim.learn.objectives import ExampleLoss
+from cnnsim.learn.optimisers import Search
+from cnnsim.learn.variables import Variables
+from cnnsim.model.cells import ChuaYang
+from cnnsim.model.values import Array
+
+#: The cost in nats of describing one wrong cell, and one weight that is not zero.
+_PER_ERROR, _PER_WEIGHT = 6.0, 2.0
+#: With more weights than this, as when each cell has its own, none is pruned.
+_MOST_SIMPLIFIED = 200
+_STARTS = (-1.0, 1.0, "input")
+
+
+def is_binary_task(variables: Variables, examples: list[Example]) -> bool:
+    """Whether the task is to find a Chua-Yang template that turns constant inputs black and white."""
+    net = variables.net
+    return (
+        isinstance(net.cell, ChuaYang)
+        and list(net.weights) == ["feedback", "control"]
+        and len(net.cell.states) == 1
+        and not net.varying
+        and variables.index.keys() <= {"feedback", "control", "bias"}
+        and two_levels(examples) == (-1, 1)
+        and not any(callable(e.input) or np.shape(e.target) != net.shape for e in examples)
+    )
+
+
+class Candidate(NamedTuple):
+    """Simulated weights for a `task`. A `start` of None is the one that was given."""
+
+    task: Margins
+    weights: Array
+    start: Any
+    outputs: Array
+    #: Where the outputs differ from the targets.
+    wrong: Array
+    #: The length in nats of a description of the targets by these weights. The shortest is preferred.
+    cost: float
+
+
+class TemplateSearch:
+    """Finds a template for the `objective`, and counts its candidates in the `search`."""
+
+    def __init__(self, search: Search, objective: ExampleLoss) -> None:
+        self._search, self._objective = search, objective
+        self._families = [
+            variables for variables in (objective.variables.isotropic(), objective.variables) if variables
+        ]
+        #: A start that was not allowed, but from which the task is done better.
+        self.better_start: Any = None
+        self._targets = np.reshape([e.target for e in objective.examples], (len(objective.examples), -1))
+
+    def examples(self, start: Any) -> list[Example]:
+        """The examples, from another `start`."""
+        net, examples = self._objective.variables.net, self._objective.examples
+        return examples if start is None else [example.started(net, start) for example in examples]
+
+    def vector(self, task: Margins, weights: Array) -> Array:
+        """The `weights` as a vector of the objective's variables."""
+        return self._objective.variables.vector(task.variables.values(task.vector(weights)))
+
+    def judged(self, task: Margins, weights: Array, start: Any) -> Candidate:
+        """Simulate the `weights`. If the time is limited, larger ones, which are faster, are tried too."""
+        factors = (1, 3, 9) if self._objective.reading.t_end else (1,)
+        return min(
+            (self._simulated(task, (k * weights).clip(task.low, task.high), start) for k in factors),
+            key=_cost,
+        )
+
+    def _simulated(self, task: Margins, weights: Array, start: Any) -> Candidate:
+        nominal = dataclasses.replace(self._objective, examples=self.examples(start), mismatch=None)
+        self._search.record(loss := nominal.value(self.vector(task, weights)))
+        if loss == math.inf:
+            return Candidate(task, weights, start, -self._targets, np.ones(self._targets.shape, bool), loss)
+        outputs = np.reshape(nominal.outputs, self._targets.shape)
+        errors = np.minimum(np.abs(outputs - self._targets), 1)
+        cost = _PER_ERROR * errors.sum() + _PER_WEIGHT * np.count_nonzero(weights)
+        return Candidate(task, weights, start, outputs, errors == 1, cost)
+
+    def run(self, may_change_start: bool, bits: int | None) -> tuple[Array, Any]:
+        """The vector of the best template, and its start, or None for the one that was given."""
+        best, objective = self._nominal(may_change_start), self._objective
+        vector = self.vector(best.task, best.weights)
+        if objective.mismatch or bits:
+            task = Margins(objective.variables, self.examples(best.start), best.outputs)
+            task = task.without(task.weights(vector) == 0) if objective.stable else task
+            cases = task.cases(task.order(task.weights(vector)))
+            if objective.mismatch:
+                vector = task.vector(task.tolerant(cases, task.weights(vector), objective.mismatch))
+            if bits:
+                search = Search(_Likelihood(task, cases), task.vector(task.low), task.vector(task.high))
+                search.restart(vector)
+                search.quantise(objective.variables.levels(bits))
+                vector = search.best
+        return vector, best.start
+
+    def _nominal(self, may_change_start: bool) -> Candidate:
+        found = list[Candidate]()
+        for candidate in self._candidates():
+            found.append(candidate)
+            if candidate.task.is_noise(candidate.wrong, candidate.outputs) or self._search.spent:
+                break
+        best = min(found, key=_cost)
+        if best.cost < math.inf and best.wrong.mean() < 0.1 and len(best.weights) < _MOST_SIMPLIFIED:
+            best = self._simplified(best)
+        if best.start is None:
+            return best
+        task = Margins(best.task.variables, self.examples(None), best.outputs)
+        moved = self.judged(task, task.fit(best.weights)[0], None)
+        given = min([self._widest(moved), *(other for other in found if other.start is None)], key=_cost)
+        if given.cost <= 1.05 * best.cost + 3 * _PER_ERROR:
+            return given
+        self.better_start = None if may_change_start else best.start
+        return best if may_change_start else given
+
+    def _candidates(self) -> Iterator[Candidate]:
+        """A template for each hypothesis, the simplest first, and then better ones for the most promising."""
+        found, given = list[Candidate](), Margins(self._families[-1], self.examples(None))
+        if (first := given.variables.start).any():
+            found += [
+                self.judged(given, w, None)
+                for w in (given.weights(first), given.fit(given.weights(first))[0])
+            ]
+        for variables, self_feedback in itertools.product(
+            self._families, (1.0, 0.0)[: 1 + self._objective.stable]
+        ):
+            task = Margins(variables, self.examples(None)).uncoupled(self_feedback)
+            found.append(self.judged(task, task.fit()[0], None))
+        yield min(found, key=_cost)
+        # The order of switching is easier to find from a black or white start.
+        starts = [None, *_STARTS] if given.starts_saturated else [*_STARTS, None]
+        for start in starts if given.may_couple else ():
+            tasks = [Margins(variables, self.examples(start)) for variables in self._families]
+            if start is None or (tasks[0].moves != given.moves).any():
+                found += [self.judged(task, task.fit()[0], start) for task in tasks]
+                yield min(found, key=_cost)
+        for candidate in sorted(found, key=_cost)[:5]:
+            yield from self._refined(candidate)
+
+    def _refined(self, best: Candidate) -> Iterator[Candidate]:
+        """Fit again, with lone wrong cells taken for noise, so that groups of errors must be put right."""
+        for _ in range(4):
+            lone = best.task.lone(best.wrong)
+            task = best.task.with_targets(np.where(lone, -self._targets, self._targets), ignored=lone)
+            fits = [task.fit(guess, noise=0) for guess in (None, best.weights)]
+            weights = _pruned(task, *min(fits, key=lambda fit: fit[1]))
+            yield (candidate := self.judged(task, weights, best.start))
+            if candidate.cost >= best.cost:
+                return
+            best = candidate
+
+    def _simplified(self, best: Candidate) -> Candidate:
+        """The simplest template with the same outputs, which is the most likely to be right on others."""
+        found = [best]
+        for variables in self._families:
+            task = Margins(variables, self.examples(best.start), best.outputs)
+            if not best.task.coupled(best.weights):
+                task = task.uncoupled(1.0)
+            guess = task.weights(variables.vector(best.task.variables.values(best.task.vector(best.weights))))
+            weights, loss = task.fit(guess.clip(task.low, task.high), noise=0)
+            # A symmetry that does not fit leaves many cases wrong, and pruning it would waste time.
+            if loss < best.cost + 100:
+                weights = _pruned(task, weights, loss)
+                found.insert(0, self.judged(task, weights, best.start))
+        return self._widest(min(found, key=_cost))
+
+    def _widest(self, best: Candidate) -> Candidate:
+        """The same template with the widest margin, if it is as good."""
+        task = best.task.with_targets(best.outputs).without(best.weights == 0)
+        weights = task.widest(task.cases(task.order(best.weights)))
+        if weights is None:
+            return best
+        return min([self.judged(task, weights, best.start), best], key=_cost)
+
+
+class _Likelihood(NamedTuple):
+    """The loss of the `cases` of a `task`, as an `Objective`."""
+
+    task: Margins
+    cases: Cases
+
+    def value(self, vector: Array) -> float:
+        weights = self.task.weights(vector)
+        return self.task.loss(self.cases, weights, np.abs(weights), 0)[0]
+
+    def slopes(self, vector: Array) -> Array:
+        weights = self.task.weights(vector)
+        _, by_weights, by_sizes = self.task.loss(self.cases, weights, np.abs(weights), 0)
+        return np.asarray((by_weights + by_sizes * np.sign(weights))[: len(vector)] * self.task.units)
+
+
+def _cost(candidate: Candidate) -> float:
+    return candidate.cost
+
+
+def _pruned(task: Margins, weights: Array, loss: float) -> Array:
+    """Set the smallest weights to zero, for as long as the others can make up for them."""
+    share = 0.5
+    while (
+        len(weights) < _MOST_SIMPLIFIED and (optional := np.flatnonzero((weights != 0) & task.optional)).size
+    ):
+        dropped = optional[np.argsort(np.abs(weights[optional]))[: max(int(share * len(optional)), 1)]]
+        guess = np.where(np.isin(np.arange(len(weights)), dropped), 0, weights)
+        fewer, more = task.without(guess == 0).fit(guess, noise=0)
+        if more < loss + _PER_WEIGHT * len(dropped):
+            weights, loss = fewer, more
+        elif len(dropped) == 1:
+            break
+        else:
+            share /= 2
+    return weights
