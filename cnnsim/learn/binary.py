@@ -85,12 +85,14 @@ class TemplateSearch:
 
     def _simulated(self, task: Margins, weights: Array, start: Any) -> Candidate:
         nominal = dataclasses.replace(self._objective, examples=self.examples(start), mismatch=None)
-        self._search.record(loss := nominal.value(self.vector(task, weights)))
+        self._search.record(loss := nominal.value(vector := self.vector(task, weights)))
         if loss == math.inf:
             return Candidate(task, weights, start, -self._targets, np.ones(self._targets.shape, bool), loss)
         outputs = np.reshape(nominal.outputs, self._targets.shape)
         errors = np.minimum(np.abs(outputs - self._targets), 1)
-        cost = _PER_ERROR * errors.sum() + _PER_WEIGHT * np.count_nonzero(weights)
+        # Of two templates with as many distinct weights, the one with fewer connections wins.
+        size = np.count_nonzero(weights) + np.count_nonzero(vector) / (len(vector) + 1)
+        cost = _PER_ERROR * errors.sum() + _PER_WEIGHT * size
         return Candidate(task, weights, start, outputs, errors == 1, cost)
 
     def run(self, may_change_start: bool, bits: int | None) -> tuple[Array, Any]:
@@ -148,6 +150,8 @@ class TemplateSearch:
         for start in starts if given.may_couple else ():
             tasks = [Margins(variables, self.examples(start)) for variables in self._families]
             if start is None or (tasks[0].moves != given.moves).any():
+                found += [self.judged(tasks[0], weights, start) for weights in tasks[0].waves()]
+                yield min(found, key=_cost)
                 found += [self.judged(task, task.fit()[0], start) for task in tasks]
                 yield min(found, key=_cost)
         for candidate in sorted(found, key=_cost)[:5]:

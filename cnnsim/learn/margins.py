@@ -9,11 +9,12 @@ each margin is concave in the weights. Fitting the weights alternates with findi
 import copy
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse, special
+from scipy.sparse import csgraph
 
 from cnnsim.hardware.chips import Pelgrom
 from cnnsim.learn.examples import Example
@@ -25,7 +26,7 @@ from cnnsim.model.values import Array
 _NOISE = 2e-3
 #: The log-odds of a margin of 1, and the cost in nats of a unit of log-odds in one weight.
 _SHARPNESS, _PENALTY = 4.0, 0.15
-_MOST_ORDERS = 12
+_MOST_ORDERS, _MOST_WAVES = 12, 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,6 +227,31 @@ class Margins:
             np.add.at(margin, touched := matrix.indices[entries], matrix.data[entries])
             ready = np.unique(touched[waiting[touched] & (margin[touched] >= needed[touched])])
         return order.reshape(shape)
+
+    def _wave(self, links: Array) -> Array:
+        """The order if a cell switches once a neighbour, on one of the `links`, has its target's colour.
+
+        It is infinite for the cells that this wave does not reach.
+        """
+        shape, cells, sources = self.targets.shape, self._cells[links], self._sources[links]
+        k, link = np.nonzero(self.moves[:, cells] & (self._last[:, sources] * self.targets[:, cells] > 0))
+        # One more node stands for all neighbours that have the colour from the start.
+        root, at_once = self.targets.size, self._first[k, sources[link]] == self._last[k, sources[link]]
+        edges = np.where(at_once, root, k * shape[1] + sources[link]), k * shape[1] + cells[link]
+        graph = sparse.csr_matrix((np.ones(len(k)), edges), (root + 1, root + 1))
+        steps = csgraph.dijkstra(graph, indices=root, unweighted=True)
+        return np.where(self.moves, steps[:root].reshape(shape), 0)
+
+    def waves(self) -> Iterator[Array]:
+        """The most likely weights if a wave spreads over the links of one feedback weight, or of all."""
+        allowed = self._coupling & (self.high > 0)
+        single = np.flatnonzero(allowed) if 1 < allowed.sum() <= _MOST_WAVES else ()
+        for chosen in (*(np.arange(len(allowed)) == k for k in single), allowed):
+            order = self._wave(chosen[self._index])
+            if (missed := np.isinf(order)).sum() < self.moves.sum() / 2:
+                task = self.with_targets(self.targets, missed).without(self._coupling & ~chosen)
+                cases = task.cases(order)
+                yield task._regress(cases, task._regress(cases, np.zeros(len(allowed)), 0), _NOISE)
 
     def _minimise(self, loss: Callable[[Array, Array], tuple[float, Array, Array]], weights: Array) -> Array:
         """Minimise a `loss` of the weights and their sizes, which returns its slopes by both."""

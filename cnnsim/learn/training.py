@@ -21,6 +21,7 @@ from cnnsim.learn.optimisers import Search
 from cnnsim.learn.variables import Variables
 from cnnsim.model.network import Network
 from cnnsim.model.values import count, finite, positive
+from cnnsim.parallel.executors import serial_blas
 from cnnsim.solvers.simulate import frame_times
 
 #: A task is not learnt if more than this share of binary cells is wrong, or of the targets' variance is left.
@@ -126,7 +127,9 @@ def train(
     advice = _ADVICE
     if binary := is_binary_task(variables, examples):
         templates = TemplateSearch(search, objective)
-        vector, start = templates.run(x0 is None, bits)
+        # On matrices as small as those of L-BFGS-B, BLAS threads make the search several times slower.
+        with serial_blas:
+            vector, start = templates.run(x0 is None, bits)
         if start is not None:
             x0, objective.examples = start, templates.examples(start)
             warnings.warn(
