@@ -25,6 +25,10 @@ _PER_ERROR, _PER_WEIGHT = 6.0, 2.0
 #: With more weights than this, as when each cell has its own, none is pruned.
 _MOST_SIMPLIFIED = 200
 _STARTS = (-1.0, 1.0, "input")
+#: The significance at which the user is told that the remaining errors are not noise.
+_WARNING_LEVEL = 1e-4
+#: A general search that follows simulates about this many cells, counting a thousand more for each run.
+_EXPLORED_CELLS = 7e5
 
 
 def is_binary_task(variables: Variables, examples: list[Example]) -> bool:
@@ -62,8 +66,10 @@ class TemplateSearch:
         self._families = [
             variables for variables in (objective.variables.isotropic(), objective.variables) if variables
         ]
-        #: A start that was not allowed, but from which the task is done better.
-        self.better_start: Any = None
+        #: What the user might do if the task was not learnt, if the search has found that out.
+        self.advice: str | None = None
+        #: Whether the errors of the template found look like noise in the targets.
+        self.only_noise = False
         self._targets = np.reshape([e.target for e in objective.examples], (len(objective.examples), -1))
 
     def examples(self, start: Any) -> list[Example]:
@@ -99,10 +105,16 @@ class TemplateSearch:
         """The vector of the best template, and its start, or None for the one that was given."""
         best, objective = self._nominal(may_change_start), self._objective
         vector = self.vector(best.task, best.weights)
+        self.only_noise = best.task.is_noise(best.wrong, best.outputs, _WARNING_LEVEL)
+        if self.only_noise and not bits:
+            self.advice = "these errors look like noise in the targets, so the template may still be right"
         if objective.mismatch or bits:
             task = Margins(objective.variables, self.examples(best.start), best.outputs)
             task = task.without(task.weights(vector) == 0) if objective.stable else task
             cases = task.cases(task.order(task.weights(vector)))
+            # Cells that wait for all their neighbours need less of the weights, if no cycle forbids it.
+            patient = task.cases(task.order(task.weights(vector), math.inf))
+            cases = patient if (patient.margins(task.weights(vector)) > 0).all() else cases
             if objective.mismatch:
                 vector = task.vector(task.tolerant(cases, task.weights(vector), objective.mismatch))
             if bits:
@@ -111,6 +123,11 @@ class TemplateSearch:
                 search.quantise(objective.variables.levels(bits))
                 vector = search.best
         return vector, best.start
+
+    def allowance(self) -> int:
+        """How many more candidates a general search deserves. It seldom improves on these margins."""
+        cells = self._targets.size + 1000 * len(self._targets)
+        return 0 if self.only_noise else max(int(_EXPLORED_CELLS / cells), 20)
 
     def _nominal(self, may_change_start: bool) -> Candidate:
         found = list[Candidate]()
@@ -128,8 +145,10 @@ class TemplateSearch:
         given = min([self._widest(moved), *(other for other in found if other.start is None)], key=_cost)
         if given.cost <= 1.05 * best.cost + 3 * _PER_ERROR:
             return given
-        self.better_start = None if may_change_start else best.start
-        return best if may_change_start else given
+        if may_change_start:
+            return best
+        self.advice = f"it does better from x0={best.start!r}"
+        return given
 
     def _candidates(self) -> Iterator[Candidate]:
         """A template for each hypothesis, the simplest first, and then better ones for the most promising."""

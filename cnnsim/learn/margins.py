@@ -26,6 +26,8 @@ from cnnsim.model.values import Array
 _NOISE = 2e-3
 #: The log-odds of a margin of 1, and the cost in nats of a unit of log-odds in one weight.
 _SHARPNESS, _PENALTY = 4.0, 0.15
+#: About this share of the cells that miss their turn in a wave leave the picture wrong.
+_FATAL = 0.1
 _MOST_ORDERS, _MOST_WAVES = 12, 8
 
 
@@ -45,6 +47,13 @@ class Cases:
     def margins(self, weights: Array) -> Array:
         """The margin of each case."""
         return np.asarray(self.middle @ weights - self.spread @ np.abs(weights))
+
+    def joined(self, other: "Cases", share: float) -> "Cases":
+        """These cases, and the `other` ones with a `share` of their counts."""
+        stack = sparse.vstack if sparse.issparse(self.middle) else np.vstack
+        pairs = (self.middle, other.middle), (self.spread, other.spread), (self.squares, other.squares)
+        middle, spread, squares = map(stack, pairs)
+        return Cases(middle, spread, squares, np.r_[self.counts, share * other.counts])
 
 
 class Margins:
@@ -111,13 +120,16 @@ class Margins:
         links = sparse.csr_array((np.ones(real.sum()), (self._cells[real], sources[real])), (size, size))
         return np.asarray(wrong & (wrong @ (links + links.T) == 0))
 
-    def is_noise(self, wrong: Array, outputs: Array) -> bool:
-        """Whether the `wrong` cells are few, and independent of each other and of the inputs around them."""
+    def is_noise(self, wrong: Array, outputs: Array, level: float = 0.01) -> bool:
+        """Whether the `wrong` cells are few, and independent of each other and of the inputs around them.
+
+        Each of the two tests of independence has the significance `level`.
+        """
         count, rate = wrong.sum(), wrong.mean()
         neighbours = len(self._cells) / wrong.shape[1] / 2
         # Cells with wrong neighbours come in pairs.
         grouped = (count - self.lone(wrong).sum()) // 2
-        if rate > 0.03 or (grouped and special.pdtrc(grouped - 1, count * rate * neighbours / 2) < 0.01):
+        if rate > 0.03 or (grouped and special.pdtrc(grouped - 1, count * rate * neighbours / 2) < level):
             return False
         keys = (
             np.random.default_rng(0).random(len(self.low))[self._index]
@@ -127,7 +139,7 @@ class Margins:
         _, group, sizes = np.unique((pattern - 1e3 * (outputs > 0)).round(9), False, True, True)
         errors = np.bincount(group.ravel(), wrong.ravel())
         chances = special.pdtrc(errors[errors > 0] - 1, rate * sizes[errors > 0])
-        return bool(chances.min(initial=1) * np.sum(sizes > 1) > 0.01)
+        return bool(chances.min(initial=1) * np.sum(sizes > 1) > level)
 
     def _connect(self) -> None:
         """List the cell, the signal and the weight of each connection, by cell."""
@@ -195,11 +207,11 @@ class Margins:
         middle, spread, squares = (part.toarray() if len(self.low) < 100 else part for part in parts)
         return Cases(middle, spread, squares, counts.astype(float))
 
-    def order(self, weights: Array) -> Array:
+    def order(self, weights: Array, enough: float = 0.05) -> Array:
         """The round in which each cell switches, or 0 if it starts at its target.
 
-        A cell switches when its margin is positive, or if waiting for its neighbours cannot raise it. If no
-        cell can, those that would gain least by waiting are made to.
+        A cell switches when its margin is `enough`, in units of `aim`, or if waiting for its neighbours
+        cannot raise it. If no cell can, those that would gain least by waiting are made to.
         """
         each, shape, size = weights[self._index], self.targets.shape, self.targets.size
         middle, spread = self._signals(np.False_)
@@ -211,7 +223,7 @@ class Margins:
         matrix.eliminate_zeros()
         margin = self._matrix(before, columns, size).sum(axis=1)
         final = margin + matrix.sum(axis=1)
-        needed, rng = np.minimum(0.05 * self.aim, final - 0.05 * self.aim), np.random.default_rng(0)
+        needed, rng = np.minimum(enough * self.aim, final - 0.05 * self.aim), np.random.default_rng(0)
         waiting, order, forced = self.moves.flatten(), np.zeros(size, np.int32), 1.0
         ready = np.flatnonzero(waiting & (margin >= needed))
         for k in range(1, size + 1):
@@ -320,7 +332,8 @@ class Margins:
 
         The margin of a case is normally distributed over the chips. A case that is right stays so.
         """
-        variances = np.zeros(len(weights))
+        # A cell that misses its turn mostly switches later, when more of its neighbours have.
+        cases, variances = self.cases(None).joined(cases, _FATAL), np.zeros(len(weights))
         for name, law in mismatch.items():
             chosen = self._names == ("control" if name == "input" else name)
             nominal = (weights + self._shift)[chosen]

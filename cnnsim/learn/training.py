@@ -138,8 +138,9 @@ def train(
                 stacklevel=2,
             )
         (search.value if start is None and not bits else search.restart)(vector)
-        if templates.better_start is not None:
-            advice = f"it does better from x0={templates.better_start!r}"
+        advice = templates.advice or advice
+        if loss is None:
+            search.most = min(search.most, len(search.history) + templates.allowance())
     if not binary or (not bits and _needs_more(search, objective, loss is None)):
         _minimise(search, objective, np.random.default_rng(seed), loss is None)
     if bits and not binary and search.least < math.inf:
@@ -152,6 +153,12 @@ def train(
     fit = _result(search, objective, tests, x0, loss is None, advice)
     if not fit.learnt:
         warnings.warn(f"train: {fit.message}", stacklevel=2)
+    elif binary and fit.wrong and not templates.only_noise:
+        warnings.warn(
+            f"train: {fit.message}, in a pattern that noise in the targets would not make. Either the inputs "
+            f"are noisy, or the template does only part of the task; {advice}",
+            stacklevel=2,
+        )
     return fit
 
 
