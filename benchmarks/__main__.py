@@ -14,6 +14,7 @@ GROUPS = (
     "theorems",
     "patterns",
     "gradients",
+    "learning",
     "frameworks",
     "chips",
     "circuits",

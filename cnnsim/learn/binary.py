@@ -192,15 +192,17 @@ class TemplateSearch:
         """The simplest template with the same outputs, which is the most likely to be right on others."""
         found = [best]
         for variables in self._families:
-            task = Margins(variables, self.examples(best.start), best.outputs)
-            if not best.task.coupled(best.weights):
-                task = task.uncoupled(1.0)
-            guess = task.weights(variables.vector(best.task.variables.values(best.task.vector(best.weights))))
-            weights, loss = task.fit(guess.clip(task.low, task.high), noise=0)
-            # A symmetry that does not fit leaves many cases wrong, and pruning it would waste time.
-            if loss < best.cost + 100:
-                weights = _pruned(task, weights, loss)
-                found.insert(0, self.judged(task, weights, best.start))
+            # Whether the wrong cells are noise or errors, no template need repeat them.
+            whole = Margins(variables, self.examples(best.start)).with_targets(best.outputs, best.wrong)
+            guess = whole.weights(
+                variables.vector(best.task.variables.values(best.task.vector(best.weights)))
+            )
+            coupled = best.task.coupled(best.weights)
+            for task in (whole, whole.own_input_only()) if coupled else (whole.uncoupled(1.0),):
+                weights, loss = task.fit(guess.clip(task.low, task.high), noise=0)
+                # A hypothesis that does not fit leaves many cases wrong, and pruning it would waste time.
+                if loss < best.cost + 100:
+                    found.insert(0, self.judged(task, _pruned(task, weights, loss), best.start))
         return self._widest(min(found, key=_cost))
 
     def _widest(self, best: Candidate) -> Candidate:

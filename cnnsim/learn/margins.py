@@ -102,6 +102,10 @@ class Margins:
         task = self.without(self._coupling)
         return task if self_feedback else task.without(self._shift == 1, -1.0)
 
+    def own_input_only(self) -> "Margins":
+        """The task with no control from a cell's neighbours."""
+        return self.without(self._surround)
+
     @property
     def optional(self) -> Array:
         """Which weights may be zero or not."""
@@ -158,8 +162,9 @@ class Margins:
                 fixed.append(values)
             parts.append([cells, sources + offset, index[entries]])
         cells, sources, index = np.hstack(parts)
-        own = np.bincount(index, cells != sources, len(self._names)) == 0
-        own &= self._names == "feedback"
+        local = np.bincount(index, cells != sources % width, len(self._names)) == 0
+        own = local & (self._names == "feedback")
+        self._surround = np.r_[~local & (self._names == "control"), False]
         # A cell with no weight on itself gets one that is fixed at zero.
         leaky = np.setdiff1d(np.arange(net.size), cells[own[index]])
         table = np.hstack([[cells, sources, index], [leaky, leaky, np.full(len(leaky), len(own))]])

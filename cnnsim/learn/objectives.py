@@ -75,11 +75,16 @@ class Reading:
             (float(np.max(d)) for d in net.delays.values() if isinstance(d, float | np.ndarray)), default=0
         )
         t_max = (200 + 10 * span) * (1 / leaks.min() + delay)
-        try:
-            dataclasses.replace(self, t_max=t_max).at_rest(net, example)
-        except NotSettled as error:
-            t_max *= 30 if error.reason == "slow" else 1
-        return dataclasses.replace(self, t_max=t_max)
+        short, long = (dataclasses.replace(self, t_max=factor * t_max) for factor in (1, 30))
+        for reading in (short, long):
+            try:
+                reading.at_rest(net, example)
+            except NotSettled as error:
+                if error.reason != "slow":
+                    break
+            else:
+                return reading
+        return short
 
     def unit(self, net: Network, example: Example, quantity: Quantity) -> float:
         """The value at which a `quantity` that is zero changes the rates about as much as the run does."""

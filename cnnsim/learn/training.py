@@ -142,7 +142,8 @@ def train(
         if loss is None:
             search.most = min(search.most, len(search.history) + templates.allowance())
     if not binary or (not bits and _needs_more(search, objective, loss is None)):
-        _minimise(search, objective, np.random.default_rng(seed), loss is None)
+        with serial_blas:
+            _minimise(search, objective, np.random.default_rng(seed), loss is None)
     if bits and not binary and search.least < math.inf:
         search.quantise(variables.levels(bits))
     if search.least == math.inf:

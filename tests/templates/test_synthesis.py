@@ -52,7 +52,8 @@ def test_examples_give_back_the_rule_that_made_them(side):
     ("arguments", "message"),
     [
         ({"rule": lambda n: n[1, 0] ^ n[1, 2]}, "not linearly separable"),
-        ({"examples": [(PICTURE, PICTURE[::-1])], "footprint": 7}, "not linearly separable"),
+        ({"examples": [(PICTURE, PICTURE[::-1])], "footprint": 7}, "not linearly separable.*learn.train"),
+        ({"examples": [(EYE, EYE), (EYE, ~EYE)]}, "contradict.*noisy.*learn.train"),
         ({"examples": [(EYE, EYE), (EYE, ~EYE)]}, r"pixel \(0, 2\) of pair 0 goes white.*\(0, 2\) of pair 1"),
         ({"rule": np.all, "footprint": 5}, "25 cells"),
         ({"rule": np.all, "footprint": 10**6 + 1}, "cells"),
