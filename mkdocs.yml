@@ -76,6 +76,7 @@ nav:
           - guides/edges.md
           - guides/scoring.md
       - Workflow:
+          - guides/learning.md
           - guides/pytorch-and-jax.md
           - guides/command-line.md
           - guides/clusters.md

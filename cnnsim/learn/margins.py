@@ -26,8 +26,8 @@ from cnnsim.model.values import Array
 _NOISE = 2e-3
 #: The log-odds of a margin of 1, and the cost in nats of a unit of log-odds in one weight.
 _SHARPNESS, _PENALTY = 4.0, 0.15
-#: About this share of the cells that miss their turn in a wave leave the picture wrong.
-_FATAL = 0.1
+#: How much a missed turn in a wave counts, against a wrong end. From 0.002 to 0.01 did best at hole filling.
+_MISSED_TURN = 0.01
 _MOST_ORDERS, _MOST_WAVES = 12, 8
 
 
@@ -338,7 +338,7 @@ class Margins:
         The margin of a case is normally distributed over the chips. A case that is right stays so.
         """
         # A cell that misses its turn mostly switches later, when more of its neighbours have.
-        cases, variances = self.cases(None).joined(cases, _FATAL), np.zeros(len(weights))
+        cases, variances = self.cases(None).joined(cases, _MISSED_TURN), np.zeros(len(weights))
         for name, law in mismatch.items():
             chosen = self._names == ("control" if name == "input" else name)
             nominal = (weights + self._shift)[chosen]
