@@ -16,6 +16,8 @@ from PIL import Image
 
 # Only a fault takes this long. Every wait ends as soon as its condition holds.
 PATIENCE = 70
+# Opening a page starts two processes and may compile, which takes a minute on a busy computer.
+_OPENING_MS = 300_000
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 # Records when the user last acted, when the explorer last began to work, and when each picture last loaded.
@@ -89,8 +91,8 @@ def visiting(chromium, address, width=1400):
         page.set_default_timeout(1000 * PATIENCE)
         page.on("pageerror", lambda error: errors.append(error))
         page.add_init_script(_RECORDER)
-        page.goto(address)
-        page.locator(".cnnsim-explorer, .jp-RenderedText").first.wait_for()
+        page.goto(address, timeout=_OPENING_MS)
+        page.locator(".cnnsim-explorer, .jp-RenderedText").first.wait_for(timeout=_OPENING_MS)
         assert page.locator(".cnnsim-explorer").count(), page.inner_text("body")
         page.wait_for_function(_AT_REST, arg=-1)
         yield page

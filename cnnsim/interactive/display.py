@@ -98,7 +98,7 @@ class Display(ipywidgets.VBox):  # type: ignore[misc]
 
     def _suit(self, scene: Scene) -> None:
         """Fit the controls to a new run. A new kind of network gets new panels."""
-        net, t_end, self._quiet = scene.setting.base, scene.setting.t_end, True
+        net, t_end, self._quiet = scene.setting.base, scene.t_end, True
         if (kind := (Axes.of(net), net.cell.binary)) != self._kind:
             self._kind, self._dashboard = kind, Dashboard(net)
             self.quantity.options = choices = views.quantities(net)
@@ -110,7 +110,7 @@ class Display(ipywidgets.VBox):  # type: ignore[misc]
         tick, seconds = prefixed(np.array(t_end), "s" if net.cell.physical else None)
         if (end := t_end / tick) != self.time.max:
             self.time.restart(end)
-        self._frames = scene.setting.frames
+        self._frames = len(scene.run.t)
         self.time.slider.description, self._quiet = f"time ({seconds})" if seconds else "time", False
 
     @property

@@ -1,5 +1,6 @@
 """The explorer's tabs that change a setting: its weights, its start and input, and what to load."""
 
+import contextlib
 import functools
 import tempfile
 from collections.abc import Callable
@@ -8,13 +9,16 @@ from typing import Any, Protocol
 
 import ipywidgets
 import numpy as np
+import sympy
 
 from cnnsim import templates
+from cnnsim.interactive.formulas import formula_text
 from cnnsim.interactive.loading import load_file, load_template
 from cnnsim.interactive.parts import Field, button, coloured, labelled, number, row
 from cnnsim.interactive.setting import Setting, listed
 from cnnsim.interactive.views import cell_name
 from cnnsim.model.lattice import Stencil
+from cnnsim.model.signals import Signal
 
 
 class Owner(Protocol):
@@ -113,14 +117,23 @@ class StartEditor(ipywidgets.VBox):  # type: ignore[misc]
         setting, cell = self._owner.setting, self._owner.cell
         net, u, start = setting.base, setting.input, setting.start
         self.start.show("rest" if setting.x0 is None else _compact(start))
-        self.input.show("" if callable(u) else _compact(u))
+        self.input.show(_formula(u) if callable(u) else _compact(u))
         self.start.placeholder = "differs from cell to cell"
-        self.input.placeholder = f"{u!r:.60}" if callable(u) else self.start.placeholder
+        self.input.placeholder = "varies in time" if callable(u) else self.start.placeholder
         self.cell_start.show(listed(start.reshape(net.size, -1)[cell]))
         self.cell_input.show("" if callable(u) else listed(np.broadcast_to(u, net.shape).flat[cell]))
         self.cell_input.disabled = callable(u)
         self.cell_start.description = f"start of cell {cell_name(net, cell)}"
         self.cell_input.description = f"input of cell {cell_name(net, cell)}"
+
+
+def _formula(input: Any) -> str:
+    """The text of an input that varies in time, if typing it would give the same input."""
+    if isinstance(input, Signal) and not input.functions and not input.shape:
+        with contextlib.suppress(ValueError):
+            numbers = (sympy.Float(float(value)) for value in input.operands_at(0.0))
+            return formula_text(input.expr, dict(zip(input.operands, numbers, strict=True)))
+    return ""
 
 
 def _compact(values: Any) -> str:

@@ -11,8 +11,8 @@ import numpy as np
 import sympy
 
 import cnnsim
+from cnnsim.interactive.formulas import formula_text
 from cnnsim.interactive.setting import Setting
-from cnnsim.model.activations import T
 from cnnsim.model.fields import argument, given_fields
 from cnnsim.model.lattice import Lattice, Stencil
 from cnnsim.model.network import Network
@@ -160,7 +160,7 @@ class _Printer:
             if others or not factor.is_number:
                 raise ValueError(f"{name}: a formula of frames or functions cannot be written out")
             return f"cnnsim.Signal({self.value(function, name)}) * {float(factor)!r}"
-        names = {symbol: sympy.Symbol(f"c{k}") for k, symbol in enumerate(signal.operands)}
-        formula = str(signal.expr.xreplace(names | {T: sympy.Symbol("t")}))
+        names = {symbol: sympy.Symbol(f"c{k}", real=True) for k, symbol in enumerate(signal.operands)}
+        formula = formula_text(signal.expr, names)
         values = "".join(f", {names[s]}={self.value(v, name)}" for s, v in signal.operands.items())
         return f"cnnsim.Signal({formula!r}{values})"

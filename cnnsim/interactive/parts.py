@@ -117,10 +117,12 @@ class Number(ipywidgets.HBox):  # type: ignore[misc]
     value, min, max = traitlets.Float(), traitlets.Float(), traitlets.Float()
 
     def __init__(self, name: str, slider: Slider, complain: Callable[[str], None]) -> None:
-        self.label = ipywidgets.Label(layout={"width": "105px", "justify_content": "flex-end"})
+        self.label = ipywidgets.Label(layout={"min_width": "105px", "justify_content": "flex-end"})
         self.slider = ipywidgets.IntSlider(max=_POSITIONS, readout=False, layout={"width": "135px"})
         self.field = Field(
-            lambda text: setattr(self, "value", number(text, name)), complain, layout={"width": "85px"}
+            lambda text: setattr(self, "value", number(text, self.label.value)),
+            complain,
+            layout={"width": "85px"},
         )
         self.logarithmic = ipywidgets.ToggleButton(
             description="log", tooltip="A logarithmic slider", layout={"width": "42px", "padding": "0"}

@@ -25,7 +25,7 @@ from cnnsim.solvers.simulate import simulate
 
 # Checkpoints lie closer together than this, unless an equation is being compiled.
 _LONGEST_GAP = 0.25
-_PERIODS = 10
+_PERIODS, _FEWEST_FRAMES = 10, 10
 # In estimated microseconds of work per 64×64 cells. Above _LIVE_CELLS no run is quick, so none is shortened.
 _QUICK_RUN, _SLOW_RUN, _LIVE_CELLS = 1.5e4, 5e5, 128**2
 
@@ -56,7 +56,7 @@ def time_limit(seconds: float) -> Iterator[list[float]]:
 def limited_run(
     net: Network, input: Input, x0: Any, t_end: float, frames: int, seconds: float
 ) -> tuple[Run, Exception | None]:
-    """The transient at as many even `frames` as it reaches within `seconds`, and what stopped it early."""
+    """The transient at up to `frames` even times, as far as it gets in `seconds`, and what stopped it."""
     times = np.linspace(0, t_end, frames)
     failure: Exception
     try:
@@ -66,7 +66,9 @@ def limited_run(
         failure = error
     except SimulationError as error:
         failure = SimulationError(error.finding)
-    if len(times := times[times < reached[0]]) > 1:
+    if len(times := times[times < reached[0]]) < _FEWEST_FRAMES:
+        times = np.linspace(0, reached[0], frames, endpoint=False)
+    if times[-1] > 0:
         with contextlib.suppress(SimulationError):
             return simulate(net, input, times[-1], x0=x0, t_eval=times), failure
     start = net.unpack(net.pack(x0))[None]

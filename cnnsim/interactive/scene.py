@@ -43,13 +43,20 @@ class Scene(NamedTuple):
     #: Whether a longer time limit could show more.
     out_of_time: bool = False
 
+    @property
+    def t_end(self) -> float:
+        """The end of the time axes, which is that of the run if it was cut short."""
+        return float(self.run.t[-1]) or self.setting.t_end
+
 
 def scenes(setting: Setting, effort: float = 1.0) -> Iterator[Scene]:
     """Yield ever more complete scenes of `setting`, quickest parts first. `effort` multiplies the time."""
     net, input, x0, seconds = setting.network, setting.input, setting.x0, SECONDS * effort
     run, failure = limited_run(net, input, x0, setting.t_end, setting.frames, seconds)
     note = f"The run is shown up to t = {run.t[-1]:.4g}: {failure}." if failure else ""
-    yield (scene := Scene(setting, run, note, out_of_time=isinstance(failure, OutOfTime)))
+    if out_of_time := isinstance(failure, OutOfTime):
+        note += " Follow further allows more time."
+    yield (scene := Scene(setting, run, note, out_of_time=out_of_time))
 
     report = analysis.stability(net, input, x0=x0)
     scene = scene._replace(curve=_curve(setting, run))
@@ -107,7 +114,7 @@ def _unfinished(report: Stability, run: Run) -> str:
     way, left = (np.abs(dynamics.offset(net, x, goal)).max(axis=1) for x in (first, last))
     moving = (left > _AT_REST * np.maximum(way, np.abs(goal).max(axis=1)))[way > 0].any()
     if moving or (net.cell.binary and np.abs(run.output[-1] - net.output(rest)).max() > _AT_REST):
-        return f"The run is unfinished: at t = {run.t[-1]:.4g} it has not yet reached its equilibrium."
+        return f"The run is unfinished: at t = {run.t[-1]:.4g} it is not yet at rest. Fit run lengthens it."
     return ""
 
 

@@ -69,7 +69,8 @@ class Controls:
         cell, values = self.net.cell, self.net.cell.parameters[name]
         mean, label, unit = float(values.mean()), f"mean {name}" if values.ndim else name, 1.0
         if name in cell.delays.values():
-            unit, label = engineering(np.array(mean), label, "s" if cell.physical else None)
+            if cell.physical:
+                unit, label = engineering(np.array(mean), label, "s")
             return Slider(label, mean / unit, 0, MOST_FACTOR * mean / unit or 1, unit)
         if isinstance(cell, Membrane):
             usual = mean or self.net.weights["inhibition"].row_sum or Membrane.leak

@@ -63,7 +63,7 @@ class Dashboard:
 
     def set(self, panel: str, scene: Scene, view: View) -> None:
         """Give one `panel` its part of `scene`, which must have been computed."""
-        net, run, t_end = scene.setting.network, scene.run, scene.setting.t_end
+        net, run, t_end = scene.setting.network, scene.run, scene.t_end
         cell, volts = net.cell, "V" if net.cell.physical else None
         index = cell.states.index(view.quantity) if view.quantity in cell.states else 0
         name = "output" if view.quantity == "output" else cell.states[index]
@@ -90,12 +90,11 @@ class Dashboard:
             self._spectrum.set(scene.spectrum, t_end)
 
     def render(self, panel: str, frame: int) -> Image.Image:
-        """One panel at a `frame` of the run, or at its last if it was cut short."""
+        """One panel at a `frame` of the run."""
         scene, view, frames = self._shown
         net, run = scene.setting.network, scene.run
-        frame = min(frame, len(run.t) - 1)
         if panel == "state":
-            tick, seconds = prefixed(np.array(scene.setting.t_end), "s" if net.cell.physical else None)
+            tick, seconds = prefixed(np.array(scene.t_end), "s" if net.cell.physical else None)
             edges = view.quantity == "edges"
             values = _edges(net.at(run.t[frame]), run.state[frame]) if edges else frames[frame]
             title = f"{view.quantity} at t = {run.t[frame] / tick:.4g} {seconds}".strip()

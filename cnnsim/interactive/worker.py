@@ -85,6 +85,7 @@ class Worker:
 
     def _work(self, job: Iterator[Any], deliver: Callable[[Any], None], done: threading.Event) -> None:
         begun = reported = time.monotonic()
+        reached: float | None = None
 
         def call(callback: Callable[..., None], *arguments: Any) -> None:
             with self._lock:
@@ -93,10 +94,12 @@ class Worker:
                 callback(*arguments)
 
         def watch(t: float | None) -> None:
-            nonlocal reported
+            nonlocal reported, reached
+            # The checkpoints inside an implicit step give no time.
+            reached = t or reached
             if done.is_set() or time.monotonic() - reported > _REPORT_SECONDS:
                 reported = time.monotonic()
-                call(self._report, reported - begun, t)
+                call(self._report, reported - begun, reached)
 
         failure = None
         try:
@@ -104,6 +107,7 @@ class Worker:
                 checkpoint()
                 for result in job:
                     call(deliver, result)
+                    reached = None
         except Exception as error:
             # Jupyter would only log it, and leave an outdated picture on screen.
             failure = error

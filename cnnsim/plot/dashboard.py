@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.colors import Normalize, SymLogNorm
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 from PIL import Image
 
@@ -109,6 +110,7 @@ class CellsPanel(Panel):
         self._artist = (self.axes.images or self.axes.lines)[0]
         self.moving += [self._artist, *self.axes.spines.values()]
         self._mark = self._line("o", mfc="none", mec="C1", mew=2, markersize=9, scalex=False, scaley=False)
+        self._mark.set_path_effects([withStroke(linewidth=4, foreground="white")])
 
     def set(self, frames: Array, name: str, unit: str | None, binary: bool, scale: str = "automatic") -> None:
         """Choose one scale for all `frames`. `binary` values are drawn with the highest black."""

@@ -103,7 +103,7 @@ def test_typed_values_are_kept_and_the_spectrum_crosses_the_axis_at_the_threshol
     assert 200 < float(before) < 250
 
     user.enter(user.field("control-strength"), "much")
-    expect(user["message"]).to_contain_text("expected a number")
+    expect(user["message"]).to_contain_text("inhibition ×: expected a number")
     expect(user.field("control-strength")).to_have_value(before)
 
 
@@ -295,6 +295,7 @@ def test_the_input_may_change_in_time(user):
     user.open_tab("Start and input")
     with user.moving():
         user.enter(user.field("edit-input"), "2 + sin(t)")
+    expect(user.field("edit-input")).to_have_value("sin(t) + 2")
     expect(user["message"]).to_be_empty()
     says(user, "globally stable")
     expect(user["reason"]).to_contain_text("two runs")
@@ -310,6 +311,11 @@ def test_nothing_sticks_out_of_the_window(user, width):
         assert max(edges) <= width
 
 
+TEXT_WIDTH = """label => {
+    const range = document.createRange();
+    range.selectNodeContents(label);
+    return range.getBoundingClientRect().width;
+}"""
 SERVE_OWN_CELL = """
 import sys, cnnsim, examples
 from cnnsim.interactive.server import serve
@@ -328,10 +334,12 @@ def test_an_own_cell_with_a_delay_loses_stability_where_theory_says(chromium):
     with browser.served(**options) as (_, address), browser.visiting(chromium, address) as page:
         user = browser.User(page)
         says(user, "locally stable")
+        label = user["control-feedback_delay"].locator(".widget-label").first
+        assert label.evaluate(TEXT_WIDTH) <= label.bounding_box()["width"] + 0.5
         user.set("feedback_delay", 2)
         says(user, "oscillating")
         assert abscissa_side(user) == 1
-        user["critical"].locator("select").select_option(label="feedback_delay (normalised)")
+        user["critical"].locator("select").select_option(label="feedback_delay")
         user.press("Find critical value")
         expect(user["critical"]).to_contain_text("= 1.5708:")
         browser.screenshot(page, "delay")

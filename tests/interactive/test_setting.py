@@ -147,6 +147,7 @@ def test_a_saved_study_and_a_template_file_load_again(tmp_path):
         setting_of(cnnsim.Network(Adapting(), nx.path_graph(10), inhibition=0.2), 1, [1, 2]),
         setting_of(chua_yang([[-2]]).replace(delays={"feedback": 0.5}), 0, 0.1).moved(feedback_delay=0.3),
         *(setting_of(shunting(PAIR), input).moved(input=3) for input in VARYING),
+        setting_of(shunting(PAIR), cnnsim.Signal("step(t - 0.5) + abs(sin(9*t))")),
     ],
 )
 def test_the_python_program_repeats_the_run(setting, tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import io
+import itertools
 import sys
 
 import networkx as nx
@@ -10,7 +11,8 @@ from scipy.special import lambertw
 
 import cnnsim
 from cnnsim.backends.cpu import kernels
-from cnnsim.interactive import scene, widget
+from cnnsim.interactive import runs, scene, widget
+from cnnsim.parallel.interruption import watching
 
 
 def explore(net, input, x0=None, **options):
@@ -105,6 +107,21 @@ def test_a_run_that_would_take_hours_is_cut_short(monkeypatch):
     assert explorer.verdict == "undecided"
     assert "too long to follow live" in explorer.note.value
     assert not explorer.further.disabled
+
+
+def test_a_run_that_is_cut_short_before_its_first_frame_still_shows_how_far_it_got():
+    def stop_once(t):
+        if t and next(checkpoints) == 1:
+            raise runs.OutOfTime("it takes too long")
+
+    net, checkpoints = shunting(ONE_WAY_RING, activation="x**4"), itertools.count()
+    explorer = explore(net, 10, [1, 2, 3], t_end=1)
+    with watching(stop_once):
+        explorer.length.value = "1e6"
+    run = explorer.run
+    assert explorer.controls["time"].max == run.t[-1]
+    assert len(run.t) == explorer.setting.frames
+    assert gap(run.state[1], cnnsim.simulate(net, 10, run.t[1], x0=[1, 2, 3]).state[-1]) < 1e-2
 
 
 def test_a_verdict_that_is_out_of_time_waits_for_the_button(monkeypatch):
