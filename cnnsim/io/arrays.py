@@ -82,7 +82,7 @@ def read_stored(
         elif suffix in (".npy", ".npz"):
             array = _read_numpy(file, variable)
         else:
-            array = _read_table(file, allow_nan, in_study)
+            array = parse_table(table_text(file), allow_nan=allow_nan, in_study=in_study)
         if hasattr(array, "toarray"):
             finite(array.data, "values")
             if not masks:
@@ -113,12 +113,13 @@ def dense(array: Any) -> Array:
     return np.asarray(array, float)
 
 
-def _read_table(file: Path, allow_nan: bool, in_study: bool) -> Array:
+def table_text(file: Path) -> str:
+    """Return the text of a table. Raise ``ValueError`` if it is a spreadsheet or too large."""
     if file.suffix.lower() in _SPREADSHEETS:
         raise ValueError("is a spreadsheet; save the sheet as CSV")
     if (size := file.stat().st_size) > MAX_TEXT_BYTES:
         raise ValueError(f"has {size:,} bytes, over the limit of {MAX_TEXT_BYTES:,}; save it as .npy")
-    return parse_table(read_text(file), allow_nan=allow_nan, in_study=in_study)
+    return read_text(file)
 
 
 def _read_numpy(file: Path, variable: str | None) -> Any:

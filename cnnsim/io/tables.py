@@ -48,6 +48,22 @@ def parse_table(text: str, *, allow_nan: bool = False, in_study: bool = False) -
     With `allow_nan`, a cell may be ``nan``. With `in_study`, a first row 0, 1, 2, ... is read by the rule
     of version 1 study files.
     """
+    return _parse(text, allow_nan, in_study)[0]
+
+
+def parse_with_header(text: str) -> tuple[Array, list[list[str]]]:
+    """Return the table in `text`, and the fields of each line above it, comments included."""
+    table, delimiter, line = _parse(text, False, False)
+    lines = (above.lstrip("#% ") for above in text.split("\n", line)[: line - 1])
+    if delimiter == " ":
+        # A space between a name and its unit, as in "t (ms)", does not end a field.
+        lines = (re.sub(r"(?<![)\]\s]) +(?=[(\[])", "", above) for above in lines)
+    rows = (_fields(above, delimiter) for above in lines)
+    return table, [filled for row in rows if (filled := [field for field in row if field])]
+
+
+def _parse(text: str, allow_nan: bool, in_study: bool) -> tuple[Array, str, int]:
+    """Return the table, its delimiter, and the number of its first line."""
     if "\0" in text:
         raise ValueError("is not UTF-8 text; save it as CSV (UTF-8), .npy, .mat or an image")
     # The leading line end makes each line's index equal to its line number.
@@ -72,16 +88,16 @@ def parse_table(text: str, *, allow_nan: bool = False, in_study: bool = False) -
         _raise_bad_row(_Row(body.count("\n", 0, gap.end() - 1), "", [""]), first, 0, allow_nan)
 
     if (table := _with_row_numbers(text, delimiter, heading, sample, allow_nan)) is not None:
-        return table
+        return table, delimiter, first.line
     # The header "t,u" means two columns, but "current, nA" may be the header of one.
     if delimiter == "," and not re.fullmatch(r"[^,]*,[^, ][^,]*", heading.text):
         _check_single_commas(body, sample)
     table = _numbers(body, delimiter, first, margin, allow_nan)
     if in_study and len(table) > 1 and _counts_from_zero(first.fields):
-        return table[_study_has_header(_from_line(body, first.line + 1), delimiter, first) :]
-    if len(heading.fields) != width:
+        table = table[_study_has_header(_from_line(body, first.line + 1), delimiter, first) :]
+    elif len(heading.fields) != width:
         _check_column_numbers(body, delimiter, first, table)
-    return table
+    return table, delimiter, first.line
 
 
 def _without_comments(text: str) -> str:

@@ -2,6 +2,10 @@ from .fits import Fit as Fit
 from .frameworks import jax_rate as jax_rate
 from .frameworks import torch_module as torch_module
 from .gradients import gradient as gradient
+from .identification import WaveformFit as WaveformFit
+from .identification import fit_waveforms as fit_waveforms
 from .responses import Response as Response
 from .responses import response as response
 from .training import train as train
+from .waveforms import Waveforms as Waveforms
+from .waveforms import read_waveforms as read_waveforms

@@ -22,8 +22,9 @@ from cnnsim.spice import ngspice
 from cnnsim.spice.deck import TIMEOUT
 from cnnsim.spice.designs import Design, network_of
 from cnnsim.spice.export import netlist
-from cnnsim.spice.ngspice import Plot, check_size
+from cnnsim.spice.ngspice import check_size
 from cnnsim.spice.printer import Element, Value, netlist_text, with_ac
+from cnnsim.spice.raw_files import Plot
 
 #: How far an operating point may lie from the circuit's known steady state, as a fraction of the peak.
 _IDEAL_GAP, _DEVICE_GAP = 1e-5, 0.02

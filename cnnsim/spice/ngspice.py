@@ -1,4 +1,4 @@
-"""Run the ngspice program, read its binary raw file, and refuse networks that are too large for it."""
+"""Run the ngspice program, and refuse networks that are too large for it."""
 
 import contextlib
 import math
@@ -7,10 +7,9 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from time import monotonic
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -21,8 +20,8 @@ from cnnsim.errors import NgspiceMissing, SimulationError
 from cnnsim.io.atomic import PathLike, temporary_prefix
 from cnnsim.model.lattice import Stencil
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array
 from cnnsim.parallel.interruption import checkpoint
+from cnnsim.spice.raw_files import Plot, read_plots
 
 _ERROR_WORDS = re.compile(r"error|too small|singular|fatal|unknown|cannot|can't|undefined", re.IGNORECASE)
 _TOO_SMALL = (
@@ -48,81 +47,6 @@ MAX_WEIGHTS = 80_000
 #: Multiplications to factor the matrix once. For each million, ngspice 39 takes about 7 s to reach rest.
 MAX_WORK = 2e7
 _BYTES_PER_ELEMENT = 2500
-
-
-class Plot(NamedTuple):
-    """The results of one analysis: one row for each point, and one column for each name."""
-
-    title: str
-    names: list[str]
-    samples: Array
-
-    @property
-    def sweep(self) -> Array:
-        """The swept variable: the time in seconds, the frequency in hertz, or the volts of a DC sweep."""
-        return self.samples[:, 0].real
-
-    def columns(self, names: Iterable[str]) -> list[int]:
-        """The column of `samples` that holds each of the named vectors."""
-        position = {name: k for k, name in enumerate(self.names)}
-        return [position[name] for name in names]
-
-    def vectors(self, names: Iterable[str]) -> Array:
-        """The named vectors, one in each column."""
-        return self.samples[:, self.columns(names)]
-
-    def at(self, times: Array, names: Sequence[str], start: Array) -> Array:
-        """A transient's vectors at `times`. `start` is their value at time 0, which ngspice does not write.
-
-        Each step is interpolated by a parabola through its ends and the point before them. Its error is of
-        the order that ngspice's step control bounds, and unlike a spline it does not ring after a corner.
-        """
-        columns, first = self.columns(names), int(np.searchsorted(self.sweep, 0, side="right"))
-        t = np.concatenate([[0.0], self.sweep[first:]])
-
-        def row(k: int) -> Array:
-            return self.samples[first + k - 1, columns] if k else start
-
-        values = np.empty((len(times), len(columns)))
-        ends = np.searchsorted(t, times).clip(1, len(t) - 1)
-        for value, time, k in zip(values, times, ends, strict=True):
-            step = t[k] - t[k - 1]
-            slope = (row(k) - row(k - 1)) / step
-            # A much shorter step before this one would only amplify noise.
-            if k > 1 and (before := t[k - 1] - t[k - 2]) > step / 10:
-                slope += (slope - (row(k - 1) - row(k - 2)) / before) * (time - t[k]) / (step + before)
-            value[:] = row(k - 1) + slope * (time - t[k - 1])
-        return values
-
-
-def read_plots(path: Path) -> list[Plot]:
-    """The complete rows of each analysis in a raw file, even if the analysis did not finish."""
-    if not path.is_file():
-        return []
-    size = path.stat().st_size
-    memory.require(size, "reading ngspice's results", "use a shorter t_end or a smaller network")
-    plots = []
-    with path.open("rb") as file:
-        fields: dict[str, str] = {}
-        names: list[str] = []
-        while line := file.readline().decode("latin-1"):
-            key, _, value = line.partition(":")
-            if line[0] == "\t":
-                names += line.split()[1:2]
-            elif key != "Binary":
-                fields[key] = value.strip()
-            elif names:
-                # The number of points stays 0 until the analysis ends.
-                points = int(fields.get("No. Points", 0)) * len(names)
-                kind = np.complex128 if "complex" in fields.get("Flags", "") else np.float64
-                data = np.fromfile(file, kind, min(points, size) or -1)
-                if rows := data.size // len(names):
-                    samples = data[: rows * len(names)].reshape(rows, -1)
-                    # ngspice leaves the imaginary part of a frequency uninitialised, so it may be NaN.
-                    samples[:, 0] = samples[:, 0].real
-                    plots.append(Plot(fields.get("Plotname", ""), names, samples))
-                names = []
-    return plots
 
 
 def executable() -> str:

@@ -22,7 +22,7 @@ from cnnsim.cli.overrides import load_study
 from cnnsim.io.parsing import quantity
 from cnnsim.model.activations import X, activate
 from cnnsim.spice.library import Library
-from cnnsim.spice.ngspice import read_plots
+from cnnsim.spice.raw_files import read_plots
 from cnnsim.templates.library import read
 
 ODD = [

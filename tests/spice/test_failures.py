@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cnnsim import Lattice, Network, Shunting, SimulationError, spice
-from cnnsim.spice.ngspice import read_plots
+from cnnsim.spice.raw_files import read_plots
 
 PAIR = Network(Shunting(), Lattice(2, 0), inhibition=[1, 0, 1])
 

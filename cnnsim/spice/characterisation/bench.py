@@ -11,6 +11,7 @@ from cnnsim.errors import SimulationError
 from cnnsim.model.values import Array
 from cnnsim.spice import ngspice
 from cnnsim.spice.printer import Circuit, Element, Subckt, Value, netlist_text
+from cnnsim.spice.raw_files import Plot
 from cnnsim.spice.wiring import Instances, Variant, Wiring
 
 #: The most distinct sizes, or sets of parameters, that are measured one by one.
@@ -228,7 +229,7 @@ class Bench:
         probes: Sequence[Probe],
         runs: Iterable[tuple[dict[int, float], str]],
         excited: Sequence[str | None],
-    ) -> tuple[list[ngspice.Plot], list[str]]:
+    ) -> tuple[list[Plot], list[str]]:
         """The plot of each run, which has the sources' values and an analysis, and the probes' vectors."""
         subcircuits: dict[str, Subckt] = {}
         every = [*copies, *(load.weight for load in self.loads)]

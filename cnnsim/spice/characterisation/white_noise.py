@@ -31,7 +31,7 @@ from cnnsim.spice.characterisation.tables import (
     axis_of,
     fewest_modes,
 )
-from cnnsim.spice.ngspice import Plot
+from cnnsim.spice.raw_files import Plot
 
 if TYPE_CHECKING:
     from cnnsim.spice.characterisation.equations import Model
