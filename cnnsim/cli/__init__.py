@@ -13,6 +13,7 @@ import typer
 
 from cnnsim.cli.hardware_commands import corners, design, montecarlo
 from cnnsim.cli.image_commands import edges, enhance
+from cnnsim.cli.learn_command import learn
 from cnnsim.cli.network_commands import explore, netlist, simulate, stability, verify
 from cnnsim.cli.reproduce_command import reproduce
 from cnnsim.cli.template_command import template
@@ -20,7 +21,7 @@ from cnnsim.errors import SimulationError
 
 #: The commands, in the order that ``--help`` lists them.
 COMMANDS: list[Callable[..., None]] = [verify, simulate, netlist, stability, explore]
-COMMANDS += [montecarlo, design, corners, edges, enhance, template, reproduce]
+COMMANDS += [montecarlo, design, corners, edges, enhance, template, learn, reproduce]
 
 
 def _show_version(wanted: bool) -> None:

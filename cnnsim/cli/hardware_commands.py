@@ -18,9 +18,10 @@ from cnnsim.cli.options import (
     SIZING_OPTIONS,
     Json,
     Scheduler,
-    assignments,
     circuit_option,
     flaw_option,
+    number,
+    numbers_by_name,
     output_option,
 )
 from cnnsim.cli.output import check_output, check_output_folder, progress, report, same_file
@@ -83,14 +84,14 @@ def montecarlo(
 ) -> None:
     """Simulate many chips with random fabrication errors, and report the yield."""
     check_output_folder(output, _FORMAT, _FILES, study.files)
-    net, goal, volts = study.network, _number(target, "--target"), "V" * study.network.cell.physical
-    options: dict[str, Any] = {"offsets": _numbers_by_name(offset, "--offset")}
-    options["gradients"] = _numbers_by_name(gradient, "--gradient")
-    options |= {"bits": bits, "stuck": _number(stuck, "--stuck"), "dead": _number(dead, "--dead")}
-    options["swing"] = swing and tuple(_number(end, "--swing", volts) for end in swing)
-    options["stuck_at"] = stuck_at and [_number(level, "--stuck-at", volts) for level in stuck_at]
+    net, goal, volts = study.network, number(target, "--target"), "V" * study.network.cell.physical
+    options: dict[str, Any] = {"offsets": numbers_by_name(offset, "--offset")}
+    options["gradients"] = numbers_by_name(gradient, "--gradient")
+    options |= {"bits": bits, "stuck": number(stuck, "--stuck"), "dead": number(dead, "--dead")}
+    options["swing"] = swing and tuple(number(end, "--swing", volts) for end in swing)
+    options["stuck_at"] = stuck_at and [number(level, "--stuck-at", volts) for level in stuck_at]
     has_flaws = any(value is not None and value != {} for value in options.values())
-    sigmas = _numbers_by_name(mismatch, "--mismatch")
+    sigmas = numbers_by_name(mismatch, "--mismatch")
     design, devices_vary = None, False
     if transistors:
         from cnnsim.hardware.design_chips import has_mismatch
@@ -102,7 +103,7 @@ def montecarlo(
     sigmas = sigmas or ({} if has_flaws or devices_vary else dict.fromkeys(net.weights, 0.02))
     options |= {"runs": runs, "seed": seed, "x0": study.x0, "t_end": study.t_end, "rtol": study.rtol}
     options["simulator"] = simulator
-    options["criterion"] = None if within is None else cnnsim.hardware.Within(_number(within, "--within"))
+    options["criterion"] = None if within is None else cnnsim.hardware.Within(number(within, "--within"))
     problem = (design or net, study.input, sigmas)
 
     first, later, scratch = _checkpoints(checkpoint, output, study, (problem, options))
@@ -176,16 +177,6 @@ def _for_terminal(name: str, value: Any) -> Any:
     return (
         "none reaches the target" if value is None and name in ("largest_mismatch", "fewest_bits") else value
     )
-
-
-def _number(text: str | None, option: str, unit: str = "") -> Any:
-    if text is None:
-        return None
-    return quantity(text.strip().removesuffix("%"), unit, option) / (100 if text.strip().endswith("%") else 1)
-
-
-def _numbers_by_name(texts: list[str] | None, option: str) -> dict[str, float]:
-    return {name: _number(text, f"{option} {name}") for name, text in assignments(texts, option).items()}
 
 
 def _save(folder: Path, study: "Study", found: "MonteCarlo", curve: Any, results: dict[str, Any]) -> None:

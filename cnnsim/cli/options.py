@@ -11,6 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
+from cnnsim.io.parsing import quantity
+
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask scheduler at tcp://HOST:PORT.")
@@ -40,12 +42,25 @@ def assignments(texts: Iterable[str] | None, option: str) -> dict[str, str]:
     return values
 
 
-def _option(panel: str, metavar: str | None, help: str, *names: str) -> Any:
+def number(text: str | None, option: str, unit: str = "") -> Any:
+    """Parse the value of an `option`, which may be a percentage, if it was given."""
+    if text is None:
+        return None
+    return quantity(text.strip().removesuffix("%"), unit, option) / (100 if text.strip().endswith("%") else 1)
+
+
+def numbers_by_name(texts: list[str] | None, option: str) -> dict[str, float]:
+    """Parse the ``NAME=NUMBER`` values of a repeatable `option`."""
+    return {name: number(text, f"{option} {name}") for name, text in assignments(texts, option).items()}
+
+
+def panel_option(panel: str, metavar: str | None, help: str, *names: str) -> Any:
+    """Return an option that ``--help`` lists in a `panel`."""
     return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
 
 
 def _field(*description: str) -> Any:
-    return dataclasses.field(default=None, metadata={"option": _option(*description)})
+    return dataclasses.field(default=None, metadata={"option": panel_option(*description)})
 
 
 _circuit = functools.partial(_field, "Transistors")
@@ -54,8 +69,8 @@ _cell = functools.partial(
 )
 _weights = functools.partial(_field, "Weights (a KERNEL is rows such as '0 1 0; 1 0 1; 0 1 0', or a file)")
 _run = functools.partial(_field, "Input and run")
-circuit_option = functools.partial(_option, "Transistors")
-flaw_option = functools.partial(_option, "Fabrication (a FRACTION is written as 0.05 or 5%)")
+circuit_option = functools.partial(panel_option, "Transistors")
+flaw_option = functools.partial(panel_option, "Fabrication (a FRACTION is written as 0.05 or 5%)")
 
 
 @dataclasses.dataclass(frozen=True)

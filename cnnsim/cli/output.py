@@ -59,8 +59,8 @@ def same_file(first: Path, second: Path) -> bool:
 
 
 @contextlib.contextmanager
-def progress(label: str) -> Iterator[Callable[[float], None] | None]:
-    """Show a progress bar, and yield a callback that takes the fraction done; ``None`` if not a terminal."""
+def progress(label: str) -> Iterator[Callable[[float | str], None] | None]:
+    """Show a progress bar on a terminal, and yield a callback for the fraction done or a new label."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -71,7 +71,13 @@ def progress(label: str) -> Iterator[Callable[[float], None] | None]:
     with Progress(console=Console(stderr=True), transient=True) as bar:
         # With no total the bar pulses, which suits work that does not report its progress.
         task = bar.add_task(escape(label), total=None)
-        yield lambda fraction: bar.update(task, completed=fraction, total=1)
+        yield (
+            lambda news: (
+                bar.update(task, description=escape(news))
+                if isinstance(news, str)
+                else bar.update(task, completed=news, total=1)
+            )
+        )
 
 
 def report(results: Mapping[str, Any], as_json: bool, text: object = None) -> None:

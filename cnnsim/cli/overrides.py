@@ -22,9 +22,9 @@ def load_study(file: Path | None, options: Options) -> Study:
         from cnnsim.study.schema import read_tables
 
         with reading(file):
-            study = assemble(_override(read_tables(file), options), file)
+            study = assemble(override(read_tables(file), options), file)
     else:
-        study = assemble(_override(_defaults(file or sample_path(), options), options))
+        study = assemble(override(_defaults(file or sample_path(), options), options))
     return study if options.crop is None else study.crop(_parse_crop(options.crop, study.network.shape))
 
 
@@ -45,7 +45,8 @@ def _defaults(file: Path, options: Options) -> Table:
     return tables
 
 
-def _override(tables: Table, options: Options) -> Table:
+def override(tables: Table, options: Options) -> Table:
+    """Apply `options` to the `tables` of a study, and return them."""
     kind = known(tables["cell"]["type"], CELLS, "cell.type")
     if options.cell is not None and known(options.cell, CELLS, "--cell") != kind:
         raise ValueError(f"--cell {options.cell} contradicts the study's {kind} cell; change it in the file")

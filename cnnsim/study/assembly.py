@@ -92,6 +92,8 @@ def _scaled(array: Any, table: Table, unit: str, name: str) -> Any:
 
 
 def _inline(value: Any, unit: str, name: str, depth: int = 0) -> Array:
+    if isinstance(value, np.ndarray):
+        return value
     if not isinstance(value, list):
         return np.asarray(quantity(value, unit, name))
     if depth == _MAX_AXES:
