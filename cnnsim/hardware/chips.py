@@ -125,6 +125,12 @@ class Process:
         varying = (name for name in self.offsets if products_of(self.net.cell, name))
         return functools.reduce(with_constant_product, varying, self.net)
 
+    def chip(self, seed: Seed) -> Network:
+        """The chip with this seed."""
+        chip = _chip(self, self.draw([seed]), 0).made_from(self.net)
+        vars(chip)["_drawn"] = self, seed
+        return chip
+
     def draw(self, seeds: Sequence[Seed]) -> dict[str, Array]:
         """Draw the values that differ from the network's, one chip per seed along the second-to-last axis.
 
@@ -352,7 +358,13 @@ def fabricate(
     (8, 8)
     """
     process = Process(net, mismatch or {}, offsets or {}, gradients or {}, bits, stuck, stuck_at, dead, swing)
-    return _chip(process, process.draw([secrets.randbits(64) if seed is None else seed]), 0).made_from(net)
+    return process.chip(secrets.randbits(64) if seed is None else seed)
+
+
+def drawn_from(chip: Network) -> tuple[Process, Seed] | None:
+    """The process and the seed of this very network, if `fabricate` returned it."""
+    found: tuple[Process, Seed] | None = vars(chip).get("_drawn")
+    return found
 
 
 def _chip(process: Process, values: dict[str, Array], k: int) -> Network:

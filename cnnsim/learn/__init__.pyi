@@ -1,3 +1,4 @@
+from .calibration import calibrate as calibrate
 from .fits import Fit as Fit
 from .frameworks import jax_rate as jax_rate
 from .frameworks import torch_module as torch_module

@@ -131,6 +131,9 @@ class TemplateSearch:
 
     def _nominal(self, may_change_start: bool) -> Candidate:
         found = list[Candidate]()
+        if self._objective.variables.errors:
+            # A chip has its connections already, and a simpler template would only fit the examples.
+            return min(self._from_start(), key=lambda c: (c.cost == math.inf, c.wrong.sum()))
         for candidate in self._candidates():
             found.append(candidate)
             if candidate.task.is_noise(candidate.wrong, candidate.outputs) or self._search.spent:
@@ -150,14 +153,16 @@ class TemplateSearch:
         self.advice = f"it does better from x0={best.start!r}"
         return given
 
+    def _from_start(self) -> list[Candidate]:
+        """The weights that were given, and the best ones near them."""
+        task = Margins(self._families[-1], self.examples(None))
+        first = task.weights(task.variables.start)
+        return [self.judged(task, weights, None) for weights in (first, task.fit(first)[0])]
+
     def _candidates(self) -> Iterator[Candidate]:
         """A template for each hypothesis, the simplest first, and then better ones for the most promising."""
-        found, given = list[Candidate](), Margins(self._families[-1], self.examples(None))
-        if (first := given.variables.start).any():
-            found += [
-                self.judged(given, w, None)
-                for w in (given.weights(first), given.fit(given.weights(first))[0])
-            ]
+        given = Margins(self._families[-1], self.examples(None))
+        found = self._from_start() if given.variables.start.any() else []
         for variables, self_feedback in itertools.product(
             self._families, (1.0, 0.0)[: 1 + self._objective.stable]
         ):

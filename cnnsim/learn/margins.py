@@ -146,7 +146,7 @@ class Margins:
         return bool(chances.min(initial=1) * np.sum(sizes > 1) > level)
 
     def _connect(self) -> None:
-        """List the cell, the signal and the weight of each connection, by cell."""
+        """List the cell, the signal, the weight and the chip's gain of each connection, by cell."""
         variables, net = self.variables, self.variables.net
         width, free = net.size + len(net.topology.clamps), len(variables.start)
         self.units, fixed, parts, self._names = np.ones(free), [np.zeros(0)], [], np.empty(free, object)
@@ -160,17 +160,28 @@ class Margins:
                 values, index = np.unique(quantity.values.ravel(), return_inverse=True)
                 index, self._names = index + len(self._names), np.r_[self._names, [name] * len(values)]
                 fixed.append(values)
-            parts.append([cells, sources + offset, index[entries]])
-        cells, sources, index = np.hstack(parts)
+            errors = variables.errors_at(name, cells, entries)
+            parts.append([cells, sources + offset, index[entries], *errors])
+        cells, sources, index, gains, offsets = map(np.concatenate, zip(*parts, strict=True))
         local = np.bincount(index, cells != sources % width, len(self._names)) == 0
         own = local & (self._names == "feedback")
         self._surround = np.r_[~local & (self._names == "control"), False]
         # A cell with no weight on itself gets one that is fixed at zero.
         leaky = np.setdiff1d(np.arange(net.size), cells[own[index]])
-        table = np.hstack([[cells, sources, index], [leaky, leaky, np.full(len(leaky), len(own))]])
-        self._cells, self._sources, self._index = table[:, np.argsort(table[0], kind="stable")]
+        table = [[cells, sources, index], [leaky, leaky, np.full(len(leaky), len(own))]]
         self._shift, self._names = np.r_[own, 1.0], np.r_[self._names, ["leak"]]
-        self._fixed = np.concatenate([*fixed, [0.0]])
+        fixed.append(np.zeros(1))
+        # An error that does not scale with its weight is one more connection, whose weight is fixed at 1.
+        offsets += (gains - 1) * own[index]
+        if (added := np.flatnonzero(offsets)).size:
+            table.append([cells[added], sources[added], np.full(len(added), len(own) + 1)])
+            self._shift, self._names = np.r_[self._shift, 0.0], np.r_[self._names, ["bias"]]
+            self._surround = np.r_[self._surround, False]
+            fixed.append(np.ones(1))
+        order = np.argsort(np.hstack(table)[0], kind="stable")
+        self._cells, self._sources, self._index = np.hstack(table)[:, order]
+        self._gains = np.r_[gains, np.ones(len(leaky)), offsets[added]][order]
+        self._fixed = np.concatenate(fixed)
         self.low, self.high = self.weights(variables.low), self.weights(variables.high)
         self._sized = (self._names != "bias") & (self._shift == 0)
         self._coupling = (self._names == "feedback") & (self._shift == 0)
@@ -194,7 +205,7 @@ class Margins:
         """The middle of each connection's signal, counted towards the target, and half of its range."""
         first, last = self._first[:, self._sources], self._last[:, self._sources]
         half = (last - first) * (0.5 * ~ended)
-        return (last - half) * self.targets[:, self._cells], np.abs(half)
+        return (last - half) * self._gains * self.targets[:, self._cells], np.abs(half * self._gains)
 
     def cases(self, order: Array | None) -> Cases:
         """The cases when cells switch in this `order`. With None, each is taken to be the last to switch."""
@@ -287,14 +298,21 @@ class Margins:
     def loss(
         self, cases: Cases, weights: Array, sizes: Array, noise: float = _NOISE
     ) -> tuple[float, Array, Array]:
-        """The negative log-likelihood plus a cost of the `sizes`. With no `noise` it is convex."""
+        """The negative log-likelihood plus a cost of the weights. With no `noise` it is convex.
+
+        The cost is that of their `sizes`, or on a chip that of their distance from the programmed values.
+        """
         sharpness = _SHARPNESS / self.aim
         odds = sharpness * (cases.middle @ weights - cases.spread @ sizes)
         right = special.log_expit(odds)
         likely = np.logaddexp(math.log(noise), right) if noise else right
         pull = sharpness * cases.counts * np.exp(right - likely) * special.expit(-odds)
-        value = _PENALTY * sharpness * sizes.sum() - cases.counts @ (likely - math.log1p(noise))
-        return float(value), -pull @ cases.middle, pull @ cases.spread + _PENALTY * sharpness
+        value, by_sizes = -cases.counts @ (likely - math.log1p(noise)), pull @ cases.spread
+        if self.variables.errors:
+            moved = weights - self.weights(self.variables.start)
+            return float(value + moved @ moved / 2), moved - pull @ cases.middle, by_sizes
+        price = _PENALTY * sharpness
+        return float(value + price * sizes.sum()), -pull @ cases.middle, by_sizes + price
 
     def _regress(self, cases: Cases, weights: Array, noise: float) -> Array:
         return self._minimise(lambda w, sizes: self.loss(cases, w, sizes, noise), weights)

@@ -18,10 +18,10 @@ from cnnsim.learn.variables import Quantity, Variables
 from cnnsim.model import dynamics
 from cnnsim.model.inputs import checked_input
 from cnnsim.model.network import Network
-from cnnsim.model.values import Array
+from cnnsim.model.values import Array, finite, positive
 from cnnsim.solvers.results import SteadyState
 from cnnsim.solvers.settle import settle
-from cnnsim.solvers.simulate import simulate
+from cnnsim.solvers.simulate import frame_times, simulate
 
 #: A value that stands for zero on a chip, so that each weight keeps its own random draw.
 _ALMOST_ZERO = 1e-60
@@ -36,6 +36,14 @@ class Reading:
     t_end: float | None = None
     t_eval: Array | None = None
     t_max: float | None = None
+
+    @classmethod
+    def of(cls, net: Network, t_end: float | None, t_eval: Any) -> "Reading":
+        """The checked times."""
+        if t_eval is None:
+            return cls(None if t_end is None else positive(t_end, "t_end"))
+        t_end = positive(np.max(finite(t_eval, "t_eval"), initial=0) if t_end is None else t_end, "t_end")
+        return cls(t_end, frame_times(net, t_end, t_eval))
 
     def at_rest(self, net: Network, example: Example) -> SteadyState:
         """The end of the run."""
@@ -203,10 +211,13 @@ class ExampleLoss:
             except (SimulationError, ValueError) as error:
                 raise NoSlopes from error
             for name, quantity in variables.quantities.items():
-                slopes[name] = slope = quantity.of(slopes[name])
+                slope = quantity.of(slopes[name])
                 if name in (self.mismatch or {}):
                     slope = slope * quantity.read(net) / nominal[name]
-                    slopes[name] = slope.reshape(-1, *nominal[name].shape).sum(axis=0)
+                elif name in variables.errors:
+                    slope = slope * variables.errors[name].gain
+                varies = slope.shape != nominal[name].shape
+                slopes[name] = slope.reshape(-1, *nominal[name].shape).sum(axis=0) if varies else slope
             total += variables.slopes(slopes)
         return total / len(self._runs)
 

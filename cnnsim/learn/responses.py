@@ -70,7 +70,8 @@ class Response:
         """
         net, names = self._net, quantities_of(self._net, free)
         patterns = {name: connections(net, name, False, MAX_DENSE) for name in names if name in net.weights}
-        quantities = Quantities(net, [n for n in names if n not in (*patterns, "x0")], patterns)
+        others = [name for name in names if name not in (*patterns, "x0")]
+        quantities = Quantities(net, others, patterns)
         by_frames = self._by_frames(quantities, by_output, by_state)
         if self._recording is None or self._times is None:
             adjoint = Adjoint(net, self._frames[0], self._u)
@@ -79,22 +80,29 @@ class Response:
         else:
             pullback, result = pull_back(self._recording, self._times, list(by_frames), quantities)
             by_start = pullback.array.take(pullback.by_states(result)).copy()
-            if (nodes := net.cell.operating_states) and self._starts_at_operating_point:
-                adjoint = Adjoint(net, net.start(self._x0, self._u), self._u, slice(-nodes, None))
-                by_start = adjoint.multiplier(by_start)
-                result = result + adjoint.pull_back(pullback, by_start)
-                by_start[-nodes:] = 0
+            extra = self._through_operating_point(others, patterns, by_start)
             self._through_start(quantities, by_start)
-            found = quantities.slopes(pullback, result)
+            found = {name: v + extra.get(name, 0) for name, v in quantities.slopes(pullback, result).items()}
         found["x0"] = np.moveaxis(by_start, 0, -1).reshape(
             net.shape + by_start.shape[:1] * (len(by_start) > 1)
         )
         return {name: self._shaped(name, found[name], patterns.get(name)) for name in names}
 
-    @property
-    def _starts_at_operating_point(self) -> bool:
-        shape, net = np.shape(self._x0), self._net
-        return shape in ((), net.shape, net.topology.layout) or shape[-1] != len(net.cell.states)
+    def _through_operating_point(self, names: list[str], patterns: Any, by_start: Array) -> dict[str, Array]:
+        """The slopes through the internal states that the start left out. Corrects `by_start` in place."""
+        shape, net, slopes = np.shape(self._x0), self._net, {}
+        complete = shape not in ((), net.shape, net.topology.layout) and shape[-1] == len(net.cell.states)
+        if complete or not net.cell.internal_states:
+            return {}
+        (cell, least), x = net.cell.at_start(), net.start(self._x0, self._u)
+        if nodes := cell.operating_states:
+            starting = Network(cell, net.topology, **net.weights)
+            adjoint = Adjoint(starting, x, self._u, slice(-nodes, None))
+            by_start[:] = adjoint.multiplier(by_start)
+            slopes = adjoint.slopes(Quantities(starting, names, patterns), by_start)
+            by_start[-nodes:] = 0
+        by_start[0] *= x[0] > least
+        return slopes
 
     def _shaped(self, name: str, values: Array, pattern: Any) -> Any:
         if pattern is not None:

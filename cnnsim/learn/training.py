@@ -13,29 +13,29 @@ from numpy.typing import ArrayLike
 from cnnsim.errors import SimulationError
 from cnnsim.hardware.chips import fabricate
 from cnnsim.learn.binary import TemplateSearch, is_binary_task
-from cnnsim.learn.examples import Example, examples_of, split, two_levels
-from cnnsim.learn.fits import Fit
+from cnnsim.learn.circuits import circuit_of, train_circuit
+from cnnsim.learn.examples import Example, examples_of, split
+from cnnsim.learn.fits import Fit, assessed, goal_of
 from cnnsim.learn.losses import Loss, as_loss
 from cnnsim.learn.objectives import ExampleLoss, Reading
 from cnnsim.learn.optimisers import Search
-from cnnsim.learn.variables import Variables
+from cnnsim.learn.variables import Programmable, Variables
 from cnnsim.model.network import Network
-from cnnsim.model.values import count, finite, positive
+from cnnsim.model.values import count
 from cnnsim.parallel.executors import serial_blas
-from cnnsim.solvers.simulate import frame_times
+from cnnsim.spice.designs import Design
 
-#: A task is not learnt if more than this share of binary cells is wrong, or of the targets' variance is left.
-_MOST_WRONG, _MOST_UNEXPLAINED = 0.01, 0.25
 #: A global search stops after simulating about this many cells.
 _EXPLORED_CELLS = 6e6
 _ADVICE = (
     "check that each target belongs to its input, or try a wider kernel, another boundary or x0, more free "
     "parameters, or fewer constraints"
 )
+_CHIP_ADVICE = "free more values, or let each cell set its own with each_cell"
 
 
 def train(
-    net: Network,
+    net: Network | Design | Programmable,
     inputs: Any,
     targets: Any = None,
     free: str | Iterable[str] | None = None,
@@ -63,6 +63,9 @@ def train(
 
     Parameters
     ----------
+    net
+        A network, a `spice.Design`, or the array that `spice.characterise` made of one. A circuit is trained
+        by the names of its ideal network, and `Fit.design` has the new sizes.
     inputs, targets
         One example, or several in a list or along a first axis. An input may vary in time.
     free
@@ -104,18 +107,21 @@ def train(
     >>> fit.values["inhibition"].round(4)
     array([0.5, 0. , 0.2])
     """
+    options, (net, errors) = dict(locals()), net if isinstance(net, Programmable) else (net, {})
+    if origin := circuit_of(options.pop("net"), free):
+        return train_circuit(origin, train, Reading.of(origin.design.net, t_end, t_eval), options)
     if not isinstance(net, Network):
-        raise ValueError(f"train: expected a Network first, got {net!r:.80}")
+        raise ValueError(f"train: expected a Network or a Design first, got {net!r:.80}")
     if targets is None and loss is None:
         raise ValueError("targets: the default loss needs the wanted outputs")
     if progress is not None and not callable(progress):
         raise ValueError(f"progress: expected a function of a count and a loss, got {progress!r:.60}")
     fabricate(net, mismatch, bits=bits, seed=count(seed, "seed"))
-    reading = _reading(net, t_end, t_eval)
+    reading = Reading.of(net, t_end, t_eval)
     examples, tests = split(examples_of(net, inputs, targets, x0, reading.t_eval), held_out)
     reading = reading.limited(net, examples[0])
     variables = Variables(
-        net, free, signs, bounds, symmetry, functools.partial(reading.unit, net, examples[0])
+        net, free, signs, bounds, symmetry, functools.partial(reading.unit, net, examples[0]), errors
     )
     objective = ExampleLoss(
         variables, examples, as_loss(loss), reading, stable, mismatch, count(chips, "chips", 1), worst, seed
@@ -124,7 +130,7 @@ def train(
     search = Search(objective, variables.low, variables.high, most, progress)
     if search.restart(variables.start) == math.inf and isinstance(objective.failure, ValueError):
         raise objective.failure
-    advice = _ADVICE
+    advice = _CHIP_ADVICE if errors else _ADVICE
     if binary := is_binary_task(variables, examples):
         templates = TemplateSearch(search, objective)
         # On matrices as small as those of L-BFGS-B, BLAS threads make the search several times slower.
@@ -154,7 +160,7 @@ def train(
     fit = _result(search, objective, tests, x0, loss is None, advice)
     if not fit.learnt:
         warnings.warn(f"train: {fit.message}", stacklevel=2)
-    elif binary and fit.wrong and not templates.only_noise:
+    elif binary and fit.wrong and not (templates.only_noise or errors):
         warnings.warn(
             f"train: {fit.message}, in a pattern that noise in the targets would not make. Either the inputs "
             f"are noisy, or the template does only part of the task; {advice}",
@@ -163,19 +169,12 @@ def train(
     return fit
 
 
-def _reading(net: Network, t_end: float | None, t_eval: ArrayLike | None) -> Reading:
-    if t_eval is None:
-        return Reading(None if t_end is None else positive(t_end, "t_end"))
-    t_end = positive(np.max(finite(t_eval, "t_eval"), initial=0) if t_end is None else t_end, "t_end")
-    return Reading(t_end, frame_times(net, t_end, t_eval))
-
-
 def _needs_more(search: Search, objective: ExampleLoss, squares: bool) -> bool:
     """Whether to go on from a binary template: if it is poor, or was not made for the user's loss."""
     return (
         search.least == math.inf
         or not squares
-        or (search.least > _goal(objective.examples) and not objective.mismatch)
+        or (search.least > goal_of(objective.examples) and not objective.mismatch)
     )
 
 
@@ -183,7 +182,7 @@ def _minimise(search: Search, objective: ExampleLoss, rng: np.random.Generator, 
     """Go downhill, and search globally if the gradient was flat or has led to a poor minimum."""
     first, examples = search.least, objective.examples
     search.descend()
-    goal = _goal(examples) if squares else -math.inf
+    goal = goal_of(examples) if squares else -math.inf
     if search.least > goal and (squares or search.least == first):
         # The overhead of a run is that of about a thousand cells.
         cells = len(examples) * (objective.variables.net.size + 1000)
@@ -193,43 +192,12 @@ def _minimise(search: Search, objective: ExampleLoss, rng: np.random.Generator, 
             search.descend()
 
 
-def _goal(examples: list[Example]) -> float:
-    """The mean square error below which a task counts as learnt."""
-    if levels := two_levels(examples):
-        return _MOST_WRONG * (levels[1] - levels[0]) ** 2
-    targets = np.array([example.target for example in examples])
-    return _MOST_UNEXPLAINED * float(targets.var() + 1e-4 * np.mean(targets**2))
-
-
 def _result(
     search: Search, objective: ExampleLoss, tests: list[Example], x0: Any, squares: bool, advice: str
 ) -> Fit:
-    variables, examples = objective.variables, objective.examples
-    net, levels = variables.network(search.best), two_levels(examples)
-
-    def scores(examples: list[Example]) -> tuple[Any, Any]:
-        if not examples:
-            return None, None
-        try:
-            pairs = [(objective.reading.output(net, example), example.target) for example in examples]
-        except SimulationError:
-            return math.inf, levels and 1.0
-        wrong = levels and float(np.mean([np.abs(y - t) >= (levels[1] - levels[0]) / 2 for y, t in pairs]))
-        return float(np.mean([objective.loss(*pair)[0] for pair in pairs])), wrong
-
-    def in_words(loss: float, wrong: float | None) -> str:
-        return f"the loss is {loss:.3g}" if wrong is None else f"{100 * wrong:.3g}% of the cells are wrong"
-
-    (loss, wrong), held = scores(examples), scores(tests)
-    message = in_words(loss, wrong) + (f", and on held-out examples {in_words(*held)}" if tests else "")
-    if wrong is not None:
-        learnt = wrong <= _MOST_WRONG
-    else:
-        first = search.history[0] if search.history[0] < math.inf else 0
-        learnt = not squares or loss <= max(_goal(examples), 1e-6 * first)
-    if not learnt:
-        message = f"the task was not learnt, since {message}; {advice}"
+    variables, examples, losses = objective.variables, objective.examples, np.array(search.history)
+    net, first = variables.network(search.best), losses[0] if losses[0] < math.inf else 0
+    scores = assessed(net, objective.reading, examples, tests, objective.loss, squares, first, advice)
     values = {n: variables.quantities[n].given(v) for n, v in variables.values(search.best).items()}
     reading = dataclasses.replace(objective.reading, t_max=None)
-    losses, shown = np.array(search.history), (tests or examples)[0]
-    return Fit(net, values, x0, losses, loss, held[0], wrong, held[1], learnt, message, reading, shown)
+    return Fit(net, values, x0, losses, **scores, reading=reading, example=(tests or examples)[0])

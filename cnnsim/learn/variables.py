@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -137,10 +137,26 @@ class Quantity:
         return -np.inf
 
 
+class Errors(NamedTuple):
+    """On one chip, an entry that is programmed to p is ``gain * p + offset``, but not below `least`."""
+
+    gain: Array
+    offset: Array
+    least: float
+
+
+class Programmable(NamedTuple):
+    """A chip whose free values are those that it is programmed to, and the `Errors` that it adds to each."""
+
+    net: Network
+    errors: Mapping[str, Errors]
+
+
 class Variables:
     """Maps a vector of numbers of about 1 to networks. The arguments are those of `train`.
 
     `unit` gives the size of a quantity that is zero at first. Entries that a symmetry ties share a variable.
+    The networks have the `errors` of a chip.
 
     Attributes
     ----------
@@ -158,7 +174,9 @@ class Variables:
         bounds: Mapping[str, Any] | None = None,
         symmetry: str | Mapping[str, str] | None = None,
         unit: Callable[[Quantity], float] = lambda _: 1.0,
+        errors: Mapping[str, Errors] | None = None,
     ) -> None:
+        self.errors = errors or {}
         self.net, self.quantities = net, {name: Quantity(net, name) for name in _names(net, free)}
         self._arguments = list(self.quantities), signs, bounds
         if isinstance(symmetry, str):
@@ -190,7 +208,7 @@ class Variables:
     def isotropic(self) -> "Variables | None":
         """These variables with isotropic kernels, if the topology and the constraints allow that."""
         try:
-            found = Variables(self.net, *self._arguments, "isotropic")
+            found = Variables(self.net, *self._arguments, "isotropic", errors=self.errors)
         except ValueError:
             return None
         return found if len(found.start) < len(self.start) else None
@@ -226,7 +244,17 @@ class Variables:
 
     def network(self, vector: Array) -> Network:
         """The network with these values."""
-        return self.net.replace(**{n: self.quantities[n].given(v) for n, v in self.values(vector).items()})
+        values = self.values(vector)
+        values |= {n: np.maximum(e.gain * values[n] + e.offset, e.least) for n, e in self.errors.items()}
+        return self.net.replace(**{n: self.quantities[n].given(v) for n, v in values.items()})
+
+    def errors_at(self, name: str, cells: Array, entries: Array) -> tuple[Array, Array]:
+        """The chip's gain and offset for the flat `entries` of a quantity, in the `cells` that use them."""
+        if name not in self.errors:
+            return np.ones(len(cells)), np.zeros(len(cells))
+        (gain, offset, _), size = self.errors[name], self.index[name].size
+        flat = entries + size * cells * (gain.size > size)
+        return gain.ravel()[flat], offset.ravel()[flat]
 
     def slopes(self, by_entries: Mapping[str, Array]) -> Array:
         """The slopes by the variables, from those by the entries of each quantity."""

@@ -135,6 +135,14 @@ class Cell:
         """How many of the last states `operating_point` puts at rest."""
         return 0
 
+    def at_start(self) -> tuple["Cell", float]:
+        """What the slopes through `operating_point` need.
+
+        That is a cell whose `operating_states` are exactly at rest there, and the least start of the first
+        state, to which a lower one is raised.
+        """
+        return self, float("-inf")
+
     def operating_point(self, net: Any, x: Array, u: Array | None, moving: bool) -> Array:
         """The packed start `x` of `net` with its `internal_states` at rest under the input `u`, if known.
 

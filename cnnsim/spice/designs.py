@@ -15,6 +15,7 @@ from cnnsim.model import values
 from cnnsim.model.inputs import Input
 from cnnsim.model.lattice import Lattice
 from cnnsim.model.network import Network
+from cnnsim.model.values import Array
 from cnnsim.spice import devices
 from cnnsim.spice.block import Block
 from cnnsim.spice.circuits import log_domain, ota, sizing, subthreshold, triode
@@ -385,10 +386,7 @@ def _size(
     drives = form.drive(inputs)
     if is_shunting:
         refuse_negative(name, input=drives, start=run.x0 if run else np.zeros(0))
-        bound = sizing.shunting_bound(form, drives, t_end)
-    else:
-        bound = sizing.chua_yang_bound(form, net, drives)
-    reached = run.peak if run else float(f"{bound:.3g}")
+    reached = run.peak if run else _largest_state(name, net, form, drives, t_end)
     if full_scale and run and reached > 1.01 * full_scale:
         refuse(name, f"its state reaches {reached:g}, above full_scale = {full_scale:g}", "raise full_scale")
     peak = full_scale or reached or 1.0
@@ -405,6 +403,27 @@ def _size(
     if run and resolution and check_range:
         run.check_resolution(task, resolution)
     return Design(circuit=name, full_scale=peak, sizes=block, **shared)
+
+
+def _largest_state(circuit: str, net: Network, form: Form, drives: Array, t_end: float) -> float:
+    if circuit == "ota":
+        return float(f"{sizing.chua_yang_bound(form, net, drives):.3g}")
+    return float(f"{sizing.shunting_bound(form, drives, t_end):.3g}")
+
+
+def resized(old: Design, net: Network) -> Design:
+    """The circuit of `old`, sized for `net`, with the same conditions, rails, photodiode and converter.
+
+    It keeps the full scale, unless that was the default for the old network.
+    """
+    full_scale = old.full_scale
+    if isinstance(old.circuit, str):
+        form = old.form(old.net)
+        drives = form.drive(np.array(old.input_range)[:, None])
+        if full_scale == _largest_state(old.circuit, old.net, form, drives, math.inf):
+            full_scale = None
+    new = design(net, old.input_range, circuit=old.circuit, models=old.models, full_scale=full_scale)
+    return dataclasses.replace(old, net=new.net, chip=new.chip, full_scale=new.full_scale, sizes=new.sizes)
 
 
 def network_of(subject: Network | Design) -> Network:

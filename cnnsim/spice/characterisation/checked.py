@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import re
+import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,6 +51,18 @@ class Deviation(NamedTuple):
     problem: str = ""
 
 
+class Origin(NamedTuple):
+    """The arguments of `characterise`."""
+
+    design: Design
+    tolerance: float
+    state_range: tuple[float, float] | None
+
+
+#: This is kept outside the networks, so that no design is pickled with one.
+_ORIGINS = weakref.WeakKeyDictionary[Network, Origin]()
+
+
 def characterise(
     design: Design, *, tolerance: float = 0.01, state_range: tuple[float, float] | None = None
 ) -> Network:
@@ -63,7 +76,8 @@ def characterise(
     parameter such as ``current_9``, ``capacitance_4`` or ``voltage_0`` is a cell's amount of one of them.
     Likewise a coupling such as ``inhibition_0`` is one term of the weights' current. So in
     `hardware.sensitivity` only ``"input"`` has a meaning of its own. For ``"decay"`` or a weight, pass the
-    ideal network, and for the transistors' mismatch use `hardware.monte_carlo`.
+    ideal network, and for the transistors' mismatch use `hardware.monte_carlo`. `learn.train` takes the ideal
+    network's names, and gives a design with the trained weights.
 
     Parameters
     ----------
@@ -81,7 +95,14 @@ def characterise(
     SimulationError
         If the result is further from ngspice than that, or if ngspice fails.
     """
-    return characterised_chips(design, tolerance, state_range)[0].network(design.seed)
+    array = characterised_chips(design, tolerance, state_range)[0].network(design.seed)
+    _ORIGINS[array] = Origin(design, tolerance, state_range)
+    return array
+
+
+def origin_of(array: Network) -> Origin | None:
+    """What `characterise` made this very network from, if it did."""
+    return _ORIGINS.get(array)
 
 
 def characterised_chips(

@@ -25,6 +25,8 @@ class Equations(NamedTuple):
     rates: list[Expr]
     sends: list[Expr]
     newton: tuple[Expr, ...]
+    #: For each state, what is zero at the operating point.
+    residuals: list[Expr]
     #: The rate of each state that is a node, for one ampere into each node.
     gains: list[list[Expr]]
     #: The terms of any quantity in the tables.
@@ -177,6 +179,11 @@ class Model:
                 *states[:count],
                 *(expr.xreplace(shift) for expr in (*moved, *settled)),
             ),
+            [
+                *[sympy.S.Zero] * count,
+                *totals,
+                *(value - state for value, state in zip(settled, lagged.values(), strict=True)),
+            ],
             gains,
             terms,
         )

@@ -33,6 +33,8 @@ class Characterised(Cell):
     #: 1 for a stuck cell, and its state.
     pinned_mask: Parameter | None = dataclasses.field(default=None, repr=False)
     pinned_level: Parameter | None = dataclasses.field(default=None, repr=False)
+    #: Set by `at_start`.
+    starting_: bool = dataclasses.field(default=False, repr=False)
 
     model: ClassVar[Model]
     adc: ClassVar[Adc | None]
@@ -47,7 +49,8 @@ class Characterised(Cell):
         return [sympy.sympify(expr).xreplace(values) for expr in exprs]
 
     def rate(self, **symbols: Expr) -> list[Expr]:
-        return self._with(self.model.equations.rates, symbols)
+        equations = self.model.equations
+        return self._with(equations.residuals if self.starting_ else equations.rates, symbols)
 
     def send(self, **symbols: Expr) -> list[Expr]:
         return self._with(self.model.equations.sends, symbols)
@@ -76,6 +79,9 @@ class Characterised(Cell):
     @property
     def operating_states(self) -> int:
         return self.internal_states - len(self.model.rails)
+
+    def at_start(self) -> tuple[Cell, float]:
+        return self.replace(starting_=True), self.model.floor or -np.inf
 
     def operating_point(self, net: Network, x: Array, u: Array | None, moving: bool) -> Array:
         model, count = self.model, len(x) - self.operating_states
