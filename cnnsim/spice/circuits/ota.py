@@ -92,8 +92,9 @@ def size(task: Task) -> tuple[Block, None]:
         ],
         varying={"decay": form.decay * amperes / volts, "bias": form.bias * amperes},
         units={"input": input_volts, "decay": amperes / volts, "bias": amperes},
-        # This is a tenth of the charge for one unit of state. With less, ngspice stalls on the wide
-        # transistors' gates after a jump of the input.
-        options={"chgtol": 1e-12},
+        # chgtol is a tenth of the charge for one unit of state. With less, ngspice stalls on the wide
+        # transistors' gates after a jump of the input. A mirror that is switched off floats, and with a
+        # smaller vntol its voltage does not converge.
+        options={"chgtol": 1e-12, "vntol": 1e-4},
     )
     return block, None
