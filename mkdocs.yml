@@ -77,6 +77,7 @@ nav:
           - guides/scoring.md
       - Workflow:
           - guides/learning.md
+          - guides/calibration.md
           - guides/pytorch-and-jax.md
           - guides/command-line.md
           - guides/clusters.md

@@ -112,6 +112,17 @@ HARDWARE = {
     "simulate_noise": (PART, lambda s: (*s.membrane, 5e-6, {"seed": 0})),
 }
 
+LEARN = {
+    "gradient, at rest": (IMAGE, lambda s: (*s.problem, s.u)),
+    "gradient, of a transient": (IMAGE, lambda s: (*s.problem, s.u, 5)),
+    "response": (IMAGE, lambda s: (*s.problem, 5)),
+    "train, a shunting kernel": (PART, lambda s: (s.net.replace(inhibition=0), s.u, s.rest)),
+    "train, a template": (PART, lambda s: (s.bistable[0], s.blobs, templates.apply("edge", s.blobs))),
+    "calibrate": (PATCH, lambda s: (s.chip, s.u, {"free": "decay", "each_cell": True})),
+    "fit_waveforms, by samples": (10**5, lambda s: (array((1,))[0], 1, s.file("step.txt"), "decay")),
+    "read_waveforms, by samples": (10**6, lambda s: (s.file("step.txt"),)),
+}
+
 SPICE = {
     "netlist, as text": (PART, lambda s: lambda: str(spice.netlist(*s.problem, 5))),
     "check_size": (PATCH, lambda s: (s.net,)),
@@ -187,6 +198,7 @@ CALLS = NETWORKS | {
     f"{package}.{label}": call
     for package, calls in {
         "analysis": ANALYSIS,
+        "learn": LEARN,
         "hardware": HARDWARE,
         "spice": SPICE,
         "templates": TEMPLATES,
@@ -201,6 +213,7 @@ CALLS = NETWORKS | {
 SIZELESS = {
     "builds one term of a cell's equation": "activate clip",
     "takes no data": "threads sample_image spice.available templates.names reproduce.theses",
+    "timed by benchmarks.frameworks": "learn.torch_module learn.jax_rate",
     "only finds the model files": "spice.pdk",
     "only checks its options": "edges.detector edges.enhancer",
     "works on one template's few weights": "templates.load templates.save templates.from_gene "

@@ -48,6 +48,14 @@ class Inputs:
         return cnnsim.simulate(*self.problem, 5)
 
     @property
+    def rest(self):
+        return cnnsim.settle(*self.problem).output
+
+    @property
+    def chip(self):
+        return cnnsim.hardware.fabricate(self.net, {"inhibition": 0.05}, seed=0)
+
+    @property
     def bistable(self):
         net, u = array(self.shape, cnnsim.ChuaYang(-0.1), feedback=RING8 + np.pad([[1.5]], 1), control=1)
         return net, u - 0.5
@@ -101,7 +109,7 @@ class Inputs:
         return cnnsim.Frames(np.arange(5), np.random.default_rng(0).random((5, *self.shape)), interpolation)
 
     def file(self, name):
-        """The path of the design, the run (.npz), a study (.toml) or the input, in the format of `name`."""
+        """The path of the design, the run (.npz), a study (.toml), a waveform (.txt) or the input."""
         path = self.folder / name
         match path.suffix:
             case ".npz" if path.stem == "design":
@@ -112,6 +120,9 @@ class Inputs:
                 path.write_text(
                     f'version = 1\ncell.type = "shunting"\n[input]\nfile = "{self.file("u.png").name}"\n'
                 )
+            case ".txt":
+                t = np.linspace(0, 5, self.n)
+                np.savetxt(path, np.c_[t, np.tanh(t)])
             case ".csv":
                 np.savetxt(path, self.u, delimiter=",")
             case _:

@@ -48,6 +48,10 @@ def write_example_files():
     }.items():
         cnnsim.write_image(f"{name}.png", image)
     Path("study.toml").write_text(STUDY)
+    for k, black in enumerate(np.random.default_rng(0).random((4, 8, 8)) < 0.5):
+        for folder, image in {"inputs": black, "targets": ~black}.items():
+            Path(folder).mkdir(exist_ok=True)
+            cnnsim.write_image(f"{folder}/{k}.png", image)
 
 
 class Reader:

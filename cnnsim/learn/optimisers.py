@@ -55,6 +55,8 @@ class Search:
         self.best, self.least, self.history = np.clip(0.0, low, high), math.inf, list[float]()
         #: Whether the objective has refused a gradient.
         self.refused = False
+        #: A value that is as good as zero.
+        self.negligible = 0.0
 
     def value(self, vector: Array) -> float:
         """Evaluate one vector."""
@@ -109,7 +111,7 @@ class Search:
             reach = 1.0
             for _ in range(6):
                 before = self.least
-                if not 0 < abs(before) < math.inf:
+                if not self.negligible < abs(before) < math.inf:
                     return
                 blocked = self._descend_once(iterations, tolerance, reach)
                 if before - self.least < 0.01 * abs(before) and not blocked:
@@ -130,7 +132,8 @@ class Search:
 
         def stop_if_stalled(_: Array) -> None:
             values.append(self.least)
-            if len(values) > 5 and values[-6] - values[-1] <= tolerance * abs(values[-1]):
+            stalled = len(values) > 5 and values[-6] - values[-1] <= tolerance * abs(values[-1])
+            if stalled or abs(self.least) <= self.negligible:
                 raise StopIteration
 
         optimize.minimize(

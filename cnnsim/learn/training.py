@@ -27,6 +27,8 @@ from cnnsim.spice.designs import Design
 
 #: A global search stops after simulating about this many cells.
 _EXPLORED_CELLS = 6e6
+#: A difference from the targets below this share of them is the solver's error.
+_ROUNDING = 1e-9
 _ADVICE = (
     "check that each target belongs to its input, or try a wider kernel, another boundary or x0, more free "
     "parameters, or fewer constraints"
@@ -128,6 +130,8 @@ def train(
     )
     most = count(max_evaluations, "max_evaluations", 1)
     search = Search(objective, variables.low, variables.high, most, progress)
+    if loss is None:
+        search.negligible = _ROUNDING**2 * float(np.mean([np.square(e.target) for e in examples]))
     if search.restart(variables.start) == math.inf and isinstance(objective.failure, ValueError):
         raise objective.failure
     advice = _CHIP_ADVICE if errors else _ADVICE

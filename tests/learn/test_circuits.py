@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import cnnsim
 from cnnsim import ChuaYang, Lattice, Network, Shunting, learn, spice
@@ -52,3 +53,40 @@ def test_a_start_below_the_floor_of_a_logarithm_has_no_slope(subthreshold_design
     array, x0 = spice.characterise(subthreshold_design), np.eye(6) / 2
     slopes = learn.gradient(array, 0.5, 0.0, 0.5, x0=x0, free="x0")[1]["x0"][..., 0]
     assert np.array_equal(slopes != 0, x0 != 0)
+
+
+def error_in_ngspice(design, u, target):
+    return np.abs(spice.simulate(design, u, 30, t_eval=[30]).output[0] - target).max() / target.max()
+
+
+def test_a_trained_design_is_nearer_to_the_ideal_array_in_ngspice(rng):
+    net = Network(Shunting(1.0), Lattice(8), inhibition=[0.5, 0, 0.25])
+    design = spice.design(net, (0, 1), circuit="log-domain").at(temperature=60)
+    us = rng.uniform(0.2, 1, (5, 8))
+    targets = [cnnsim.settle(net.replace(inhibition=[0.2, 0, 0.6]), u).output for u in us]
+    fit = learn.train(spice.characterise(design), us[1:], targets[1:], ["inhibition", "decay"])
+    assert (
+        error_in_ngspice(fit.design, us[0], targets[0])
+        < 0.005
+        < 0.02
+        < error_in_ngspice(design, us[0], targets[0])
+    )
+
+
+def test_one_chip_is_trimmed_and_keeps_its_mismatch(subthreshold_design, rng):
+    chip, us = subthreshold_design.at(seed=7), rng.uniform(0.2, 0.9, (9, 6, 6))
+    targets = [cnnsim.settle(chip.net, u).output for u in us]
+    fit = learn.train(chip, us[1:], targets[1:], "decay")
+    assert fit.design.seed == chip.seed
+    assert fit.values["decay"].shape == (6, 6)
+    assert error_in_ngspice(fit.design, us[0], targets[0]) < error_in_ngspice(chip, us[0], targets[0]) / 2
+
+
+def test_a_template_is_learnt_for_the_ota_cell(rng):
+    net = Network(ChuaYang(), Lattice((4, 4), -1), feedback=2, control=np.full((3, 3), 0.1))
+    black = rng.random((20, 4, 4)) < 0.3
+    grown = ndimage.binary_dilation(black, ndimage.generate_binary_structure(2, 1)[None])
+    fit = learn.train(spice.design(net, (-1, 1), circuit="ota"), black[1:], grown[1:])
+    run = spice.simulate(fit.design, np.where(black[0], 1.0, -1.0), 20, t_eval=[20])
+    assert fit.learnt
+    assert np.array_equal(run.output[0] > 0, grown[0])
