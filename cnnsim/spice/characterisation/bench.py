@@ -9,6 +9,7 @@ import numpy as np
 
 from cnnsim.errors import SimulationError
 from cnnsim.model.values import Array
+from cnnsim.parallel.threads import thread_map
 from cnnsim.spice import ngspice
 from cnnsim.spice.printer import Circuit, Element, Subckt, Value, netlist_text
 from cnnsim.spice.raw_files import Plot
@@ -23,6 +24,8 @@ SIGMAS = 3.0
 #: The start of the name of a cell's variable that is the sum of its outgoing weights on one link.
 FAN_OUT = "the fan-out of "
 _TIMEOUT = 600.0
+#: Copies are measured in netlists of about this many elements, since ngspice's time grows with their square.
+_BATCH_ELEMENTS = 1000
 
 
 def fan_outs(wiring: Wiring) -> dict[str, Array]:
@@ -211,16 +214,26 @@ class Bench:
         copies: Sequence[Case],
         sources: Sequence[Source],
         probes: Sequence[Probe],
-        runs: Iterable[tuple[dict[int, float], str]],
+        runs: Sequence[tuple[dict[int, float], str]],
         excited: Sequence[str | None],
         rows: int,
     ) -> Array:
         firsts = np.cumsum([0, *(1 + len(probe.plus) for _ in copies for probe in probes)])[:-1]
         probes = [Probe(name, probe.current) for probe in probes for name in (probe.node, *probe.plus)]
-        plots, vectors = self.plots(copies, sources, probes, runs, excited)
-        if any(len(plot.samples) != rows for plot in plots):
-            raise SimulationError(f"ngspice finds no operating point for {copies[0].variant.name} in a sweep")
-        return np.add.reduceat(np.array([plot.vectors(vectors) for plot in plots]), firsts, axis=-1)
+
+        def measured(batch: Array) -> Array:
+            plots, vectors = self.plots(
+                [copies[k] for k in batch], sources, probes, runs, [excited[k] for k in batch]
+            )
+            if any(len(plot.samples) != rows for plot in plots):
+                raise SimulationError(
+                    f"ngspice finds no operating point for {copies[0].variant.name} in a sweep"
+                )
+            return np.array([plot.vectors(vectors) for plot in plots])
+
+        elements = sum(len(case.variant.subcircuit.elements) for case in copies if case.variant.subcircuit)
+        batches = np.array_split(np.arange(len(copies)), min(1 + elements // _BATCH_ELEMENTS, len(copies)))
+        return np.add.reduceat(np.concatenate(thread_map(measured, batches), axis=-1), firsts, axis=-1)
 
     def plots(
         self,
