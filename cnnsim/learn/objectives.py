@@ -48,7 +48,15 @@ class Reading:
     def at_rest(self, net: Network, example: Example) -> SteadyState:
         """The end of the run."""
         path_rtol = 3e-4 if net.cell.binary else 1e-5
-        return settle(net, example.input, x0=example.x0, rtol=1e-10, t_max=self.t_max, path_rtol=path_rtol)
+        return settle(
+            net,
+            example.input,
+            x0=example.x0,
+            rtol=1e-10,
+            t_max=self.t_max,
+            path_rtol=path_rtol,
+            patient=self.t_max is None,
+        )
 
     def output(self, net: Network, example: Example) -> Array:
         """The output for one example."""

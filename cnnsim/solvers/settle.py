@@ -29,11 +29,14 @@ class _Limits(NamedTuple):
     rtol: float
     t_max: float
     path_rtol: float
+    patient: bool
 
     def relax(self, net: Network, x0: Array, u: Array, form: Bilinear | None) -> End:
         """Follow the run; a Chua-Yang `form` lets its end be predicted on the way."""
         predict = functools.partial(_predict, form, self) if form else None
-        return relax(net, x0, u, self.rtol, self.t_max, path_rtol=self.path_rtol, predict=predict)
+        return relax(
+            net, x0, u, self.rtol, self.t_max, path_rtol=self.path_rtol, predict=predict, patient=self.patient
+        )
 
 
 @transposed_if_thin
@@ -46,6 +49,7 @@ def settle(
     allow_unstable: bool = False,
     t_max: float | None = None,
     path_rtol: float = PATH_RTOL,
+    patient: bool = True,
 ) -> SteadyState:
     """Find where the trajectory from `x0` ends under a constant input.
 
@@ -64,6 +68,9 @@ def settle(
     path_rtol
         How closely to follow it, at most 1e-3. This decides which equilibrium is reached when cells
         compete, and not its accuracy; 1e-4 is some twenty times as fast for Chua-Yang cells.
+    patient
+        If false, give up once a swing has kept its size for as long as a wave needs to cross the array,
+        although it might yet die away. That suits a search among many networks.
 
     Raises
     ------
@@ -88,7 +95,7 @@ def settle(
     ):
         found = _unique(form, x, rtol, t_max)
     else:
-        found = _followed(net, form, x, u, _Limits(rtol, t_max, path_rtol), allow_unstable)
+        found = _followed(net, form, x, u, _Limits(rtol, t_max, path_rtol, patient), allow_unstable)
     bound = roundoff.unpacked_bound(form, found.x, found.bound) if form else math.inf
     return SteadyState(
         state=net.unpack(found.x),

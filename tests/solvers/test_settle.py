@@ -133,6 +133,21 @@ def test_a_time_limit_is_waited_out_before_a_verdict():
         settle(chua_yang(CYCLE), 0, x0=0.1, t_max=3000)
 
 
+def test_without_patience_a_swinging_array_is_given_up_sooner(rng):
+    net = Network(ChuaYang(), Lattice((24, 24), "wrap"), feedback=[[-2, 1.1, 2]], control=[[0.1]])
+    with pytest.raises(NotSettled, match="oscillates: its swing has not shrunk") as stop:
+        settle(net, rng.uniform(-1, 1, net.shape), t_max=1e6, patient=False)
+    assert float(str(stop.value).split(" and ")[1].partition(";")[0]) < 1000
+
+
+def test_without_patience_a_train_of_waves_still_reaches_the_border(rng):
+    # The connected-component detector leaves one black pixel for each black stretch of a row.
+    black = rng.random((4, 200)) < 0.5
+    net = Network(ChuaYang(), Lattice(black.shape, boundary=-1), feedback=[[1, 2, -1]])
+    end = settle(net, 0, x0=2.0 * black - 1, patient=False, path_rtol=3e-4).output
+    assert ((end > 0).sum(axis=1) == [ndimage.label(row)[1] for row in black]).all()
+
+
 def test_a_start_that_is_at_rest_needs_no_time():
     assert not settle(array(5, [1, 0, 1], decay=0), 0, t_max=80).state.any()
 

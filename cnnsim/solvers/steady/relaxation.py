@@ -45,18 +45,19 @@ def relax(
     stable: bool = False,
     predict: Callable[[Array], End | None] | None = None,
     past: Before = None,
+    patient: bool = True,
 ) -> End:
     """Integrate from the packed state `x0` until Newton's method can finish. Raises `NotSettled`.
 
     With `stable` the end's stability is not tested. `predict` may find the end from a state on the way.
-    `past` is what delays read before the start.
+    `past` is what delays read before the start. `patient` is as for `settle`.
     """
     x0 = x0 if past else phases.wrapped(net, x0)
     if not past and not dynamics.rate(net, x0, u).any():
         scale = dynamics.magnitudes(net, np.maximum(np.abs(x0).max(axis=1, keepdims=True), 1e-3))
         return End(x0.copy(), 0.0 if stable else _growth(net, Locked(x0, 0.0), u, scale), Stats("none"))
     try:
-        return _follow(Trajectory(net, x0, u, t_max, path_rtol, past), rtol, stable, predict)
+        return _follow(Trajectory(net, x0, u, t_max, path_rtol, past, patient), rtol, stable, predict)
     except BlowUp as error:
         raise NotSettled(f"the network diverges: {error}", "diverges") from error
     except NotSettled:

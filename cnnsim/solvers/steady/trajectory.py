@@ -42,15 +42,25 @@ _NO_TIMES = np.empty(0)
 
 
 class Trajectory:
-    """The run of `net` from the packed state `x` under the constant input `u`, up to `t_max` at most."""
+    """The run of `net` from the packed state `x` under the constant input `u`, up to `t_max` at most.
+
+    Unless it is `patient`, a swing that keeps its size ends it, and an array's period is not looked for.
+    """
 
     def __init__(
-        self, net: Network, x: Array, u: Array, t_max: float, rtol: float, past: Before = None
+        self,
+        net: Network,
+        x: Array,
+        u: Array,
+        t_max: float,
+        rtol: float,
+        past: Before = None,
+        patient: bool = True,
     ) -> None:
         #: Whether all angles may turn together, so that only their differences can come to rest.
         self.turns_freely = phases.turns_freely(net, x, u)
         rtol = min(rtol, _LOCKING_RTOL) if self.turns_freely and net.state_delays else rtol
-        self.net, self.u, self.t_max, self.rtol = net, u, t_max, rtol
+        self.net, self.u, self.t_max, self.rtol, self._patient = net, u, t_max, rtol, patient
         limits: dict[str, Any] = {"rtol": rtol, "share": min(0.1 * max(rtol / PATH_RTOL, 1), 1)}
         if rtol > PATH_RTOL and not net.cell.equation.smooth:
             # Longer steps overshoot, and would push over a corner a state that only comes near it.
@@ -72,7 +82,8 @@ class Trajectory:
         steady = not any(isinstance(delay, Signal) for delay in net.state_delays.values())
         self._small = x.size <= MOST_STATES and steady
         span = self.integrator.span
-        self._search = CycleSearch(net, self.integrator, self._observed, span) if steady else None
+        searches = steady and (patient or self._small)
+        self._search = CycleSearch(net, self.integrator, self._observed, span) if searches else None
         #: Whether the network is small, and its steps are compiled.
         self._cheap = self._small and self.integrator.method.overhead <= 1
         work = _MOST_WORK * (_CHARACTERISED_WORK if net.cell.internal_states else 1)
@@ -250,11 +261,12 @@ class Trajectory:
         patience = min(_PATIENCE, _PATIENT_COST / self.integrator.step_cost)
         if search and search.repeating:
             patience = _PATIENCE if self._cheap else _PROMISE * patience
-        if (steps < patience or self.t_max < np.inf) and not giving_up:
+        if (steps < patience or self.t_max < np.inf) and self._patient and not giving_up:
             return
         across = sum(net.shape) if len(net.topology.layout) > 1 else min(net.size, 2000)
         in_transit = 2 * across * self.integrator.span
-        if (self.t - in_transit) * dynamics.fastest_rate(net, self.x, self.u) <= 10 * across:
+        crossings = (self.t - in_transit) * dynamics.fastest_rate(net, self.x, self.u) / across
+        if crossings <= (10 if self._patient else 1):
             return
         # A swing may yet die away if it drifts steadily, or if its damping has had no time to show.
         drifting, growth = search is not None and search.drifting, self._growth_inside
