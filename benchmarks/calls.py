@@ -117,7 +117,10 @@ LEARN = {
     "gradient, of a transient": (IMAGE, lambda s: (*s.problem, s.u, 5)),
     "response": (IMAGE, lambda s: (*s.problem, 5)),
     "train, a shunting kernel": (PART, lambda s: (s.net.replace(inhibition=0), s.u, s.rest)),
-    "train, a template": (PART, lambda s: (s.bistable[0], s.blobs, templates.apply("edge", s.blobs))),
+    "train, a template": (
+        PART,
+        lambda s: (s.bistable[0].replace(control=0), s.blobs, templates.apply("edge", s.blobs)),
+    ),
     "calibrate": (PATCH, lambda s: (s.chip, s.u, {"free": "decay", "each_cell": True})),
     "fit_waveforms, by samples": (10**5, lambda s: (array((1,))[0], 1, s.file("step.txt"), "decay")),
     "read_waveforms, by samples": (10**6, lambda s: (s.file("step.txt"),)),

@@ -29,6 +29,8 @@ from cnnsim.spice.designs import Design
 _EXPLORED_CELLS = 6e6
 #: A difference from the targets below this share of them is the solver's error.
 _ROUNDING = 1e-9
+#: A chip is calibrated once this share of its error is left. Its dim cells would improve for a long time yet.
+_TRIMMED = 3e-3
 _ADVICE = (
     "check that each target belongs to its input, or try a wider kernel, another boundary or x0, more free "
     "parameters, or fewer constraints"
@@ -134,6 +136,8 @@ def train(
         search.negligible = _ROUNDING**2 * float(np.mean([np.square(e.target) for e in examples]))
     if search.restart(variables.start) == math.inf and isinstance(objective.failure, ValueError):
         raise objective.failure
+    if loss is None and errors and search.least < math.inf:
+        search.negligible = max(search.negligible, _TRIMMED**2 * search.least)
     advice = _CHIP_ADVICE if errors else _ADVICE
     if binary := is_binary_task(variables, examples):
         templates = TemplateSearch(search, objective)
