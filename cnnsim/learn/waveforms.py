@@ -23,6 +23,11 @@ _UNIT = re.compile(rf"({'|'.join(_POWERS)})(s|secs?|seconds?|v|volts?|a|amps?|am
 _LABEL = re.compile(r"(.*?)\s*(?:[(\[]\s*(\w+)\s*[)\]]|(?:/\s*|_| in | )(\w+))")
 #: In SPICE's v(ma), ma is a node.
 _PROBE = re.compile(r"[vViI]\([a-z]+\)")
+#: A unit with a prefix anywhere in a header, unless it follows a number, as in "5 mV/div".
+_PREFIXED = re.compile(r"(?<![^\W_])(?<![\d.] )(?:[mμµunp][sVA]|kV)(?![a-z])|(?<=[A-Za-z]\d)[mμµunp][VA]\b")
+#: The lines of text before the header of the times, where an oscilloscope lists its settings.
+_SETTINGS = re.compile(r'(?:(?![^\w\n]*\d).*\n)+(?="?(?:time|seconds?)\b)', re.IGNORECASE)
+_COUNTS = re.compile(r"sequence|index|samples?|points?", re.IGNORECASE)
 _LONG_TIMES = re.compile(r"\b(min|minutes?|h|hours?)[)\]]?$", re.IGNORECASE)
 
 
@@ -105,19 +110,11 @@ def _from_raw(file: Path) -> Waveforms:
 
 
 def _from_table(file: Path) -> Waveforms:
-    table, above = parse_with_header(table_text(file))
-    width, rows = table.shape[1], [row for row in above if len(row) == table.shape[1]]
-    if above and not rows and (stray := _stray_unit(above[-1])):
-        raise ValueError(
-            f"its header has the unit {stray}, but {len(above[-1])} names for {width} columns; "
-            "give each column one name, with the separator of the numbers"
-        )
-    labels = rows.pop() if rows else [str(k) for k in range(width)]
-    if rows and _UNIT.fullmatch(labels[0].strip("()[]")):
-        labels = [f"{name} [{unit.strip('()[]')}]" for name, unit in zip(rows[-1], labels, strict=True)]
-    if _LONG_TIMES.search(labels[0]):
-        raise ValueError(f"the time is given as {labels[0]!r}; convert it to seconds")
-    names, factors = zip(*map(_name_and_factor, labels), strict=True)
+    text = table_text(file)
+    if settings := _SETTINGS.match(text):
+        text = "".join(f"# {line}" for line in settings[0].splitlines(True)) + text[settings.end() :]
+    table, above = parse_with_header(text)
+    names, factors = zip(*map(_name_and_factor, _labels(above, table.shape[1])), strict=True)
     t, columns = table[:, 0] * (factors[0] or 1), dict[str, Array]()
     for name, factor, values in zip(names[1:], factors[1:], table.T[1:], strict=True):
         # ngspice's wrdata repeats the time before each signal.
@@ -129,9 +126,27 @@ def _from_table(file: Path) -> Waveforms:
     return Waveforms(t, columns, si=factors[0] is not None)
 
 
-def _stray_unit(fields: list[str]) -> str | None:
-    found = (re.search(r"[(\[](\w{2,})[)\]]", field) for field in fields)
-    return next((match[0] for match in found if match and _UNIT.fullmatch(match[1])), None)
+def _labels(above: list[list[str]], width: int) -> list[str]:
+    """The label of each column, with its unit, from the fields of the lines `above` the table."""
+    rows = [row for row in above if len(row) == width]
+    units = [row for row in rows[1:] if _UNIT.fullmatch(row[0].strip("()[]"))][-1:]
+    used = [rows[rows.index(units[0], 1) - 1], *units] if units else rows[-1:]
+    labels = used[0] if used else [str(k) for k in range(width)]
+    if units:
+        labels = [f"{name} [{unit.strip('()[]')}]" for name, unit in zip(labels, units[0], strict=True)]
+    if _LONG_TIMES.search(labels[0]):
+        raise ValueError(f"the time is given as {labels[0]!r}; convert it to seconds")
+    if counts := [row[0] for row in (labels, *above[-1:]) if _COUNTS.fullmatch(row[0])]:
+        raise ValueError(f"its first column, {counts[0]!r}, counts the samples; put the time there")
+    unread = [field for row in above if row not in used for field in row]
+    unread += [label for label in labels if not _name_and_factor(label)[1] and not _PROBE.fullmatch(label)]
+    for field in unread:
+        if unit := _PREFIXED.search(field):
+            raise ValueError(
+                f"cannot tell which column has the unit {unit[0]} of {field!r:.60}; give each column one "
+                f"name such as 'out ({unit[0]})', with the separator of the numbers, and no unit elsewhere"
+            )
+    return labels
 
 
 def _name_and_factor(label: str) -> tuple[str, float | None]:

@@ -34,6 +34,9 @@ def rows(separator, time=1.0, volt=1.0, point="."):
         ('"t/ms","V(mV)"\n' + rows(",", 1e3, 1e3), "V"),
         ("time\tV(ma)\n" + rows("\t"), "V(ma)"),
         ("time,V(A)\n" + rows(","), "V(A)"),
+        ("Time,out\nms,mV\nrun 1,probe A\n" + rows(",", 1e3, 1e3), "out"),
+        ("x-axis,1\nsecond,Volt\n" + rows(","), "1"),
+        ("Firmware Version,1.2\n\nScale,5 mV/div\nInterval,20ns\nTIME,CH1\n" + rows(","), "CH1"),
         ("ms,mV\n" + rows(",", 1e3, 1e3), "mV"),
         (",t (ms),out\n" + "".join(f"{k},{row}\n" for k, row in enumerate(rows(",", 1e3).split())), "out"),
     ],
@@ -54,7 +57,13 @@ def test_a_table_is_read_in_si_units_however_it_was_saved(tmp_path, text, name, 
         ("t,v\n0,0.5\n1,nan\n2,0.5\n", "line 3, column 2"),
         ("t\n0.5\n1.5\n", "one named signal"),
         ("t (min),v\n" + rows(","), "convert it to seconds"),
-        ("t (ms);v\n" + rows(","), r"has the unit \(ms\), but 1 names for 2 columns"),
+        ("t (ms);v\n" + rows(","), "which column has the unit ms"),
+        *(
+            (header + rows(","), "which column has the unit mV")
+            for header in ("t,v\n,mV\n", "Units,mV\nTIME,v\n", "t,v (mV) avg\n", "t,v (mVDC)\n", "t,CH1mV\n")
+        ),
+        ("X,CH1,Start,Increment\nSequence,Volt,0,2e-8\n0,0.5\n1,0.6\n", "counts the samples"),
+        (("time,v\n" + rows(",")) * 2, "line 7, column 1"),
         ("t,v,v\n0,1.5,2\n1,2.5,3\n", "two columns are named 'v'"),
         (
             "Title: x\nPlotname: Transient\nCommand: Linear Technology Corporation LTspice\n",
