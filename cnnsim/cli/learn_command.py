@@ -94,12 +94,13 @@ def learn(
             f"shape {ys.shape[1:]}; each input needs one target of its own shape"
         )
     start, us, first = _start(tables, us, study, radius)
-    figure = figure or output.with_name(f"{output.stem}-training.png")
     failed, read = output.with_name(f"{output.stem}-failed.toml"), [*files[0], *files[1], *start.files]
     check_output(output, read, [".toml"])
-    check_output(figure, read, [".png", ".svg", ".pdf"])
     check_output(failed, read)
-    check_distinct(output, figure, "--figure")
+    figures = {path: figure or path.with_name(f"{path.stem}-training.png") for path in (output, failed)}
+    for path in figures.values():
+        check_output(path, read, [".png", ".svg", ".pdf"])
+        check_distinct(output, path, "--figure")
 
     share = 0.25 * (len(us) > 2) if held_out is None else number(held_out, "--held-out")
     settings: dict[str, Any] = {"symmetry": symmetry, "bits": bits, "stable": stable, "worst": worst}
@@ -115,11 +116,14 @@ def learn(
         fit = cnnsim.learn.train(start.network, us, ys, names or None, progress=show, **settings)
 
     as_template = kind is ChuaYang and us.ndim == 3 and not (study or gain or t_end) and _is_plain(fit)
-    _save(fit, output if fit.learnt else failed, as_template, us[0], start)
-    with replacing(figure) as temporary:
+    saved = output if fit.learnt else failed
+    remark = "Run it with --invert." if invert else ""
+    _save(fit, saved, as_template, us[0], start, remark)
+    with replacing(figure := figures[saved]) as temporary:
         fit.plot().savefig(temporary, format=figure.suffix[1:].lower())
     results = _results(fit, len(us), as_json) | {"kind": "template" if as_template else "study"}
-    report(results | {"output": output if fit.learnt else failed, "figure": figure}, as_json)
+    results |= {"note": remark} if remark and as_template else {}
+    report(results | {"output": saved, "figure": figure}, as_json)
     if not fit.learnt:
         raise SimulationError(f"{fit.message}. The best attempt is in {failed}")
 
@@ -189,10 +193,12 @@ def _is_plain(fit: "Fit") -> bool:
     return not np.ndim(fit.x0) and not np.ndim(fit.network.cell.parameters["bias"])
 
 
-def _save(fit: "Fit", path: Path, as_template: bool, u: "Array", start: "Study") -> None:
+def _save(fit: "Fit", path: Path, as_template: bool, u: "Array", start: "Study", remark: str) -> None:
     if as_template:
-        described = dataclasses.replace(fit.template, name=path.stem, description=f"Learnt; {fit.message}.")
-        cnnsim.templates.save(described, path)
+        description = f"Learnt; {fit.message}. {remark}".strip()
+        cnnsim.templates.save(
+            dataclasses.replace(fit.template, name=path.stem, description=description), path
+        )
     else:
         x0 = u if isinstance(fit.x0, str) else fit.x0
         cnnsim.write_study(path, fit.network, u, x0, t_end=start.t_end, title=start.title)

@@ -92,7 +92,8 @@ def check_values(array: Array, name: str, *, allow_nan: bool) -> Array:
             raise ValueError(
                 f"{name}: no data at {tuple(np.argwhere(missing)[0].tolist())} ({missing.sum()} in all), "
                 "marked by NaN, a no-data tag or a mask; only edge detection and enhancement accept "
-                "missing values, so read the file with allow_nan=True and fill them, or crop them away"
+                "missing values, so fill them or crop them away "
+                "(in Python, read the file with allow_nan=True)"
             )
     return array
 

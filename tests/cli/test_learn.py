@@ -73,6 +73,13 @@ def test_a_task_that_is_not_learnt_fails_and_spares_the_old_file(capsys, tmp_pat
     assert "not learnt" in capsys.readouterr().err
     assert (tmp_path / "mine.toml").read_text() == "old"
     assert templates.load("mine-failed.toml").plain
+    assert [path.name for path in tmp_path.glob("*.png")] == ["mine-failed-training.png"]
+
+
+def test_a_template_that_was_learnt_inverted_says_so(capsys):
+    assert main(["learn", "in", "out", "-o", "mine.toml", "--invert"]) == 0
+    assert "Run it with --invert" in capsys.readouterr().out
+    assert "Run it with --invert" in templates.load("mine.toml").description
 
 
 @pytest.mark.parametrize(
