@@ -5,6 +5,7 @@ simulated. The search ends when the remaining errors look like noise, and the te
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnnsim.learn.examples import Example, two_levels
-from cnnsim.learn.margins import Cases, Margins
+from cnnsim.learn.margins import MarginLoss, Margins
 from cnnsim.learn.objectives import ExampleLoss
 from cnnsim.learn.optimisers import Search
 from cnnsim.learn.variables import Variables
@@ -115,10 +116,12 @@ class TemplateSearch:
             # Cells that wait for all their neighbours need less of the weights, if no cycle forbids it.
             patient = task.cases(task.order(task.weights(vector), math.inf))
             cases = patient if (patient.margins(task.weights(vector)) > 0).all() else cases
-            if objective.mismatch:
-                vector = task.vector(task.tolerant(cases, task.weights(vector), objective.mismatch))
+            loss: MarginLoss = functools.partial(task.loss, cases, noise=0)
+            if objective.mismatch and (cases.margins(task.weights(vector)) > 0).any():
+                loss = task.failures(cases, task.weights(vector), objective.mismatch)
+                vector = task.vector(task.minimise(loss, task.weights(vector)))
             if bits:
-                search = Search(_Likelihood(task, cases), task.vector(task.low), task.vector(task.high))
+                search = Search(_Objective(task, loss), task.vector(task.low), task.vector(task.high))
                 search.restart(vector)
                 search.quantise(objective.variables.levels(bits))
                 vector = search.best
@@ -219,19 +222,19 @@ class TemplateSearch:
         return min([self.judged(task, weights, best.start), best], key=_cost)
 
 
-class _Likelihood(NamedTuple):
-    """The loss of the `cases` of a `task`, as an `Objective`."""
+class _Objective(NamedTuple):
+    """A `loss` of the weights of a `task`, as a function of its variables."""
 
     task: Margins
-    cases: Cases
+    loss: MarginLoss
 
     def value(self, vector: Array) -> float:
         weights = self.task.weights(vector)
-        return self.task.loss(self.cases, weights, np.abs(weights), 0)[0]
+        return self.loss(weights, np.abs(weights))[0]
 
     def slopes(self, vector: Array) -> Array:
         weights = self.task.weights(vector)
-        _, by_weights, by_sizes = self.task.loss(self.cases, weights, np.abs(weights), 0)
+        _, by_weights, by_sizes = self.loss(weights, np.abs(weights))
         return np.asarray((by_weights + by_sizes * np.sign(weights))[: len(vector)] * self.task.units)
 
 

@@ -43,7 +43,7 @@ def examples_of(net: Network, inputs: Any, targets: Any, x0: Any, t_eval: Array 
         ys = [np.broadcast_to(y, times + net.shape) for y in ys]
     starts = [x0] * len(us)
     if x0 is not None and not isinstance(x0, str):
-        x0, states = _numbers(net, x0, "x0"), len(net.cell.states)
+        x0, states = numbers(net, x0, "x0"), len(net.cell.states)
         counts = {states, states - net.cell.internal_states}
         single = [shape + (n,) * (n > 1) for shape in shapes for n in counts]
         starts = list(x0) if x0.shape not in single and x0.shape[1:] in single else [x0[()]] * len(us)
@@ -52,10 +52,12 @@ def examples_of(net: Network, inputs: Any, targets: Any, x0: Any, t_eval: Array 
     return [Example(u, y, None).started(net, x) for u, y, x in zip(us, ys, starts, strict=True)]
 
 
-def _numbers(net: Network, values: Any, name: str) -> Array:
+def numbers(net: Network, values: Any, name: str) -> Array:
     """`values` as floats. For a binary cell, a mask of Booleans or of 0 and 1 becomes -1 and 1."""
     array = finite(values, name)
-    is_mask = array.ndim and np.asarray(values).dtype.kind in "biu" and np.isin(array, (0, 1)).all()
+    # Integer zeros are a usual start.
+    kinds = "b" if name == "x0" and not array.any() else "biu"
+    is_mask = array.ndim and np.asarray(values).dtype.kind in kinds and np.isin(array, (0, 1)).all()
     return signed(array > 0, name) if net.cell.binary and is_mask else array
 
 
@@ -70,7 +72,7 @@ def _batch(net: Network, values: Any, name: str, single: list[Shape]) -> list[An
     found = []
     for k, value in enumerate([values] if alone else values):
         label = name if alone else f"{name}[{k}]"
-        if not callable(value) and (value := _numbers(net, value, label)).ndim:
+        if not callable(value) and (value := numbers(net, value, label)).ndim:
             if value.shape not in single:
                 raise ValueError(
                     f"{label}: has the shape {value.shape}, but the network needs {single[0]}; give each "

@@ -67,6 +67,13 @@ class Fit:
         examples = examples_of(self.network, input, None, self.x0 if x0 is None else x0, None)
         if len(examples) > 1:
             raise ValueError(f"input: expected one input, got a batch of {len(examples)}")
+        given, seen = (
+            set() if callable(e.input) else {*np.unique(e.input)[:3]} for e in (examples[0], self.example)
+        )
+        if given == {0, 1} and seen == {-1, 1}:
+            raise ValueError(
+                "input: holds only 0 and 1, but white was -1 in training; give Booleans, or -1 and 1"
+            )
         return self.reading.output(self.network, examples[0])
 
     @property

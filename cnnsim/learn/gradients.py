@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cnnsim.learn.examples import numbers
 from cnnsim.learn.losses import Loss, as_loss
 from cnnsim.learn.responses import quantities_of, response
 from cnnsim.model.network import Network
@@ -102,8 +103,9 @@ def gradient(
     input = (
         input
         if callable(input) or (isinstance(input, list | tuple) and any(map(callable, input)))
-        else finite(input, "input")
+        else numbers(net, input, "input")
     )
+    target = None if target is None else numbers(net, target, "target")
     count = len(input) if _is_batch(input, shapes) else None
     if count == 0:
         raise ValueError("input: the batch is empty")

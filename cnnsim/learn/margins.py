@@ -28,7 +28,12 @@ _NOISE = 2e-3
 _SHARPNESS, _PENALTY = 4.0, 0.15
 #: How much a missed turn in a wave counts, against a wrong end. From 0.002 to 0.01 did best at hole filling.
 _MISSED_TURN = 0.01
+#: Fewer failing cells than this are not worth larger weights.
+_FEW_FAILURES = 1e-6
 _MOST_ORDERS, _MOST_WAVES = 12, 8
+
+#: A function of the weights and their sizes, which returns its value and its slopes by both.
+MarginLoss = Callable[[Array, Array], tuple[float, Array, Array]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -281,8 +286,8 @@ class Margins:
                 cases = task.cases(order)
                 yield task._regress(cases, task._regress(cases, np.zeros(len(allowed)), 0), _NOISE)
 
-    def _minimise(self, loss: Callable[[Array, Array], tuple[float, Array, Array]], weights: Array) -> Array:
-        """Minimise a `loss` of the weights and their sizes, which returns its slopes by both."""
+    def minimise(self, loss: MarginLoss, weights: Array) -> Array:
+        """Minimise a `loss`, from these `weights`."""
         n = len(weights)
 
         def split(parts: Array) -> tuple[float, Array]:
@@ -315,7 +320,7 @@ class Margins:
         return float(value + price * sizes.sum()), -pull @ cases.middle, by_sizes + price
 
     def _regress(self, cases: Cases, weights: Array, noise: float) -> Array:
-        return self._minimise(lambda w, sizes: self.loss(cases, w, sizes, noise), weights)
+        return self.minimise(lambda w, sizes: self.loss(cases, w, sizes, noise), weights)
 
     def fit(self, weights: Array | None = None, noise: float = _NOISE) -> tuple[Array, float]:
         """The most likely weights and their `loss`, from a first guess if there is one."""
@@ -350,10 +355,10 @@ class Margins:
         found = optimize.linprog(np.tile(uses, 2), rows, np.full(rows.shape[0], -self.aim), bounds=bounds)
         return np.asarray(found.x[:n] - found.x[n:]).round(9) if found.success else None
 
-    def tolerant(self, cases: Cases, weights: Array, mismatch: Mapping[str, Any]) -> Array:
-        """The weights near these with which the fewest cells are expected to fail under `mismatch`.
+    def failures(self, cases: Cases, weights: Array, mismatch: Mapping[str, Any]) -> MarginLoss:
+        """A loss that grows with the cells that are expected to fail under `mismatch`, near these `weights`.
 
-        The margin of a case is normally distributed over the chips. A case that is right stays so.
+        The margin of a case is normally distributed over the chips. A case that is right must stay so.
         """
         # A cell that misses its turn mostly switches later, when more of its neighbours have.
         cases, variances = self.cases(None).joined(cases, _MISSED_TURN), np.zeros(len(weights))
@@ -361,19 +366,19 @@ class Margins:
             chosen = self._names == ("control" if name == "input" else name)
             nominal = (weights + self._shift)[chosen]
             variances[chosen] += (law.sigma(nominal) if isinstance(law, Pelgrom) else law) ** 2
-        right, floor = cases.margins(weights) > 0, self.aim / 4
+        right, floor, first = cases.margins(weights) > 0, self.aim / 4, np.abs(weights).sum()
 
         def loss(w: Array, sizes: Array) -> tuple[float, Array, Array]:
             margins, actual = cases.middle @ w - cases.spread @ sizes, w + self._shift
             sigma = np.sqrt(cases.squares @ (variances * actual**2) + (self.aim / 50) ** 2)
             scores, weight = margins / sigma, cases.counts * right
-            failing = special.logsumexp(special.log_ndtr(-scores), b=weight)
+            failing = special.logsumexp(np.r_[special.log_ndtr(-scores), 0], b=np.r_[weight, _FEW_FAILURES])
             density = np.where(right, -(scores**2) / 2 - failing, -np.inf)
             pull = weight * np.exp(density) / (math.sqrt(2 * math.pi) * sigma)
             by_sigma = variances * actual * ((pull * scores / sigma) @ cases.squares)
             short = right * np.maximum(1 - margins / floor, 0)
-            pull, size = pull + 20 * short / floor, 1e-3 / self.aim
-            value = failing + 10 * short @ short + size * sizes.sum()
+            pull, size = pull + 20 * short / floor, 1e-3 / self.aim * (sizes.sum() > first)
+            value = failing + 10 * short @ short + size * (sizes.sum() - first)
             return float(value), by_sigma - pull @ cases.middle, pull @ cases.spread + size
 
-        return self._minimise(loss, weights) if right.any() else weights
+        return loss

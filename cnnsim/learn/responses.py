@@ -8,6 +8,7 @@ import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
+from cnnsim.learn.examples import numbers
 from cnnsim.model.activations import Expr
 from cnnsim.model.equation import Equation
 from cnnsim.model.inputs import Input, constant_input, pieces
@@ -181,6 +182,8 @@ def response(
     """
     if not isinstance(net, Network):
         raise ValueError(f"expected a Network first, got {net!r:.80}")
+    input = input if callable(input) else numbers(net, input, "input")
+    x0 = None if x0 is None else numbers(net, x0, "x0")
     rtol, times, recording = tolerance(rtol), None, None
     if t_end is None and t_eval is None:
         u = constant_input(net, input)

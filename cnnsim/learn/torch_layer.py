@@ -9,6 +9,7 @@ import torch
 
 from cnnsim.hardware.chips import must_not_be_negative
 from cnnsim.learn.arguments import Arguments
+from cnnsim.learn.examples import numbers
 from cnnsim.learn.responses import response
 from cnnsim.model.network import Network
 from cnnsim.model.values import Array
@@ -80,7 +81,10 @@ class NetworkLayer(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, input: Any, x0: Any = None) -> Any:
         net, input = self.arguments.net, torch.as_tensor(input)
-        input = input if input.is_floating_point() else input.to(torch.get_default_dtype())
+        if not input.is_floating_point():
+            input = torch.tensor(numbers(net, input.cpu(), "input")).to(
+                input.device, torch.get_default_dtype()
+            )
         cells = next((s for s in (net.topology.layout, net.shape) if input.shape[-len(s) :] == s), None)
         if cells is None or not input.numel():
             raise ValueError(
@@ -91,6 +95,7 @@ class NetworkLayer(torch.nn.Module):  # type: ignore[misc]
         if x0 is not None:
             count = len(net.cell.states) - net.cell.internal_states
             states, x0 = (count,) * (count > 1), x0 if torch.is_tensor(x0) else torch.tensor(np.asarray(x0))
+            x0 = x0 if x0.is_floating_point() else torch.tensor(numbers(net, x0.cpu(), "x0"))
             try:
                 x0 = x0.expand(*input.shape, *states).reshape(-1, *net.shape, *states)
             except RuntimeError:

@@ -125,3 +125,25 @@ def test_a_candidate_that_never_settles_is_followed_only_for_a_short_time():
     with pytest.raises(SimulationError, match=r"no candidate could be used.*slow to settle") as error:
         learn.train(net, u, u, max_evaluations=1)
     assert float(re.search(r"at t = ([\d.e+]+)", str(error.value))[1]) < 1000
+
+
+def dilation():
+    black = np.random.default_rng(0).random((6, 12, 12)) < 0.25
+    return Network(ChuaYang(), Lattice((12, 12), -1)), black, ndimage.binary_dilation(black, axes=(1, 2))
+
+
+@pytest.mark.parametrize("bits", [None, 2])
+def test_slight_mismatch_keeps_the_weights_moderate_and_works_with_bits(bits):
+    net, black, wider = dilation()
+    fit = learn.train(net, black, wider, ["control", "bias"], bits=bits, mismatch={"control": 0.05})
+    assert fit.wrong == 0
+    assert 1 < fit.values["control"].max() < 10
+
+
+def test_a_mask_means_the_same_in_training_and_in_gradients():
+    net, black, wider = dilation()
+    fit = learn.train(net, black, wider)
+    assert learn.gradient(fit.network, black, wider)[0] == 0
+    np.testing.assert_array_equal(learn.response(fit.network, black[0]).output, 2 * wider[0] - 1)
+    with pytest.raises(ValueError, match="white was -1 in training"):
+        fit.output(1.0 * black[0])

@@ -96,3 +96,8 @@ def test_a_missing_framework_names_its_extra(function, package, monkeypatch):
 def test_learn_imports_neither_framework():
     code = "import sys; from cnnsim.learn import *; sys.exit(bool({'jax', 'torch'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_boolean_picture_is_black_and_white(torch):
+    module = learn.torch_module(Network(cnnsim.ChuaYang(), Lattice(2), control=[0.5]))
+    assert module(torch.tensor([True, False])).tolist() == approx([0.5, -0.5])
