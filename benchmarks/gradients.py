@@ -67,5 +67,5 @@ def compare(side):
 
 def main():
     race_header()
-    for side in (64, 256, 400):
+    for side in (64, 256, 300):
         compare(side)
