@@ -377,8 +377,10 @@ class Margins:
             pull = weight * np.exp(density) / (math.sqrt(2 * math.pi) * sigma)
             by_sigma = variances * actual * ((pull * scores / sigma) @ cases.squares)
             short = right * np.maximum(1 - margins / floor, 0)
-            pull, size = pull + 20 * short / floor, 1e-3 / self.aim * (sizes.sum() > first)
-            value = failing + 10 * short @ short + size * (sizes.sum() - first)
+            # The weights keep their total size, unless another one lowers the failures.
+            pull, growth = pull + 20 * short / floor, sizes.sum() - first
+            size = 1e-3 / self.aim * growth / (first + self.aim)
+            value = failing + 10 * short @ short + size * growth / 2
             return float(value), by_sigma - pull @ cases.middle, pull @ cases.spread + size
 
         return loss

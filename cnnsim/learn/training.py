@@ -151,7 +151,9 @@ def train(
                 "pass that x0 to train to confirm it",
                 stacklevel=2,
             )
-        (search.value if start is None and not bits else search.restart)(vector)
+        # The grey output of zero weights does no task, even if it has a lower loss than poor chips.
+        may_keep_given = start is None and not bits and variables.start.any()
+        (search.value if may_keep_given else search.restart)(vector)
         advice = templates.advice or advice
         if loss is None:
             search.most = min(search.most, len(search.history) + templates.allowance())

@@ -147,3 +147,9 @@ def test_a_mask_means_the_same_in_training_and_in_gradients():
     np.testing.assert_array_equal(learn.response(fit.network, black[0]).output, 2 * wider[0] - 1)
     with pytest.raises(ValueError, match="white was -1 in training"):
         fit.output(1.0 * black[0])
+
+
+def test_mismatch_that_no_chip_survives_still_gives_the_template(bench):
+    *given, unseen = bench.problem(bench.TASKS["edge"], 16, 1)
+    fit = learn.train(*given, mismatch=dict.fromkeys(bench.MISMATCH, 1.0))
+    assert bench.share_wrong(fit.output, unseen) <= 1e-3
