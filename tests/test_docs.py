@@ -165,6 +165,7 @@ def test_the_home_page_leads_to_every_guide_and_theory_page():
     assert [page for page in pages if f"({page})" not in home] == []
 
 
+@pytest.mark.extras
 def test_the_site_builds_with_every_public_name_command_and_template(tmp_path):
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     build = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -118,6 +118,7 @@ def test_a_run_that_varies_covers_its_frames_and_fails_if_it_is_unstable():
     assert statuses(verify(chua_yang([[2]]), Signal("0*t"), window=0))["stability"] == "failed"
 
 
+@pytest.mark.extras
 def test_the_default_length_suits_the_typical_cell():
     u = Frames([0, 1e-3], [1.0, 1.1])
     assert verify(array(3, [0, 0, 0], decay=[1e4, 2, 2]), u, window=0).t_end == 10

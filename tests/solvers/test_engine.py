@@ -104,6 +104,7 @@ def test_changing_parameters_weights_or_topology_never_recompiles(rng):
     assert kernels.kernel.cache_info().misses == compiled
 
 
+@pytest.mark.extras
 def test_first_runs_may_race_and_the_cache_may_be_unwritable(tmp_path):
     (tmp_path / "file").touch()
     folders = [tmp_path / "cache", tmp_path / "cache", tmp_path / "file" / "cache"]

@@ -40,6 +40,7 @@ def integral(function, t):
     return np.interp(t, fine, cumulative_simpson(function(fine), x=fine, initial=0))
 
 
+@pytest.mark.extras
 def test_an_almost_periodic_array_with_a_varying_delay_and_a_history_agrees():
     net, u, past = almost_periodic(Signal("1 + sin(t)/2"))
     assert gap(spice.simulate(net, u, 7, **past).state, simulate(net, u, 7, **past).state) < 1e-4
